@@ -1,0 +1,29 @@
+//! Limits that a client can meet. `docs/limits.md` lists them for users.
+
+pub const MAX_BODY_BYTES: usize = 4 << 20;
+/// Tag, keys and properties together.
+pub const MAX_PROPERTY_BYTES: usize = 16 << 10;
+pub const MAX_PROPERTIES: usize = 128;
+pub const MAX_MESSAGE_ID_BYTES: usize = 256;
+pub const MAX_MESSAGE_GROUP_BYTES: usize = 256;
+pub const MAX_TOPIC_NAME_BYTES: usize = 127;
+/// Leaves room for a `%RETRY%` prefix within a topic's name.
+pub const MAX_GROUP_NAME_BYTES: usize = 120;
+
+/// Messages in one send, and handles in one acknowledgement.
+pub const MAX_BATCH_MESSAGES: usize = 10_000;
+/// The encoded messages of one send.
+pub const MAX_SEND_BYTES: usize = 16 << 20;
+/// One gRPC message, in either direction.
+pub const MAX_FRAME_BYTES: usize = 32 << 20;
+
+/// A receive that asks for more gets this many.
+pub const MAX_RECEIVE_MESSAGES: u32 = 1024;
+/// A receive that asks for longer waits this long.
+pub const MAX_WAIT_MS: u32 = 60_000;
+pub const MAX_INVISIBLE_MS: u64 = 12 * 60 * 60 * 1000;
+
+pub const DEFAULT_QUEUES: u32 = 8;
+pub const MAX_QUEUES: u32 = 1024;
+pub const MAX_TOPICS: usize = 10_000;
+pub const MAX_CONSUMER_GROUPS: usize = 10_000;
