@@ -1,0 +1,278 @@
+//! A set of `gimbal` processes in a temporary directory.
+
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+use std::time::Instant;
+use std::{env, fs, thread};
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::node::Node;
+use crate::ports::Ports;
+use crate::reaper::Reaper;
+use crate::slot::Slot;
+use crate::{Output, command, commit_log, gimbal_binary, wait_for};
+
+pub const CONTROLLERS: [&str; 3] = ["c1", "c2", "c3"];
+pub const BROKERS: [&str; 3] = ["b1", "b2", "b3"];
+/// The only node of [`Cluster::standalone`].
+pub const STANDALONE: &str = "standalone";
+
+const LOG_LINES_SHOWN: usize = 40;
+
+/// Nodes go by name, and keep their addresses across restarts. Dropping the cluster kills them;
+/// in a failing test it also prints the ends of their logs and keeps their files.
+///
+/// Only a few clusters run at once, so a test must drop one before it starts another.
+pub struct Cluster {
+    nodes: Vec<Node>,
+    reaper: Reaper,
+    root: TempDir,
+    ports: Ports,
+    started: Instant,
+    _slot: Slot,
+}
+
+impl Cluster {
+    /// Three controllers and three brokers, ready: there is a master and a full sync set.
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// Like [`Cluster::start`], with more flags for every broker.
+    pub fn start_with(broker_flags: &[&str]) -> Self {
+        let mut cluster = Self::empty();
+        let controllers = CONTROLLERS.map(|_| cluster.ports.next_address());
+        let peers: Vec<_> = (1..).zip(&controllers).map(|(id, at)| format!("{id}={at}")).collect();
+        for ((id, name), address) in (1..).zip(CONTROLLERS).zip(&controllers) {
+            let mut node = Node::new(name, cluster.root.path(), address.clone());
+            node.args = words(&format!("controller --id {id} --peers {}", peers.join(",")));
+            cluster.nodes.push(node);
+        }
+        for name in BROKERS {
+            let (controllers, peer) = (controllers.join(","), cluster.ports.next_address());
+            let role = format!(
+                "broker --id {name} --replica-group g1 --controllers {controllers} --peer-listen {peer}"
+            );
+            cluster.add_broker(name, &role, broker_flags).peer_address = Some(peer);
+        }
+        cluster.start_nodes(&CONTROLLERS);
+        cluster.start_nodes(&BROKERS);
+        cluster.wait_for_full_sync_set();
+        cluster
+    }
+
+    /// One `gimbal standalone` with these flags, ready.
+    pub fn standalone(flags: &[&str]) -> Self {
+        let mut cluster = Self::empty();
+        cluster.add_broker(STANDALONE, "standalone", flags);
+        cluster.start_node(STANDALONE);
+        wait_for("a master", || {
+            cluster.assert_no_crash();
+            let status = cluster.status()?;
+            let led = status.replica_groups.iter().any(|group| group.master.is_some());
+            led.then_some(()).ok_or_else(|| format!("{status:?}"))
+        });
+        cluster
+    }
+
+    fn empty() -> Self {
+        gimbal_binary();
+        Self {
+            _slot: Slot::take(),
+            nodes: Vec::new(),
+            reaper: Reaper::start(),
+            root: TempDir::with_prefix("gimbal-test-").expect("make a temporary directory"),
+            ports: Ports::reserve(),
+            started: Instant::now(),
+        }
+    }
+
+    fn add_broker(&mut self, name: &'static str, role: &str, flags: &[&str]) -> &mut Node {
+        let mut node = Node::new(name, self.root.path(), self.ports.next_address());
+        let http = self.ports.next_address();
+        node.args = words(&format!("{role} --listen {} --http {http}", node.address));
+        node.args.extend(flags.iter().map(|flag| flag.to_string()));
+        node.http_address = Some(http);
+        self.nodes.push_mut(node)
+    }
+}
+
+/// Addresses and files.
+impl Cluster {
+    pub fn brokers(&self) -> Vec<&'static str> {
+        self.nodes.iter().map(|node| node.name).filter(|name| !CONTROLLERS.contains(name)).collect()
+    }
+
+    /// The brokers that are neither down nor paused.
+    pub fn answering_brokers(&self) -> Vec<&'static str> {
+        self.brokers().into_iter().filter(|name| self.node(name).can_answer()).collect()
+    }
+
+    /// A broker's client address, or a controller's only one, as `host:port`.
+    pub fn address(&self, node: &str) -> String {
+        self.node(node).address.clone()
+    }
+
+    /// The client addresses of all brokers, running or not.
+    pub fn addresses(&self) -> Vec<String> {
+        self.brokers().iter().map(|broker| self.address(broker)).collect()
+    }
+
+    pub fn peer_address(&self, broker: &str) -> String {
+        self.node(broker).peer_address.clone().expect("a broker of a replicated cluster")
+    }
+
+    pub fn http_address(&self, broker: &str) -> String {
+        self.node(broker).http_address.clone().expect("a broker")
+    }
+
+    pub fn data_dir(&self, node: &str) -> PathBuf {
+        self.node(node).data_dir.clone()
+    }
+
+    /// The files of a broker's CommitLog, oldest first.
+    pub fn segments(&self, broker: &str) -> Vec<PathBuf> {
+        commit_log::segments(&self.node(broker).data_dir)
+    }
+
+    /// All that the node has printed, across its restarts.
+    pub fn log(&self, node: &str) -> String {
+        self.node(node).log()
+    }
+
+    fn node(&self, name: &str) -> &Node {
+        &self.nodes[self.index(name)]
+    }
+
+    fn index(&self, name: &str) -> usize {
+        let found = self.nodes.iter().position(|node| node.name == name);
+        found.unwrap_or_else(|| panic!("no node is named {name}"))
+    }
+}
+
+/// Faults.
+impl Cluster {
+    /// Starts a node that is down, without waiting for it to be ready.
+    pub fn start_node(&mut self, node: &str) {
+        let gimbal = self.gimbal();
+        self.act_on(node, "start").start(gimbal);
+    }
+
+    pub fn start_nodes(&mut self, nodes: &[&str]) {
+        nodes.iter().for_each(|node| self.start_node(node));
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self, node: &str) {
+        self.kill_nodes(&[node]);
+    }
+
+    /// `kill -9` of several nodes at the same moment.
+    pub fn kill_nodes(&mut self, nodes: &[&str]) {
+        for node in nodes {
+            self.act_on(node, "kill").signal(Signal::KILL);
+        }
+        for node in nodes {
+            let index = self.index(node);
+            self.nodes[index].wait_for_exit();
+        }
+    }
+
+    /// Sends SIGTERM and waits for the exit.
+    pub fn terminate(&mut self, node: &str) -> ExitStatus {
+        let node = self.act_on(node, "terminate");
+        node.signal(Signal::TERM);
+        node.wait_for_exit()
+    }
+
+    /// `kill -9`, then a start.
+    pub fn restart(&mut self, node: &str) {
+        self.kill(node);
+        self.start_node(node);
+    }
+
+    /// Freezes the process. Its connections stay open.
+    pub fn pause(&mut self, node: &str) {
+        self.act_on(node, "pause").signal(Signal::STOP);
+    }
+
+    pub fn resume(&mut self, node: &str) {
+        self.act_on(node, "resume").signal(Signal::CONT);
+    }
+
+    /// Deletes the data directory of a node that is down.
+    pub fn wipe(&mut self, node: &str) {
+        let node = self.act_on(node, "wipe");
+        assert!(!node.is_started(), "{} is running", node.name);
+        fs::remove_dir_all(&node.data_dir).expect("delete a data directory");
+    }
+
+    /// Panics if a node has ended that the test did not stop.
+    pub fn assert_no_crash(&mut self) {
+        self.nodes.iter_mut().for_each(Node::assert_alive);
+    }
+
+    fn act_on(&mut self, node: &str, action: &str) -> &mut Node {
+        eprintln!("{:7.3}s {action} {node}", self.started.elapsed().as_secs_f64());
+        let index = self.index(node);
+        &mut self.nodes[index]
+    }
+}
+
+/// Programs that run against the cluster.
+impl Cluster {
+    /// Runs `gimbal ARGS` through the brokers that are neither down nor paused.
+    pub fn cli(&self, args: &[&str]) -> Output {
+        self.cli_with_input(args, "")
+    }
+
+    pub fn cli_with_input(&self, args: &[&str], input: &str) -> Output {
+        self.cli_through(&self.answering_brokers(), args, input)
+    }
+
+    pub fn cli_through(&self, brokers: &[&str], args: &[&str], input: &str) -> Output {
+        let servers: Vec<_> = brokers.iter().map(|broker| self.address(broker)).collect();
+        let mut gimbal = self.gimbal();
+        gimbal.args(args).args(["--server", &servers.join(",")]);
+        command::run(gimbal, input.as_bytes())
+    }
+
+    /// Makes the process that `command` starts die with the cluster at the latest.
+    pub fn adopt(&self, command: &mut Command) {
+        self.reaper.adopt(command);
+    }
+
+    fn gimbal(&self) -> Command {
+        let mut gimbal = Command::new(gimbal_binary());
+        // The developer's own settings must not reach a test.
+        for (name, _) in env::vars_os() {
+            if name.to_string_lossy().starts_with("GIMBAL_") {
+                gimbal.env_remove(name);
+            }
+        }
+        self.adopt(&mut gimbal);
+        gimbal
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            return;
+        }
+        for node in &self.nodes {
+            let log = node.log();
+            let lines: Vec<_> = log.lines().collect();
+            let tail = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
+            eprintln!("----- end of {} -----\n{}", node.log_file.display(), tail.join("\n"));
+        }
+        self.root.disable_cleanup(true);
+        eprintln!("The nodes' logs and data are kept in {}", self.root.path().display());
+    }
+}
+
+fn words(line: &str) -> Vec<String> {
+    line.split(' ').map(str::to_owned).collect()
+}

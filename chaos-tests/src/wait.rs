@@ -1,0 +1,21 @@
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// How long anything may take. Only a failing test waits this long, so it can suit a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` succeeds. Its error says what it saw instead.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<T, String>) -> T {
+    let started = Instant::now();
+    loop {
+        match probe() {
+            Ok(value) => return value,
+            Err(seen) => {
+                assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}: {seen}")
+            }
+        }
+        let pause = started.elapsed() / 10;
+        thread::sleep(pause.clamp(Duration::from_millis(10), Duration::from_millis(250)));
+    }
+}
