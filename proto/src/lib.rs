@@ -1,4 +1,8 @@
 //! Gimbal's wire contracts, and the limits that both ends of them share.
 
 pub mod limits;
+pub mod rocketmq;
 pub mod v1;
+
+/// Every schema, as an encoded `google.protobuf.FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
