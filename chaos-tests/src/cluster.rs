@@ -31,6 +31,8 @@ pub struct Cluster {
     root: TempDir,
     ports: Ports,
     started: Instant,
+    /// The highest that any broker has reported.
+    pub(crate) epoch_seen: u32,
     _slot: Slot,
 }
 
@@ -86,6 +88,7 @@ impl Cluster {
             root: TempDir::with_prefix("gimbal-test-").expect("make a temporary directory"),
             ports: Ports::reserve(),
             started: Instant::now(),
+            epoch_seen: 0,
         }
     }
 
@@ -135,6 +138,12 @@ impl Cluster {
     /// The files of a broker's CommitLog, oldest first.
     pub fn segments(&self, broker: &str) -> Vec<PathBuf> {
         commit_log::segments(&self.node(broker).data_dir)
+    }
+
+    /// Whether these bytes are anywhere in a broker's CommitLog, committed or not.
+    pub fn has_written(&self, broker: &str, bytes: &[u8]) -> bool {
+        let mut segments = self.segments(broker).into_iter().flat_map(fs::read);
+        segments.any(|segment| memchr::memmem::find(&segment, bytes).is_some())
     }
 
     /// All that the node has printed, across its restarts.

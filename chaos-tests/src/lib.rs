@@ -1,20 +1,33 @@
-//! Runs real `gimbal` processes on loopback, and breaks them.
+//! Runs real `gimbal` processes on loopback, breaks them, and judges what their clients saw.
 //!
-//! This is test code: whatever goes wrong panics with the reason. Every call blocks.
+//! A [`Cluster`] is the processes. A [`Workload`] keeps one of its topics busy through a
+//! [`Recorder`], which writes a [`History`] for [`check`] to judge.
+//!
+//! This is test code: whatever goes wrong panics with the reason.
 
 mod binary;
+mod checker;
+mod client;
 mod cluster;
 mod command;
 mod commit_log;
+mod history;
 mod node;
 mod ports;
 mod reaper;
+mod recorder;
 mod slot;
 mod status;
 mod wait;
+mod workload;
 
 pub use binary::gimbal_binary;
+pub use checker::{Violation, check};
+pub use client::block_on;
 pub use cluster::{BROKERS, CONTROLLERS, Cluster, STANDALONE};
 pub use command::Output;
+pub use history::{Event, History, Outcome, Payload, Place};
+pub use recorder::Recorder;
 pub use status::{GroupStatus, Status};
 pub use wait::{PATIENCE, wait_for};
+pub use workload::{Verdict, Workload};

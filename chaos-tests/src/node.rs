@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use crate::wait_for;
 
@@ -48,8 +48,14 @@ impl Node {
     pub fn signal(&mut self, signal: Signal) {
         self.assert_alive();
         let process = self.process.as_ref().unwrap_or_else(|| panic!("{} is down", self.name));
-        kill_process(Pid::from_child(process), signal).expect("signal a child");
+        let pid = Pid::from_child(process);
+        kill_process(pid, signal).expect("signal a child");
         self.paused = signal == Signal::STOP;
+        if self.paused {
+            // Its threads run on for a moment after the signal is sent.
+            let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(pid), options).expect("wait for a child to stop");
+        }
         self.note(&format!("{signal:?}"));
     }
 

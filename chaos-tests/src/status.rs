@@ -39,16 +39,26 @@ impl Cluster {
     ) -> GroupStatus {
         wait_for(what, || {
             self.assert_no_crash();
-            let status = self.status()?;
             let answering = self.answering_brokers();
-            let led = |group: &GroupStatus| {
-                group.master.as_deref().is_some_and(|master| answering.contains(&master))
-            };
-            match status.replica_groups.first() {
-                Some(group) if led(group) && wanted(group) => Ok(group.clone()),
-                _ => Err(format!("{status:?}")),
+            let rumour = self.group_from(&answering)?;
+            let master = rumour.master.as_deref().filter(|master| answering.contains(master));
+            // A broker that has just come back may be behind the times, so the master must agree.
+            let group = self.group_from(&[master.ok_or_else(|| format!("{rumour:?}"))?])?;
+            if group.master == rumour.master && wanted(&group) {
+                Ok(group)
+            } else {
+                Err(format!("{group:?}"))
             }
         })
+    }
+
+    fn group_from(&mut self, brokers: &[&str]) -> Result<GroupStatus, String> {
+        let status = self.status_from(brokers)?;
+        let group = status.replica_groups.first().filter(|group| group.epoch >= self.epoch_seen);
+        let group =
+            group.ok_or_else(|| format!("epoch {} is unknown: {status:?}", self.epoch_seen))?;
+        self.epoch_seen = group.epoch;
+        Ok(group.clone())
     }
 
     /// Returns the master's name.
@@ -103,6 +113,14 @@ impl Cluster {
         let master = self.master_of(&group);
         self.kill(master);
         self.wait_for_epoch_after(group.epoch);
+        self.wait_until_out_of_sync(master);
         master
+    }
+
+    /// Starts a broker that has left the sync set, and waits until it is back in.
+    #[track_caller]
+    pub fn rejoin(&mut self, broker: &str) -> GroupStatus {
+        self.start_node(broker);
+        self.wait_for_full_sync_set()
     }
 }

@@ -1,0 +1,140 @@
+//! Calls that leave a history.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use gimbal_client::{Client, Delivery, ErrorKind, Message, Start};
+
+use crate::{Event, History, Outcome, PATIENCE, Payload, Place};
+
+const RECEIVE_WAIT: Duration = Duration::from_millis(250);
+
+/// Uses one topic through any client, and notes each result. Clones share the history.
+#[derive(Clone)]
+pub struct Recorder(Arc<Shared>);
+
+struct Shared {
+    topic: String,
+    history: Mutex<History>,
+    /// Odd while answered sends may be lost.
+    risk_phase: AtomicU32,
+}
+
+impl Recorder {
+    pub fn new(topic: &str) -> Self {
+        let topic = topic.to_owned();
+        Self(Arc::new(Shared { topic, history: Mutex::default(), risk_phase: AtomicU32::new(0) }))
+    }
+
+    pub fn history(&self) -> MutexGuard<'_, History> {
+        self.0.history.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Says whether the sends that are answered from now on may be lost.
+    pub fn set_at_risk(&self, at_risk: bool) {
+        let before = self.0.risk_phase.fetch_add(1, Ordering::SeqCst);
+        assert_eq!(before.is_multiple_of(2), at_risk, "the risk begins and ends by turns");
+    }
+
+    pub async fn send(&self, client: &Client, payload: &Payload) -> Outcome {
+        self.send_batch(client, vec![payload.clone()]).await.remove(0)
+    }
+
+    pub async fn send_batch(&self, client: &Client, payloads: Vec<Payload>) -> Vec<Outcome> {
+        let message = |payload: &Payload| Message::new(payload.body.clone()).with_id(&payload.id);
+        let messages = payloads.iter().map(message).collect();
+        let phase = self.0.risk_phase.load(Ordering::SeqCst);
+        let result = client.producer(&self.0.topic).send_batch(messages).await;
+        let safe = phase.is_multiple_of(2) && phase == self.0.risk_phase.load(Ordering::SeqCst);
+
+        let outcomes: Vec<_> = match result {
+            Ok(receipts) => receipts
+                .into_iter()
+                .map(|receipt| Place { queue: receipt.queue, offset: receipt.offset })
+                .map(if safe { Outcome::Stored } else { Outcome::StoredAtRisk })
+                .collect(),
+            Err(error) => {
+                let unknown =
+                    matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Internal);
+                let outcome = if unknown { Outcome::Unknown } else { Outcome::NotStored };
+                vec![outcome(error.to_string()); payloads.len()]
+            }
+        };
+        let sends = payloads.into_iter().zip(outcomes.clone());
+        self.history()
+            .events
+            .extend(sends.map(|(payload, outcome)| Event::Sent { payload, outcome }));
+        outcomes
+    }
+
+    /// Receives once, and acknowledges what came.
+    pub async fn consume(&self, client: &Client, group: &str, lease: Duration) {
+        let consumer = client.simple_consumer(&self.0.topic, group).with_invisible_time(lease);
+        let (asked_at, asked) = (self.history().events.len(), Instant::now());
+        let deliveries = match consumer.receive(64, RECEIVE_WAIT).await {
+            Ok(deliveries) => deliveries,
+            Err(error) => return self.call_failed(format!("receive for {group}: {error}")),
+        };
+        self.history().events.extend(deliveries.iter().map(|delivery| {
+            let (place, payload) = contents(delivery);
+            Event::Delivered { group: group.to_owned(), payload, place, asked_at }
+        }));
+
+        let refusals = match consumer.ack(&deliveries).await {
+            Ok(refusals) => refusals,
+            Err(error) => return self.call_failed(format!("ack for {group}: {error}")),
+        };
+        let lease_holds = asked.elapsed() < lease;
+        let mut history = self.history();
+        for (index, delivery) in deliveries.iter().enumerate() {
+            let (group, place) = (group.to_owned(), place(delivery));
+            match refusals.iter().find(|refusal| refusal.index == index) {
+                None => history.events.push(Event::Acked { group, place }),
+                Some(refusal) if lease_holds => {
+                    let reason = refusal.error.to_string();
+                    history.events.push(Event::HandleRefused { group, place, reason });
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Reads the whole topic as a new group. Sends must have stopped.
+    pub async fn audit(&self, client: &Client) -> Vec<(Place, Payload)> {
+        // Sends may be answered before they commit. All have once a later one is delivered.
+        let last = Payload::new("last");
+        let outcome = self.send(client, &last).await;
+        assert!(outcome.receipt().is_some(), "the send before the audit failed: {outcome:?}");
+
+        let consumer = client.simple_consumer(&self.0.topic, "audit").with_start(Start::Earliest);
+        let consumer = consumer.with_invisible_time(PATIENCE * 2);
+        let mut audit: Vec<(Place, Payload)> = Vec::new();
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            let all_committed = audit.iter().any(|(_, payload)| *payload == last);
+            let deliveries = consumer.receive(1024, RECEIVE_WAIT).await.expect("audit the topic");
+            if all_committed && deliveries.is_empty() {
+                break;
+            }
+            audit.extend(deliveries.iter().map(contents));
+            let refusals = consumer.ack(&deliveries).await.expect("ack in the audit");
+            assert!(refusals.is_empty(), "the audit's acks were refused: {refusals:?}");
+        }
+        audit
+    }
+
+    fn call_failed(&self, reason: String) {
+        self.history().events.push(Event::CallFailed { reason });
+    }
+}
+
+fn place(delivery: &Delivery) -> Place {
+    Place { queue: delivery.queue(), offset: delivery.offset() }
+}
+
+fn contents(delivery: &Delivery) -> (Place, Payload) {
+    let message = delivery.message();
+    let id = message.id().unwrap_or_default().to_owned();
+    (place(delivery), Payload { id, body: message.body().to_vec() })
+}

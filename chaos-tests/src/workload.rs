@@ -1,0 +1,188 @@
+//! Continuous, bounded traffic on one topic.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gimbal_client::{Client, TopicOptions};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::client::RUNTIME;
+use crate::wait::poll;
+use crate::{Cluster, Payload, Recorder, Violation, block_on, check, wait_for};
+
+/// Messages per send, for each producer. Each has one send in flight.
+const PRODUCERS: [usize; 6] = [1, 1, 1, 1, 1, 5];
+/// The group of each consumer.
+const CONSUMERS: [&str; 3] = ["billing", "billing", "shipping"];
+const GROUPS: [&str; 2] = ["billing", "shipping"];
+/// Short, so that a forgotten acknowledgement brings its message back within the test.
+const LEASE: Duration = Duration::from_secs(2);
+const MAX_PAUSE_MS: u64 = 16;
+const MAX_LIFETIME: Duration = Duration::from_secs(600);
+const VIOLATIONS_SHOWN: usize = 20;
+
+/// Producers and two consumer groups that run in the background, spread over all brokers.
+pub struct Workload {
+    recorder: Recorder,
+    client: Client,
+    producers: Loops,
+    consumers: Loops,
+}
+
+impl Workload {
+    /// Loads a new topic named `orders`, with the default durability.
+    pub fn start(cluster: &Cluster) -> Self {
+        Self::start_on(cluster, "orders", TopicOptions::default())
+    }
+
+    /// Creates the topic, and returns once messages flow.
+    pub fn start_on(cluster: &Cluster, topic: &str, options: TopicOptions) -> Self {
+        let clients = cluster.client_per_broker();
+        let client = clients[0].clone();
+        block_on(client.create_topic(topic, options)).expect("create the workload's topic");
+        let recorder = Recorder::new(topic);
+
+        let mut producers = Loops::default();
+        for (producer, size) in PRODUCERS.into_iter().enumerate() {
+            let (recorder, client) = (recorder.clone(), clients[producer % clients.len()].clone());
+            producers.spawn(move |turn| {
+                let (recorder, client) = (recorder.clone(), client.clone());
+                let batch = (0..size).map(|n| Payload::new(format!("p{producer}-{turn}-{n}")));
+                let batch = batch.collect();
+                async move { drop(recorder.send_batch(&client, batch).await) }
+            });
+        }
+        let mut consumers = Loops::default();
+        for (group, client) in CONSUMERS.into_iter().zip(clients.into_iter().cycle()) {
+            let recorder = recorder.clone();
+            consumers.spawn(move |_| {
+                let (recorder, client) = (recorder.clone(), client.clone());
+                async move { recorder.consume(&client, group, LEASE).await }
+            });
+        }
+
+        let workload = Self { recorder, client, producers, consumers };
+        workload.wait_for_progress();
+        workload
+    }
+
+    /// For a test's own sends, which are judged with the rest.
+    pub fn recorder(&self) -> &Recorder {
+        &self.recorder
+    }
+
+    /// Waits for more receipts, and more acknowledgements in each group, than can be in flight.
+    #[track_caller]
+    pub fn wait_for_progress(&self) {
+        let counts = || {
+            let history = self.recorder.history();
+            let [billing, shipping] = GROUPS.map(|group| history.acked(group).count());
+            [history.receipts(), billing, shipping]
+        };
+        let wanted = counts().map(|count| count + 150);
+        wait_for("traffic to flow", || match counts() {
+            now if now.iter().zip(&wanted).all(|(now, wanted)| now >= wanted) => Ok(()),
+            now => Err(format!("receipts and acks are at {now:?} of {wanted:?}")),
+        });
+    }
+
+    /// From now until [`Workload::end_risk`], answered sends may be lost, as `acks` async allows.
+    pub fn begin_risk(&self) {
+        self.recorder.set_at_risk(true);
+        // What was answered before is committed once something later is delivered.
+        let marker = Payload::new(format!("risk-{}", self.recorder.history().events.len()));
+        block_on(self.recorder.send(&self.client, &marker));
+        wait_for("earlier sends to commit", || {
+            let delivered = self.recorder.history().was_delivered(&marker);
+            delivered.then_some(()).ok_or_else(|| format!("{} was not delivered", marker.id))
+        });
+    }
+
+    pub fn end_risk(&self) {
+        self.recorder.set_at_risk(false);
+    }
+
+    /// Stops sending, lets the groups read to the end, and judges it all.
+    pub fn finish(self) -> Verdict {
+        self.wait_for_progress();
+        self.producers.stop();
+        let audit = block_on(self.recorder.audit(&self.client));
+        let drained = poll(|| {
+            let history = self.recorder.history();
+            GROUPS.into_iter().try_for_each(|group| {
+                let acked: BTreeSet<_> = history.acked(group).collect();
+                match audit.iter().find(|(place, _)| !acked.contains(place)) {
+                    Some((place, _)) => Err(format!("{group} never acknowledged {place:?}")),
+                    None => Ok(()),
+                }
+            })
+        });
+        // Any lease that the broker wrongly thinks open runs out while the groups still listen.
+        thread::sleep(LEASE + Duration::from_millis(500));
+        self.consumers.stop();
+
+        let history = self.recorder.history();
+        eprintln!("{} receipts, {} messages stored", history.receipts(), audit.len());
+        Verdict { violations: check(&history, &audit, &GROUPS), drained }
+    }
+}
+
+#[must_use]
+pub struct Verdict {
+    violations: Vec<Violation>,
+    drained: Result<(), String>,
+}
+
+impl Verdict {
+    /// Every promise was kept, and no request failed.
+    #[track_caller]
+    pub fn assert_flawless(self) {
+        let shown: Vec<_> =
+            self.violations.iter().take(VIOLATIONS_SHOWN).map(|it| format!("{it:?}")).collect();
+        assert!(shown.is_empty(), "{} violations:\n{}", self.violations.len(), shown.join("\n"));
+        assert_eq!(self.drained, Ok(()));
+    }
+
+    /// Every promise was kept, though requests may have failed.
+    #[track_caller]
+    pub fn assert_safe(mut self) {
+        self.violations.retain(|violation| !matches!(violation, Violation::RequestFailed { .. }));
+        self.assert_flawless();
+    }
+}
+
+/// Tasks that each repeat one step, with short pauses. Dropping them aborts them.
+#[derive(Default)]
+struct Loops {
+    tasks: JoinSet<()>,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Loops {
+    fn spawn<F>(&mut self, step: impl Fn(u64) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let (stopped, started) = (self.stopped.clone(), Instant::now());
+        let mut random = fastrand::Rng::with_seed(self.tasks.len() as u64);
+        let repeat = async move {
+            let mut turn = 0;
+            while !stopped.load(Ordering::Relaxed) && started.elapsed() < MAX_LIFETIME {
+                step(turn).await;
+                sleep(Duration::from_millis(random.u64(..=MAX_PAUSE_MS))).await;
+                turn += 1;
+            }
+        };
+        self.tasks.spawn_on(repeat, RUNTIME.handle());
+    }
+
+    /// Lets each finish its step.
+    fn stop(self) {
+        self.stopped.store(true, Ordering::Relaxed);
+        block_on(self.tasks.join_all());
+    }
+}

@@ -1,0 +1,68 @@
+//! Controllers die.
+
+use gimbal_chaos_tests::{BROKERS, CONTROLLERS, Cluster, Workload, wait_for};
+
+use crate::leases::Leases;
+use crate::support::assert_unharmed;
+
+#[test]
+fn with_all_controllers_dead_traffic_continues() {
+    let mut cluster = Cluster::start();
+    let workload = Workload::start(&cluster);
+    cluster.cli(&["topic", "create", "letters"]).success();
+    let before = cluster.wait_for_full_sync_set();
+
+    cluster.kill_nodes(&CONTROLLERS);
+    for broker in BROKERS {
+        let status = wait_for("status to show no controller", || {
+            let status = cluster.status_from(&[broker]).expect("status answers");
+            if status.controller_leader.is_none() { Ok(status) } else { Err(format!("{status:?}")) }
+        });
+        let group = &status.replica_groups[0];
+        assert_eq!((group.epoch, &group.master), (before.epoch, &before.master));
+    }
+    workload.wait_for_progress();
+    cluster.cli_with_input(&["send", "letters"], "hello\n").success();
+    for broker in BROKERS {
+        let group = format!("new-through-{broker}");
+        let consume = ["consume", "letters", "--group", &group, "--idle-exit", "2s"];
+        assert_eq!(cluster.cli_through(&[broker], &consume, "").success(), "hello\n");
+        workload.wait_for_progress();
+    }
+
+    cluster.start_nodes(&CONTROLLERS);
+    wait_for_leader(&cluster, None);
+    workload.wait_for_progress();
+    assert_eq!(cluster.wait_for_full_sync_set().epoch, before.epoch);
+    let killed = cluster.kill_master();
+    cluster.rejoin(killed);
+    assert_unharmed(cluster, workload);
+}
+
+#[test]
+fn the_master_and_the_leading_controller_die_together() {
+    let mut cluster = Cluster::start();
+    let workload = Workload::start(&cluster);
+    let mut leases = Leases::new(&cluster);
+    let held = leases.take();
+    let leader = wait_for_leader(&cluster, None);
+    let group = cluster.wait_for_full_sync_set();
+    let master = cluster.master_of(&group);
+
+    cluster.kill_nodes(&[leader, master]);
+    cluster.wait_for_epoch_after(group.epoch);
+    wait_for_leader(&cluster, Some(leader));
+    leases.assert_usable(held);
+    cluster.start_nodes(&[leader, master]);
+
+    leases.finish();
+    assert_unharmed(cluster, workload);
+}
+
+fn wait_for_leader(cluster: &Cluster, other_than: Option<&str>) -> &'static str {
+    wait_for("a leading controller", || {
+        let status = cluster.status()?;
+        let leader = status.controller_leader.map(|id| CONTROLLERS[id as usize - 1]);
+        leader.filter(|leader| Some(*leader) != other_than).ok_or_else(|| format!("{status:?}"))
+    })
+}
