@@ -1,0 +1,162 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use gimbal_proto::limits::MAX_FRAME_BYTES;
+use gimbal_proto::v1::{Reply, Request};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::Instant;
+
+use crate::calls::{FIRST_CALL_ID, NewCall};
+use crate::connection::{Command, Connection};
+use crate::id::Ids;
+use crate::link::Nodes;
+use crate::{Error, ErrorKind, Result};
+
+/// What unanswered calls may hold together.
+const MAX_PENDING_BYTES: usize = 256 << 20;
+/// Charged to each call for its bookkeeping, so that the number of calls is bounded too.
+const CALL_OVERHEAD_BYTES: usize = 256;
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A connection to a cluster, which moves from broker to broker as they fail.
+///
+/// Clones are cheap and share the connection, as do the producers and consumers made from it. It
+/// closes once all are dropped and every call is answered.
+#[derive(Clone, Debug)]
+pub struct Client(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    /// Bounded by `room`.
+    commands: mpsc::UnboundedSender<Command>,
+    room: Arc<Semaphore>,
+    next_call_id: AtomicU64,
+    ids: Ids,
+    timeout: Duration,
+}
+
+impl Client {
+    /// Connects with the default settings. See [`ClientBuilder::connect`].
+    pub async fn connect(addresses: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        Self::builder(addresses).connect().await
+    }
+
+    /// Starts the settings of a client. Each address is a broker's `host:port`; one is enough.
+    pub fn builder(addresses: impl IntoIterator<Item = impl Into<String>>) -> ClientBuilder {
+        ClientBuilder {
+            addresses: addresses.into_iter().map(Into::into).collect(),
+            timeout: Duration::from_secs(10),
+            discovery: true,
+        }
+    }
+
+    pub(crate) fn new_id(&self) -> String {
+        self.0.ids.next()
+    }
+
+    /// Queues the call before it returns, which is what keeps calls in order.
+    pub(crate) fn call(
+        &self,
+        request: Request,
+    ) -> impl Future<Output = Result<Reply>> + Send + use<> {
+        let cancellable = matches!(request, Request::Receive(_));
+        let queued = self.queue(request).map(|(id, outcome)| {
+            (outcome, CancelOnDrop(cancellable.then(|| (id, self.0.commands.clone()))))
+        });
+        async {
+            let (outcome, mut cancel) = queued?;
+            let outcome = outcome.await;
+            cancel.0.take();
+            outcome.unwrap_or_else(|_| {
+                let cause = "the Tokio runtime in which this client connected has shut down";
+                Err(Error::new(ErrorKind::OutcomeUnknown, cause))
+            })
+        }
+    }
+
+    fn queue(&self, request: Request) -> Result<(u64, oneshot::Receiver<Result<Reply>>)> {
+        let size = request.encoded_len() + CALL_OVERHEAD_BYTES;
+        if size > MAX_FRAME_BYTES {
+            let cause = format!("the call has {size} bytes, and the limit is {MAX_FRAME_BYTES}");
+            return Err(Error::new(ErrorKind::InvalidInput, cause));
+        }
+        let room = self.0.room.clone().try_acquire_many_owned(size as u32).map_err(|_| {
+            let mib = MAX_PENDING_BYTES >> 20;
+            let cause = format!("this client has {mib} MiB of unanswered calls; await some first");
+            Error::new(ErrorKind::Overloaded, cause)
+        })?;
+        let wait = match &request {
+            Request::Receive(receive) => Duration::from_millis(receive.wait_ms.into()),
+            _ => Duration::ZERO,
+        };
+        let deadline = Instant::now() + wait + self.0.timeout;
+        let id = self.0.next_call_id.fetch_add(1, Ordering::Relaxed);
+        let (reply, outcome) = oneshot::channel();
+        // If the connection's task is gone, the caller learns it from the dropped `reply`.
+        let _ = self.0.commands.send(Command::Call(id, NewCall { request, deadline, reply, room }));
+        Ok((id, outcome))
+    }
+}
+
+struct CancelOnDrop(Option<(u64, mpsc::UnboundedSender<Command>)>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        if let Some((id, commands)) = &self.0 {
+            let _ = commands.send(Command::Cancel(*id));
+        }
+    }
+}
+
+/// The settings of a [`Client`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    addresses: Vec<String>,
+    timeout: Duration,
+    discovery: bool,
+}
+
+impl ClientBuilder {
+    /// Sets how long a call may take, failovers included: 10 s by default, a day at most. A receive
+    /// gets its waiting time on top.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(MAX_TIMEOUT), ..self }
+    }
+
+    /// Sets whether the client also fails over to the addresses that the cluster's brokers
+    /// advertise. It does by default; turn it off behind a load balancer.
+    pub fn with_discovery(self, discovery: bool) -> Self {
+        Self { discovery, ..self }
+    }
+
+    /// Connects to the first address that answers, and spawns the connection's task on the current
+    /// Tokio runtime. If none answers it fails as [`Unavailable`](ErrorKind::Unavailable): at once
+    /// if all refuse, and after about 5 s if some stay silent.
+    pub async fn connect(self) -> Result<Client> {
+        let mut nodes = Nodes::new(&self.addresses)?;
+        let link = nodes.first_link(self.timeout).await?;
+        let (commands, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(Connection::new(inbox, nodes, self.discovery, self.timeout).run(link));
+        Ok(Client(Arc::new(Shared {
+            commands,
+            room: Arc::new(Semaphore::new(MAX_PENDING_BYTES)),
+            next_call_id: FIRST_CALL_ID.into(),
+            ids: Ids::new(),
+            timeout: self.timeout,
+        })))
+    }
+}
+
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+pub(crate) fn unix_ms(time: SystemTime) -> u64 {
+    millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+pub(crate) fn from_unix_ms(unix_ms: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(unix_ms)
+}

@@ -1,0 +1,152 @@
+//! The one task behind a client: it moves calls and answers, and replaces a broken link.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use gimbal_proto::v1::{Answers, Call, Empty, Reply, Request};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep_until};
+
+use crate::calls::{CallTable, DISCOVERY_CALL_ID, NewCall};
+use crate::link::{Link, Nodes, describe};
+
+/// How often deadlines are checked and refused calls repeated.
+const TICK: Duration = Duration::from_millis(50);
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
+const DISCOVERY_TIMEOUT_MS: u32 = 1000;
+
+pub(crate) enum Command {
+    Call(u64, NewCall),
+    Cancel(u64),
+}
+
+pub(crate) struct Connection {
+    nodes: Nodes,
+    discovery: bool,
+    callers: Callers,
+}
+
+impl Connection {
+    pub fn new(
+        inbox: mpsc::UnboundedReceiver<Command>,
+        nodes: Nodes,
+        discovery: bool,
+        timeout: Duration,
+    ) -> Self {
+        let mut tick = interval(TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let callers = Callers { inbox, open: true, tick, table: CallTable::new(timeout) };
+        Self { nodes, discovery, callers }
+    }
+
+    pub async fn run(mut self, mut link: Link) {
+        loop {
+            let opened_at = Instant::now();
+            let Some(cause) = self.exchange(&mut link).await else { return };
+            let cause = format!("{}: {cause}", link.address);
+            drop(link);
+            tracing::info!("lost the broker at {cause}");
+            self.callers.table.link_broke(cause);
+            let mut next_link = pin!(async {
+                // Only a link that broke as soon as it opened causes a wait.
+                sleep_until(opened_at + TICK).await;
+                self.nodes.next_link().await
+            });
+            link = loop {
+                if self.callers.are_gone() {
+                    return;
+                }
+                tokio::select! {
+                    link = &mut next_link => break link,
+                    () = self.callers.step() => {}
+                }
+            };
+        }
+    }
+
+    /// Returns why the link broke, or nothing once the client is dropped.
+    async fn exchange(&mut self, link: &mut Link) -> Option<String> {
+        let mut discover_at = Instant::now();
+        while !self.callers.are_gone() {
+            let now = Instant::now();
+            let discover = self.discovery && now >= discover_at;
+            tokio::select! {
+                answers = link.answers.message() => match answers {
+                    Ok(Some(answers)) => self.dispatch(answers),
+                    Ok(None) => return Some("it closed the stream".to_owned()),
+                    Err(status) => return Some(describe(&status)),
+                },
+                () = self.callers.step() => {}
+                slot = link.calls.reserve(), if discover || self.callers.table.can_write() => {
+                    let Ok(slot) = slot else { return Some("the connection closed".to_owned()) };
+                    self.callers.take_queued();
+                    let mut frame = self.callers.table.next_frame(Instant::now());
+                    if discover {
+                        discover_at = now + DISCOVERY_INTERVAL;
+                        frame.calls.insert(0, Call {
+                            id: DISCOVERY_CALL_ID,
+                            timeout_ms: DISCOVERY_TIMEOUT_MS,
+                            request: Some(Request::Status(Empty {})),
+                        });
+                    }
+                    slot.send(frame);
+                }
+            }
+        }
+        None
+    }
+
+    fn dispatch(&mut self, answers: Answers) {
+        let now = Instant::now();
+        for answer in answers.answers {
+            if let Some(Reply::Status(view)) = &answer.reply
+                && self.discovery
+            {
+                self.nodes.learn(view);
+            }
+            self.callers.table.answered(answer, now);
+        }
+    }
+}
+
+/// The side that faces the application, which goes on with or without a link.
+struct Callers {
+    inbox: mpsc::UnboundedReceiver<Command>,
+    open: bool,
+    tick: Interval,
+    table: CallTable,
+}
+
+impl Callers {
+    fn are_gone(&self) -> bool {
+        !self.open && self.table.is_empty()
+    }
+
+    async fn step(&mut self) {
+        tokio::select! {
+            command = self.inbox.recv(), if self.open => match command {
+                Some(command) => {
+                    self.take(command);
+                    self.take_queued();
+                }
+                None => self.open = false,
+            },
+            _ = self.tick.tick(), if !self.table.is_empty() => self.table.tick(Instant::now()),
+            else => {}
+        }
+    }
+
+    fn take_queued(&mut self) {
+        for _ in 0..self.inbox.len() {
+            let Ok(command) = self.inbox.try_recv() else { break };
+            self.take(command);
+        }
+    }
+
+    fn take(&mut self, command: Command) {
+        match command {
+            Command::Call(id, call) => self.table.add(id, call),
+            Command::Cancel(id) => self.table.cancel(id),
+        }
+    }
+}

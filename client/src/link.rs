@@ -1,0 +1,158 @@
+//! Finding a broker that answers, and opening the stream to it.
+
+use std::time::Duration;
+
+use gimbal_proto::limits::MAX_FRAME_BYTES;
+use gimbal_proto::v1::broker_client::BrokerClient;
+use gimbal_proto::v1::{Answers, Calls, ClusterView};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+use tonic::transport::Endpoint;
+
+use crate::{Error, ErrorKind, Result};
+
+/// A quiet broker is pinged after the first of these, and given up after both.
+const PROBE_AFTER: Duration = Duration::from_millis(500);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+const OPEN_TIMEOUT: Duration = Duration::from_millis(1500);
+/// A broker that is still recovering its log accepts connections and stays silent.
+const FIRST_LINK_PATIENCE: Duration = Duration::from_secs(5);
+const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
+const WINDOW_BYTES: u32 = 16 << 20;
+const HTTP2_FRAME_BYTES: u32 = 1 << 20;
+
+/// The addresses that a client may use.
+pub(crate) struct Nodes {
+    /// The given addresses, then the learnt ones.
+    addresses: Vec<String>,
+    given: usize,
+    next: usize,
+}
+
+impl Nodes {
+    pub fn new(given: &[String]) -> Result<Self> {
+        let invalid = |cause| Err(Error::new(ErrorKind::InvalidInput, cause));
+        if given.is_empty() {
+            return invalid("no address was given; name a broker as host:port".to_owned());
+        }
+        if let Some(address) = given.iter().find(|address| endpoint(address).is_none()) {
+            return invalid(format!("{address:?} is not an address; write it as host:port"));
+        }
+        Ok(Self { addresses: given.to_vec(), given: given.len(), next: 0 })
+    }
+
+    pub fn learn(&mut self, view: &ClusterView) {
+        let brokers: Vec<_> = view.replica_groups.iter().flat_map(|it| &it.brokers).collect();
+        // A lone broker is already reached, and may advertise an address that means another
+        // machine here, such as its loopback.
+        if brokers.len() < 2 {
+            return;
+        }
+        self.addresses.truncate(self.given);
+        for broker in brokers {
+            if !self.addresses.contains(&broker.client_address) {
+                self.addresses.push(broker.client_address.clone());
+            }
+        }
+    }
+
+    pub async fn first_link(&mut self, call_timeout: Duration) -> Result<Link> {
+        let give_up_at = Instant::now() + FIRST_LINK_PATIENCE.min(call_timeout);
+        loop {
+            let started = Instant::now();
+            let causes = match self.try_each().await {
+                Ok(link) => return Ok(link),
+                Err(causes) => causes,
+            };
+            let all_refused = started.elapsed() < PROBE_TIMEOUT;
+            if all_refused || Instant::now() >= give_up_at {
+                let cause = format!(
+                    "cannot reach a broker ({causes}); check the address and that the broker runs"
+                );
+                return Err(Error::new(ErrorKind::Unavailable, cause));
+            }
+        }
+    }
+
+    /// Goes round the addresses, from the one after the last used, until one answers.
+    pub async fn next_link(&mut self) -> Link {
+        loop {
+            match self.try_each().await {
+                Ok(link) => return link,
+                Err(causes) => tracing::debug!("cannot reach a broker ({causes})"),
+            }
+            sleep(PAUSE_BETWEEN_ROUNDS).await;
+        }
+    }
+
+    async fn try_each(&mut self) -> Result<Link, String> {
+        let mut causes = Vec::new();
+        for _ in 0..self.addresses.len() {
+            let index = self.next % self.addresses.len();
+            self.next = index + 1;
+            let address = &self.addresses[index];
+            match timeout(OPEN_TIMEOUT, Link::open(address)).await {
+                Ok(Ok(link)) => return Ok(link),
+                Ok(Err(cause)) => causes.push(format!("{address}: {cause}")),
+                Err(_) => causes.push(format!("{address}: no answer")),
+            }
+        }
+        Err(causes.join("; "))
+    }
+}
+
+/// An open Exchange stream.
+pub(crate) struct Link {
+    pub address: String,
+    pub calls: mpsc::Sender<Calls>,
+    pub answers: Streaming<Answers>,
+}
+
+impl Link {
+    async fn open(address: &str) -> Result<Self, String> {
+        let channel = endpoint(address)
+            .ok_or("not an address")?
+            .tcp_nodelay(true)
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .max_frame_size(HTTP2_FRAME_BYTES)
+            .http2_keep_alive_interval(PROBE_AFTER)
+            .keep_alive_timeout(PROBE_TIMEOUT)
+            .keep_alive_while_idle(true)
+            .connect()
+            .await
+            .map_err(|error| root_cause(&error))?;
+        // With room for one frame, calls gather into the next while this one is being written.
+        let (calls, frames) = mpsc::channel(1);
+        let answers = BrokerClient::new(channel)
+            .max_decoding_message_size(MAX_FRAME_BYTES)
+            .exchange(ReceiverStream::new(frames))
+            .await
+            .map_err(|status| match status.code() {
+                tonic::Code::Unavailable => describe(&status),
+                _ => format!("not a broker's --listen port, it seems: {}", describe(&status)),
+            })?;
+        Ok(Self { address: address.to_owned(), calls, answers: answers.into_inner() })
+    }
+}
+
+fn endpoint(address: &str) -> Option<Endpoint> {
+    let endpoint = Endpoint::from_shared(format!("http://{address}")).ok()?;
+    let authority = endpoint.uri().authority()?;
+    let complete = !authority.host().is_empty() && authority.port_u16().is_some();
+    (complete && authority.as_str() == address).then_some(endpoint)
+}
+
+pub(crate) fn describe(status: &tonic::Status) -> String {
+    match std::error::Error::source(status) {
+        Some(source) => root_cause(source),
+        None if status.message().is_empty() => status.code().description().to_owned(),
+        None => status.message().to_owned(),
+    }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,129 @@
+//! The state of the cluster's nodes.
+
+use std::time::Duration;
+
+use gimbal_proto::v1::{self, ClusterView, Empty, Reply, Request};
+
+use crate::{Client, Error, Result};
+
+impl Client {
+    /// The cluster as the connected broker knows it.
+    pub async fn status(&self) -> Result<ClusterStatus> {
+        let view = self.view().await?;
+        let groups = view.replica_groups.into_iter().map(ReplicaGroupStatus::from_wire);
+        Ok(ClusterStatus {
+            controller_leader: view.controller_leader,
+            replica_groups: groups.collect(),
+        })
+    }
+
+    /// What the connected broker's process has used. To ask a certain broker, connect to it alone
+    /// with [`with_discovery(false)`](crate::ClientBuilder::with_discovery).
+    pub async fn usage(&self) -> Result<Usage> {
+        match self.call(Request::Usage(Empty {})).await? {
+            Reply::Usage(usage) => Ok(Usage {
+                cpu: Duration::from_micros(usage.cpu_micros),
+                own_memory_bytes: Some(usage.own_memory_bytes).filter(|&bytes| bytes > 0),
+            }),
+            _ => Err(Error::unreadable_answer()),
+        }
+    }
+
+    pub(crate) async fn view(&self) -> Result<ClusterView> {
+        match self.call(Request::Status(Empty {})).await? {
+            Reply::Status(view) => Ok(view),
+            _ => Err(Error::unreadable_answer()),
+        }
+    }
+}
+
+/// Who leads, and who follows.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClusterStatus {
+    /// Absent when the controllers have no leader or cannot be reached.
+    pub controller_leader: Option<u64>,
+    /// Sorted by name.
+    pub replica_groups: Vec<ReplicaGroupStatus>,
+}
+
+/// Brokers that share one log.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ReplicaGroupStatus {
+    /// The name.
+    pub name: String,
+    /// Rises with each election; 0 before the first.
+    pub epoch: u32,
+    /// The master's id.
+    pub master: Option<String>,
+    /// The ids of the brokers that hold every committed message.
+    pub in_sync: Vec<String>,
+    /// With fewer brokers in sync, sends are refused.
+    pub min_in_sync: u32,
+    /// What the election waits for, while there is no working master.
+    pub waiting_for: Option<String>,
+    /// Sorted by id.
+    pub brokers: Vec<BrokerStatus>,
+}
+
+impl ReplicaGroupStatus {
+    fn from_wire(group: v1::ReplicaGroup) -> Self {
+        let mut in_sync: Vec<_> = group.sync_set.into_iter().map(|it| it.broker).collect();
+        in_sync.sort();
+        Self {
+            name: group.name,
+            epoch: group.epoch,
+            master: group.master.map(|member| member.broker),
+            in_sync,
+            min_in_sync: group.min_in_sync,
+            waiting_for: Some(group.waiting_for).filter(|reason| !reason.is_empty()),
+            brokers: group.brokers.into_iter().map(BrokerStatus::from_wire).collect(),
+        }
+    }
+}
+
+/// A broker as it last registered.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BrokerStatus {
+    /// The id.
+    pub id: String,
+    /// Changes each time its process starts.
+    pub incarnation: u64,
+    /// Where clients reach it.
+    pub address: String,
+    /// Where other brokers reach it.
+    pub peer_address: String,
+    /// The controllers hear from it.
+    pub live: bool,
+    /// It stopped uncleanly and has not caught up since.
+    pub suspect: bool,
+    /// It may have lost fsynced writes and has not caught up since.
+    pub damaged: bool,
+}
+
+impl BrokerStatus {
+    fn from_wire(info: v1::BrokerInfo) -> Self {
+        let member = info.member.unwrap_or_default();
+        Self {
+            id: member.broker,
+            incarnation: member.incarnation,
+            address: info.client_address,
+            peer_address: info.peer_address,
+            live: info.live,
+            suspect: info.suspect,
+            damaged: info.damaged,
+        }
+    }
+}
+
+/// What one broker's process has used since it started.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Usage {
+    /// User and system time together.
+    pub cpu: Duration,
+    /// Resident memory without the page cache, where the system tells.
+    pub own_memory_bytes: Option<u64>,
+}
