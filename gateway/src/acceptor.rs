@@ -1,0 +1,87 @@
+//! Accepts connections up to a limit, and owns their tasks.
+
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+/// Gives other connections time to close when the process is out of descriptors.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Dropping it closes the port and every connection.
+pub struct Acceptor {
+    listener: TcpListener,
+    connections: JoinSet<()>,
+    limit: usize,
+    next_warning: Instant,
+}
+
+impl Acceptor {
+    pub fn new(listener: TcpListener, limit: usize) -> Self {
+        Self { listener, connections: JoinSet::new(), limit, next_warning: Instant::now() }
+    }
+
+    /// The next connection that there is room for. Safe to cancel.
+    pub async fn accept(&mut self) -> TcpStream {
+        loop {
+            let accepted = self.listener.accept().await;
+            while self.connections.try_join_next().is_some() {}
+            match accepted {
+                Ok((socket, _)) if self.connections.len() < self.limit => return socket,
+                Ok(_) => self.warn(&format!("the port has its limit of {} open", self.limit)),
+                Err(error) => {
+                    self.warn(&error.to_string());
+                    sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+
+    pub fn spawn(&mut self, connection: impl Future<Output = ()> + Send + 'static) {
+        self.connections.spawn(connection);
+    }
+
+    pub fn close_all(&mut self) {
+        self.connections.abort_all();
+    }
+
+    fn warn(&mut self, cause: &str) {
+        if Instant::now() >= self.next_warning {
+            self.next_warning = Instant::now() + WARNING_INTERVAL;
+            tracing::warn!("cannot take a new connection: {cause}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_past_the_limit_is_closed_until_there_is_room() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let mut acceptor = Acceptor::new(listener, 1);
+        let mut first = TcpStream::connect(address).await.unwrap();
+        let socket = acceptor.accept().await;
+        acceptor.spawn(async move {
+            let _open = socket;
+            std::future::pending().await
+        });
+
+        let mut second = TcpStream::connect(address).await.unwrap();
+        tokio::select! {
+            _ = acceptor.accept() => panic!("accepted past the limit"),
+            read = second.read_u8() => assert!(read.is_err()),
+        }
+
+        acceptor.close_all();
+        assert!(first.read_u8().await.is_err());
+        let third = TcpStream::connect(address).await.unwrap();
+        assert_eq!(acceptor.accept().await.peer_addr().unwrap(), third.local_addr().unwrap());
+    }
+}

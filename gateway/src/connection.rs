@@ -1,0 +1,113 @@
+//! One client connection: TLS or plaintext, then HTTP/2.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+use tokio_rustls::rustls::{ServerConfig, crypto};
+
+use crate::Gateway;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A client that vanished is noticed within twice this time.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_STREAMS: u32 = 4096;
+const STREAM_WINDOW_BYTES: u32 = 8 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
+const HTTP2_FRAME_BYTES: u32 = 1 << 20;
+
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const WRONG_PROTOCOL: &[u8] = b"HTTP/1.1 400 Bad Request\r\n\
+    content-type: text/plain\r\nconnection: close\r\n\r\n\
+    This port of Gimbal speaks gRPC: use a RocketMQ 5.x gRPC client or the gimbal command.\n\
+    /healthz is on the --http address.\n";
+
+/// Several official clients use TLS by default and accept any certificate.
+pub fn self_signed_tls() -> TlsAcceptor {
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])
+        .expect("the system supplies random numbers");
+    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    #[allow(deprecated, reason = "ring has no post-quantum exchange, but it builds simply")]
+    let provider = crypto::ring::default_provider();
+    let mut config = ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+        .with_no_client_auth()
+        .with_single_cert(vec![made.cert.der().clone()], key)
+        .expect("the key was made with the certificate");
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Arc::new(config).into()
+}
+
+pub async fn serve(socket: TcpStream, tls: TlsAcceptor, gateway: Gateway) {
+    let peer = socket.peer_addr().ok();
+    if let Err(error) = serve_either(socket, tls, gateway).await {
+        tracing::debug!(?peer, %error, "a client connection ended");
+    }
+}
+
+async fn serve_either(socket: TcpStream, tls: TlsAcceptor, gateway: Gateway) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
+    let mut first = [0];
+    timeout_at(deadline, socket.peek(&mut first)).await??;
+    if first == [TLS_HANDSHAKE_RECORD] {
+        let stream = timeout_at(deadline, tls.accept(socket)).await??;
+        serve_http2(stream, deadline, gateway).await
+    } else {
+        serve_http2(socket, deadline, gateway).await
+    }
+}
+
+async fn serve_http2<S>(mut stream: S, deadline: Instant, gateway: Gateway) -> io::Result<()>
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    // hyper would wait for the preface without limit, so it is read here and replayed.
+    timeout_at(deadline, read_preface(&mut stream)).await??;
+    let (reader, writer) = tokio::io::split(stream);
+    let stream = tokio::io::join(HTTP2_PREFACE.chain(reader), writer);
+    let service = service_fn(|request| gateway.clone().answer(request).map(Ok::<_, Infallible>));
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_INTERVAL)
+        .max_concurrent_streams(MAX_STREAMS)
+        // A client that gives up on all its calls at once is not an attacker.
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(HTTP2_FRAME_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    connection.await.map_err(io::Error::other)
+}
+
+async fn read_preface(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
+    let mut seen = [0; HTTP2_PREFACE.len()];
+    let mut length = 0;
+    while length < seen.len() {
+        match stream.read(&mut seen[length..]).await? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            read => length += read,
+        }
+        if !HTTP2_PREFACE.starts_with(&seen[..length]) {
+            stream.write_all(WRONG_PROTOCOL).await?;
+            stream.shutdown().await?;
+            // Closing with unread input would reset the connection and lose the explanation.
+            tokio::io::copy(&mut stream.take(64 << 10), &mut tokio::io::sink()).await?;
+            return Err(io::Error::other("the client does not speak HTTP/2"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! `gimbal.v1.Broker/Exchange`: many calls on one stream, with no task for any of them.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{AbortHandle, Abortable, Either};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, Stream, StreamExt};
+use gimbal_broker::Broker;
+use gimbal_proto::limits::MAX_FRAME_BYTES;
+use gimbal_proto::v1::{Answer, Answers, Call, Calls, Code, Failure, Reply, Request};
+use prost::Message;
+use tokio::task::coop::unconstrained;
+use tokio::time::Instant;
+use tonic::Status;
+
+use crate::grpc::{self, HttpRequest, HttpResponse};
+use crate::{DEFAULT_HOLD, MAX_HOLD};
+
+/// A stream at either limit is not read until it has been answered; one frame may overshoot.
+const MAX_CALLS_IN_FLIGHT: usize = 16_384;
+const MAX_BYTES_IN_FLIGHT: usize = 64 << 20;
+const MAX_CALLS_PER_FRAME: usize = 65_536;
+/// The key and the length that precede each answer in a frame.
+const ANSWER_HEADER_BYTES: usize = 6;
+
+pub fn answer(broker: Broker, request: HttpRequest) -> HttpResponse {
+    let frames = grpc::frames(request, MAX_FRAME_BYTES);
+    grpc::respond(exchange(frames, move |request, deadline| broker.call(request, deadline)))
+}
+
+fn exchange<F>(
+    frames: impl Stream<Item = Result<Bytes, Status>> + Unpin,
+    call_broker: impl Fn(Request, Instant) -> F + Unpin,
+) -> impl Stream<Item = Result<Answers, Status>> + Unpin
+where
+    F: Future<Output = Result<Reply, Failure>>,
+{
+    Exchange {
+        frames: Some(frames),
+        start: move |call, now| start(&call_broker, call, now),
+        running: FuturesUnordered::new(),
+        receives: HashMap::new(),
+        bytes_in_flight: 0,
+        held_over: None,
+        error: None,
+    }
+}
+
+struct Exchange<S, C, F> {
+    /// `None` once the client has no more to say.
+    frames: Option<S>,
+    start: C,
+    running: FuturesUnordered<F>,
+    receives: HashMap<u64, AbortHandle>,
+    bytes_in_flight: usize,
+    /// An answer that did not fit in the last frame.
+    held_over: Option<Answer>,
+    /// Ends the stream once the calls before it have been answered.
+    error: Option<Status>,
+}
+
+struct Started<F> {
+    finished: F,
+    bytes: usize,
+    /// Only a receive can be cancelled.
+    cancel: Option<AbortHandle>,
+}
+
+struct Finished {
+    id: u64,
+    bytes: usize,
+    cancellable: bool,
+    /// `None` if the call was cancelled.
+    reply: Option<Reply>,
+}
+
+fn start<F, C>(
+    call_broker: &C,
+    call: Call,
+    now: Instant,
+) -> Started<impl Future<Output = Finished> + use<F, C>>
+where
+    C: Fn(Request, Instant) -> F,
+    F: Future<Output = Result<Reply, Failure>>,
+{
+    let (id, bytes) = (call.id, call.encoded_len());
+    let hold = match call.timeout_ms {
+        0 => DEFAULT_HOLD,
+        millis => Duration::from_millis(millis.into()).min(MAX_HOLD),
+    };
+    let cancellable = matches!(call.request, Some(Request::Receive(_)));
+    let (cancel, registration) = cancellable.then(AbortHandle::new_pair).unzip();
+    // Under Tokio's budget, each poll of the stream would finish 128 calls and requeue the rest.
+    let called = call.request.map(|request| unconstrained(call_broker(request, now + hold)));
+    let outcome = match (called, registration) {
+        (Some(called), Some(registration)) => {
+            Either::Left(Abortable::new(called, registration).map(Result::ok))
+        }
+        (Some(called), None) => Either::Right(Either::Left(called.map(Some))),
+        (None, _) => Either::Right(Either::Right(std::future::ready(Some(Err(Failure::new(
+            Code::NotImplemented,
+            "this broker does not know the request: upgrade it to the client's version",
+        )))))),
+    };
+    let finished = outcome.map(move |outcome| {
+        let reply = outcome.map(|result| result.unwrap_or_else(Reply::Failure));
+        Finished { id, bytes, cancellable, reply }
+    });
+    Started { finished, bytes, cancel }
+}
+
+impl<S, C, F> Exchange<S, C, F>
+where
+    S: Stream<Item = Result<Bytes, Status>> + Unpin,
+    C: Fn(Call, Instant) -> Started<F>,
+    F: Future<Output = Finished>,
+{
+    fn has_room(&self) -> bool {
+        self.running.len() < MAX_CALLS_IN_FLIGHT && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
+    }
+
+    fn read_calls(&mut self, context: &mut Context<'_>) {
+        while self.has_room()
+            && let Some(frames) = &mut self.frames
+            && let Poll::Ready(frame) = frames.poll_next_unpin(context)
+        {
+            match frame.map(|frame| decode(frame?)).transpose() {
+                Ok(Some(calls)) => self.admit(calls),
+                end => (self.frames, self.error) = (None, end.err()),
+            }
+        }
+    }
+
+    fn admit(&mut self, calls: Calls) {
+        let now = Instant::now();
+        for call in calls.calls {
+            let id = call.id;
+            let started = (self.start)(call, now);
+            self.bytes_in_flight += started.bytes;
+            self.receives.extend(started.cancel.map(|cancel| (id, cancel)));
+            self.running.push(started.finished);
+        }
+        for cancel in calls.cancelled.iter().filter_map(|id| self.receives.get(id)) {
+            cancel.abort();
+        }
+    }
+
+    fn next_answer(&mut self, context: &mut Context<'_>) -> Option<Answer> {
+        if let Some(answer) = self.held_over.take() {
+            return Some(answer);
+        }
+        while let Poll::Ready(Some(finished)) = self.running.poll_next_unpin(context) {
+            self.bytes_in_flight -= finished.bytes;
+            if finished.cancellable {
+                self.receives.remove(&finished.id);
+            }
+            if finished.reply.is_some() {
+                return Some(Answer { id: finished.id, reply: finished.reply });
+            }
+        }
+        None
+    }
+
+    fn ready_answers(&mut self, context: &mut Context<'_>) -> Vec<Answer> {
+        let (mut answers, mut bytes) = (Vec::new(), 0);
+        while let Some(answer) = self.next_answer(context) {
+            bytes += ANSWER_HEADER_BYTES + answer.encoded_len();
+            if bytes > MAX_FRAME_BYTES && !answers.is_empty() {
+                self.held_over = Some(answer);
+                break;
+            }
+            answers.push(answer);
+        }
+        answers
+    }
+}
+
+impl<S, C, F> Stream for Exchange<S, C, F>
+where
+    S: Stream<Item = Result<Bytes, Status>> + Unpin,
+    C: Fn(Call, Instant) -> Started<F> + Unpin,
+    F: Future<Output = Finished>,
+{
+    type Item = Result<Answers, Status>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            self.read_calls(context);
+            let was_full = !self.has_room();
+            let answers = self.ready_answers(context);
+            if !answers.is_empty() {
+                return Poll::Ready(Some(Ok(Answers { answers })));
+            }
+            if self.frames.is_none() && self.running.is_empty() {
+                return Poll::Ready(self.error.take().map(Err));
+            }
+            // A cancelled call makes room without an answer.
+            if !(was_full && self.has_room()) {
+                return Poll::Pending;
+            }
+        }
+    }
+}
+
+fn decode(frame: Bytes) -> Result<Calls, Status> {
+    if grpc::count_first_field(&frame) > MAX_CALLS_PER_FRAME {
+        let cause = format!("a frame holds more than {MAX_CALLS_PER_FRAME} calls: split it");
+        return Err(Status::invalid_argument(cause));
+    }
+    Calls::decode(frame).map_err(|error| Status::invalid_argument(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests;

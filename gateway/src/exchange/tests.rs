@@ -1,0 +1,146 @@
+use std::sync::mpsc as sync_mpsc;
+
+use gimbal_proto::v1::{Delivery, Empty, Publish, Receive, Received};
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use super::*;
+
+/// An exchange whose broker is the test.
+struct Rig {
+    frames: mpsc::UnboundedSender<Result<Bytes, Status>>,
+    calls: sync_mpsc::Receiver<Pending>,
+    answers: Box<dyn Stream<Item = Result<Answers, Status>> + Unpin>,
+}
+
+struct Pending {
+    request: Request,
+    deadline: Instant,
+    reply: oneshot::Sender<Result<Reply, Failure>>,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let (frames, incoming) = mpsc::unbounded_channel();
+        let (called, calls) = sync_mpsc::channel();
+        let answers = exchange(UnboundedReceiverStream::new(incoming), move |request, deadline| {
+            let (reply, replied) = oneshot::channel();
+            called.send(Pending { request, deadline, reply }).unwrap();
+            replied.map(Result::unwrap)
+        });
+        Self { frames, calls, answers: Box::new(answers) }
+    }
+
+    fn write(&self, calls: Vec<Call>, cancelled: Vec<u64>) {
+        self.frames.send(Ok(Calls { calls, cancelled }.encode_to_vec().into())).unwrap();
+    }
+
+    /// The calls that reach the broker, while there is nothing to answer.
+    fn started(&mut self) -> Vec<Pending> {
+        assert!(self.answers.next().now_or_never().is_none());
+        self.calls.try_iter().collect()
+    }
+
+    fn frame(&mut self) -> Vec<Answer> {
+        self.answers.next().now_or_never().unwrap().unwrap().unwrap().answers
+    }
+}
+
+impl Pending {
+    fn finish(self) {
+        self.reply.send(Ok(Reply::Done(Empty {}))).unwrap();
+    }
+}
+
+fn send(id: u64, bytes: usize) -> Call {
+    let publish = Publish { topic: id.to_string(), messages: vec![vec![0; bytes].into()] };
+    Call { id, timeout_ms: 1000, request: Some(Request::Send(publish)) }
+}
+
+fn receive(id: u64) -> Call {
+    Call { id, timeout_ms: u32::MAX, request: Some(Request::Receive(Receive::default())) }
+}
+
+fn ids(answers: &[Answer]) -> Vec<u64> {
+    answers.iter().map(|answer| answer.id).collect()
+}
+
+#[test]
+fn calls_start_in_order_and_ready_answers_share_a_frame() {
+    let mut rig = Rig::new();
+    rig.write(vec![send(1, 1), send(2, 1)], vec![]);
+    rig.write(vec![send(3, 1)], vec![]);
+    let mut started = rig.started();
+    let requests: Vec<_> = started.iter().map(|call| call.request.clone()).collect();
+    assert_eq!(requests, [1, 2, 3].map(|id| send(id, 1).request.unwrap()));
+
+    started.remove(2).finish();
+    let failure = Failure::new(Code::Unavailable, "no master");
+    started.remove(1).reply.send(Err(failure.clone())).unwrap();
+    let frame = rig.frame();
+    assert_eq!(ids(&frame), [3, 2]);
+    assert_eq!(frame[1].reply, Some(Reply::Failure(failure)));
+}
+
+#[test]
+fn only_a_receive_is_cancelled_and_its_timeout_is_capped() {
+    let mut rig = Rig::new();
+    rig.write(vec![receive(1), send(2, 1)], vec![]);
+    let started = rig.started();
+    assert!(started[0].deadline <= Instant::now() + MAX_HOLD);
+    rig.write(vec![], vec![1, 2, 99]);
+    assert!(rig.started().is_empty());
+    assert!(started[0].reply.is_closed());
+    assert!(!started[1].reply.is_closed());
+}
+
+#[test]
+fn an_unknown_request_is_answered_as_not_implemented() {
+    let mut rig = Rig::new();
+    rig.write(vec![Call { id: 7, timeout_ms: 0, request: None }], vec![]);
+    let [Answer { id: 7, reply: Some(Reply::Failure(failure)) }] = &rig.frame()[..] else {
+        panic!("expected one failure");
+    };
+    assert_eq!(failure.code(), Code::NotImplemented);
+}
+
+#[test]
+fn a_full_stream_is_read_again_only_after_an_answer() {
+    let many_calls = (0..MAX_CALLS_IN_FLIGHT as u64).map(|id| send(id, 1)).collect();
+    for calls in [many_calls, vec![send(0, MAX_BYTES_IN_FLIGHT)]] {
+        let (mut rig, count) = (Rig::new(), calls.len());
+        rig.write(calls, vec![]);
+        rig.write(vec![receive(u64::MAX)], vec![]);
+        let mut started = rig.started();
+        assert_eq!(started.len(), count);
+        started.remove(0).finish();
+        assert_eq!(ids(&rig.frame()), [0]);
+        assert_eq!(rig.started().len(), 1);
+    }
+}
+
+#[test]
+fn answers_are_split_at_the_frame_cap() {
+    let mut rig = Rig::new();
+    rig.write(vec![receive(1), receive(2), receive(3)], vec![]);
+    let large = Delivery { message: vec![0; MAX_FRAME_BYTES / 3].into(), ..Delivery::default() };
+    for call in rig.started() {
+        let received = Received { deliveries: vec![large.clone()] };
+        call.reply.send(Ok(Reply::Received(received))).unwrap();
+    }
+    assert_eq!(ids(&rig.frame()), [1, 2]);
+    assert_eq!(ids(&rig.frame()), [3]);
+}
+
+#[test]
+fn a_bad_frame_ends_the_stream_after_earlier_calls_are_answered() {
+    for bad in [vec![0xff; 3], [0x0a, 0].repeat(MAX_CALLS_PER_FRAME + 1)] {
+        let mut rig = Rig::new();
+        rig.write(vec![send(1, 1)], vec![]);
+        rig.frames.send(Ok(bad.into())).unwrap();
+        rig.started().remove(0).finish();
+        assert_eq!(ids(&rig.frame()), [1]);
+        let error = rig.answers.next().now_or_never().unwrap().unwrap().unwrap_err();
+        assert_eq!(error.code(), tonic::Code::InvalidArgument);
+    }
+}

@@ -1,0 +1,112 @@
+//! gRPC framing over hyper. Frames reach a handler undecoded, so that it can bound them first and
+//! refuse a bad one in its protocol's own terms.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures_util::Stream;
+use gimbal_proto::limits::MAX_FRAME_BYTES;
+use hyper::body::Incoming;
+use hyper::header::{CONTENT_TYPE, HeaderMap};
+use prost::Message;
+use tonic::body::Body;
+use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBody};
+use tonic::metadata::GRPC_CONTENT_TYPE;
+use tonic::{Status, Streaming};
+use tonic_prost::ProstEncoder;
+
+pub type HttpRequest = hyper::Request<Incoming>;
+pub type HttpResponse = hyper::Response<Body>;
+
+/// A frame above `max_bytes` is the error `OutOfRange`.
+pub fn frames(request: HttpRequest, max_bytes: usize) -> Streaming<Bytes> {
+    Streaming::new_request(Undecoded, request.into_body(), None, Some(max_bytes))
+}
+
+pub fn respond<T: Message + 'static>(
+    replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
+) -> HttpResponse {
+    let encoder = ProstEncoder::new(BufferSettings::default());
+    let body =
+        EncodeBody::new_server(encoder, replies, None, Default::default(), Some(MAX_FRAME_BYTES));
+    let mut response = HttpResponse::new(Body::new(body));
+    response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+    response
+}
+
+pub fn unknown_method() -> HttpResponse {
+    Status::unimplemented(
+        "unknown method: this port serves apache.rocketmq.v2.MessagingService and gimbal.v1.Broker",
+    )
+    .into_http()
+}
+
+/// Counts the messages in field 1 without allocating. Two bytes on the wire can decode to hundreds
+/// in memory, so a frame's size alone does not bound what decoding it costs.
+pub fn count_first_field(frame: &[u8]) -> usize {
+    #[derive(Message)]
+    struct Census {
+        #[prost(message, repeated, tag = "1")]
+        items: Vec<()>,
+    }
+    let mut census = Census::default();
+    // What precedes damage is counted; decoding the frame reports the damage.
+    let _ = census.merge(frame);
+    census.items.len()
+}
+
+/// The `grpc-timeout` header, if it is there and well formed.
+pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (amount, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(amount.parse().ok()?)
+}
+
+struct Undecoded;
+
+impl Decoder for Undecoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, frame: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(frame.copy_to_bytes(frame.remaining())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timeouts_are_read_in_every_unit() {
+        let read = |text: &str| {
+            let mut headers = HeaderMap::new();
+            headers.insert("grpc-timeout", text.parse().unwrap());
+            timeout(&headers).map(|timeout| timeout.as_millis())
+        };
+        assert_eq!(read("1H"), Some(3_600_000));
+        assert_eq!(read("2M"), Some(120_000));
+        assert_eq!(read("3S"), Some(3000));
+        assert_eq!(read("40m"), Some(40));
+        assert_eq!(read("2999000u"), Some(2999));
+        assert_eq!(read("99000000n"), Some(99));
+        for junk in ["", "S", "3", "-3S", "3s", "99999999999999999999H"] {
+            assert_eq!(read(junk), None, "{junk}");
+        }
+    }
+
+    #[test]
+    fn entries_are_counted_up_to_any_damage() {
+        assert_eq!(count_first_field(&[0x0a, 0, 0x10, 7, 0x0a, 2, 0x08, 1]), 2);
+        assert_eq!(count_first_field(&[0x0a, 0, 0x0a, 0, 0x0a, 9]), 2);
+    }
+}

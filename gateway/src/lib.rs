@@ -1,0 +1,69 @@
+//! The protocols that a Gimbal broker serves. Client quirks stop here.
+
+mod acceptor;
+mod connection;
+mod exchange;
+mod grpc;
+mod http;
+mod rocketmq;
+
+use std::time::Duration;
+
+use gimbal_broker::{Broker, Health};
+use gimbal_proto::limits::MAX_WAIT_MS;
+use tokio::net::TcpListener;
+
+use crate::acceptor::Acceptor;
+use crate::grpc::{HttpRequest, HttpResponse};
+pub use crate::http::serve_http;
+
+const MAX_CONNECTIONS: usize = 10_000;
+/// How long a call is held when its client names no timeout.
+const DEFAULT_HOLD: Duration = Duration::from_secs(3);
+/// The longest wait for a message, and as long again for elections.
+const MAX_HOLD: Duration = Duration::from_millis(2 * MAX_WAIT_MS as u64);
+
+pub struct GatewayConfig {
+    pub listener: TcpListener,
+    /// Routes name the address that the client used: for load balancers, NAT and standalone.
+    pub echo_access_point: bool,
+}
+
+/// Serves RocketMQ's gRPC clients and Gimbal's SDK, with and without TLS, until it is dropped.
+pub async fn serve(config: GatewayConfig, broker: Broker) {
+    let tls = connection::self_signed_tls();
+    let mut health = broker.health();
+    let gateway = Gateway { broker, echo_access_point: config.echo_access_point };
+    let mut acceptor = Acceptor::new(config.listener, MAX_CONNECTIONS);
+    loop {
+        let accepted = tokio::select! {
+            socket = acceptor.accept() => Some(socket),
+            Ok(()) = health.changed() => None,
+        };
+        // A client moves to another node only when its connection breaks.
+        if *health.borrow_and_update() == Health::CutOff {
+            acceptor.close_all();
+        } else if let Some(socket) = accepted {
+            acceptor.spawn(connection::serve(socket, tls.clone(), gateway.clone()));
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Gateway {
+    broker: Broker,
+    echo_access_point: bool,
+}
+
+impl Gateway {
+    async fn answer(self, request: HttpRequest) -> HttpResponse {
+        let uri = request.uri().clone();
+        match uri.path().rsplit_once('/') {
+            Some(("/apache.rocketmq.v2.MessagingService", method)) => {
+                rocketmq::answer(self, method, request).await
+            }
+            Some(("/gimbal.v1.Broker", "Exchange")) => exchange::answer(self.broker, request),
+            _ => grpc::unknown_method(),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What the headers of one call say, and its way to the broker.
+
+use std::time::Duration;
+
+use gimbal_proto::rocketmq::{Code, Resource, Status};
+use gimbal_proto::v1::{Reply, Request};
+use hyper::HeaderMap;
+use tokio::time::Instant;
+
+use super::quirks::{self, Language};
+use super::status;
+use crate::{DEFAULT_HOLD, Gateway, MAX_HOLD, grpc};
+
+/// The most that is set aside for the answer to travel back.
+const MAX_MARGIN: Duration = Duration::from_millis(500);
+
+pub struct Caller {
+    pub gateway: Gateway,
+    pub language: Language,
+    /// How long the client waits for the answer.
+    pub timeout: Option<Duration>,
+    arrived: Instant,
+    identified: bool,
+    namespace: String,
+}
+
+impl Caller {
+    pub fn new(gateway: Gateway, headers: &HeaderMap) -> Self {
+        let text = |name| String::from_utf8_lossy(quirks::header(headers, name));
+        Self {
+            gateway,
+            language: Language::of(&text("x-mq-language")),
+            timeout: grpc::timeout(headers),
+            arrived: Instant::now(),
+            identified: !text("x-mq-client-id").trim().is_empty(),
+            namespace: text("x-mq-namespace").into_owned(),
+        }
+    }
+
+    pub fn check_identified(&self) -> Result<(), Status> {
+        if self.identified {
+            return Ok(());
+        }
+        Err(Status::new(Code::ClientIdRequired, "the header x-mq-client-id is missing: set it"))
+    }
+
+    /// When to give up on a call that itself waits for `wait`.
+    pub fn deadline(&self, wait: Duration) -> Instant {
+        self.arrived + hold(self.timeout, wait)
+    }
+
+    pub async fn call(&self, request: Request) -> Result<Reply, Status> {
+        self.call_waiting(request, Duration::ZERO).await
+    }
+
+    pub async fn call_waiting(&self, request: Request, wait: Duration) -> Result<Reply, Status> {
+        self.gateway.broker.call(request, self.deadline(wait)).await.map_err(status::of_failure)
+    }
+
+    /// A topic as this client knows it. Namespaces are echoed, and play no part in a lookup.
+    pub fn echo(&self, resource: Resource) -> Resource {
+        quirks::with_namespace(resource, &self.namespace)
+    }
+
+    pub fn status(&self, refusal: Option<Status>) -> Status {
+        refusal.map_or_else(status::ok, |status| self.language.known_status(status))
+    }
+}
+
+/// Clients spend their attempts on quick errors within milliseconds, so a call is held for nearly
+/// all the time they allow.
+fn hold(timeout: Option<Duration>, wait: Duration) -> Duration {
+    let hold = timeout.map_or(wait + DEFAULT_HOLD, |it| it - (it / 6).min(MAX_MARGIN));
+    hold.min(MAX_HOLD)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_is_held_for_its_timeout_less_a_margin() {
+        let millis = Duration::from_millis;
+        assert_eq!(hold(Some(millis(3000)), millis(0)), millis(2500));
+        assert_eq!(hold(Some(millis(600)), millis(0)), millis(500));
+        assert_eq!(hold(Some(millis(40_000)), millis(40_000)), millis(39_500));
+        assert_eq!(hold(Some(Duration::MAX), millis(0)), MAX_HOLD);
+        assert_eq!(hold(None, millis(10_000)), millis(13_000));
+    }
+}

@@ -1,0 +1,176 @@
+//! Where the official clients differ from each other, and the one answer that suits them all.
+
+use std::fmt::Write;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use gimbal_proto::rocketmq::retry_policy::Strategy;
+use gimbal_proto::rocketmq::{
+    Address, AddressScheme, Code, Digest, DigestType, Endpoints, ExponentialBackoff, MessageType,
+    Resource, RetryPolicy, Status,
+};
+use hyper::HeaderMap;
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+
+use super::time;
+
+/// Java throws on a type that it does not know, which in 5.0 includes LITE and PRIORITY. Python
+/// checks this list whatever the settings say, and would hide the server's reason for a refusal.
+pub const ROUTE_MESSAGE_TYPES: [MessageType; 4] =
+    [MessageType::Normal, MessageType::Fifo, MessageType::Delay, MessageType::Transaction];
+
+/// Clients skip a broker with any other id, and Node a queue with any other id.
+pub const ROUTE_ID: i32 = 0;
+
+/// What clients add to a poll's time to make its timeout, by default.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The clients that need an answer of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    CSharp,
+    Node,
+    Rust,
+    Other,
+}
+
+impl Language {
+    pub fn of(header: &str) -> Self {
+        match header {
+            "DOTNET" | "DOT_NET" => Self::CSharp,
+            // Node calls itself HTTP.
+            "HTTP" => Self::Node,
+            "RUST" => Self::Rust,
+            _ => Self::Other,
+        }
+    }
+
+    /// Rust 5.0.0 panics on a code that is newer than its schema.
+    pub fn known_status(self, status: Status) -> Status {
+        let newer = matches!(status.code, 40019..=40021 | 40404 | 41302 | 42901 | 42902);
+        match self {
+            Self::Rust if newer => Status::new(Code::BadRequest, status.message),
+            _ => status,
+        }
+    }
+
+    /// All of `nodes`, which are of one family, as endpoints that this client fails over between.
+    /// `None` if it cannot, and is better off with its own access point.
+    pub fn endpoints(self, nodes: &[SocketAddr]) -> Option<Endpoints> {
+        let ipv4 = nodes.first()?.is_ipv4();
+        let mut addresses: Vec<_> = nodes
+            .iter()
+            .map(|node| Address { host: node.ip().to_string(), port: node.port().into() })
+            .collect();
+        match self {
+            // C# dials only the first address.
+            Self::CSharp => return None,
+            // Node joins the addresses with commas and gives the result to gRPC as a DNS name,
+            // unless it starts with another scheme.
+            Self::Node if ipv4 => addresses[0].host.insert_str(0, "ipv4:"),
+            Self::Node => return None,
+            Self::Rust | Self::Other => {}
+        }
+        let scheme = if ipv4 { AddressScheme::IPv4 } else { AddressScheme::IPv6 };
+        Some(Endpoints { scheme: scheme.into(), addresses })
+    }
+}
+
+/// Go appends a second set of headers when it repeats a send.
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a [u8] {
+    headers.get_all(name).iter().next_back().map_or(&[], |value| value.as_bytes())
+}
+
+/// Node names its namespace only in a header, and Rust only in the field.
+pub fn with_namespace(mut resource: Resource, header: &str) -> Resource {
+    if resource.resource_namespace.is_empty() {
+        header.clone_into(&mut resource.resource_namespace);
+    }
+    resource
+}
+
+/// Go's SimpleConsumer leaves the poll time out, so it is worked back from the call's timeout.
+pub fn implied_wait(timeout: Option<Duration>) -> Duration {
+    timeout.map_or(Duration::ZERO, |it| it.saturating_sub(REQUEST_TIMEOUT).max(it / 2))
+}
+
+/// Java and Node fail to start unless this is exponential. Go and Python adopt its attempts.
+pub fn send_retry_policy() -> RetryPolicy {
+    let backoff = ExponentialBackoff {
+        initial: Some(time::duration(10)),
+        max: Some(time::duration(1000)),
+        multiplier: 2.0,
+    };
+    RetryPolicy { max_attempts: 3, strategy: Some(Strategy::ExponentialBackoff(backoff)) }
+}
+
+/// Node needs a digest, and no two clients spell a CRC32 alike. All take upper-case SHA-1.
+pub fn body_digest(body: &[u8]) -> Digest {
+    let mut checksum = String::with_capacity(40);
+    for byte in digest(&SHA1_FOR_LEGACY_USE_ONLY, body).as_ref() {
+        write!(checksum, "{byte:02X}").expect("a String takes any text");
+    }
+    Digest { r#type: DigestType::Sha1.into(), checksum }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hosts(language: &str, nodes: &[&str]) -> Option<Vec<String>> {
+        let nodes: Vec<_> = nodes.iter().map(|node| node.parse().unwrap()).collect();
+        let endpoints = Language::of(language).endpoints(&nodes)?;
+        Some(endpoints.addresses.into_iter().map(|address| address.host).collect())
+    }
+
+    #[test]
+    fn each_client_gets_addresses_that_it_can_dial() {
+        let nodes = ["10.0.0.1:8081", "10.0.0.2:8081"];
+        assert_eq!(hosts("JAVA", &nodes).unwrap(), ["10.0.0.1", "10.0.0.2"]);
+        assert_eq!(hosts("HTTP", &nodes).unwrap(), ["ipv4:10.0.0.1", "10.0.0.2"]);
+        assert_eq!(hosts("DOTNET", &nodes), None);
+        assert_eq!(hosts("GO", &["[::1]:8081"]).unwrap(), ["::1"]);
+        assert_eq!(hosts("HTTP", &["[::1]:8081"]), None);
+    }
+
+    #[test]
+    fn rust_is_spared_codes_that_it_does_not_know() {
+        let empty = Status::new(Code::MessageBodyEmpty, "empty");
+        let large = Status::new(Code::MessageBodyTooLarge, "large");
+        let rust = Language::of("RUST");
+        assert_eq!(rust.known_status(empty.clone()), Status::new(Code::BadRequest, "empty"));
+        assert_eq!(rust.known_status(large.clone()), large);
+        assert_eq!(Language::of("PYTHON").known_status(empty.clone()), empty);
+    }
+
+    #[test]
+    fn the_last_of_repeated_headers_counts() {
+        let mut headers = HeaderMap::new();
+        headers.append("x-mq-client-id", "first".parse().unwrap());
+        headers.append("x-mq-client-id", "second".parse().unwrap());
+        assert_eq!(header(&headers, "x-mq-client-id"), b"second");
+        assert_eq!(header(&headers, "x-mq-language"), b"");
+    }
+
+    #[test]
+    fn the_namespace_field_wins_over_the_header() {
+        let namespace = |field: &str| {
+            let topic = Resource { resource_namespace: field.into(), name: "orders".into() };
+            with_namespace(topic, "header").resource_namespace
+        };
+        assert_eq!([namespace("field"), namespace("")], ["field", "header"]);
+    }
+
+    #[test]
+    fn a_missing_poll_time_is_worked_back_from_the_timeout() {
+        let seconds = Duration::from_secs;
+        assert_eq!(implied_wait(Some(seconds(23))), seconds(20));
+        assert_eq!(implied_wait(Some(seconds(2))), seconds(1));
+        assert_eq!(implied_wait(None), seconds(0));
+    }
+
+    #[test]
+    fn the_digest_is_upper_case_sha1() {
+        assert_eq!(body_digest(b"abc").checksum, "A9993E364706816ABA3E25717850C26C9CD0D89D");
+    }
+}
