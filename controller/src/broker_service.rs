@@ -1,0 +1,200 @@
+//! Answers the brokers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use gimbal_proto::v1::change_request::Change;
+use gimbal_proto::v1::{
+    ChangeReply, ChangeRequest, ClusterView, Code, Failure, Report, Update, controller_server,
+};
+use prost::Message;
+use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::time::{sleep, timeout};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::election::{Liveness, StreamId};
+use crate::leader::Leader;
+use crate::metadata::{Command, Process};
+use crate::node::Node;
+
+/// Leaves room for delay within the 250 ms that brokers are promised.
+const KEEPALIVE: Duration = Duration::from_millis(200);
+const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_CHANGE_BYTES: usize = 64 << 10;
+/// Creations that may wait for the log at once. Sync-set changes are not held up by them.
+const MAX_WAITING_CREATIONS: usize = 1024;
+
+pub struct BrokerService {
+    node: Arc<Node>,
+    creations: Semaphore,
+}
+
+#[tonic::async_trait]
+impl controller_server::Controller for BrokerService {
+    type AttachStream = BoxStream<'static, Result<Update, Status>>;
+
+    async fn attach(
+        &self,
+        request: Request<Streaming<Report>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        let leader = self.leader()?;
+        let mut reports = request.into_inner();
+        let Ok(Some(first)) = timeout(FIRST_REPORT_TIMEOUT, reports.next()).await else {
+            return Err(Status::invalid_argument("the stream must begin with a report"));
+        };
+        let stream = self.while_leading(&leader, self.register(&leader, first?)).await?;
+        leader.publish();
+        leader.wake();
+
+        let (end, ending) = oneshot::channel();
+        let updates = updates(leader.views(), ending);
+        tokio::spawn(listen(Arc::clone(&self.node), leader, stream, reports, end));
+        Ok(Response::new(updates))
+    }
+
+    async fn change(
+        &self,
+        request: Request<ChangeRequest>,
+    ) -> Result<Response<ChangeReply>, Status> {
+        let leader = self.leader()?;
+        let outcome = self.while_leading(&leader, self.perform(request.into_inner())).await?;
+        let view = Some(Arc::unwrap_or_clone(leader.publish()));
+        leader.wake();
+        Ok(Response::new(ChangeReply { failure: outcome.err(), view }))
+    }
+}
+
+impl BrokerService {
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { node, creations: Semaphore::new(MAX_WAITING_CREATIONS) }
+    }
+
+    fn leader(&self) -> Result<Arc<Leader>, Status> {
+        self.node.leader.borrow().clone().ok_or_else(|| self.node.not_leading())
+    }
+
+    async fn while_leading<T>(
+        &self,
+        leader: &Leader,
+        work: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Status> {
+        tokio::select! {
+            outcome = work => outcome,
+            () = leader.ended() => Err(self.node.not_leading()),
+        }
+    }
+
+    async fn register(&self, leader: &Leader, first: Report) -> Result<StreamId, Status> {
+        let never = |failure: Failure| Status::failed_precondition(failure.message);
+        // A refusal is final, so it must not rest on what a deposed leader knows.
+        self.node.catch_up().await?;
+        let _one_at_a_time = leader.admission.lock().await;
+        let (process, holder) = leader.observe(|elector, metadata, now| {
+            let process = metadata.admit(&first).map_err(never)?;
+            let holder = metadata.broker(&process.broker).map(|(_, it)| it.process.clone());
+            if let Some(holder) = holder.as_ref().filter(|it| it.directory != process.directory) {
+                check_id_is_free(holder, elector.liveness(holder, now))?;
+            }
+            Ok::<_, Status>((process, holder))
+        })?;
+        if holder.as_ref() != Some(&process) {
+            self.node.write(Command::Register(first.clone())).await?.map_err(never)?;
+            tracing::info!(broker = process.broker, "registered a broker");
+        }
+        Ok(leader.observe(|elector, _, now| elector.attach(process, first, now)))
+    }
+
+    async fn perform(&self, request: ChangeRequest) -> Result<Result<(), Failure>, Status> {
+        if request.encoded_len() > MAX_CHANGE_BYTES {
+            let message =
+                format!("settings may take at most {MAX_CHANGE_BYTES} bytes; shorten them");
+            return Ok(Err(Failure::new(Code::RequestTooLarge, message)));
+        }
+        let creation = match request.change {
+            Some(Change::Read(_)) => return self.node.catch_up().await.map(Ok),
+            Some(Change::SyncSet(it)) => return self.node.write(Command::ChangeSyncSet(it)).await,
+            Some(Change::CreateTopic(topic)) => Command::CreateTopic(topic),
+            Some(Change::CreateGroup(group)) => Command::CreateConsumerGroup(group),
+            None => {
+                let message = "the controllers do not know this change; upgrade them";
+                return Ok(Err(Failure::new(Code::NotImplemented, message)));
+            }
+        };
+        let Ok(_place) = self.creations.try_acquire() else {
+            let message = "too many topics and groups are being created at once; try again";
+            return Ok(Err(Failure::new(Code::Overloaded, message)));
+        };
+        self.node.write(creation).await
+    }
+}
+
+/// A broker with a new disk may take its id back, but not from a process that still runs.
+fn check_id_is_free(holder: &Process, liveness: Liveness) -> Result<(), Status> {
+    let id = &holder.broker;
+    match liveness {
+        Liveness::Gone => Ok(()),
+        Liveness::Unknown => Err(Status::unavailable(format!(
+            "broker id {id:?} belongs to another data directory, whose broker may still be \
+             running; try again in a moment"
+        ))),
+        Liveness::Live => Err(Status::failed_precondition(format!(
+            "broker id {id:?} is in use by a running broker with another data directory; choose \
+             another --id, or stop that broker first"
+        ))),
+    }
+}
+
+/// Hands a stream's reports to the elector, until either side is done with the stream.
+async fn listen(
+    node: Arc<Node>,
+    leader: Arc<Leader>,
+    stream: StreamId,
+    mut reports: Streaming<Report>,
+    mut end: oneshot::Sender<Status>,
+) {
+    let take_reports = async {
+        while let Some(Ok(report)) = reports.next().await {
+            let (matters, is_superseded) = leader.observe(|elector, _, now| {
+                (elector.report(&stream, report, now), elector.is_superseded(&stream))
+            });
+            if is_superseded {
+                return Status::unavailable("a newer stream of this broker has replaced this one");
+            }
+            if matters {
+                leader.wake();
+            }
+        }
+        Status::unavailable("the broker's reports have ended")
+    };
+    let status = tokio::select! {
+        status = take_reports => status,
+        () = leader.ended() => node.not_leading(),
+        () = end.closed() => Status::cancelled("the broker has left"),
+    };
+    leader.observe(|elector, _, _| elector.detach(&stream));
+    leader.wake();
+    drop(end.send(status));
+}
+
+/// Each update is made when the connection can take it, so a slow broker skips views.
+fn updates(
+    mut views: watch::Receiver<Arc<ClusterView>>,
+    ending: oneshot::Receiver<Status>,
+) -> BoxStream<'static, Result<Update, Status>> {
+    views.mark_changed();
+    let next = |state: Option<(watch::Receiver<Arc<ClusterView>>, oneshot::Receiver<Status>)>| async {
+        let (mut views, mut ending) = state?;
+        let view = tokio::select! {
+            biased;
+            status = &mut ending => {
+                let status = status.unwrap_or_else(|_| Status::unavailable("the controller stops"));
+                return Some((Err(status), None));
+            }
+            Ok(()) = views.changed() => Some(Arc::clone(&views.borrow_and_update())),
+            () = sleep(KEEPALIVE) => None,
+        };
+        Some((Ok(Update { view: view.map(Arc::unwrap_or_clone) }), Some((views, ending))))
+    };
+    stream::unfold(Some((views, ending)), next).boxed()
+}

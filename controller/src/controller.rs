@@ -1,0 +1,183 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use gimbal_proto::limits::MAX_FRAME_BYTES;
+use gimbal_proto::v1::controller_server::ControllerServer;
+use gimbal_proto::v1::raft_server::RaftServer;
+use openraft::async_runtime::WatchReceiver;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+use crate::broker_service::BrokerService;
+use crate::network::{Network, PING_INTERVAL, PING_TIMEOUT, Peers};
+use crate::node::Node;
+use crate::peer_service::PeerService;
+use crate::raft::{self, NodeId, Raft};
+use crate::storage::{StateMachine, Storage};
+use crate::{ControllerError, leader, membership};
+
+/// How long a stopping controller lets its last replies reach their connections.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// A running controller. It runs until [`Controller::shutdown`], or until it fails.
+#[derive(Clone)]
+pub struct Controller {
+    node: Arc<Node>,
+    stop: watch::Sender<bool>,
+    /// Set once the port and the data directory are free again.
+    outcome: watch::Receiver<Option<Result<(), ControllerError>>>,
+}
+
+pub struct ControllerConfig {
+    pub id: u64,
+    /// `host:port` of every controller, this one included. A host may be a DNS name.
+    pub peers: BTreeMap<u64, String>,
+    /// Serves the brokers and the other controllers.
+    pub listener: TcpListener,
+    pub data_dir: PathBuf,
+}
+
+impl Controller {
+    /// Returns once the controller listens, which may be before there is a leader.
+    pub async fn start(config: ControllerConfig) -> Result<Controller, ControllerError> {
+        let ControllerConfig { id, peers, listener, data_dir } = config;
+        let peer_ids = peers.keys().copied().collect();
+        let peers = Peers::new(id, &peers)?;
+        let path = data_dir.clone();
+        let opened = tokio::task::spawn_blocking(move || Storage::open(&path, id)).await;
+        let (id, storage) =
+            opened.map_err(|panic| ControllerError::damaged(&data_dir, panic))??;
+        let node = match start_raft(id, peer_ids, peers, data_dir, storage.clone()).await {
+            Ok(node) => Arc::new(node),
+            Err(error) => {
+                // The first error is the one worth reporting.
+                drop(storage.close().await);
+                return Err(error);
+            }
+        };
+
+        let stop = watch::Sender::new(false);
+        let (finished, outcome) = watch::channel(None);
+        let running = run(Arc::clone(&node), listener, stop.clone());
+        tokio::spawn(running.map(move |outcome| finished.send_replace(Some(outcome))));
+        Ok(Self { node, stop, outcome })
+    }
+
+    /// Whether this controller leads a majority, or has just heard from a leader.
+    pub fn has_leader(&self) -> bool {
+        self.node.has_leader()
+    }
+
+    /// Resolves if the controller stops by itself, and never after a clean shutdown.
+    pub async fn failed(&self) -> ControllerError {
+        match self.finished().await {
+            Err(error) => error,
+            Ok(()) => std::future::pending().await,
+        }
+    }
+
+    /// Returns once the port and the data directory are free.
+    pub async fn shutdown(&self) -> Result<(), ControllerError> {
+        self.stop.send_replace(true);
+        self.finished().await
+    }
+
+    async fn finished(&self) -> Result<(), ControllerError> {
+        let mut outcome = self.outcome.clone();
+        let finished = outcome.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        finished.unwrap_or_else(|| Err(ControllerError::stopped("its main task has ended")))
+    }
+}
+
+async fn start_raft(
+    id: NodeId,
+    peer_ids: Vec<u64>,
+    peers: Peers,
+    data_dir: PathBuf,
+    storage: Storage,
+) -> Result<Node, ControllerError> {
+    let stored = storage.voter_ids();
+    if !stored.is_empty() && stored != BTreeSet::from_iter(peer_ids.iter().copied()) {
+        let found = stored.into_iter().collect();
+        return Err(ControllerError::OtherPeers { path: data_dir, found, expected: peer_ids });
+    }
+    let state_machine = StateMachine::new(storage.clone())
+        .map_err(|error| ControllerError::damaged(&data_dir, error))?;
+    let metadata = state_machine.metadata();
+    let network = Network { peers: peers.clone(), storage: storage.clone() };
+    let settings = Arc::new(raft::settings());
+    let raft = Raft::new(id, settings, network, storage.clone(), state_machine)
+        .await
+        .map_err(|error| ControllerError::damaged(&data_dir, error))?;
+    if stored.len() == 1 {
+        raft.trigger().elect(false).await.map_err(ControllerError::stopped)?;
+    }
+    let (leader, heard_leader_at) = Default::default();
+    Ok(Node { id, peer_ids, peers, data_dir, raft, storage, metadata, leader, heard_leader_at })
+}
+
+async fn run(
+    node: Arc<Node>,
+    listener: TcpListener,
+    stop: watch::Sender<bool>,
+) -> Result<(), ControllerError> {
+    let outcome = {
+        let mut server = pin!(serve(&node, listener, stopping(&stop)).fuse());
+        let outcome = tokio::select! {
+            biased;
+            () = stopping(&stop) => Ok(()),
+            error = raft_failure(&node.raft) => Err(error),
+            () = leader::run(&node) => Err(raft_failure(&node.raft).await),
+            error = membership::run(&node) => Err(error),
+            error = &mut server => Err(error),
+        };
+        stop.send_replace(true);
+        node.heard_leader_at.send_replace(None);
+        drop(timeout(DRAIN_TIMEOUT, server).await);
+        outcome
+    };
+    let stopped = node.raft.shutdown().await.map_err(ControllerError::stopped);
+    let closed = node.storage.close().await.map_err(ControllerError::stopped);
+    outcome.and(stopped).and(closed)
+}
+
+async fn serve(
+    node: &Arc<Node>,
+    listener: TcpListener,
+    stopping: impl Future<Output = ()>,
+) -> ControllerError {
+    let brokers = ControllerServer::new(BrokerService::new(Arc::clone(node)));
+    let peers = RaftServer::new(PeerService(Arc::clone(node)));
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let served = Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .add_service(brokers.max_decoding_message_size(MAX_FRAME_BYTES))
+        .add_service(peers.max_decoding_message_size(MAX_FRAME_BYTES))
+        .serve_with_incoming_shutdown(incoming, stopping)
+        .await;
+    served.map_or_else(ControllerError::stopped, |()| ControllerError::stopped("its port closed"))
+}
+
+async fn stopping(stop: &watch::Sender<bool>) {
+    stop.subscribe().wait_for(|stop| *stop).map(drop).await;
+}
+
+async fn raft_failure(raft: &Raft) -> ControllerError {
+    let mut metrics = raft.metrics();
+    loop {
+        let is_closed = metrics.changed().await.is_err();
+        match &metrics.borrow_watched().running_state {
+            Err(fatal) => return ControllerError::stopped(fatal),
+            Ok(()) if is_closed => return ControllerError::stopped("Raft has ended"),
+            Ok(()) => {}
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Who should be master. Pure: it is handed the metadata, the brokers' reports and the time.
+//!
+//! Every `now` is the time since an origin of the caller's choice.
+
+mod policy;
+mod roster;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use gimbal_proto::v1::{ReplicaGroup, Report};
+
+use crate::metadata::{Command, Metadata, Process};
+use policy::{Situation, Timers};
+use roster::Roster;
+pub use roster::{Liveness, StreamId};
+
+/// A broker that says nothing for this long is gone.
+const SILENCE: Duration = Duration::from_secs(1);
+/// For this long after an election, or after the controller's own absence, silence does not count.
+const GRACE: Duration = Duration::from_millis(1500);
+/// A master that has been unable to commit for longer is in doubt.
+const STALL_MS: u64 = 1500;
+/// A slave that saw its master make progress more recently vetoes an election.
+const VETO_MS: u64 = 1000;
+/// A master that still reports an older epoch this long after its election counts as stalled.
+const TAKEOVER: Duration = Duration::from_secs(3);
+/// How long suspect members wait for absent ones, whose logs may be longer.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// What one controller leader has seen of the brokers. None of it is replicated: a new leader
+/// starts with a new one.
+#[derive(Debug)]
+pub struct Elector {
+    roster: Roster,
+    timers: BTreeMap<String, Timers>,
+}
+
+/// What a replica group needs now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// The master stays.
+    Keep,
+    /// There is no working master, and none can be elected yet. Says what is waited for.
+    Wait(String),
+    /// Wanted again and again until the metadata shows it; applying it twice is harmless.
+    Propose { command: Command, reason: String },
+}
+
+impl Elector {
+    pub fn new(now: Duration) -> Self {
+        Self { roster: Roster::new(now), timers: BTreeMap::new() }
+    }
+
+    /// Starts a registered process's stream, which supersedes the broker's earlier ones.
+    pub fn attach(&mut self, process: Process, report: Report, now: Duration) -> StreamId {
+        self.roster.attach(process, report, now)
+    }
+
+    /// Returns whether the report may change a verdict. A superseded stream's is ignored.
+    pub fn report(&mut self, stream: &StreamId, report: Report, now: Duration) -> bool {
+        self.roster.report(stream, report, now)
+    }
+
+    /// The stream broke.
+    pub fn detach(&mut self, stream: &StreamId) {
+        self.roster.detach(stream);
+    }
+
+    pub fn is_superseded(&self, stream: &StreamId) -> bool {
+        self.roster.is_superseded(stream)
+    }
+
+    /// The caller itself was paused, so the silence that it finds proves nothing.
+    pub fn resume(&mut self, now: Duration) {
+        self.roster.grant_grace(now);
+    }
+
+    pub fn liveness(&self, process: &Process, now: Duration) -> Liveness {
+        self.roster.liveness(process, now)
+    }
+
+    /// Compares wanted with actual state, for each replica group by name.
+    pub fn decide(&mut self, metadata: &Metadata, now: Duration) -> BTreeMap<String, Verdict> {
+        let mut verdicts = BTreeMap::new();
+        for (name, group) in metadata.groups() {
+            let timers = self.timers.entry(name.clone()).or_insert(Timers::new(group.epoch, now));
+            let situation = Situation { metadata, name, group, roster: &self.roster, now };
+            verdicts.insert(name.clone(), situation.judge(timers));
+        }
+        verdicts
+    }
+
+    /// The replica groups of a view, with `live` and `waiting_for` filled in.
+    pub fn describe(&mut self, metadata: &Metadata, now: Duration) -> Vec<ReplicaGroup> {
+        let verdicts = self.decide(metadata, now);
+        let describe = |(name, verdict): (String, Verdict)| {
+            let group = &metadata.groups()[&name];
+            let mut view = group.view(&name);
+            for (info, broker) in view.brokers.iter_mut().zip(group.brokers.values()) {
+                info.live = self.roster.appears_live(&broker.process, now);
+            }
+            view.waiting_for = match verdict {
+                Verdict::Keep => String::new(),
+                Verdict::Wait(words) => words,
+                Verdict::Propose { .. } => "the controllers to record an election".to_owned(),
+            };
+            view
+        };
+        verdicts.into_iter().map(describe).collect()
+    }
+}

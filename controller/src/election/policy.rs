@@ -1,0 +1,209 @@
+//! The election rules, for one replica group at one moment.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::roster::{Presence, Roster, shows_progress, shows_stall};
+use super::{GRACE, Liveness, PATIENCE, TAKEOVER, Verdict};
+use crate::metadata::{Broker, Command, Election, Group, Metadata, Process};
+
+pub(super) struct Situation<'a> {
+    pub metadata: &'a Metadata,
+    pub name: &'a str,
+    pub group: &'a Group,
+    pub roster: &'a Roster,
+    pub now: Duration,
+}
+
+#[derive(Debug)]
+pub(super) struct Timers {
+    epoch: u32,
+    epoch_seen_at: Duration,
+    /// Since when suspect members have been the only ones to choose from.
+    only_suspects_since: Option<Duration>,
+}
+
+impl Timers {
+    pub fn new(epoch: u32, now: Duration) -> Self {
+        Self { epoch, epoch_seen_at: now, only_suspects_since: None }
+    }
+}
+
+/// Why a group wants a new master.
+#[derive(Clone, Copy, PartialEq)]
+enum Doubt {
+    Restarted,
+    Disconnected,
+    Silent,
+    Stalled,
+}
+
+impl Situation<'_> {
+    pub fn judge(&self, timers: &mut Timers) -> Verdict {
+        if timers.epoch != self.group.epoch {
+            *timers = Timers::new(self.group.epoch, self.now);
+        }
+        let only_suspects_since = timers.only_suspects_since.take().unwrap_or(self.now);
+        if self.group.epoch == 0 {
+            return self.start();
+        }
+        let Some(doubt) = self.doubt(self.now.saturating_sub(timers.epoch_seen_at)) else {
+            return Verdict::Keep;
+        };
+        if doubt != Doubt::Restarted && self.is_vetoed() {
+            return Verdict::Keep;
+        }
+        if doubt == Doubt::Stalled {
+            return self.replace_stalled_master();
+        }
+        if let Some(candidate) = self.longest(|member| !member.suspect) {
+            return self.elect(candidate, doubt, "the healthy member with the longest log");
+        }
+        let Some(candidate) = self.longest(|_| true) else { return self.wait_for_any_member() };
+        timers.only_suspects_since = Some(only_suspects_since);
+        self.elect_suspect(candidate, doubt, self.now.saturating_sub(only_suspects_since))
+    }
+
+    fn start(&self) -> Verdict {
+        let members: Vec<Process> = self
+            .live_slaves()
+            .filter(|(_, presence)| presence.report.log_end == 0)
+            .map(|(broker, _)| broker.process.clone())
+            .collect();
+        let (have, need) = (members.len(), self.group.min_in_sync as usize);
+        if have < need {
+            return Verdict::Wait(format!(
+                "more brokers: the group starts with {need} live ones, and has {have}"
+            ));
+        }
+        let master = members[0].clone();
+        let reason =
+            format!("the group starts with {have} empty brokers, led by {}", master.broker);
+        let command = Command::Start { group: self.name.to_owned(), master, members };
+        Verdict::Propose { command, reason }
+    }
+
+    fn doubt(&self, epoch_age: Duration) -> Option<Doubt> {
+        let Some(master) = &self.group.master else { return Some(Doubt::Restarted) };
+        if let Some(Presence { report, .. }) = self.roster.live(master, self.now) {
+            let has_taken_over = report.epoch == self.group.epoch;
+            let is_stalled =
+                if has_taken_over { shows_stall(report) } else { epoch_age > TAKEOVER };
+            return is_stalled.then_some(Doubt::Stalled);
+        }
+        if self.roster.presence(master).is_some_and(|presence| presence.stream_broke) {
+            return Some(Doubt::Disconnected);
+        }
+        let is_gone = self.roster.liveness(master, self.now) == Liveness::Gone;
+        (is_gone && epoch_age >= GRACE).then_some(Doubt::Silent)
+    }
+
+    fn is_vetoed(&self) -> bool {
+        self.live_slaves()
+            .any(|(_, it)| it.report.epoch == self.group.epoch && shows_progress(&it.report))
+    }
+
+    fn replace_stalled_master(&self) -> Verdict {
+        // A master stalls when its slaves are away. One that has only just come back is no sign
+        // that the fault lies with the master.
+        let settled = self.live_slaves().filter(|(_, it)| self.now >= it.live_since + GRACE);
+        let has_peers = settled.count() >= self.group.min_in_sync as usize;
+        let candidate = self.longest(|member| !member.suspect && !self.is_master(member));
+        match candidate.filter(|_| has_peers) {
+            Some(it) => self.elect(it, Doubt::Stalled, "the healthy member with the longest log"),
+            None => Verdict::Wait(format!(
+                "{} to commit again; replacing it takes {} other live brokers, one of them a \
+                 healthy member of the sync set",
+                self.master_name(),
+                self.group.min_in_sync
+            )),
+        }
+    }
+
+    /// Any suspect may lack the newest answered sends, so only the longest log of all will do.
+    fn elect_suspect(&self, candidate: &Broker, doubt: Doubt, waited: Duration) -> Verdict {
+        let liveness = |member: &Broker| self.roster.liveness(&member.process, self.now);
+        let absent: Vec<&Broker> =
+            self.undamaged_members().filter(|member| liveness(member) != Liveness::Live).collect();
+        if absent.is_empty() {
+            return self.elect(candidate, doubt, "the longest log, as no member stopped cleanly");
+        }
+        let are_gone = absent.iter().all(|member| liveness(member) == Liveness::Gone);
+        let absent = names(absent.into_iter());
+        if let Some(topic) = self.metadata.topic_relying_on_memory(self.name) {
+            return Verdict::Wait(format!(
+                "{absent} to return: the members present stopped uncleanly, and topic {topic} \
+                 (acks sync, flush async) may have answered sends that they have lost"
+            ));
+        }
+        let seconds = PATIENCE.as_secs();
+        if waited >= PATIENCE && are_gone {
+            let why = format!("the longest log present, after {seconds} s without {absent}");
+            return self.elect(candidate, doubt, &why);
+        }
+        Verdict::Wait(format!(
+            "{absent} to return, for up to {seconds} s: the members present stopped uncleanly, so \
+             the longest log is wanted"
+        ))
+    }
+
+    fn wait_for_any_member(&self) -> Verdict {
+        let members = names(self.undamaged_members());
+        Verdict::Wait(if members.is_empty() {
+            "an operator: every member of the sync set has lost data that it had fsynced".to_owned()
+        } else {
+            format!("a member of the sync set to return: {members}")
+        })
+    }
+
+    fn elect(&self, candidate: &Broker, doubt: Doubt, merit: &str) -> Verdict {
+        let fault = match doubt {
+            Doubt::Restarted => "restarted",
+            Doubt::Disconnected => "lost its connection",
+            Doubt::Silent => "fell silent",
+            Doubt::Stalled => "cannot commit",
+        };
+        let reason =
+            format!("{} {fault}; chose {}: {merit}", self.master_name(), candidate.process.broker);
+        let command = Command::Elect(Election {
+            group: self.name.to_owned(),
+            epoch: self.group.epoch,
+            sync_set_version: self.group.sync_set_version,
+            candidate: candidate.process.clone(),
+            candidate_is_suspect: candidate.suspect,
+            old_master_is_gone: matches!(doubt, Doubt::Disconnected | Doubt::Silent),
+        });
+        Verdict::Propose { command, reason }
+    }
+
+    /// The live, undamaged member with the longest log; of equals, the first by id.
+    fn longest(&self, is_eligible: impl Fn(&Broker) -> bool) -> Option<&Broker> {
+        self.undamaged_members()
+            .filter(|member| is_eligible(member))
+            .filter_map(|it| Some((it, &self.roster.live(&it.process, self.now)?.report)))
+            .min_by_key(|(_, report)| Reverse((report.log_epoch, report.log_end)))
+            .map(|(member, _)| member)
+    }
+
+    fn undamaged_members(&self) -> impl Iterator<Item = &Broker> {
+        self.group.members().filter(|member| !member.damaged)
+    }
+
+    fn live_slaves(&self) -> impl Iterator<Item = (&Broker, &Presence)> {
+        let slaves = self.group.brokers.values().filter(|broker| !self.is_master(broker));
+        slaves.filter_map(|broker| Some((broker, self.roster.live(&broker.process, self.now)?)))
+    }
+
+    fn is_master(&self, broker: &Broker) -> bool {
+        self.group.master.as_ref() == Some(&broker.process)
+    }
+
+    fn master_name(&self) -> String {
+        let master = self.group.master.as_ref();
+        master.map_or_else(|| "the master".to_owned(), |it| format!("master {}", it.broker))
+    }
+}
+
+fn names<'a>(brokers: impl Iterator<Item = &'a Broker>) -> String {
+    brokers.map(|broker| broker.process.broker.as_str()).collect::<Vec<_>>().join(", ")
+}

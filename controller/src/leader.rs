@@ -1,0 +1,194 @@
+//! What a controller does while it leads: it runs the elections and publishes views.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use gimbal_proto::v1::ClusterView;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, ServerState};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use crate::election::{Elector, Verdict};
+use crate::metadata::{Command, Metadata};
+use crate::node::{CONTACT_TIMEOUT, Node};
+use crate::raft::Vote;
+
+const TICK: Duration = Duration::from_millis(20);
+/// A tick that comes this late shows that the controller itself was not running.
+const PAUSE: Duration = Duration::from_millis(400);
+
+/// One unbroken period of serving brokers.
+pub struct Leader {
+    /// Makes checking a registration and recording it one step.
+    pub admission: tokio::sync::Mutex<()>,
+    id: u64,
+    began: Instant,
+    metadata: watch::Receiver<Metadata>,
+    observed: Mutex<Observed>,
+    view: watch::Sender<Arc<ClusterView>>,
+    news: Notify,
+    has_ended: watch::Sender<bool>,
+}
+
+struct Observed {
+    elector: Elector,
+    last_used: Duration,
+}
+
+/// Serves whenever Raft makes this controller the leader. Returns if Raft stops.
+pub async fn run(node: &Node) {
+    let mut server = node.raft.server_metrics();
+    loop {
+        let leading_under = {
+            let metrics = server.borrow_and_update();
+            (metrics.state == ServerState::Leader).then_some(metrics.vote)
+        };
+        if let Some(vote) = leading_under {
+            if prepare(node).await.is_ok() {
+                serve(node, vote).await;
+            }
+            sleep(TICK).await;
+        } else if server.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn prepare(node: &Node) -> Result<(), tonic::Status> {
+    node.catch_up().await?;
+    if node.metadata.borrow().cluster_id() == 0 {
+        let form = Command::Form { cluster_id: node.storage.cluster_id() };
+        node.write(form).await?.expect("forming is never refused");
+    }
+    Ok(())
+}
+
+async fn serve(node: &Node, vote: Vote) {
+    let leader = Arc::new(Leader::new(node));
+    let _serving = Serving::begin(node, &leader);
+    let keep_views_fresh = async {
+        while still_leads(node, vote, leader.began) {
+            leader.publish();
+            sleep(TICK).await;
+        }
+    };
+    tokio::select! {
+        () = keep_views_fresh => {}
+        () = leader.hold_elections(node) => {}
+    }
+}
+
+fn still_leads(node: &Node, vote: Vote, began: Instant) -> bool {
+    let metrics = node.raft.metrics();
+    let metrics = metrics.borrow_watched();
+    let has_quorum = node.peer_ids.len() == 1
+        || began.elapsed() < CONTACT_TIMEOUT
+        || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < CONTACT_TIMEOUT);
+    metrics.state == ServerState::Leader && metrics.vote == vote && has_quorum
+}
+
+/// Ends the brokers' streams when dropped, so also when the controller stops.
+struct Serving<'a>(&'a Node);
+
+impl<'a> Serving<'a> {
+    fn begin(node: &'a Node, leader: &Arc<Leader>) -> Self {
+        leader.publish();
+        node.leader.send_replace(Some(Arc::clone(leader)));
+        tracing::info!(controller = node.id.id, "leading the controllers");
+        Self(node)
+    }
+}
+
+impl Drop for Serving<'_> {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0.leader.send_replace(None) {
+            leader.has_ended.send_replace(true);
+            tracing::info!(controller = leader.id, "no longer leading the controllers");
+        }
+    }
+}
+
+impl Leader {
+    fn new(node: &Node) -> Self {
+        let observed =
+            Observed { elector: Elector::new(Duration::ZERO), last_used: Duration::ZERO };
+        Self {
+            admission: tokio::sync::Mutex::new(()),
+            id: node.id.id,
+            began: Instant::now(),
+            metadata: node.metadata.clone(),
+            observed: Mutex::new(observed),
+            view: watch::Sender::default(),
+            news: Notify::new(),
+            has_ended: watch::Sender::new(false),
+        }
+    }
+
+    /// Runs `act` on the elector, with the metadata and the time.
+    pub fn observe<T>(&self, act: impl FnOnce(&mut Elector, &Metadata, Duration) -> T) -> T {
+        let mut observed = self.observed();
+        let now = self.began.elapsed();
+        if now > observed.last_used + PAUSE {
+            observed.elector.resume(now);
+        }
+        observed.last_used = now;
+        act(&mut observed.elector, &self.metadata.borrow(), now)
+    }
+
+    /// Has the elections looked at now, rather than at the next tick.
+    pub fn wake(&self) {
+        self.news.notify_one();
+    }
+
+    /// Brings the view up to date, and returns it.
+    pub fn publish(&self) -> Arc<ClusterView> {
+        self.observe(|elector, metadata, now| {
+            let replica_groups = elector.describe(metadata, now);
+            self.view.send_if_modified(|view| {
+                if view.version == metadata.version() && view.replica_groups == replica_groups {
+                    return false;
+                }
+                let controller_leader = Some(self.id);
+                *view =
+                    Arc::new(ClusterView { controller_leader, replica_groups, ..metadata.view() });
+                true
+            });
+            Arc::clone(&self.view.borrow())
+        })
+    }
+
+    pub fn views(&self) -> watch::Receiver<Arc<ClusterView>> {
+        self.view.subscribe()
+    }
+
+    pub async fn ended(&self) {
+        self.has_ended.subscribe().wait_for(|ended| *ended).map(drop).await;
+    }
+
+    async fn hold_elections(&self, node: &Node) {
+        loop {
+            let verdicts = self.observe(|elector, metadata, now| elector.decide(metadata, now));
+            join_all(verdicts.into_iter().map(|(group, it)| self.carry_out(node, group, it))).await;
+            tokio::select! {
+                () = self.news.notified() => {}
+                () = sleep(TICK) => {}
+            }
+        }
+    }
+
+    /// A proposal that fails needs no retry here: if it is still wanted, it is made again.
+    async fn carry_out(&self, node: &Node, group: String, verdict: Verdict) {
+        let Verdict::Propose { command, reason } = verdict else { return };
+        if let Ok(Ok(())) = node.write(command).await {
+            let epoch = self.publish().replica_group(&group).map(|it| it.epoch);
+            tracing::info!(replica_group = group, epoch, reason, "elected a master");
+        }
+    }
+
+    fn observed(&self) -> MutexGuard<'_, Observed> {
+        self.observed.lock().expect("no holder of the lock panics")
+    }
+}

@@ -1,0 +1,21 @@
+//! Gimbal's cluster metadata and elections, on Raft.
+//!
+//! [`metadata`] and [`election`] make every decision, and are pure. [`Controller`] runs them.
+
+pub mod election;
+pub mod metadata;
+
+mod broker_service;
+mod controller;
+mod encoding;
+mod error;
+mod leader;
+mod membership;
+mod network;
+mod node;
+mod peer_service;
+mod raft;
+mod storage;
+
+pub use controller::{Controller, ControllerConfig};
+pub use error::ControllerError;

@@ -1,0 +1,47 @@
+use std::fmt;
+
+use gimbal_proto::v1::{ConsumerGroup, Report, SyncSetChange, Topic};
+use serde::{Deserialize, Serialize};
+
+use super::Process;
+use crate::encoding::protobuf;
+
+/// One entry of the controllers' log. Variants are stored by position, so new ones go last.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Names the cluster. Only the first has an effect.
+    Form {
+        cluster_id: u64,
+    },
+    /// The first report of a broker's stream.
+    Register(#[serde(with = "protobuf")] Report),
+    /// Opens epoch 1, if every one of the empty `members` is still the registered process.
+    Start {
+        group: String,
+        master: Process,
+        members: Vec<Process>,
+    },
+    Elect(Election),
+    ChangeSyncSet(#[serde(with = "protobuf")] SyncSetChange),
+    CreateTopic(#[serde(with = "protobuf")] Topic),
+    CreateConsumerGroup(#[serde(with = "protobuf")] ConsumerGroup),
+}
+
+/// A compare-and-set: it takes effect only if the facts that it was decided on still hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Election {
+    pub group: String,
+    /// The epoch that the election ends.
+    pub epoch: u32,
+    pub sync_set_version: u64,
+    pub candidate: Process,
+    pub candidate_is_suspect: bool,
+    /// Takes the old master out of the sync set, provided that enough members remain.
+    pub old_master_is_gone: bool,
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, formatter)
+    }
+}

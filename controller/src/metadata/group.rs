@@ -1,0 +1,212 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use gimbal_proto::v1::{BrokerInfo, Failure, Member, ReplicaGroup};
+use serde::{Deserialize, Serialize};
+
+use super::{Election, refusal};
+
+/// A replica group: its master, epoch and sync set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    /// 0 until the group starts.
+    pub epoch: u32,
+    /// Always a registered process.
+    pub master: Option<Process>,
+    pub sync_set_version: u64,
+    pub sync_set: BTreeSet<Replica>,
+    pub min_in_sync: u32,
+    pub brokers: BTreeMap<String, Broker>,
+}
+
+/// A broker as it last registered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Broker {
+    pub process: Process,
+    pub client_address: String,
+    pub peer_address: String,
+    /// It may have lost writes that it had not fsynced.
+    pub suspect: bool,
+    /// It may have lost writes that it had fsynced.
+    pub damaged: bool,
+}
+
+/// A broker's data directory, which is what belongs to a sync set.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Replica {
+    pub broker: String,
+    pub directory: u64,
+}
+
+/// One run of a broker, which is what is elected.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub broker: String,
+    pub directory: u64,
+    pub incarnation: u64,
+}
+
+impl Group {
+    /// The sync-set members that still have the directory with which they joined.
+    pub fn members(&self) -> impl Iterator<Item = &Broker> {
+        self.sync_set.iter().filter_map(|replica| self.holder_of(replica))
+    }
+
+    pub(super) fn start(&mut self, master: &Process, members: &[Process]) -> Result<(), Failure> {
+        let sync_set = members.iter().map(Process::replica).collect();
+        let still_holds = self.epoch == 0
+            && members.contains(master)
+            && members.iter().all(|member| self.registered(member).is_some())
+            && self.is_large_enough(&sync_set);
+        if !still_holds {
+            return Err(overtaken());
+        }
+        self.sync_set = sync_set;
+        // Nothing was ever written, so nothing can have been lost.
+        members.iter().for_each(|member| self.vouch_for(member));
+        self.open_epoch(master);
+        Ok(())
+    }
+
+    pub(super) fn elect(&mut self, election: &Election) -> Result<(), Failure> {
+        let candidate = &election.candidate;
+        let still_holds = (self.epoch, self.sync_set_version)
+            == (election.epoch, election.sync_set_version)
+            && self.sync_set.contains(&candidate.replica())
+            && self.registered(candidate).is_some_and(|broker| {
+                !broker.damaged && broker.suspect == election.candidate_is_suspect
+            });
+        if !still_holds {
+            return Err(overtaken());
+        }
+        if let Some(old) = &self.master
+            && election.old_master_is_gone
+            && old != candidate
+        {
+            let mut rest = self.sync_set.clone();
+            rest.remove(&old.replica());
+            if self.is_large_enough(&rest) {
+                self.sync_set = rest;
+            }
+        }
+        self.vouch_for(candidate);
+        self.open_epoch(candidate);
+        Ok(())
+    }
+
+    /// The compare-and-set of a sync-set change. After it, no copy of the request can win.
+    pub(super) fn claim_version(&mut self, epoch: u32, version: u64) -> Result<(), Failure> {
+        if (epoch, version) != (self.epoch, self.sync_set_version) {
+            return Err(refusal(format!(
+                "the change is for epoch {epoch} and sync-set version {version}, but the group is \
+                 at epoch {} and version {}",
+                self.epoch, self.sync_set_version
+            )));
+        }
+        if self.master.is_none() {
+            return Err(refusal(format!("epoch {epoch} has no master to change its sync set")));
+        }
+        self.sync_set_version += 1;
+        Ok(())
+    }
+
+    pub(super) fn replace_sync_set(&mut self, members: &[Member]) -> Result<(), Failure> {
+        let members: Vec<Process> = members.iter().map(Process::from).collect();
+        let proposed: BTreeSet<Replica> = members.iter().map(Process::replica).collect();
+        if !self.master.as_ref().is_some_and(|master| proposed.contains(&master.replica())) {
+            return Err(refusal("a sync set must include the master"));
+        }
+        if !self.is_large_enough(&proposed) {
+            return Err(refusal(format!("a sync set needs at least {} brokers", self.min_in_sync)));
+        }
+        let mut added = proposed.difference(&self.sync_set);
+        if let Some(Replica { broker, .. }) = added.find(|it| self.holder_of(it).is_none()) {
+            return Err(refusal(format!(
+                "broker {broker:?} cannot join the sync set: it is not registered with that data \
+                 directory"
+            )));
+        }
+        self.sync_set = proposed;
+        members.iter().for_each(|member| self.vouch_for(member));
+        Ok(())
+    }
+
+    pub(crate) fn view(&self, name: &str) -> ReplicaGroup {
+        let member = |replica: &Replica| Member {
+            broker: replica.broker.clone(),
+            directory: replica.directory,
+            incarnation: 0,
+        };
+        let info = |broker: &Broker| BrokerInfo {
+            member: Some(Member::from(&broker.process)),
+            client_address: broker.client_address.clone(),
+            peer_address: broker.peer_address.clone(),
+            suspect: broker.suspect,
+            damaged: broker.damaged,
+            live: false,
+        };
+        ReplicaGroup {
+            name: name.to_owned(),
+            epoch: self.epoch,
+            master: self.master.as_ref().map(Member::from),
+            sync_set_version: self.sync_set_version,
+            sync_set: self.sync_set.iter().map(member).collect(),
+            min_in_sync: self.min_in_sync,
+            brokers: self.brokers.values().map(info).collect(),
+            waiting_for: String::new(),
+        }
+    }
+
+    fn open_epoch(&mut self, master: &Process) {
+        self.epoch += 1;
+        self.sync_set_version += 1;
+        self.master = Some(master.clone());
+    }
+
+    /// Has no effect if the broker has restarted since.
+    fn vouch_for(&mut self, process: &Process) {
+        if let Some(broker) = self.brokers.get_mut(&process.broker)
+            && broker.process == *process
+        {
+            broker.suspect = false;
+            broker.damaged = false;
+        }
+    }
+
+    /// A broker's old and new directory count as one.
+    fn is_large_enough(&self, sync_set: &BTreeSet<Replica>) -> bool {
+        let brokers: BTreeSet<&String> = sync_set.iter().map(|replica| &replica.broker).collect();
+        brokers.len() >= self.min_in_sync as usize
+    }
+
+    fn holder_of(&self, replica: &Replica) -> Option<&Broker> {
+        self.brokers.get(&replica.broker).filter(|it| it.process.directory == replica.directory)
+    }
+
+    fn registered(&self, process: &Process) -> Option<&Broker> {
+        self.brokers.get(&process.broker).filter(|broker| broker.process == *process)
+    }
+}
+
+fn overtaken() -> Failure {
+    refusal("the replica group changed after the election was decided")
+}
+
+impl Process {
+    pub fn replica(&self) -> Replica {
+        Replica { broker: self.broker.clone(), directory: self.directory }
+    }
+}
+
+impl From<&Member> for Process {
+    fn from(member: &Member) -> Self {
+        let Member { broker, directory, incarnation } = member.clone();
+        Self { broker, directory, incarnation }
+    }
+}
+
+impl From<&Process> for Member {
+    fn from(process: &Process) -> Self {
+        let Process { broker, directory, incarnation } = process.clone();
+        Self { broker, directory, incarnation }
+    }
+}

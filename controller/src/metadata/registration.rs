@@ -1,0 +1,121 @@
+//! Which brokers may join, and what a restart costs them.
+
+use gimbal_proto::v1::{Failure, PROTOCOL_VERSION, Registration, Report};
+use prost::Message;
+
+use super::{Broker, Group, Metadata, Process, refusal};
+
+const MAX_BROKERS: usize = 1024;
+const MAX_REGISTRATION_BYTES: usize = 2048;
+
+impl Metadata {
+    /// The process that a stream's first report introduces, or why it can never join.
+    pub fn admit(&self, report: &Report) -> Result<Process, Failure> {
+        let (registration, _) = parse(report)?;
+        // Not part of applying, which must not depend on the build that replays the log.
+        if registration.protocol_version != PROTOCOL_VERSION {
+            return Err(refusal(format!(
+                "the broker speaks protocol version {}, and the controllers speak version \
+                 {PROTOCOL_VERSION}; run the same release of Gimbal on both",
+                registration.protocol_version
+            )));
+        }
+        self.check(report).map(|(_, process)| process)
+    }
+
+    /// Returns whether anything changed.
+    pub(super) fn register(&mut self, report: &Report) -> Result<bool, Failure> {
+        let (registration, process) = self.check(report)?;
+        let group = self
+            .groups
+            .entry(registration.replica_group.clone())
+            .or_insert_with(|| Group { min_in_sync: registration.min_in_sync, ..Group::default() });
+        let before = group.brokers.get(&process.broker);
+        if before.is_some_and(|before| before.process == process) {
+            return Ok(false);
+        }
+        let suspect = registration.unclean_stop || before.is_some_and(|before| before.suspect);
+        let damaged = registration.lost_synced_data
+            || before.is_some_and(|it| it.damaged || it.process.directory != process.directory);
+        group.master.take_if(|master| master.broker == process.broker);
+        let broker = Broker {
+            process,
+            client_address: registration.client_address.clone(),
+            peer_address: registration.peer_address.clone(),
+            suspect,
+            damaged,
+        };
+        group.brokers.insert(broker.process.broker.clone(), broker);
+        Ok(true)
+    }
+
+    fn check<'a>(&self, report: &'a Report) -> Result<(&'a Registration, Process), Failure> {
+        let (registration, process) = parse(report)?;
+        let (id, name) = (&process.broker, &registration.replica_group);
+        if ![0, self.cluster_id].contains(&registration.cluster_id) {
+            return Err(refusal(format!(
+                "the data directory of broker {id:?} belongs to cluster {:016x}, and these \
+                 controllers run cluster {:016x}; check --controllers and --data-dir",
+                registration.cluster_id, self.cluster_id
+            )));
+        }
+        match self.broker(id) {
+            Some((registered_in, _)) if registered_in != name => {
+                return Err(refusal(format!(
+                    "broker id {id:?} is registered in replica group {registered_in:?}, not \
+                     {name:?}; check --replica-group, or choose another --id"
+                )));
+            }
+            None if self.broker_count() >= MAX_BROKERS => {
+                return Err(refusal(format!(
+                    "the cluster has reached its limit of {MAX_BROKERS} broker ids; reuse the id \
+                     of a retired broker"
+                )));
+            }
+            _ => {}
+        }
+        let group = self.groups.get(name);
+        if let Some(group) = group.filter(|group| group.min_in_sync != registration.min_in_sync) {
+            return Err(refusal(format!(
+                "broker {id:?} has min-in-sync {}, and replica group {name:?} has {}; start it \
+                 with --min-in-sync {1}",
+                registration.min_in_sync, group.min_in_sync
+            )));
+        }
+        let has_history = report.epoch > 0 || report.log_epoch > 0 || report.log_end > 0;
+        if has_history && group.is_none_or(|group| group.epoch == 0) {
+            return Err(refusal(format!(
+                "broker {id:?} already has a log, and replica group {name:?} has never started; \
+                 a group starts from empty brokers, so check --controllers, --replica-group and \
+                 --data-dir"
+            )));
+        }
+        Ok((registration, process))
+    }
+
+    fn broker_count(&self) -> usize {
+        self.groups.values().map(|group| group.brokers.len()).sum()
+    }
+}
+
+fn parse(report: &Report) -> Result<(&Registration, Process), Failure> {
+    let Some(registration) = &report.registration else {
+        return Err(refusal("a stream's first report must carry the broker's registration"));
+    };
+    if registration.encoded_len() > MAX_REGISTRATION_BYTES {
+        return Err(refusal(format!(
+            "a broker's id, replica group and addresses may take {MAX_REGISTRATION_BYTES} bytes \
+             together; shorten them"
+        )));
+    }
+    let member = registration.member.as_ref();
+    let Some(member) =
+        member.filter(|it| !it.broker.is_empty() && it.directory != 0 && it.incarnation != 0)
+    else {
+        return Err(refusal("a registration must name a broker, a directory and an incarnation"));
+    };
+    if registration.replica_group.is_empty() || registration.min_in_sync == 0 {
+        return Err(refusal("a broker needs a replica group, and a min-in-sync of at least 1"));
+    }
+    Ok((registration, member.into()))
+}

@@ -1,0 +1,65 @@
+//! The types and settings with which openraft runs.
+
+use std::fmt;
+
+use gimbal_proto::v1::Failure;
+use openraft::type_config::alias;
+use openraft::{Config, EmptyNode, SnapshotPolicy};
+use serde::{Deserialize, Serialize};
+
+use crate::encoding::Protobuf;
+use crate::metadata::Command;
+use crate::storage::StateMachine;
+
+openraft::declare_raft_types!(
+    /// Nodes carry no address: those come from the configuration at each start.
+    pub Types: D = Command, R = Outcome, NodeId = NodeId, Node = EmptyNode
+);
+
+pub type Raft = openraft::Raft<Types, StateMachine>;
+pub type Outcome = Result<(), Protobuf<Failure>>;
+pub type Entry = alias::EntryOf<Types>;
+pub type LogId = alias::LogIdOf<Types>;
+pub type Vote = alias::VoteOf<Types>;
+pub type Membership = alias::StoredMembershipOf<Types>;
+pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
+pub type Snapshot = alias::SnapshotOf<Types, Vec<u8>>;
+
+/// With a new data directory a controller is a new node, and cannot vote twice in a term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId {
+    pub id: u64,
+    pub directory: u64,
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{:016x}", self.id, self.directory)
+    }
+}
+
+pub fn settings() -> Config {
+    Config {
+        cluster_name: "gimbal".to_owned(),
+        heartbeat_interval: 200,
+        // A follower waits for the leader's lease (the maximum) and then for its own timeout, so
+        // a leader survives 2 s of silence.
+        election_timeout_min: 800,
+        election_timeout_max: 1200,
+        enable_pre_vote: Some(true),
+        // A restored leader could reuse the id of an entry that it sent but never flushed.
+        enable_leader_restore: Some(false),
+        backoff: "50ms 100ms ...400ms".to_owned(),
+        install_snapshot_timeout: 30_000,
+        // This many of the largest commands still fit in one frame.
+        max_payload_entries: 128,
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(256),
+        max_in_snapshot_log_to_keep: 64,
+        api_channel_size: Some(1024),
+        api_batch_capacity: 128,
+        notification_channel_size: Some(4096),
+        ..Config::default()
+    }
+    .validate()
+    .expect("the settings are constant and valid")
+}
