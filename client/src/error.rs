@@ -6,7 +6,7 @@ use gimbal_proto::v1::{Code, Failure};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Its text gives the cause and the next step.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
     message: String,

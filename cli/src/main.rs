@@ -1,0 +1,117 @@
+//! The `gimbal` binary: the servers, and the commands that talk to them.
+
+mod admin;
+mod bench;
+mod connect;
+mod consume;
+mod local_cluster;
+mod output;
+mod send;
+mod server;
+mod settings;
+mod signals;
+mod status;
+mod values;
+
+use std::io::Write;
+use std::process::{self, ExitCode};
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::runtime::Builder;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A replicated message broker that Apache RocketMQ applications use unchanged
+#[derive(Parser)]
+#[command(name = "gimbal", version, after_help = "To begin, run `gimbal standalone`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one broker and one controller in this process
+    Standalone(server::StandaloneArgs),
+    /// Run a controller of a cluster
+    Controller(server::ControllerArgs),
+    /// Run a broker of a cluster
+    Broker(server::BrokerArgs),
+    /// Run three controllers and three brokers on this machine, to try a failover
+    LocalCluster(local_cluster::Args),
+    /// Show the controllers' leader, and each replica group's master and brokers
+    Status(connect::ClientArgs),
+    /// Create, list and describe topics
+    #[command(subcommand)]
+    Topic(admin::TopicCommand),
+    /// Create and list consumer groups
+    #[command(subcommand)]
+    Group(admin::GroupCommand),
+    /// Send each line of standard input as a message
+    Send(send::Args),
+    /// Print each message's body on a line, then acknowledge it
+    Consume(consume::Args),
+    /// Measure rate, latency and server CPU
+    Bench(bench::Args),
+}
+
+fn main() -> ExitCode {
+    abort_on_panic();
+    let command = match parse() {
+        Ok(command) => command,
+        Err(error) => return report(&error, ExitCode::from(2)),
+    };
+    match command.map_or_else(|| Ok(Cli::command().print_help()?), run) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => report(&error, ExitCode::FAILURE),
+    }
+}
+
+fn parse() -> Result<Option<Command>> {
+    let matches = settings::layer(Cli::command())?.get_matches();
+    Ok(Cli::from_arg_matches(&matches)?.command)
+}
+
+fn run(command: Command) -> Result<()> {
+    let mut builder = match command {
+        Command::Standalone(_) | Command::Broker(_) | Command::Controller(_) => {
+            Builder::new_multi_thread()
+        }
+        // On one thread, all calls that are ready go out in one frame, at the least cost in CPU.
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build().context("cannot start the runtime")?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Standalone(args) => server::standalone(args).await,
+            Command::Controller(args) => server::controller(args).await,
+            Command::Broker(args) => server::broker(args).await,
+            Command::LocalCluster(args) => local_cluster::run(args).await,
+            Command::Status(args) => status::run(args).await,
+            Command::Topic(command) => admin::topic(command).await,
+            Command::Group(command) => admin::group(command).await,
+            Command::Send(args) => send::run(args).await,
+            Command::Consume(args) => consume::run(args).await,
+            Command::Bench(args) => bench::run(args).await,
+        }
+    });
+    // A write to a pipe that nobody reads must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn report(error: &anyhow::Error, code: ExitCode) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "error: {error:#}");
+    code
+}
+
+/// A broken invariant stops the node in every build; it must not limp on with one task gone.
+fn abort_on_panic() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |info| {
+        print(info);
+        process::abort();
+    }));
+}

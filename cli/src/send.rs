@@ -1,0 +1,151 @@
+//! `gimbal send`.
+
+mod lines;
+
+use anyhow::{Result, anyhow};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use gimbal_client::{ErrorKind, Message};
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use self::lines::Line;
+use crate::connect::ClientArgs;
+use crate::{output, values};
+
+const BATCHES_IN_FLIGHT: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The topic to send to
+    topic: String,
+
+    /// A tag for every message
+    #[arg(long)]
+    tag: Option<String>,
+
+    /// A business key for every message; may be repeated
+    #[arg(long)]
+    key: Vec<String>,
+
+    /// A property for every message; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = values::property)]
+    property: Vec<(String, String)>,
+
+    /// Deliver the messages in order, with all others of this message group
+    #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    message_group: Option<String>,
+
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+impl Args {
+    fn message(&self, body: Bytes) -> Message {
+        let mut message = Message::new(body);
+        message = self.tag.iter().fold(message, Message::with_tag);
+        message = self.key.iter().fold(message, Message::with_key);
+        message = self.message_group.iter().fold(message, Message::with_message_group);
+        self.property
+            .iter()
+            .fold(message, |message, (name, value)| message.with_property(name, value))
+    }
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let producer = args.client.connect().await?.producer(&args.topic);
+    let mut input = read_stdin();
+    let mut in_flight = FuturesOrdered::new();
+    let (mut reading, mut sent) = (true, 0);
+    let mut failures: Vec<Failure> = Vec::new();
+    let mut input_error = None;
+    loop {
+        tokio::select! {
+            batch = input.recv(), if reading && in_flight.len() < BATCHES_IN_FLIGHT => match batch {
+                Some(Ok(lines)) => {
+                    let (first, last) = (lines[0].number, lines[lines.len() - 1].number);
+                    let messages = lines.into_iter().map(|line| args.message(line.body)).collect();
+                    let receipts = producer.send_batch(messages);
+                    in_flight.push_back(async move { (first, last, receipts.await) });
+                }
+                Some(Err(error)) => input_error = Some(error),
+                None => reading = false,
+            },
+            Some((first, last, outcome)) = in_flight.next() => match outcome {
+                Ok(receipts) => {
+                    sent += receipts.len() as u64;
+                    if let Some(run) = failures.last_mut() {
+                        run.is_last = false;
+                    }
+                }
+                Err(error) => {
+                    reading = false;
+                    record(&mut failures, Failure { first, last, error, is_last: true });
+                }
+            },
+            else => break,
+        }
+    }
+
+    if args.client.json {
+        output::json(&json!({ "sent": sent }))?;
+    }
+    let sent = output::count(sent, "message");
+    let mut problems: Vec<_> = failures.iter().map(Failure::describe).collect();
+    problems.extend(input_error.map(|error| format!("{error:#}")));
+    if !problems.is_empty() {
+        return Err(anyhow!("{}\nStopped after sending {sent}.", problems.join("\n")));
+    }
+    if !args.client.json {
+        output::note(&format!("Sent {sent} to {}.", args.topic));
+    }
+    Ok(())
+}
+
+/// A run of lines that failed for one reason.
+struct Failure {
+    first: u64,
+    last: u64,
+    error: gimbal_client::Error,
+    /// No later batch has been answered yet.
+    is_last: bool,
+}
+
+impl Failure {
+    fn describe(&self) -> String {
+        let Self { first, last, error, .. } = self;
+        let lines = if first == last {
+            format!("line {first}")
+        } else {
+            format!("lines {first} to {last}")
+        };
+        match error.kind() {
+            ErrorKind::OutcomeUnknown | ErrorKind::Internal => {
+                format!("{lines} may or may not have been stored: {error}")
+            }
+            _ => format!("{lines} not sent: {error}"),
+        }
+    }
+}
+
+fn record(failures: &mut Vec<Failure>, failure: Failure) {
+    match failures.last_mut() {
+        Some(run) if run.is_last && run.error == failure.error => {
+            run.last = failure.last;
+        }
+        _ => failures.push(failure),
+    }
+}
+
+/// Reads on a thread of its own, which may still be blocked when the process exits.
+fn read_stdin() -> mpsc::Receiver<Result<Vec<Line>>> {
+    let (batches, input) = mpsc::channel(2);
+    std::thread::spawn(move || {
+        let emit = |lines| batches.blocking_send(Ok(lines)).is_ok();
+        if let Err(error) = lines::read(std::io::stdin().lock(), emit) {
+            let _ = batches.blocking_send(Err(error));
+        }
+    });
+    input
+}

@@ -1,0 +1,199 @@
+//! `gimbal standalone`, `gimbal controller` and `gimbal broker`.
+//!
+//! Each prints one line on standard output, with the addresses it bound; logs go to standard error.
+
+mod args;
+mod listen;
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result, anyhow};
+use gimbal_broker::{Broker, BrokerConfig, Health};
+use gimbal_controller::{Controller, ControllerConfig};
+use gimbal_gateway::GatewayConfig;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use self::args::NodeArgs;
+pub use self::args::{BrokerArgs, ControllerArgs, StandaloneArgs};
+pub use self::listen::Bound;
+use crate::output;
+use crate::signals::StopSignals;
+
+pub async fn controller(args: ControllerArgs) -> Result<()> {
+    let ControllerArgs { id, mut peers, listen, node } = args;
+    let mut signals = prepare(&node)?;
+    let own = peers.get_mut(&id).with_context(|| {
+        format!("--id {id} is not in --peers, which must list every controller, this one included")
+    })?;
+    let bound = match &listen {
+        Some(address) => Bound::new(address, "--listen").await?,
+        None => Bound::new(own, "--peers or --listen").await?,
+    };
+    if own.ends_with(":0") {
+        *own = bound.local().to_string();
+    }
+    let http = bind_http(&node).await?;
+    let addresses = format!("listen={}{}", bound.address, http_field(&http));
+
+    let config = ControllerConfig { id, peers, listener: bound.listener, data_dir: node.data_dir };
+    let controller = Controller::start(config).await.map_err(plain)?;
+    if let Some(http) = http {
+        let controller = controller.clone();
+        tokio::spawn(gimbal_gateway::serve_http(http.listener, move || {
+            controller.has_leader().then_some(()).ok_or("the controllers have no leader".to_owned())
+        }));
+    }
+    output::line(&format!("gimbal controller {id} started: {addresses}"))?;
+
+    tokio::select! {
+        error = controller.failed() => Err(plain(error)),
+        () = stop_requested(&mut signals) => controller.shutdown().await.map_err(plain),
+    }
+}
+
+pub async fn broker(args: BrokerArgs) -> Result<()> {
+    let BrokerArgs { id, gateway, node, .. } = args;
+    let mut signals = prepare(&node)?;
+    let clients = Bound::new(&gateway.listen, "--listen").await?;
+    let peers = Bound::new(&args.peer_listen, "--peer-listen").await?;
+    let http = bind_http(&node).await?;
+    let addresses =
+        format!("listen={} peer-listen={}{}", clients.address, peers.address, http_field(&http));
+
+    let config = BrokerConfig {
+        id: id.clone(),
+        replica_group: args.replica_group,
+        controllers: args.controllers.0,
+        data_dir: node.data_dir,
+        client_address: clients.advertised(gateway.advertise, "--advertise")?,
+        peer_address: peers.advertised(args.peer_advertise, "--peer-advertise")?,
+        peer_listener: peers.listener,
+        min_in_sync: args.min_in_sync,
+        auto_create_topics: gateway.auto_create_topics,
+        segment_bytes: gateway.segment_size,
+    };
+    let broker = Broker::start(config).await?;
+    serve(&broker, clients, gateway.echo_access_point, http);
+    output::line(&format!("gimbal broker {id} started: {addresses}"))?;
+
+    tokio::select! {
+        error = broker.failed() => Err(error.into()),
+        () = stop_requested(&mut signals) => Ok(broker.shutdown().await?),
+    }
+}
+
+pub async fn standalone(StandaloneArgs { gateway, node }: StandaloneArgs) -> Result<()> {
+    let mut signals = prepare(&node)?;
+    let clients = Bound::new(&gateway.listen, "--listen").await?;
+    let http = bind_http(&node).await?;
+    let internal = || Bound::new("127.0.0.1:0", "the loopback interface");
+    let (peers, control) = (internal().await?, internal().await?);
+    let addresses = format!("listen={}{}", clients.address, http_field(&http));
+
+    // The broker goes first: it checks whose directory this is before anything is added to it.
+    let broker = Broker::start(BrokerConfig {
+        id: "b1".to_owned(),
+        replica_group: "g1".to_owned(),
+        controllers: vec![control.address.to_string()],
+        data_dir: node.data_dir.clone(),
+        client_address: gateway.advertise.unwrap_or_else(|| clients.local().to_string()),
+        peer_address: peers.address.to_string(),
+        peer_listener: peers.listener,
+        min_in_sync: 1,
+        auto_create_topics: gateway.auto_create_topics,
+        segment_bytes: gateway.segment_size,
+    })
+    .await?;
+    let config = ControllerConfig {
+        id: 1,
+        peers: [(1, control.address.to_string())].into(),
+        listener: control.listener,
+        data_dir: node.data_dir.join("controller"),
+    };
+    let controller = match Controller::start(config).await {
+        Ok(controller) => controller,
+        Err(error) => return broker.shutdown().await.map_err(plain).and(Err(plain(error))),
+    };
+    serve(&broker, clients, gateway.echo_access_point, http);
+
+    let mut health = broker.health();
+    tokio::spawn(async move {
+        if health.wait_for(|health| *health == Health::Serving).await.is_ok() {
+            let _ = output::line(&format!("gimbal standalone is ready: {addresses}"));
+        }
+    });
+
+    let outcome = tokio::select! {
+        error = broker.failed() => return Err(error.into()),
+        error = controller.failed() => Err(plain(error)),
+        () = stop_requested(&mut signals) => Ok(()),
+    };
+    let broker_stopped = broker.shutdown().await;
+    outcome?;
+    broker_stopped?;
+    controller.shutdown().await.map_err(plain)
+}
+
+/// These errors already spell out their sources.
+fn plain(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("{error}")
+}
+
+fn serve(broker: &Broker, clients: Bound, echo_access_point: bool, http: Option<Bound>) {
+    let config = GatewayConfig { listener: clients.listener, echo_access_point };
+    tokio::spawn(gimbal_gateway::serve(config, broker.clone()));
+    if let Some(http) = http {
+        let health = broker.health();
+        tokio::spawn(gimbal_gateway::serve_http(http.listener, move || match &*health.borrow() {
+            Health::Serving => Ok(()),
+            Health::Waiting(reason) => Err(reason.clone()),
+            Health::CutOff => Err("this broker reaches no master and no controller".to_owned()),
+        }));
+    }
+}
+
+async fn bind_http(node: &NodeArgs) -> Result<Option<Bound>> {
+    match &node.http {
+        Some(address) => Bound::new(address, "--http").await.map(Some),
+        None => Ok(None),
+    }
+}
+
+fn http_field(http: &Option<Bound>) -> String {
+    http.as_ref().map(|http| format!(" http={}", http.address)).unwrap_or_default()
+}
+
+async fn stop_requested(signals: &mut StopSignals) {
+    signals.received().await;
+    tracing::info!("stopping");
+}
+
+fn prepare(node: &NodeArgs) -> Result<StopSignals> {
+    start_logging(node.log_level);
+    // Each client holds a socket, and the usual soft limit is 1,024.
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(1 << 20);
+    if current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+    {
+        tracing::warn!("cannot raise the limit on open files to {wanted}: {error}");
+    }
+    StopSignals::catch()
+}
+
+fn start_logging(level: LevelFilter) {
+    // openraft reports each heartbeat to a stopped peer as an error.
+    let raft = if level >= LevelFilter::DEBUG { LevelFilter::WARN } else { LevelFilter::OFF };
+    let filter = Targets::new()
+        .with_default(level.min(LevelFilter::WARN))
+        .with_target("gimbal", level)
+        .with_target("openraft", raft);
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(filter).with(format).init();
+}

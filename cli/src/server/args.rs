@@ -1,0 +1,135 @@
+//! Every server setting, declared once. `crate::settings` adds its variable and its TOML key.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args};
+use tracing::level_filters::LevelFilter;
+
+use crate::values::{self, Addresses};
+
+#[derive(Args)]
+#[command(mut_args = standalone_defaults)]
+pub struct StandaloneArgs {
+    #[command(flatten)]
+    pub gateway: GatewayArgs,
+
+    #[command(flatten)]
+    pub node: NodeArgs,
+}
+
+fn standalone_defaults(arg: clap::Arg) -> clap::Arg {
+    match arg.get_id().as_str() {
+        "http" => arg.default_value("127.0.0.1:8080"),
+        "auto_create_topics" | "echo_access_point" => arg.default_value("true"),
+        _ => arg,
+    }
+}
+
+#[derive(Args)]
+pub struct ControllerArgs {
+    /// This controller's id in --peers
+    #[arg(long, value_name = "N")]
+    pub id: u64,
+
+    /// All controllers, this one included
+    #[arg(long, value_name = "ID=ADDR,...", value_parser = values::peers)]
+    pub peers: BTreeMap<u64, String>,
+
+    /// Where to listen for brokers and controllers [default: its own address in --peers]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    pub listen: Option<String>,
+
+    #[command(flatten)]
+    pub node: NodeArgs,
+}
+
+#[derive(Args)]
+pub struct BrokerArgs {
+    /// This broker's name, such as b1
+    #[arg(long, value_name = "NAME")]
+    pub id: String,
+
+    /// The brokers that it shares a log with
+    #[arg(long, value_name = "NAME", default_value = "g1")]
+    pub replica_group: String,
+
+    /// The controllers' addresses
+    #[arg(long, value_name = "ADDR,...", value_parser = values::addresses)]
+    pub controllers: Addresses,
+
+    /// Where to listen for other brokers
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8082", value_parser = values::address)]
+    pub peer_listen: String,
+
+    /// Where other brokers reach this one [default: the address that --peer-listen bound]
+    #[arg(long, value_name = "ADDR", value_parser = values::reachable_address)]
+    pub peer_advertise: Option<String>,
+
+    /// Refuse sends while fewer brokers of the replica group are in sync
+    #[arg(long, value_name = "N", default_value = "2")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub min_in_sync: u32,
+
+    #[command(flatten)]
+    pub gateway: GatewayArgs,
+
+    #[command(flatten)]
+    pub node: NodeArgs,
+}
+
+// What `broker` and `standalone` share.
+#[derive(Args)]
+pub struct GatewayArgs {
+    /// Where to listen for clients
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081", value_parser = values::address)]
+    pub listen: String,
+
+    /// Where clients reach this broker [default: the address that --listen bound]
+    #[arg(long, value_name = "ADDR", value_parser = values::reachable_address)]
+    pub advertise: Option<String>,
+
+    /// Route RocketMQ clients to the address they used, as behind a load balancer or NAT
+    #[arg(long, value_name = "BOOL", default_value = "false", value_parser = BoolishValueParser::new())]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    pub echo_access_point: bool,
+
+    /// Create a topic when it is first used
+    #[arg(long, value_name = "BOOL", default_value = "false", value_parser = BoolishValueParser::new())]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    pub auto_create_topics: bool,
+
+    /// The size of each file of the log, from 64KiB to 1GiB
+    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = segment_size)]
+    pub segment_size: u64,
+
+    #[arg(long, hide = true, value_name = "ADDR", value_parser = values::not_built)]
+    remoting: Option<String>,
+}
+
+// What every server has.
+#[derive(Args)]
+pub struct NodeArgs {
+    /// Where this node keeps its data; created if missing
+    #[arg(long, value_name = "DIR", default_value = "./gimbal-data")]
+    pub data_dir: PathBuf,
+
+    /// Where to serve /healthz
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    pub http: Option<String>,
+
+    /// off, error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+
+    /// A TOML file with these settings; flags and variables override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+fn segment_size(text: &str) -> Result<u64, String> {
+    Some(values::size(text)?)
+        .filter(|size| (64 << 10..=1 << 30).contains(size))
+        .ok_or("it must be from 64KiB to 1GiB".to_owned())
+}

@@ -1,0 +1,47 @@
+//! Binding ports. It comes before all else, so that a node that cannot listen leaves no files.
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use anyhow::{Result, anyhow, bail};
+use tokio::net::TcpListener;
+
+pub struct Bound {
+    pub listener: TcpListener,
+    pub address: SocketAddr,
+}
+
+impl Bound {
+    pub async fn new(address: &str, flag: &str) -> Result<Self> {
+        let listener = TcpListener::bind(address).await.map_err(|error| match error.kind() {
+            ErrorKind::AddrInUse => anyhow!(
+                "cannot listen on {address}: the port is in use; \
+                 stop the program that has it, or choose another with {flag}"
+            ),
+            _ => anyhow!("cannot listen on {address}: {error}; check {flag}"),
+        })?;
+        Ok(Self { address: listener.local_addr()?, listener })
+    }
+
+    /// The address to give others: the `given` one, or else the bound one if that names a host.
+    pub fn advertised(&self, given: Option<String>, flag: &str) -> Result<String> {
+        match given {
+            Some(address) => Ok(address),
+            None if self.address.ip().is_unspecified() => bail!(
+                "others cannot connect to {}; say where they reach this node with {flag} HOST:PORT",
+                self.address
+            ),
+            None => Ok(self.address.to_string()),
+        }
+    }
+
+    /// Where a program on this machine reaches the port.
+    pub fn local(&self) -> SocketAddr {
+        let port = self.address.port();
+        match self.address {
+            address if !address.ip().is_unspecified() => address,
+            SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, port).into(),
+            SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, port).into(),
+        }
+    }
+}

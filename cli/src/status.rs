@@ -1,0 +1,72 @@
+//! `gimbal status`.
+
+use anyhow::Result;
+use gimbal_client::{BrokerStatus, ClusterStatus, ReplicaGroupStatus};
+use serde_json::{Value, json};
+
+use crate::connect::ClientArgs;
+use crate::output;
+
+pub async fn run(args: ClientArgs) -> Result<()> {
+    let status = args.connect().await?.status().await?;
+    if args.json { output::json(&to_json(&status)) } else { output::line(&to_text(&status)) }
+}
+
+fn to_json(status: &ClusterStatus) -> Value {
+    let broker = |broker: &BrokerStatus| {
+        json!({
+            "id": broker.id,
+            "address": broker.address,
+            "peer_address": broker.peer_address,
+            "live": broker.live,
+            "suspect": broker.suspect,
+            "damaged": broker.damaged,
+        })
+    };
+    let groups = status.replica_groups.iter().map(|group| {
+        json!({
+            "name": group.name,
+            "epoch": group.epoch,
+            "master": group.master,
+            "in_sync": group.in_sync,
+            "min_in_sync": group.min_in_sync,
+            "waiting_for": group.waiting_for,
+            "brokers": group.brokers.iter().map(broker).collect::<Value>(),
+        })
+    });
+    json!({
+        "controller_leader": status.controller_leader,
+        "replica_groups": groups.collect::<Value>(),
+    })
+}
+
+fn to_text(status: &ClusterStatus) -> String {
+    let mut sections = vec![match status.controller_leader {
+        Some(id) => format!("Controller leader: {id}"),
+        None => "Controller leader: none in reach, so this is what the broker last knew".to_owned(),
+    }];
+    sections.extend(status.replica_groups.iter().map(group_text));
+    sections.join("\n\n")
+}
+
+fn group_text(group: &ReplicaGroupStatus) -> String {
+    let ReplicaGroupStatus { name, epoch, min_in_sync, .. } = group;
+    let master = group.master.as_ref().map_or("no master".into(), |id| format!("master {id}"));
+    let in_sync = group.in_sync.len();
+    let mut text = format!(
+        "Replica group {name}: {master}, epoch {epoch}, {in_sync} in sync (minimum {min_in_sync})\n"
+    );
+    if let Some(reason) = &group.waiting_for {
+        text += &format!("Waiting for: {reason}\n");
+    }
+    let rows = group.brokers.iter().map(|broker| {
+        let role = if group.master.as_ref() == Some(&broker.id) { "master" } else { "slave" };
+        let in_sync = if group.in_sync.contains(&broker.id) { "yes" } else { "no" };
+        let mut state = vec![if broker.live { "live" } else { "down" }];
+        state.extend(broker.suspect.then_some("suspect"));
+        state.extend(broker.damaged.then_some("damaged"));
+        [&broker.id, role, in_sync, &state.join(", "), &broker.address, &broker.peer_address]
+            .map(str::to_owned)
+    });
+    text + &output::table(["BROKER", "ROLE", "IN SYNC", "STATE", "ADDRESS", "PEER ADDRESS"], rows)
+}
