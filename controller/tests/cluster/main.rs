@@ -1,0 +1,5 @@
+//! Real controllers on loopback, with scripted brokers.
+
+mod brokers;
+mod consensus;
+mod harness;
