@@ -1,0 +1,94 @@
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn status_names_the_master_and_the_brokers() {
+    let server = Server::standalone(&[]);
+    let mut status = server.run(&["status", "--json"]).json();
+    let peer_address = status["replica_groups"][0]["brokers"][0]["peer_address"].take();
+    assert!(peer_address.as_str().unwrap().starts_with("127.0.0.1:"));
+    let broker = json!({
+        "id": "b1", "address": server.address("listen"), "peer_address": null,
+        "live": true, "suspect": false, "damaged": false,
+    });
+    let group = json!({
+        "name": "g1", "epoch": 1, "master": "b1", "in_sync": ["b1"], "min_in_sync": 1,
+        "waiting_for": null, "brokers": [broker],
+    });
+    assert_eq!(status, json!({ "controller_leader": 1, "replica_groups": [group] }));
+}
+
+#[test]
+fn topics_are_created_once_listed_and_described() {
+    let server = Server::standalone(&[]);
+    let create = ["topic", "create", "orders", "--queues", "3", "--flush", "ASYNC", "--json"];
+    let orders = json!({
+        "name": "orders", "queues": 3, "acks": "sync", "flush": "async", "replica_group": "g1",
+    });
+    assert_eq!(server.run(&create).json(), orders);
+    assert_eq!(server.run(&create).json(), orders);
+    server.run(&["topic", "create", "orders"]).refused(&["orders", "exists"]);
+    assert_eq!(server.run(&["topic", "describe", "orders", "--json"]).json(), orders);
+    assert_eq!(server.run(&["topic", "list", "--json"]).json(), json!({ "topics": [orders] }));
+    assert_eq!(
+        server.run(&["topic", "list"]).text(),
+        "TOPIC   QUEUES  ACKS  FLUSH  REPLICA GROUP\norders  3       sync  async  g1\n"
+    );
+    server.run(&["topic", "describe", "order"]).refused(&["does not exist", "\"orders\""]);
+}
+
+#[test]
+fn a_group_begins_where_it_was_told_to() {
+    let server = Server::standalone(&[]);
+    server.send("orders", "old").text();
+    server.run(&["group", "create", "late", "--from", "latest"]).text();
+    assert_eq!(server.drain("orders", "late"), "");
+    let from = |group, from| {
+        server.run(&["consume", "orders", "--group", group, "--from", from, "--idle-exit", "300ms"])
+    };
+    assert_eq!(from("past", "2001-01-01T00:00:00Z").text(), "old\n");
+    assert_eq!(from("now", "latest").text(), "");
+    server.send("orders", "new").text();
+    assert_eq!(server.drain("orders", "late"), "new\n");
+
+    let groups = server.run(&["group", "list", "--json"]).json()["groups"].take();
+    assert_eq!(groups[0], json!({ "name": "late", "from": "latest" }));
+    assert_eq!(groups.as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn illegal_names_and_unknown_topics_are_refused() {
+    let server = Server::standalone(&["--auto-create-topics=false"]);
+    for name in ["two words", "../up", "", &"x".repeat(300)] {
+        server.run(&["topic", "create", name]).refused(&["topic"]);
+        server.run(&["group", "create", name]).refused(&["group"]);
+        server.send(name, "x").refused(&["topic", "line 1 not sent"]);
+    }
+    server.run(&["topic", "create", "wide", "--queues", "5000"]).refused(&["1024"]);
+    server.send("nowhere", "x\ny").refused(&["nowhere", "after sending 0 messages"]);
+    server.run(&["consume", "nowhere", "--group", "g"]).refused(&["nowhere"]);
+    assert_eq!(server.run(&["topic", "list", "--json"]).json(), json!({ "topics": [] }));
+}
+
+#[test]
+fn features_that_are_not_built_are_refused() {
+    let server = Server::standalone(&[]);
+    for flag in ["--max-attempts=3", "--retry-delays=1s,5s", "--on-exhausted=park"] {
+        server.run(&["group", "create", "g", flag]).refused(&["not built yet"]);
+    }
+    run(&mut server.command(&["send", "orders", "--message-group", "k"]), b"x")
+        .refused(&["not sent"]);
+    assert_eq!(server.run(&["group", "list", "--json"]).json(), json!({ "groups": [] }));
+}
+
+#[test]
+fn an_address_that_is_no_broker_is_named() {
+    let (_held, nobody) = refusing_port();
+    run(&mut gimbal(&["status", "--server", &nobody]), b"").refused(&[&nobody, "refused"]);
+    let server = Server::standalone(&[]);
+    let http = server.address("http");
+    run(&mut gimbal(&["status", "--server", http]), b"").refused(&[http, "--listen"]);
+    let both = format!("{nobody},{}", server.address("listen"));
+    assert!(run(&mut gimbal(&["status", "--server", &both]), b"").text().contains("master b1"));
+}

@@ -1,0 +1,145 @@
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+fn broker(id: &str, controller: &str, data_dir: &Path) -> Command {
+    let mut command = gimbal(&["broker", "--id", id, "--controllers", controller]);
+    command.arg("--data-dir").arg(data_dir);
+    command.env("GIMBAL_LISTEN", ANY_PORT).env("GIMBAL_PEER_LISTEN", ANY_PORT);
+    command
+}
+
+fn controller(id: &str, data_dir: &Path) -> Command {
+    let mut command = gimbal(&["controller", "--id", id, "--peers", &format!("{id}={ANY_PORT}")]);
+    command.arg("--data-dir").arg(data_dir);
+    command
+}
+
+#[test]
+fn no_arguments_print_help() {
+    let help = run(&mut gimbal(&[]), b"").text();
+    assert!(help.contains("Usage: gimbal") && help.contains("standalone"), "{help}");
+}
+
+#[test]
+fn standalone_keeps_messages_and_acknowledgements_across_restarts() {
+    let data = TempDir::new().unwrap();
+    let mut server = Server::start(&mut standalone(data.path()));
+    assert_eq!(healthz(server.address("http")), 200);
+    for (round, how) in [Signal::TERM, Signal::KILL, Signal::INT].into_iter().enumerate() {
+        server.send("orders", "read\n").text();
+        assert_eq!(server.drain("orders", "billing"), "read\n");
+        server.send("orders", format!("unread {round}\n")).text();
+        let stopped = server.process.stop(how);
+        assert_eq!(stopped.status.success(), how != Signal::KILL, "{}", stopped.stderr);
+        assert!(stopped.stdout.is_empty() && !stopped.stderr.contains('\x1b'));
+
+        server = Server::start(&mut standalone(data.path()));
+        assert_eq!(server.drain("orders", "billing"), format!("unread {round}\n"));
+    }
+    assert!(fs::read_dir(data.path().join("commitlog")).unwrap().count() > 0);
+}
+
+#[test]
+fn a_broker_is_healthy_only_once_its_group_can_commit() {
+    let data = TempDir::new().unwrap();
+    let controller =
+        Server::start(controller("7", &data.path().join("c")).args(["--http", ANY_PORT]));
+    wait_for("a leader", || (healthz(controller.address("http")) == 200).then_some(()));
+    let start = |id| {
+        let mut command = broker(id, controller.address("listen"), &data.path().join(id));
+        Server::start(command.args(["--http", ANY_PORT]))
+    };
+
+    let first = start("b1");
+    let group = wait_for("the broker to register", || {
+        let status = first.run(&["status", "--json"]);
+        let group = status.status.success().then(|| status.json()["replica_groups"][0].take())?;
+        group["waiting_for"].is_string().then_some(group)
+    });
+    assert_eq!((&group["master"], &group["in_sync"]), (&Value::Null, &json!([])));
+    assert_eq!(healthz(first.address("http")), 503);
+
+    let _second = start("b2");
+    wait_for("a master", || (healthz(first.address("http")) == 200).then_some(()));
+    assert_eq!(first.run(&["status", "--json"]).json()["controller_leader"], 7);
+}
+
+#[test]
+fn a_port_in_use_names_its_flag_and_leaves_no_files() {
+    let data = TempDir::new().unwrap();
+    let (_held, taken) = silent_port();
+    let dir = data.path().join("node");
+    for (mut command, flag) in [
+        (gimbal(&["standalone", "--http", ANY_PORT]), "--listen"),
+        (gimbal(&["standalone", "--listen", ANY_PORT]), "--http"),
+        (broker("b1", &taken, &dir), "--peer-listen"),
+        (controller("1", &dir), "--listen"),
+    ] {
+        run(command.env("GIMBAL_DATA_DIR", &dir).args([flag, &taken]), b"")
+            .refused(&[&taken, "in use", flag]);
+        assert!(!dir.exists());
+    }
+}
+
+#[test]
+fn a_broker_must_be_told_what_to_advertise_for_an_unspecified_address() {
+    let data = TempDir::new().unwrap();
+    let (_held, nobody) = refusing_port();
+    let dir = data.path().join("b1");
+    let refusal = |flags: &[&str]| run(broker("b1", &nobody, &dir).args(flags), b"");
+    refusal(&["--listen", "0.0.0.0:0"]).refused(&["--advertise"]);
+    refusal(&["--peer-listen", "0.0.0.0:0"]).refused(&["--peer-advertise"]);
+    refusal(&["--advertise", "0.0.0.0:8081"]).refused(&["nobody can connect"]);
+    assert!(!dir.exists());
+}
+
+#[test]
+fn a_directory_in_use_is_refused_and_its_node_goes_on() {
+    let data = TempDir::new().unwrap();
+    let server = Server::start(&mut standalone(data.path()));
+    server.send("orders", "kept").text();
+    run(&mut standalone(data.path()), b"").refused(&[data.path().to_str().unwrap(), "in use"]);
+    assert_eq!(server.drain("orders", "billing"), "kept\n");
+}
+
+#[test]
+fn a_directory_of_another_node_cluster_or_format_is_refused_unharmed() {
+    let data = TempDir::new().unwrap();
+    let mut server = Server::start(&mut standalone(data.path()));
+    server.send("orders", "kept").text();
+    server.process.stop(Signal::TERM).text();
+
+    let (_held, nobody) = refusing_port();
+    run(&mut broker("b2", &nobody, data.path()), b"").refused(&["b1", "b2"]);
+    run(&mut controller("2", &data.path().join("controller")), b"").refused(&["controller 1"]);
+
+    let other_data = TempDir::new().unwrap();
+    let other_cluster = Server::start(&mut controller("1", other_data.path()));
+    run(&mut broker("b1", other_cluster.address("listen"), data.path()), b"").refused(&["cluster"]);
+
+    let identity_file = data.path().join("broker.json");
+    let identity = fs::read(&identity_file).unwrap();
+    let mut from_the_future: Value = serde_json::from_slice(&identity).unwrap();
+    from_the_future["format"] = 999.into();
+    fs::write(&identity_file, from_the_future.to_string()).unwrap();
+    run(&mut standalone(data.path()), b"").refused(&["format", "999"]);
+    fs::write(&identity_file, identity).unwrap();
+
+    assert_eq!(Server::start(&mut standalone(data.path())).drain("orders", "billing"), "kept\n");
+}
+
+#[test]
+fn nodes_need_legal_identities() {
+    let data = TempDir::new().unwrap();
+    let (_held, nobody) = refusing_port();
+    run(&mut broker("b 1", &nobody, data.path()), b"").refused(&["b 1"]);
+    let mut stranger = gimbal(&["controller", "--id", "2", "--peers", &format!("1={nobody}")]);
+    run(stranger.current_dir(&data), b"").refused(&["--id 2", "--peers"]);
+}
