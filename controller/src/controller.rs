@@ -10,7 +10,7 @@ use gimbal_proto::v1::controller_server::ControllerServer;
 use gimbal_proto::v1::raft_server::RaftServer;
 use openraft::async_runtime::WatchReceiver;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
@@ -129,7 +129,9 @@ async fn run(
     stop: watch::Sender<bool>,
 ) -> Result<(), ControllerError> {
     let outcome = {
-        let mut server = pin!(serve(&node, listener, stopping(&stop)).fuse());
+        // The server has a signal of its own, so that its ending is never mistaken for a failure.
+        let (drain, draining) = oneshot::channel::<()>();
+        let mut server = pin!(serve(&node, listener, draining.map(drop)).fuse());
         let outcome = tokio::select! {
             biased;
             () = stopping(&stop) => Ok(()),
@@ -138,7 +140,7 @@ async fn run(
             error = membership::run(&node) => Err(error),
             error = &mut server => Err(error),
         };
-        stop.send_replace(true);
+        drop(drain);
         node.heard_leader_at.send_replace(None);
         drop(timeout(DRAIN_TIMEOUT, server).await);
         outcome

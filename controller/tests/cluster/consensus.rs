@@ -170,6 +170,18 @@ async fn a_directory_of_another_cluster_stops_its_controller() {
     assert_eq!(identity(&theirs, id).await.cluster_id, theirs.view().await.cluster_id);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shutdown_at_any_moment_is_clean() {
+    let mut cluster = Cluster::stopped(1);
+    for milliseconds in 0..30 {
+        cluster.start(1).await;
+        sleep(Duration::from_millis(milliseconds)).await;
+        cluster.stop(1).await;
+    }
+    cluster.start(1).await;
+    assert_ne!(cluster.view().await.cluster_id, 0);
+}
+
 #[tokio::test]
 async fn wrong_peers_are_refused() {
     let mut cluster = Cluster::started(1).await;
