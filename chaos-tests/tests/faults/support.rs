@@ -4,7 +4,7 @@ use gimbal_chaos_tests::{Cluster, Verdict, Workload};
 use gimbal_client::{Mode, TopicOptions};
 
 /// The smallest segments, so that a short test has many of them, and snapshots.
-pub const SMALL_SEGMENTS: [&str; 2] = ["--segment-size", "65536"];
+pub const SMALL_SEGMENTS: [&str; 2] = ["--segment-size", "64KiB"];
 
 /// Every combination of `acks` and `flush`, the default first.
 pub const MODES: [(Mode, Mode); 4] = [
