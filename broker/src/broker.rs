@@ -1,0 +1,194 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use gimbal_proto::v1::{
+    ClusterView, Failure, Member, PROTOCOL_VERSION, Registration, Reply, Request, Topic,
+};
+use gimbal_replication::Node;
+use gimbal_store::{MAX_SEGMENT_BYTES, OsDisk, Owner, Store, StoreError};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::calls::{Calls, check_name};
+use crate::cluster::Cluster;
+use crate::health::{self, Health};
+use crate::peer::Local;
+use crate::replica::Replica;
+use crate::router::Routers;
+use crate::writer::Writer;
+
+pub const DEFAULT_SEGMENT_BYTES: u64 = 64 << 20;
+const MIN_SEGMENT_BYTES: u64 = 64 << 10;
+const MAX_NODE_NAME_BYTES: usize = 64;
+
+/// A cheap handle to a running broker.
+#[derive(Clone)]
+pub struct Broker(Arc<Parts>);
+
+struct Parts {
+    calls: Arc<Calls>,
+    cluster: Cluster,
+    writer: Writer,
+    health: watch::Receiver<Health>,
+    failure: watch::Sender<Option<BrokerError>>,
+    /// They end when this is dropped.
+    _tasks: JoinSet<()>,
+}
+
+pub struct BrokerConfig {
+    pub id: String,
+    pub replica_group: String,
+    /// Each is host:port.
+    pub controllers: Vec<String>,
+    pub data_dir: PathBuf,
+    pub peer_listener: TcpListener,
+    /// Where clients and other brokers reach this one, as host:port.
+    pub client_address: String,
+    pub peer_address: String,
+    pub min_in_sync: u32,
+    pub auto_create_topics: bool,
+    /// 64 KiB to 1 GiB.
+    pub segment_bytes: u64,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BrokerError(pub(crate) String);
+
+impl Broker {
+    /// Opens and recovers the data directory, then joins the cluster in the background.
+    pub async fn start(config: BrokerConfig) -> Result<Self, BrokerError> {
+        config.check().map_err(BrokerError)?;
+        let cluster = Cluster::new(&config.controllers)?;
+        let data_dir = config.data_dir.clone();
+        let in_data_dir = move |error: StoreError| {
+            BrokerError(format!("cannot use the data directory {}: {error}", data_dir.display()))
+        };
+        let replica = config.open_replica().await.map_err(&in_data_dir)?;
+        let registration = config.registration(&replica);
+        let local =
+            Arc::new(Local { node: replica.node().clone(), replica_group: config.replica_group });
+
+        let failure = watch::Sender::new(None);
+        let on_disk_error = {
+            let failure = failure.clone();
+            move |error| fail(&failure, in_data_dir(error))
+        };
+        let writer = Writer::start(
+            replica,
+            local.clone(),
+            config.peer_listener,
+            cluster.views(),
+            on_disk_error,
+        )
+        .map_err(|error| BrokerError(format!("cannot start the writer thread: {error}")))?;
+        let routers = Routers::new(local.clone(), cluster.views(), writer.clone());
+        let (health_sender, health) = watch::channel(Health::Waiting("it is starting".into()));
+
+        let mut tasks = JoinSet::new();
+        let trouble = routers.of(&local.replica_group).trouble();
+        tasks.spawn(health::track(trouble, cluster.clone(), health_sender));
+        tasks.spawn(cluster.clone().propose(local.replica_group.clone(), writer.status()));
+        let (attachment, refused) =
+            (cluster.clone().attach(registration, writer.status()), failure.clone());
+        tasks.spawn(async move { fail(&refused, attachment.await) });
+
+        let calls = Arc::new(Calls::new(cluster.clone(), routers, config.auto_create_topics));
+        Ok(Self(Arc::new(Parts { calls, cluster, writer, health, failure, _tasks: tasks })))
+    }
+
+    /// Checks the request, forwards it to the master, and holds and repeats it through elections.
+    /// It answers by `deadline`, and never with `Reply::Failure`.
+    ///
+    /// The request is queued before this returns, so sends keep the order of their calls.
+    /// Dropping the future cancels a waiting receive.
+    pub fn call(
+        &self,
+        request: Request,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<Reply, Failure>> + Send + 'static + use<> {
+        self.0.calls.start(request, deadline)
+    }
+
+    /// Checks the name and finds the topic; creates it where topics are made on first use.
+    pub async fn topic(&self, name: &str, deadline: Instant) -> Result<Topic, Failure> {
+        self.0.calls.topic(name, deadline).await
+    }
+
+    /// The newest view that this node has; empty until it first reaches a controller.
+    pub fn view(&self) -> Arc<ClusterView> {
+        self.0.cluster.view()
+    }
+
+    pub fn health(&self) -> watch::Receiver<Health> {
+        self.0.health.clone()
+    }
+
+    /// Resolves if the broker stops by itself: a disk error, or a cluster that refuses it.
+    pub async fn failed(&self) -> BrokerError {
+        let mut failure = self.0.failure.subscribe();
+        let error = failure.wait_for(Option::is_some).await.expect("this holds the sender").clone();
+        // A refused broker's directory is sound, and should not look as if it had crashed.
+        self.0.writer.stop().await;
+        error.expect("it was waited for")
+    }
+
+    /// Syncs the log and records a clean stop.
+    pub async fn shutdown(&self) -> Result<(), BrokerError> {
+        self.0.writer.stop().await;
+        self.0.failure.borrow().clone().map_or(Ok(()), Err)
+    }
+}
+
+fn fail(failure: &watch::Sender<Option<BrokerError>>, error: BrokerError) {
+    failure.send_modify(|first| _ = first.get_or_insert(error));
+}
+
+impl BrokerConfig {
+    fn check(&self) -> Result<(), String> {
+        check_name("--id", &self.id, MAX_NODE_NAME_BYTES, b"_-.")?;
+        check_name("--replica-group", &self.replica_group, MAX_NODE_NAME_BYTES, b"_-.")?;
+        if self.min_in_sync == 0 {
+            return Err("--min-in-sync counts the master too; give 1 or more".into());
+        }
+        if !(MIN_SEGMENT_BYTES..=MAX_SEGMENT_BYTES).contains(&self.segment_bytes) {
+            return Err(format!(
+                "--segment-size is {} bytes; give 64 KiB to 1 GiB",
+                self.segment_bytes
+            ));
+        }
+        Ok(())
+    }
+
+    async fn open_replica(&self) -> Result<Replica, StoreError> {
+        let (data_dir, segment_bytes) = (self.data_dir.clone(), self.segment_bytes);
+        let owner = Owner {
+            broker: self.id.clone(),
+            replica_group: self.replica_group.clone(),
+            new_directory: fastrand::u64(1..),
+        };
+        let open = move || {
+            let store = Store::open(Arc::new(OsDisk::lock(&data_dir)?), owner, segment_bytes)?;
+            Replica::new(store, fastrand::u64(1..))
+        };
+        tokio::task::spawn_blocking(open).await.expect("recovery does not panic")
+    }
+
+    fn registration(&self, replica: &Replica) -> Registration {
+        let Node { broker, directory, incarnation } = replica.node().clone();
+        let identity = replica.store().identity();
+        Registration {
+            protocol_version: PROTOCOL_VERSION,
+            cluster_id: replica.store().cluster_id(),
+            replica_group: self.replica_group.clone(),
+            member: Some(Member { broker, directory, incarnation }),
+            client_address: self.client_address.clone(),
+            peer_address: self.peer_address.clone(),
+            min_in_sync: self.min_in_sync,
+            unclean_stop: identity.unclean_stop,
+            lost_synced_data: identity.lost_synced_data,
+        }
+    }
+}

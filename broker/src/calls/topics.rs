@@ -1,0 +1,96 @@
+//! Finds the replica group that a request is for.
+
+use std::collections::HashMap;
+use std::sync::{Arc, MutexGuard};
+
+use gimbal_proto::limits::DEFAULT_QUEUES;
+use gimbal_proto::v1::change_request::Change;
+use gimbal_proto::v1::{Code, Failure, Topic};
+use tokio::time::Instant;
+
+use super::{Calls, names};
+use crate::router::Job;
+
+const MAX_LOOKUPS: usize = 1000;
+const MAX_JOBS_PER_LOOKUP: usize = 20_000;
+
+impl Calls {
+    pub(super) fn route(self: &Arc<Self>, job: Job) {
+        let name = job.topic().expect("only requests to a topic are routed by it");
+        let mut unresolved = self.unresolved();
+        let lookups = unresolved.len();
+        // Even if the topic is known by now, earlier requests to it go first.
+        let waiting = unresolved.get_mut(name);
+        if waiting.is_none()
+            && let Some(topic) = self.cluster.view().topic(name)
+        {
+            return self.routers.of(&topic.replica_group).submit(job);
+        }
+        match waiting {
+            Some(waiting) if waiting.len() < MAX_JOBS_PER_LOOKUP => waiting.push(job),
+            None if lookups < MAX_LOOKUPS => {
+                tokio::spawn(self.clone().resolve(name.to_owned(), job.deadline()));
+                unresolved.insert(name.to_owned(), vec![job]);
+            }
+            _ => job.finish(Err(Failure::new(
+                Code::Overloaded,
+                "too many requests wait for topics that this broker does not know; create them first",
+            ))),
+        }
+    }
+
+    async fn resolve(self: Arc<Self>, name: String, deadline: Instant) {
+        let router =
+            self.topic(&name, deadline).await.map(|topic| self.routers.of(&topic.replica_group));
+        let mut unresolved = self.unresolved();
+        for job in unresolved.remove(&name).unwrap_or_default() {
+            match &router {
+                Ok(router) => router.submit(job),
+                Err(failure) => job.finish(Err(failure.clone())),
+            }
+        }
+    }
+
+    fn unresolved(&self) -> MutexGuard<'_, HashMap<String, Vec<Job>>> {
+        self.unresolved.lock().expect("no holder of this lock panics")
+    }
+
+    pub async fn topic(&self, name: &str, deadline: Instant) -> Result<Topic, Failure> {
+        names::check_topic(name)?;
+        let known = || self.cluster.view().topic(name).cloned();
+        if let Some(topic) = known() {
+            return Ok(topic);
+        }
+        let is_fresh = self.cluster.refresh(deadline).await;
+        if known().is_none() && self.auto_create_topics && names::check_user_topic(name).is_ok() {
+            let topic = Topic { name: name.into(), queues: DEFAULT_QUEUES, ..Topic::default() };
+            let created = self.cluster.change(Change::CreateTopic(topic), deadline).await;
+            if let (Err(failure), None) = (created, known()) {
+                // Whatever became of the topic, the request that wanted it had no effect.
+                let code = if failure.code() == Code::OutcomeUnknown {
+                    Code::Unavailable
+                } else {
+                    failure.code()
+                };
+                return Err(Failure::new(
+                    code,
+                    format!("the topic {name:?} could not be created: {failure}"),
+                ));
+            }
+        }
+        known().ok_or_else(|| match (is_fresh, self.cluster.view().cluster_id) {
+            (false, 0) => Failure::new(
+                Code::Unavailable,
+                "this broker has not reached a controller yet; check that a majority of them runs",
+            ),
+            (false, _) => Failure::new(
+                Code::TopicNotFound,
+                format!("this broker knows no topic {name:?}, and no controller answers; check the name and the controllers"),
+            ),
+            (true, _) => Failure::new(
+                Code::TopicNotFound,
+                format!("there is no topic {name:?}; create it with `gimbal topic create {name}`"),
+            ),
+        })
+    }
+}

@@ -1,0 +1,223 @@
+//! The broker's link to the controllers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gimbal_proto::limits::MAX_FRAME_BYTES;
+use gimbal_proto::v1::change_request::Change;
+use gimbal_proto::v1::controller_client::ControllerClient;
+use gimbal_proto::v1::{
+    ChangeRequest, ClusterView, Code, Empty, Failure, Member, Registration, Report, SyncSetChange,
+};
+use gimbal_replication::{Node, Proposal};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::BrokerError;
+use crate::writer::Published;
+
+const REPORT_EVERY: Duration = Duration::from_millis(100);
+/// A leader says something four times a second.
+const SILENCE: Duration = Duration::from_millis(1500);
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+const WARN_EVERY: Duration = Duration::from_secs(10);
+
+pub(crate) type Views = watch::Receiver<Arc<ClusterView>>;
+
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    controllers: Arc<[Endpoint]>,
+    views: watch::Sender<Arc<ClusterView>>,
+    leader: watch::Sender<Option<ControllerClient<Channel>>>,
+}
+
+impl Cluster {
+    pub fn new(addresses: &[String]) -> Result<Self, BrokerError> {
+        let endpoint = |address: &String| {
+            Endpoint::from_shared(format!("http://{address}")).map_err(|_| {
+                BrokerError(format!("{address:?} in --controllers is no address; give host:port"))
+            })
+        };
+        if addresses.is_empty() {
+            return Err(BrokerError("--controllers is empty; give host:port of each".into()));
+        }
+        Ok(Self {
+            controllers: addresses.iter().map(endpoint).collect::<Result<_, _>>()?,
+            views: watch::Sender::default(),
+            leader: watch::Sender::default(),
+        })
+    }
+
+    pub fn view(&self) -> Arc<ClusterView> {
+        self.views.borrow().clone()
+    }
+
+    pub fn views(&self) -> Views {
+        self.views.subscribe()
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.leader.borrow().is_some()
+    }
+
+    fn publish(&self, view: ClusterView) {
+        self.views.send_if_modified(|known| {
+            let newer = view.version >= known.version && view != **known;
+            if newer {
+                *known = Arc::new(view);
+            }
+            newer
+        });
+    }
+
+    /// Keeps a heartbeat going to whichever controller leads. It ends only if that one refuses
+    /// this broker for good.
+    pub async fn attach(
+        self,
+        mut registration: Registration,
+        mut status: watch::Receiver<Published>,
+    ) -> BrokerError {
+        let mut warn_at = Instant::now() + SILENCE;
+        loop {
+            for controller in self.controllers.iter() {
+                let ended = self.heartbeat(controller, &mut registration, &mut status).await;
+                if ended.code() == tonic::Code::FailedPrecondition {
+                    return BrokerError(format!(
+                        "the cluster refuses this broker: {}",
+                        ended.message()
+                    ));
+                }
+                if self.leader.send_replace(None).is_some() {
+                    warn_at = Instant::now() + SILENCE;
+                } else if Instant::now() >= warn_at {
+                    warn_at = Instant::now() + WARN_EVERY;
+                    let (address, cause) = (controller.uri().authority(), ended.message());
+                    tracing::warn!(
+                        ?address,
+                        cause,
+                        "no controller leads; check --controllers and that a majority runs"
+                    );
+                }
+            }
+            sleep(RETRY_AFTER).await;
+        }
+    }
+
+    /// Gives the reason why it ended.
+    async fn heartbeat(
+        &self,
+        controller: &Endpoint,
+        registration: &mut Registration,
+        status: &mut watch::Receiver<Published>,
+    ) -> tonic::Status {
+        let mut client = ControllerClient::new(controller.connect_lazy())
+            .max_decoding_message_size(MAX_FRAME_BYTES);
+        let (reports, outgoing) = mpsc::channel(1);
+        let mut first = Some(registration.clone());
+        let reporting = async {
+            // The report is made only once there is room for it, so that it is never stale.
+            while let Ok(room) = reports.reserve().await {
+                room.send(report(&status.borrow_and_update(), first.take()));
+                if let Ok(Err(_)) = timeout(REPORT_EVERY, status.changed()).await {
+                    // The writer has stopped. Ending the stream has a master replaced at once.
+                    return;
+                }
+            }
+            std::future::pending().await
+        };
+        let listening = async {
+            let silent = |_| tonic::Status::deadline_exceeded("it does not answer");
+            let attach = client.attach(ReceiverStream::new(outgoing));
+            let mut updates = timeout(SILENCE, attach).await.map_err(silent)??.into_inner();
+            while let Some(update) = timeout(SILENCE, updates.message()).await.map_err(silent)?? {
+                if let Some(view) = update.view {
+                    registration.cluster_id = view.cluster_id;
+                    self.publish(view);
+                    self.leader.send_if_modified(|leader| leader.replace(client.clone()).is_none());
+                }
+            }
+            Ok(())
+        };
+        tokio::select! {
+            ended = listening => return ended.err().unwrap_or(tonic::Status::unavailable("it hung up")),
+            () = reporting => {}
+        }
+        drop((reports, client));
+        self.leader.send_replace(None);
+        std::future::pending().await
+    }
+
+    /// Repeats the change until a leader decides it. Afterwards, `view` shows the outcome.
+    pub async fn change(&self, change: Change, deadline: Instant) -> Result<(), Failure> {
+        let (mut leaders, mut asked) = (self.leader.subscribe(), false);
+        let attempts = async {
+            loop {
+                let leader =
+                    leaders.wait_for(Option::is_some).await.expect("this holds the sender").clone();
+                let mut leader = leader.expect("it was waited for");
+                asked = true;
+                tokio::select! {
+                    reply = leader.change(ChangeRequest { change: Some(change.clone()) }) => match reply {
+                        Ok(reply) => return reply.into_inner(),
+                        Err(_) => sleep(RETRY_AFTER).await,
+                    },
+                    _ = leaders.changed() => {}
+                }
+            }
+        };
+        let Ok(reply) = timeout_at(deadline, attempts).await else {
+            return Err(Failure::new(
+                if asked { Code::OutcomeUnknown } else { Code::Unavailable },
+                "the controllers do not answer; check that a majority of them runs, and try again",
+            ));
+        };
+        reply.view.into_iter().for_each(|view| self.publish(view));
+        reply.failure.map_or(Ok(()), Err)
+    }
+
+    /// Brings `view` up to date, and says whether that worked. A node that has a view of its own
+    /// does not wait long.
+    pub async fn refresh(&self, deadline: Instant) -> bool {
+        let deadline = match (self.view().cluster_id, self.is_attached()) {
+            (0, _) => deadline,
+            (_, true) => deadline.min(Instant::now() + SILENCE),
+            (_, false) => return false,
+        };
+        self.change(Change::Read(Empty {}), deadline).await.is_ok()
+    }
+
+    /// Puts the master's sync-set changes to the controllers.
+    pub async fn propose(self, replica_group: String, mut status: watch::Receiver<Published>) {
+        loop {
+            let wanted = status.wait_for(|it| it.status.proposal.is_some()).await;
+            let Ok(Some(proposal)) = wanted.map(|it| it.status.proposal.clone()) else { return };
+            let Proposal { epoch, version, members } = proposal.clone();
+            let member =
+                |Node { broker, directory, incarnation }| Member { broker, directory, incarnation };
+            let (replica_group, members) =
+                (replica_group.clone(), members.into_iter().map(member).collect());
+            let change = Change::SyncSet(SyncSetChange { replica_group, epoch, version, members });
+            // The master learns the outcome from the view, whatever the reply says.
+            if self.change(change, Instant::now() + SILENCE).await.is_err() {
+                sleep(REPORT_EVERY).await;
+            }
+            let decided = status.wait_for(|it| it.status.proposal.as_ref() != Some(&proposal));
+            _ = timeout(REPORT_EVERY, decided).await;
+        }
+    }
+}
+
+fn report(Published { status, at }: &Published, registration: Option<Registration>) -> Report {
+    // A writer that is stuck publishes nothing, which must count as no progress.
+    let age_ms = at.elapsed().as_millis() as u64;
+    Report {
+        registration,
+        epoch: status.epoch,
+        log_epoch: status.log_epoch,
+        log_end: status.log_end,
+        stalled_ms: status.stalled_ms.map(|stalled_ms| stalled_ms + age_ms),
+        master_progress_age_ms: status.master_progress_age_ms.map(|it| it.saturating_add(age_ms)),
+    }
+}

@@ -1,0 +1,50 @@
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use crate::cluster::Cluster;
+
+/// Longer than any election, so that clients are dropped only by a node that cannot help them.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(5);
+const CHECK_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// This node reaches a master that can commit.
+    Serving,
+    /// It cannot serve now, for the reason given, and holds requests until it can.
+    Waiting(String),
+    /// It has reached neither a working master nor a controller for seconds: clients should go
+    /// elsewhere.
+    CutOff,
+}
+
+/// `trouble` is why this node's own replica group does not serve, if it does not.
+pub(crate) async fn track(
+    mut trouble: watch::Receiver<Option<String>>,
+    cluster: Cluster,
+    health: watch::Sender<Health>,
+) {
+    let mut in_touch = Instant::now();
+    loop {
+        let reason = trouble.borrow_and_update().clone();
+        if reason.is_none() || cluster.is_attached() {
+            in_touch = Instant::now();
+        }
+        let now = match reason {
+            None => Health::Serving,
+            Some(_) if in_touch.elapsed() >= CUT_OFF_AFTER => Health::CutOff,
+            Some(reason) => Health::Waiting(reason),
+        };
+        if *health.borrow() != now {
+            if now == Health::CutOff {
+                tracing::warn!("cut off from the cluster; refusing clients until that ends");
+            }
+            health.send_replace(now);
+        }
+        if let Ok(Err(_)) = timeout(CHECK_EVERY, trouble.changed()).await {
+            return;
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! A broker without its client protocols. `docs/architecture.md` follows a request through it.
+//!
+//! A call is checked and translated (`calls`), held and repeated until a master answers
+//! (`router`), and decided by that master's `replica`, which the `writer` thread drives.
+
+mod broker;
+mod calls;
+mod cluster;
+mod health;
+mod peer;
+mod replica;
+mod router;
+mod usage;
+mod writer;
+
+pub use broker::{Broker, BrokerConfig, BrokerError, DEFAULT_SEGMENT_BYTES};
+pub use health::Health;

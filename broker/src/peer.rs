@@ -1,0 +1,9 @@
+//! The peer port: replication and forwarding, each on a connection of its own.
+
+mod forward;
+mod framing;
+mod handshake;
+
+pub(crate) use forward::{Denial, Forward, Outcome, Returned};
+pub(crate) use framing::Connection;
+pub(crate) use handshake::{Hello, Local, Purpose, connect, read_hello};

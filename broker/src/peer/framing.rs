@@ -1,0 +1,206 @@
+//! A frame is its length, a postcard value, and then that value's attachments, each with its length.
+
+use std::io::{self, ErrorKind};
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use gimbal_proto::limits::MAX_FRAME_BYTES;
+use gimbal_replication::{ToMaster, ToSlave};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::{Forward, Returned};
+
+const READ_BYTES: usize = 256 << 10;
+/// A shorter attachment is cheaper to copy than to write by itself.
+const COPY_BELOW_BYTES: usize = 16 << 10;
+const FLUSH_BYTES: usize = 256 << 10;
+
+pub(crate) trait Frame: Serialize + DeserializeOwned {
+    /// The `Bytes` that serde skips.
+    fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {
+        std::iter::empty()
+    }
+}
+
+pub(crate) struct Connection {
+    pub(super) stream: TcpStream,
+    buffer: BytesMut,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        Ok(Self { stream, buffer: BytesMut::new() })
+    }
+
+    pub(super) async fn read<T: Frame>(&mut self, max_bytes: usize) -> io::Result<T> {
+        read_frame(&mut self.stream, &mut self.buffer, max_bytes).await
+    }
+
+    pub(super) async fn write(&mut self, frame: impl Frame) -> io::Result<()> {
+        let mut out = Outgoing::default();
+        out.push(frame);
+        out.flush(&mut self.stream).await
+    }
+
+    /// Carries frames both ways, until the peer hangs up or `outgoing` is closed.
+    pub async fn carry<In: Frame, Out: Frame>(
+        mut self,
+        mut outgoing: UnboundedReceiver<Out>,
+        mut deliver: impl FnMut(In),
+    ) -> io::Result<()> {
+        let (mut reader, mut writer) = self.stream.split();
+        let reading = async {
+            loop {
+                deliver(read_frame(&mut reader, &mut self.buffer, MAX_FRAME_BYTES).await?);
+            }
+        };
+        let writing = async {
+            let mut out = Outgoing::default();
+            while let Some(frame) = outgoing.recv().await {
+                out.push(frame);
+                if outgoing.is_empty() || out.bytes >= FLUSH_BYTES {
+                    out.flush(&mut writer).await?;
+                }
+            }
+            Ok(())
+        };
+        tokio::select! {
+            biased;
+            ended = writing => ended,
+            ended = reading => ended,
+        }
+    }
+}
+
+async fn read_frame<T: Frame>(
+    reader: &mut (impl AsyncRead + Unpin),
+    buffer: &mut BytesMut,
+    max_bytes: usize,
+) -> io::Result<T> {
+    loop {
+        let length = (&buffer[..]).try_get_u32_le().map_or(0, |length| length as usize);
+        if length > max_bytes {
+            return Err(io::Error::new(ErrorKind::InvalidData, "the peer sent an oversized frame"));
+        }
+        if buffer.len() >= 4 + length {
+            let frame = decode(buffer.split_to(4 + length).freeze().slice(4..));
+            return frame
+                .ok_or_else(|| io::Error::new(ErrorKind::InvalidData, "the peer sent junk"));
+        }
+        let missing = 4 + length - buffer.len();
+        if buffer.capacity() - buffer.len() < missing.max(READ_BYTES / 16) {
+            buffer.reserve(missing.max(READ_BYTES.min(max_bytes)));
+        }
+        if reader.read_buf(buffer).await? == 0 {
+            return Err(io::Error::new(ErrorKind::UnexpectedEof, "the peer hung up"));
+        }
+    }
+}
+
+fn decode<T: Frame>(bytes: Bytes) -> Option<T> {
+    let (mut frame, rest) = postcard::take_from_bytes::<T>(&bytes).ok()?;
+    let mut rest = bytes.slice_ref(rest);
+    for attachment in frame.attachments() {
+        let length = rest.try_get_u32_le().ok()? as usize;
+        *attachment = (length <= rest.len()).then(|| rest.split_to(length))?;
+    }
+    Some(frame)
+}
+
+/// Frames on their way out: runs of copied bytes, each followed by a large attachment.
+#[derive(Default)]
+struct Outgoing {
+    copied: Vec<u8>,
+    large: Vec<(usize, Bytes)>,
+    bytes: usize,
+}
+
+impl Outgoing {
+    fn push(&mut self, mut frame: impl Frame) {
+        let start = self.copied.len();
+        self.copied.put_u32_le(0);
+        postcard::to_io(&frame, &mut self.copied).expect("plain data encodes");
+        let mut large_bytes = 0;
+        for attachment in frame.attachments() {
+            self.copied.put_u32_le(attachment.len() as u32);
+            if attachment.len() < COPY_BELOW_BYTES {
+                self.copied.extend_from_slice(attachment);
+            } else {
+                large_bytes += attachment.len();
+                self.large.push((self.copied.len(), std::mem::take(attachment)));
+            }
+        }
+        let length = self.copied.len() - start - 4 + large_bytes;
+        (&mut self.copied[start..]).put_u32_le(length as u32);
+        self.bytes += 4 + length;
+    }
+
+    async fn flush(&mut self, writer: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        let mut written = 0;
+        for (after, attachment) in self.large.drain(..) {
+            writer.write_all_buf(&mut Buf::chain(&self.copied[written..after], attachment)).await?;
+            written = after;
+        }
+        writer.write_all(&self.copied[written..]).await?;
+        self.copied.clear();
+        self.bytes = 0;
+        Ok(())
+    }
+}
+
+impl Frame for ToMaster {}
+
+impl Frame for ToSlave {
+    fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {
+        match self {
+            Self::Data { bytes, .. } | Self::Seed { bytes, .. } => Some(bytes).into_iter(),
+            Self::Welcome(_) | Self::Pulse { .. } => None.into_iter(),
+        }
+    }
+}
+
+impl Frame for Forward {
+    fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {
+        let request = if let Self::Request { request, .. } = self { Some(request) } else { None };
+        request.into_iter().flat_map(|request| request.attachments())
+    }
+}
+
+impl Frame for Returned {
+    fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {
+        let reply = if let Self::Answer(_, Ok(reply)) = self { Some(reply) } else { None };
+        reply.into_iter().flat_map(|reply| reply.deliveries()).map(|delivery| &mut delivery.record)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn frames_arrive_whole_with_small_and_large_attachments() {
+        let data = |size: usize| ToSlave::Data {
+            position: size as u64,
+            committed: 1,
+            report_written: true,
+            bytes: (0..size).map(|index| index as u8).collect(),
+        };
+        let sizes = [0, 10, COPY_BELOW_BYTES, 7, 3 * READ_BYTES, COPY_BELOW_BYTES + 1];
+        let (mut out, mut wire) = (Outgoing::default(), Vec::new());
+        sizes.into_iter().for_each(|size| out.push(data(size)));
+        out.flush(&mut wire).await.unwrap();
+
+        let (mut reader, mut buffer) = (&wire[..wire.len() - 1], BytesMut::new());
+        for size in &sizes[..5] {
+            let frame: ToSlave =
+                read_frame(&mut reader, &mut buffer, MAX_FRAME_BYTES).await.unwrap();
+            assert_eq!(frame, data(*size));
+        }
+        let cut_short = read_frame::<ToSlave>(&mut reader, &mut buffer, MAX_FRAME_BYTES).await;
+        assert_eq!(cut_short.unwrap_err().kind(), ErrorKind::UnexpectedEof);
+    }
+}

@@ -1,0 +1,289 @@
+//! One replica: a store, its delivery state, and the part that it plays in the current epoch.
+//!
+//! It is handed events and the time, and returns effects; its only I/O is the store's disk.
+
+mod following;
+mod leading;
+mod ledger;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+use bytes::Bytes;
+use gimbal_delivery::{CallerId, Request};
+use gimbal_proto::v1::{ClusterView, Member, ReplicaGroup};
+use gimbal_replication::{LinkId, Node, Proposal, SyncSet, ToMaster, ToSlave};
+use gimbal_store::{Done, Epoch, Job, Position, Store, StoreError};
+
+use self::following::Following;
+use self::leading::Leading;
+use self::ledger::Ledger;
+use crate::peer::Outcome;
+
+const CHECKPOINT_MS: u64 = 100;
+
+pub(crate) struct Replica {
+    node: Node,
+    ledger: Ledger,
+    role: Role,
+    checkpoint_ms: u64,
+}
+
+enum Role {
+    Idle,
+    Master(Box<Leading>),
+    Slave(Box<Following>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Now {
+    /// For timeouts: it never jumps.
+    pub steady_ms: u64,
+    /// For what is written to the log.
+    pub unix_ms: u64,
+}
+
+pub(crate) enum Event {
+    View(std::sync::Arc<ClusterView>),
+    Request { caller: CallerId, hold_ms: u32, request: Request },
+    Cancel(CallerId),
+    SlaveConnected { link: LinkId, epoch: Epoch, node: Node },
+    FromSlave(LinkId, ToMaster),
+    MasterConnected { link: LinkId, epoch: Epoch },
+    FromMaster(LinkId, ToSlave),
+    Closed(LinkId),
+    Done(Done),
+    SeedLoaded(LinkId, Result<Option<Bytes>, StoreError>),
+}
+
+pub(crate) enum Effect {
+    /// If `cold`, the deliveries' bytes may have to come from disk, so first touch them elsewhere.
+    Answer {
+        caller: CallerId,
+        outcome: Outcome,
+        cold: bool,
+    },
+    ToSlave(LinkId, ToSlave),
+    ToMaster(LinkId, ToMaster),
+    Close(LinkId),
+    /// The commit path waits for it, so it must not queue behind other work.
+    Sync(Job),
+    Background(Box<dyn FnOnce() -> Event + Send>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Status {
+    pub cluster_id: u64,
+    pub epoch: Epoch,
+    pub log_epoch: Epoch,
+    pub log_end: Position,
+    /// Only a master has these three.
+    pub stalled_ms: Option<u64>,
+    pub blocker: Option<String>,
+    pub proposal: Option<Proposal>,
+    pub is_slave: bool,
+    /// Only a slave with a link to its master has it.
+    pub master_progress_age_ms: Option<u64>,
+}
+
+impl Replica {
+    pub fn new(store: Store, incarnation: u64) -> Result<Self, StoreError> {
+        let identity = store.identity();
+        let node =
+            Node { broker: identity.broker.clone(), directory: identity.directory, incarnation };
+        Ok(Self { node, ledger: Ledger::load(store)?, role: Role::Idle, checkpoint_ms: 0 })
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.ledger.store
+    }
+
+    /// After an error the replica must not be used again.
+    pub fn handle(
+        &mut self,
+        event: Event,
+        now: Now,
+        out: &mut Vec<Effect>,
+    ) -> Result<(), StoreError> {
+        let (ledger, current) = (&mut self.ledger, self.node.directory);
+        let epoch_now = ledger.store.identity().epoch;
+        match (event, &mut self.role) {
+            (Event::View(view), _) => return self.on_view(&view, now, out),
+            (Event::Done(done), role) => {
+                ledger.store.finish(done)?;
+                if let Role::Master(leading) = role {
+                    leading.dispatcher.warmed();
+                }
+            }
+            (Event::Request { caller, hold_ms, request }, Role::Master(leading)) => {
+                leading.on_request(caller, request, now.steady_ms + u64::from(hold_ms), out);
+            }
+            (Event::Cancel(caller), Role::Master(leading)) => leading.cancel(caller),
+            (Event::SlaveConnected { link, epoch, node }, Role::Master(leading))
+                if epoch == epoch_now && node.directory != current =>
+            {
+                leading.on_connected(link, node, ledger.store.shape());
+            }
+            (Event::FromSlave(link, message), Role::Master(leading)) => {
+                leading.on_message(link, message)
+            }
+            (Event::SeedLoaded(link, seed), Role::Master(leading)) => leading.seed(link, seed?),
+            (Event::Closed(link), Role::Master(leading)) => leading.on_closed(link),
+            (Event::MasterConnected { link, epoch }, Role::Slave(following))
+                if epoch == epoch_now =>
+            {
+                following.on_connected(link, now, out);
+            }
+            (Event::FromMaster(link, message), Role::Slave(following)) => {
+                following.on_message(link, message, ledger, now, out)?;
+            }
+            (Event::Closed(link), Role::Slave(following)) => following.on_closed(link),
+            (Event::SlaveConnected { link, .. } | Event::MasterConnected { link, .. }, _) => {
+                out.push(Effect::Close(link));
+            }
+            // Meant for a part that this node no longer plays.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn on_view(
+        &mut self,
+        view: &ClusterView,
+        now: Now,
+        out: &mut Vec<Effect>,
+    ) -> Result<(), StoreError> {
+        let identity = self.ledger.store.identity();
+        let known_epoch = identity.epoch;
+        let group = view.replica_group(&identity.replica_group);
+        let Some(group) = group.filter(|group| group.epoch >= known_epoch) else { return Ok(()) };
+        let master = group.master.as_ref().map(node_of);
+        if group.epoch > known_epoch || master.is_none() {
+            self.resign(out)?;
+        }
+        self.ledger.store.registered(view.cluster_id, group.epoch)?;
+        match (&mut self.role, master) {
+            (Role::Master(leading), _) => leading.on_sync_set(sync_set_of(group)),
+            (Role::Idle, Some(master)) if master == self.node => {
+                let leading = Leading::open(master, sync_set_of(group), &mut self.ledger, now)?;
+                self.role = Role::Master(Box::new(leading));
+                tracing::info!(
+                    epoch = group.epoch,
+                    position = self.store().written(),
+                    "now master"
+                );
+            }
+            (Role::Idle, Some(master)) if master.broker != self.node.broker => {
+                self.role = Role::Slave(Box::default());
+                tracing::info!(epoch = group.epoch, master = master.broker, "now slave");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Unanswered requests are dropped; their routers repeat them to the next master.
+    fn resign(&mut self, out: &mut Vec<Effect>) -> Result<(), StoreError> {
+        match std::mem::replace(&mut self.role, Role::Idle) {
+            Role::Master(leading) => {
+                out.extend(leading.links().map(Effect::Close));
+                self.ledger.flush()?;
+            }
+            Role::Slave(following) => out.extend(following.link().map(Effect::Close)),
+            Role::Idle => {}
+        }
+        Ok(())
+    }
+
+    /// Acts on all the events since the last round together, which is what makes batches.
+    pub fn finish_round(&mut self, now: Now, out: &mut Vec<Effect>) -> Result<(), StoreError> {
+        let ledger = &mut self.ledger;
+        match &mut self.role {
+            Role::Master(leading) => leading.finish_round(ledger, now, out)?,
+            Role::Slave(following) => following.finish_round(ledger, now, out)?,
+            Role::Idle => out.extend(ledger.store.sync_job().map(Effect::Sync)),
+        }
+        for job in ledger.snapshot_job().into_iter().chain(ledger.store.background_jobs()) {
+            out.push(Effect::Background(Box::new(|| Event::Done(job.run()))));
+        }
+        if now.steady_ms >= self.checkpoint_ms + CHECKPOINT_MS {
+            self.checkpoint_ms = now.steady_ms;
+            ledger.store.write_checkpoint()?;
+        }
+        Ok(())
+    }
+
+    /// In how many milliseconds delivery wants another round, if no event comes before.
+    pub fn wake_in_ms(&self, now: Now) -> Option<u64> {
+        let Role::Master(leading) = &self.role else { return None };
+        leading.wake_in_ms(&self.ledger, now)
+    }
+
+    pub fn status(&self, now: Now) -> Status {
+        let store = self.store();
+        let log = Status {
+            cluster_id: store.identity().cluster_id,
+            epoch: store.identity().epoch,
+            log_epoch: store.last_epoch(),
+            log_end: store.written(),
+            ..Status::default()
+        };
+        match &self.role {
+            Role::Idle => log,
+            Role::Master(leading) => Status {
+                stalled_ms: Some(leading.master.stalled_ms()),
+                blocker: leading.master.blocker().map(ToString::to_string),
+                proposal: leading.master.proposal().cloned(),
+                ..log
+            },
+            Role::Slave(following) => Status {
+                is_slave: true,
+                master_progress_age_ms: following.master_progress_age_ms(now),
+                ..log
+            },
+        }
+    }
+
+    /// No sync may be under way.
+    pub fn close(mut self) -> Result<(), StoreError> {
+        self.ledger.store.close()
+    }
+}
+
+impl Status {
+    pub fn mastered_epoch(&self) -> Option<Epoch> {
+        self.stalled_ms.map(|_| self.epoch)
+    }
+
+    /// Whether others should hear of the change at once.
+    pub fn is_news_after(&self, earlier: &Self) -> bool {
+        let part = |it: &Self| {
+            (it.epoch, it.mastered_epoch(), it.is_slave, it.master_progress_age_ms.is_some())
+        };
+        part(self) != part(earlier)
+            || self.blocker != earlier.blocker
+            || self.proposal != earlier.proposal
+    }
+}
+
+fn node_of(member: &Member) -> Node {
+    Node {
+        broker: member.broker.clone(),
+        directory: member.directory,
+        incarnation: member.incarnation,
+    }
+}
+
+fn sync_set_of(group: &ReplicaGroup) -> SyncSet {
+    let doubted = group.brokers.iter().filter(|info| info.suspect || info.damaged);
+    SyncSet {
+        version: group.sync_set_version,
+        members: group.sync_set.iter().map(node_of).collect(),
+        min_in_sync: group.min_in_sync as usize,
+        doubted: doubted.filter_map(|info| info.member.as_ref().map(node_of)).collect(),
+    }
+}

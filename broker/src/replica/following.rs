@@ -1,0 +1,87 @@
+//! A slave's part.
+
+use gimbal_replication::{Fault, LinkId, Slave, Step, ToMaster, ToSlave};
+use gimbal_store::{BadBatch, StoreError};
+
+use super::ledger::Ledger;
+use super::{Effect, Now};
+
+#[derive(Default)]
+pub(super) struct Following {
+    link: Option<(LinkId, Slave)>,
+}
+
+impl Following {
+    pub fn link(&self) -> Option<LinkId> {
+        self.link.as_ref().map(|(link, _)| *link)
+    }
+
+    pub fn master_progress_age_ms(&self, now: Now) -> Option<u64> {
+        self.link.as_ref().map(|(_, slave)| slave.master_progress_age_ms(now.steady_ms))
+    }
+
+    pub fn on_connected(&mut self, link: LinkId, now: Now, out: &mut Vec<Effect>) {
+        out.extend(self.link().map(Effect::Close));
+        self.link = Some((link, Slave::new(now.steady_ms)));
+    }
+
+    pub fn on_closed(&mut self, link: LinkId) {
+        self.link.take_if(|(current, _)| *current == link);
+    }
+
+    pub fn on_message(
+        &mut self,
+        link: LinkId,
+        message: ToSlave,
+        ledger: &mut Ledger,
+        now: Now,
+        out: &mut Vec<Effect>,
+    ) -> Result<(), StoreError> {
+        let Some((_, slave)) = self.link.as_mut().filter(|(current, _)| *current == link) else {
+            return Ok(());
+        };
+        let (mut steps, own_log) =
+            (Vec::new(), || (ledger.store.shape(), ledger.store.committed()));
+        let mut result = slave.on_message(message, own_log, now.steady_ms, &mut steps);
+        for step in steps {
+            match step {
+                Step::TruncateAndFollow(from) => {
+                    ledger.truncate(from)?;
+                    out.push(Effect::ToMaster(link, ToMaster::Follow { from }));
+                }
+                Step::Append(batch) if ledger.store.admits(&batch) => {
+                    ledger.store.append_copy(batch)?
+                }
+                Step::Append(_) => {
+                    result = Err(Fault::BadBatch(ledger.store.written(), BadBatch::Damaged));
+                    break;
+                }
+                Step::Seed(snapshot) => ledger.seed = Some(snapshot),
+            }
+        }
+        self.close_on(result, out);
+        Ok(())
+    }
+
+    pub fn finish_round(
+        &mut self,
+        ledger: &mut Ledger,
+        now: Now,
+        out: &mut Vec<Effect>,
+    ) -> Result<(), StoreError> {
+        out.extend(ledger.store.sync_job().map(Effect::Sync));
+        let Some((link, slave)) = &mut self.link else { return Ok(()) };
+        out.extend(slave.acknowledge(ledger.progress()).map(|ack| Effect::ToMaster(*link, ack)));
+        ledger.store.mark_committed(slave.committed());
+        let alive = slave.check_alive(now.steady_ms);
+        self.close_on(alive, out);
+        ledger.apply_committed()
+    }
+
+    fn close_on(&mut self, result: Result<(), Fault>, out: &mut Vec<Effect>) {
+        if let Err(fault) = result {
+            tracing::warn!("closing the link to the master: {fault}");
+            out.extend(self.link.take().map(|(link, _)| Effect::Close(link)));
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! A master's part.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use gimbal_delivery::{Answer, CallerId, Dispatcher, Request};
+use gimbal_replication::{
+    self as replication, Durability, LinkId, Master, Node, SyncSet, ToMaster,
+};
+use gimbal_store::{LogShape, Store, StoreError};
+
+use super::ledger::Ledger;
+use super::waiting::{Held, Unreleased};
+use super::{Effect, Event, Now};
+use crate::peer::Denial;
+
+/// Beyond this, requests are held until the replicas catch up.
+const MAX_UNCOMMITTED_BYTES: u64 = 32 << 20;
+/// While a sync is under way, records gather up to this before they are written.
+const GATHER_BYTES: u64 = 128 << 10;
+
+pub(super) struct Leading {
+    pub master: Master,
+    pub dispatcher: Dispatcher,
+    held: Held,
+    unreleased: Unreleased,
+    links: BTreeSet<LinkId>,
+    replication: Vec<replication::Effect>,
+    answers: Vec<Answer>,
+}
+
+impl Leading {
+    pub fn open(me: Node, set: SyncSet, ledger: &mut Ledger, now: Now) -> Result<Self, StoreError> {
+        ledger.apply_everything()?;
+        let dispatcher = ledger
+            .turn(now.unix_ms, &mut Vec::new(), |turn| Dispatcher::open(me.broker.clone(), turn));
+        ledger.flush()?;
+        let epoch = ledger.store.last_epoch();
+        Ok(Self {
+            master: Master::new(me, epoch, set, ledger.progress(), now.steady_ms),
+            dispatcher,
+            held: Held::default(),
+            unreleased: Unreleased::default(),
+            links: BTreeSet::new(),
+            replication: Vec::new(),
+            answers: Vec::new(),
+        })
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = LinkId> {
+        self.links.iter().copied()
+    }
+
+    pub fn on_request(
+        &mut self,
+        caller: CallerId,
+        request: Request,
+        deadline_ms: u64,
+        out: &mut Vec<Effect>,
+    ) {
+        if !self.held.push(caller, request, deadline_ms) {
+            out.push(Effect::Answer { caller, outcome: Err(Denial::Overloaded), cold: false });
+        }
+    }
+
+    pub fn cancel(&mut self, caller: CallerId) {
+        self.held.remove(caller);
+        self.dispatcher.cancel(caller);
+    }
+
+    pub fn on_sync_set(&mut self, set: SyncSet) {
+        self.master.on_sync_set(set);
+    }
+
+    pub fn on_connected(&mut self, link: LinkId, node: Node, log: LogShape) {
+        tracing::info!(slave = node.broker, "a slave connected");
+        self.links.insert(link);
+        self.master.on_connected(link, node, log, &mut self.replication);
+    }
+
+    pub fn on_message(&mut self, link: LinkId, message: ToMaster) {
+        self.master.on_message(link, message, &mut self.replication);
+    }
+
+    pub fn seed(&mut self, link: LinkId, snapshot: Option<Bytes>) {
+        self.master.seed(link, snapshot, &mut self.replication);
+    }
+
+    pub fn on_closed(&mut self, link: LinkId) {
+        self.links.remove(&link);
+        self.master.on_closed(link);
+    }
+
+    pub fn finish_round(
+        &mut self,
+        ledger: &mut Ledger,
+        now: Now,
+        out: &mut Vec<Effect>,
+    ) -> Result<(), StoreError> {
+        self.master.advance(ledger.progress(), now.steady_ms);
+        self.decide(ledger, now);
+        self.refuse_overdue(now, out);
+
+        let report_written = self.unreleased.awaits(Durability::WrittenEverywhere);
+        let staged_bytes = ledger.store.end() - ledger.store.written();
+        let is_awaited = report_written || self.unreleased.awaits(Durability::WrittenHere);
+        if staged_bytes > 0
+            && (!ledger.store.is_syncing() || is_awaited || staged_bytes >= GATHER_BYTES)
+        {
+            ledger.flush()?;
+            self.master.advance(ledger.progress(), now.steady_ms);
+        }
+        let store = &mut ledger.store;
+        store.mark_committed(self.master.committed());
+        out.extend(store.sync_job().map(Effect::Sync));
+        self.master.transmit(report_written, |range| store.read(range).ok(), &mut self.replication);
+        self.pass_on_replication(store, out);
+        while let Some(answer) = self.unreleased.pop_released(&self.master) {
+            out.push(release(answer, store));
+        }
+        Ok(())
+    }
+
+    fn can_decide(&self, store: &Store) -> bool {
+        let committed = self.master.committed().max(store.committed());
+        self.master.blocker().is_none() && (store.end() - committed < MAX_UNCOMMITTED_BYTES)
+    }
+
+    fn decide(&mut self, ledger: &mut Ledger, now: Now) {
+        while self.can_decide(&ledger.store)
+            && let Some((caller, request)) = self.held.pop()
+        {
+            ledger.turn(now.unix_ms, &mut self.answers, |turn| {
+                self.dispatcher.handle(caller, request, turn)
+            });
+        }
+        let can_decide = self.can_decide(&ledger.store);
+        ledger.turn(now.unix_ms, &mut self.answers, |turn| {
+            if can_decide {
+                self.dispatcher.serve(turn);
+            }
+            self.dispatcher.expire(turn);
+        });
+        let end = ledger.store.end();
+        self.answers.drain(..).for_each(|answer| self.unreleased.push(answer, end));
+    }
+
+    fn refuse_overdue(&mut self, now: Now, out: &mut Vec<Effect>) {
+        while let Some(caller) = self.held.pop_overdue(now.steady_ms) {
+            let reason = match self.master.blocker() {
+                Some(blocker) => blocker.to_string(),
+                None => "the replicas' disks cannot keep up; send less, or try again".into(),
+            };
+            out.push(Effect::Answer { caller, outcome: Err(Denial::Blocked(reason)), cold: false });
+        }
+    }
+
+    fn pass_on_replication(&mut self, store: &Store, out: &mut Vec<Effect>) {
+        for effect in self.replication.drain(..) {
+            out.push(match effect {
+                replication::Effect::Send(link, message) => Effect::ToSlave(link, message),
+                replication::Effect::Close(link, fault) => {
+                    tracing::warn!("closing the link to a slave: {fault}");
+                    self.links.remove(&link);
+                    Effect::Close(link)
+                }
+                replication::Effect::LoadSeed(link) => {
+                    let load = store.snapshot_loader();
+                    Effect::Background(Box::new(move || {
+                        Event::SeedLoaded(
+                            link,
+                            load().map(|found| found.map(|it| it.encode().into())),
+                        )
+                    }))
+                }
+            });
+        }
+    }
+
+    pub fn wake_in_ms(&self, ledger: &Ledger, now: Now) -> Option<u64> {
+        let wake_ms = self.dispatcher.next_wake_ms().filter(|_| self.can_decide(&ledger.store))?;
+        Some(wake_ms.saturating_sub(now.unix_ms))
+    }
+}
+
+fn release(Answer { caller, mut result, .. }: Answer, store: &Store) -> Effect {
+    let mut cold = false;
+    for delivery in result.iter_mut().flat_map(|reply| reply.deliveries()) {
+        delivery.record = store.record(delivery.at);
+        cold |= !store.is_hot(delivery.at.position);
+    }
+    Effect::Answer { caller, outcome: result.map_err(Denial::Refused), cold }
+}

@@ -1,0 +1,162 @@
+//! Keeps the delivery state in step with the log.
+
+use gimbal_delivery::{Answer, FrozenState, Journal, State, Turn};
+use gimbal_replication::Progress;
+use gimbal_store::record::{QueueId, Record};
+use gimbal_store::{
+    Cold, Entries, Epoch, Job, Logged, Position, Seek, Snapshot, Store, StoreError,
+};
+
+pub(super) struct Ledger {
+    pub store: Store,
+    state: State,
+    /// The state covers the log up to here, and on a master also what is staged.
+    applied: Position,
+    applied_epoch: Epoch,
+    /// Taken already, and saved once the log is committed up to it.
+    frozen: Option<(Epoch, Position, FrozenState)>,
+    last_frozen: Position,
+    /// While the log is still short of a master's snapshot, nothing needs applying.
+    pub seed: Option<Snapshot>,
+}
+
+impl Ledger {
+    pub fn load(store: Store) -> Result<Self, StoreError> {
+        let state = State::default();
+        let mut ledger = Self {
+            store,
+            state,
+            applied: 0,
+            applied_epoch: 0,
+            frozen: None,
+            last_frozen: 0,
+            seed: None,
+        };
+        ledger.reload()?;
+        Ok(ledger)
+    }
+
+    fn reload(&mut self) -> Result<(), StoreError> {
+        self.frozen = None;
+        (self.state, self.applied, self.applied_epoch) = (State::default(), 0, 0);
+        if let Some(snapshot) = self.store.snapshot_loader()()? {
+            self.store.mark_committed(snapshot.position);
+            self.adopt(&snapshot)?;
+        }
+        self.last_frozen = self.applied;
+        self.apply_committed()
+    }
+
+    fn adopt(&mut self, snapshot: &Snapshot) -> Result<(), StoreError> {
+        self.state =
+            State::decode(&snapshot.state).map_err(|_| StoreError::Corrupt(snapshot.position))?;
+        (self.applied, self.applied_epoch) = (snapshot.position, snapshot.epoch);
+        Ok(())
+    }
+
+    pub fn progress(&self) -> Progress {
+        Progress { written: self.store.written(), synced: self.store.synced() }
+    }
+
+    pub fn apply_committed(&mut self) -> Result<(), StoreError> {
+        let committed = self.store.committed();
+        if let Some(seed) = self.seed.take_if(|seed| seed.position <= committed) {
+            self.adopt(&seed)?;
+            self.freeze();
+            tracing::info!(position = seed.position, "seeded from the master's snapshot");
+        }
+        if self.seed.is_some() { Ok(()) } else { self.apply_up_to(committed) }
+    }
+
+    /// A new master keeps its whole log.
+    pub fn apply_everything(&mut self) -> Result<(), StoreError> {
+        self.seed = None;
+        self.apply_up_to(self.store.written())
+    }
+
+    fn apply_up_to(&mut self, end: Position) -> Result<(), StoreError> {
+        while self.applied < end {
+            let batch = self.store.batch(self.applied)?;
+            for item in batch.records() {
+                let (record, logged) = item?;
+                self.state.apply(record, logged);
+            }
+            (self.applied, self.applied_epoch) = (batch.end(), batch.epoch());
+        }
+        self.freeze_if_due();
+        Ok(())
+    }
+
+    pub fn turn<T>(
+        &mut self,
+        now_ms: u64,
+        answers: &mut Vec<Answer>,
+        decide: impl FnOnce(&mut Turn<'_>) -> T,
+    ) -> T {
+        let journal = &mut StoreJournal(&mut self.store);
+        decide(&mut Turn { state: &mut self.state, journal, now_ms, answers })
+    }
+
+    /// Writes a master's decisions, which it has applied already.
+    pub fn flush(&mut self) -> Result<(), StoreError> {
+        self.store.flush()?;
+        (self.applied, self.applied_epoch) = (self.store.written(), self.store.last_epoch());
+        self.freeze_if_due();
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, cut: Position) -> Result<(), StoreError> {
+        let dropped_bytes = self.store.written() - cut;
+        if dropped_bytes == 0 {
+            return Ok(());
+        }
+        tracing::info!(
+            position = cut,
+            dropped_bytes,
+            "dropping a tail that the master does not have"
+        );
+        match self.store.truncate(cut)? {
+            0 => {}
+            sends => tracing::warn!(
+                sends,
+                "dropped sends that may have been answered early; they are saved in discarded/"
+            ),
+        }
+        if self.applied > cut { self.reload() } else { Ok(()) }
+    }
+
+    fn freeze_if_due(&mut self) {
+        let interval = self.store.snapshot_interval().filter(|_| self.frozen.is_none());
+        if interval.is_some_and(|interval| self.applied - self.last_frozen >= interval) {
+            self.freeze();
+        }
+    }
+
+    fn freeze(&mut self) {
+        self.frozen = Some((self.applied_epoch, self.applied, self.state.freeze()));
+        self.last_frozen = self.applied;
+    }
+
+    pub fn snapshot_job(&mut self) -> Option<Job> {
+        let settled = self.store.committed().min(self.store.synced());
+        let (epoch, position, state) =
+            self.frozen.take_if(|(_, position, _)| *position <= settled)?;
+        Some(self.store.snapshot_job(epoch, position, move || state.encode()))
+    }
+}
+
+struct StoreJournal<'a>(&'a mut Store);
+
+impl Journal for StoreJournal<'_> {
+    fn append(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged {
+        self.0.stage(record, content, now_ms)
+    }
+
+    fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold> {
+        self.0.entries(queue, offset)
+    }
+
+    fn seek(&self, queue: QueueId, target: Seek) -> Result<u64, Cold> {
+        self.0.seek(queue, target)
+    }
+}

@@ -1,0 +1,92 @@
+//! A master's two queues: requests that it cannot decide yet, and answers that it cannot give yet.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use gimbal_delivery::{Answer, CallerId, Release, Request};
+use gimbal_replication::{Durability, Master};
+use gimbal_store::Position;
+
+const MAX_HELD_REQUESTS: usize = 200_000;
+const MAX_HELD_BYTES: usize = 256 << 20;
+const DURABILITIES: [Durability; 4] = [
+    Durability::Committed,
+    Durability::WrittenEverywhere,
+    Durability::SyncedHere,
+    Durability::WrittenHere,
+];
+
+/// In the order of their arrival.
+#[derive(Default)]
+pub(super) struct Held {
+    requests: BTreeMap<CallerId, (Request, u64)>,
+    deadlines: BTreeSet<(u64, CallerId)>,
+    bytes: usize,
+}
+
+impl Held {
+    /// Says whether there was room.
+    pub fn push(&mut self, caller: CallerId, request: Request, deadline_ms: u64) -> bool {
+        // A router sends each definition once, ahead of the requests that need it.
+        let is_definition = matches!(request, Request::DefineTopic(_) | Request::DefineGroup(_));
+        if !is_definition
+            && (self.requests.len() >= MAX_HELD_REQUESTS || self.bytes >= MAX_HELD_BYTES)
+        {
+            return false;
+        }
+        self.bytes += request.attached_bytes();
+        self.requests.insert(caller, (request, deadline_ms));
+        self.deadlines.insert((deadline_ms, caller));
+        true
+    }
+
+    pub fn remove(&mut self, caller: CallerId) -> Option<Request> {
+        let (request, deadline_ms) = self.requests.remove(&caller)?;
+        self.deadlines.remove(&(deadline_ms, caller));
+        self.bytes -= request.attached_bytes();
+        Some(request)
+    }
+
+    pub fn pop(&mut self) -> Option<(CallerId, Request)> {
+        let caller = *self.requests.first_key_value()?.0;
+        Some((caller, self.remove(caller)?))
+    }
+
+    pub fn pop_overdue(&mut self, now_ms: u64) -> Option<CallerId> {
+        let &(_, caller) =
+            self.deadlines.first().filter(|(deadline_ms, _)| *deadline_ms <= now_ms)?;
+        self.remove(caller).map(|_| caller)
+    }
+}
+
+/// One queue for each durability, each in the order of the log.
+#[derive(Default)]
+pub(super) struct Unreleased([VecDeque<(Position, Answer)>; 4]);
+
+impl Unreleased {
+    /// `end` is the end of the log that the answer follows from.
+    pub fn push(&mut self, answer: Answer, end: Position) {
+        let (durability, position) = match answer.release {
+            Release::Now => return self.0[0].push_front((0, answer)),
+            Release::Committed => (Durability::Committed, end),
+            Release::Send { sync_acks, sync_flush } => match (sync_acks, sync_flush) {
+                (true, true) => (Durability::Committed, end),
+                (true, false) => (Durability::WrittenEverywhere, end),
+                (false, true) => (Durability::SyncedHere, end),
+                (false, false) => (Durability::WrittenHere, end),
+            },
+        };
+        self.0[durability as usize].push_back((position, answer));
+    }
+
+    pub fn awaits(&self, durability: Durability) -> bool {
+        !self.0[durability as usize].is_empty()
+    }
+
+    pub fn pop_released(&mut self, master: &Master) -> Option<Answer> {
+        DURABILITIES.into_iter().find_map(|durability| {
+            let reached = master.reached(durability);
+            let queue = &mut self.0[durability as usize];
+            queue.pop_front_if(|(position, _)| *position <= reached).map(|(_, answer)| answer)
+        })
+    }
+}

@@ -1,0 +1,334 @@
+//! The task behind a router: it holds every unanswered request to one replica group.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use gimbal_delivery::{Refusal, Request};
+use gimbal_proto::v1::{Code, Failure};
+use gimbal_store::Epoch;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+
+use super::uplink::Uplink;
+use super::{Job, Order};
+use crate::calls::{group_definition, topic_definition};
+use crate::cluster::Views;
+use crate::peer::{Denial, Forward, Local, Outcome, Purpose, Returned};
+use crate::writer::Writer;
+
+const MAX_JOBS: usize = 200_000;
+const MAX_JOB_BYTES: usize = 256 << 20;
+const TICK: Duration = Duration::from_millis(50);
+/// The master gives up this much before the deadline, so that its reason arrives in time.
+const RETURN_MARGIN: Duration = Duration::from_millis(200);
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+/// A master pulses five times a second.
+const SILENCE: Duration = Duration::from_secs(3);
+/// No job has this id, so the answer to a definition is dropped.
+const NOBODY: u64 = 0;
+const NO_CONTROLLER: &str = "this broker has not reached a controller yet; check --controllers";
+
+pub(super) struct Lane {
+    replica_group: String,
+    local: Arc<Local>,
+    views: Views,
+    writer: Writer,
+    trouble: watch::Sender<Option<String>>,
+    pending: BTreeMap<u64, Pending>,
+    deadlines: BTreeSet<(Instant, u64)>,
+    pending_bytes: usize,
+    /// The epoch whose master `link` is for.
+    epoch: Option<Epoch>,
+    link: Link,
+}
+
+struct Pending {
+    job: Job,
+    /// To how many masters' sessions it has gone without being denied.
+    copies: u32,
+}
+
+enum Link {
+    NoMaster,
+    Connecting(BoxFuture<'static, io::Result<Uplink>>),
+    Up(Connected),
+}
+
+struct Connected {
+    uplink: Uplink,
+    heard: Instant,
+    /// The revisions of the topics and groups that this master has been told.
+    topics: HashMap<String, u64>,
+    groups: HashMap<String, u64>,
+}
+
+enum News {
+    Connected(io::Result<Uplink>),
+    Returned,
+    Lost,
+}
+
+impl Lane {
+    pub fn new(replica_group: String, local: Arc<Local>, views: Views, writer: Writer) -> Self {
+        Self {
+            replica_group,
+            local,
+            views,
+            writer,
+            trouble: watch::Sender::new(Some(NO_CONTROLLER.into())),
+            pending: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            pending_bytes: 0,
+            epoch: None,
+            link: Link::NoMaster,
+        }
+    }
+
+    pub fn trouble(&self) -> watch::Receiver<Option<String>> {
+        self.trouble.subscribe()
+    }
+
+    pub async fn run(mut self, mut receiver: mpsc::UnboundedReceiver<Order>) {
+        let (mut orders, mut returned, mut ticks) = (Vec::new(), Vec::new(), interval(TICK));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.on_view();
+        loop {
+            tokio::select! {
+                count = receiver.recv_many(&mut orders, 1024) => match count {
+                    0 => return,
+                    _ => orders.drain(..).for_each(|order| self.on_order(order)),
+                },
+                news = self.link.news(&mut returned) => match news {
+                    News::Connected(Ok(uplink)) => self.on_connected(uplink),
+                    News::Connected(Err(error)) => self.reconnect(&error.to_string()),
+                    News::Returned => returned.drain(..).for_each(|it| self.on_returned(it)),
+                    News::Lost => self.reconnect("the connection ended"),
+                },
+                Ok(()) = self.views.changed() => self.on_view(),
+                _ = ticks.tick() => self.on_tick(),
+            }
+        }
+    }
+
+    fn on_order(&mut self, order: Order) {
+        match order {
+            Order::Submit(job) => self.admit(job),
+            Order::Cancel(id) => _ = self.withdraw(id),
+        }
+    }
+
+    fn admit(&mut self, job: Job) {
+        if self.pending.len() >= MAX_JOBS || self.pending_bytes >= MAX_JOB_BYTES {
+            return job.finish(Err(overloaded()));
+        }
+        let id = job.id;
+        self.pending_bytes += job.request.attached_bytes();
+        self.deadlines.insert((job.deadline, id));
+        let pending = self.pending.entry(id).or_insert(Pending { job, copies: 0 });
+        if let Link::Up(connected) = &mut self.link {
+            connected.forward(pending, &self.views);
+        }
+    }
+
+    fn remove(&mut self, id: u64) -> Option<Pending> {
+        let pending = self.pending.remove(&id)?;
+        self.pending_bytes -= pending.job.request.attached_bytes();
+        self.deadlines.remove(&(pending.job.deadline, id));
+        Some(pending)
+    }
+
+    /// Also has the master forget it, if it has not acted on it yet.
+    fn withdraw(&mut self, id: u64) -> Option<Pending> {
+        if let Link::Up(connected) = &self.link {
+            connected.uplink.sender.send(Forward::Cancel(id));
+        }
+        self.remove(id)
+    }
+
+    fn on_view(&mut self) {
+        let view = self.views.borrow_and_update().clone();
+        let group = view.replica_group(&self.replica_group);
+        let epoch = group.filter(|group| group.master.is_some()).map(|group| group.epoch);
+        if epoch != self.epoch {
+            self.epoch = epoch;
+            self.connect(Duration::ZERO);
+            self.set_trouble(Some("a new master is taking over".into()));
+        }
+        match group {
+            Some(group) if epoch.is_none() => {
+                let (name, cause) = (&group.name, &group.waiting_for);
+                self.set_trouble(Some(format!("replica group {name} has no master: {cause}")));
+            }
+            Some(_) => {}
+            None => self.set_trouble(Some(NO_CONTROLLER.into())),
+        }
+    }
+
+    fn connect(&mut self, delay: Duration) {
+        let view = self.views.borrow().clone();
+        let Some((address, hello)) = self.local.hello(Purpose::Forward, &view, &self.replica_group)
+        else {
+            self.link = Link::NoMaster;
+            return;
+        };
+        let master =
+            view.replica_group(&self.replica_group).and_then(|group| group.master.as_ref());
+        let is_local =
+            master.is_some_and(|master| master.incarnation == self.local.node.incarnation);
+        let writer = self.writer.clone();
+        self.link = Link::Connecting(Box::pin(async move {
+            if !delay.is_zero() {
+                sleep(delay).await;
+            }
+            if is_local {
+                Uplink::local(writer, hello).await
+            } else {
+                Uplink::remote(address, hello).await
+            }
+        }));
+    }
+
+    fn reconnect(&mut self, cause: &str) {
+        let group = &self.replica_group;
+        self.set_trouble(Some(format!(
+            "the master of {group} cannot be reached ({cause}), and no other has been elected"
+        )));
+        self.connect(RETRY_AFTER);
+    }
+
+    fn on_connected(&mut self, uplink: Uplink) {
+        let (topics, groups) = Default::default();
+        let mut connected = Connected { uplink, heard: Instant::now(), topics, groups };
+        self.pending.values_mut().for_each(|pending| connected.forward(pending, &self.views));
+        self.link = Link::Up(connected);
+    }
+
+    fn on_returned(&mut self, returned: Returned) {
+        match returned {
+            Returned::Pulse(blocker) => self.set_trouble(blocker),
+            Returned::Answer(id, outcome) => {
+                if let Some(pending) = self.remove(id) {
+                    pending.finish(outcome);
+                }
+            }
+        }
+    }
+
+    fn on_tick(&mut self) {
+        let now = Instant::now();
+        if matches!(&self.link, Link::Up(it) if now - it.heard >= SILENCE && it.uplink.returns.is_empty())
+        {
+            self.reconnect("it is silent");
+        }
+        while let Some(&(_, id)) =
+            self.deadlines.first().filter(|(deadline, _)| *deadline <= now + TICK)
+        {
+            let Pending { job, copies } = self.withdraw(id).expect("every deadline is a job's");
+            let trouble = self.trouble.borrow().clone();
+            let reason = trouble.as_deref().unwrap_or("the master did not commit it in time");
+            job.finish(Err(unserved(copies > 0, reason)));
+        }
+    }
+
+    fn set_trouble(&self, trouble: Option<String>) {
+        if *self.trouble.borrow() != trouble {
+            self.trouble.send_replace(trouble);
+        }
+    }
+}
+
+impl Link {
+    async fn news(&mut self, returned: &mut Vec<Returned>) -> News {
+        match self {
+            Self::NoMaster => std::future::pending().await,
+            Self::Connecting(attempt) => News::Connected(attempt.await),
+            Self::Up(connected) => match connected.uplink.returns.recv_many(returned, 1024).await {
+                0 => News::Lost,
+                _ => {
+                    connected.heard = Instant::now();
+                    News::Returned
+                }
+            },
+        }
+    }
+}
+
+impl Connected {
+    fn forward(&mut self, pending: &mut Pending, views: &Views) {
+        let Job { id, request, arrived, deadline, .. } = &pending.job;
+        self.define_ahead_of(request, views);
+        let now = Instant::now();
+        let hold = deadline.saturating_duration_since(now + RETURN_MARGIN);
+        let mut request = request.clone();
+        if let Request::Receive(receive) = &mut request {
+            let wait = Duration::from_millis(receive.wait_ms).saturating_sub(now - *arrived);
+            receive.wait_ms = wait.min(hold).as_millis() as u64;
+        }
+        let hold_ms = hold.as_millis().try_into().unwrap_or(u32::MAX);
+        self.uplink.sender.send(Forward::Request { id: *id, hold_ms, request });
+        pending.copies += 1;
+    }
+
+    /// A master thus knows whatever its caller knows, even if its own view is behind.
+    fn define_ahead_of(&mut self, request: &Request, views: &Views) {
+        let view = views.borrow();
+        let define = |told: &mut HashMap<String, u64>,
+                      name: &String,
+                      revision,
+                      make: &dyn Fn() -> Request| {
+            if told.get(name) != Some(&revision) {
+                told.insert(name.clone(), revision);
+                self.uplink.sender.send(Forward::Request {
+                    id: NOBODY,
+                    hold_ms: u32::MAX,
+                    request: make(),
+                });
+            }
+        };
+        if let Some(topic) = request.topic().and_then(|name| view.topic(name)) {
+            define(&mut self.topics, &topic.name, topic.revision, &|| {
+                Request::DefineTopic(topic_definition(topic))
+            });
+        }
+        if let Some(group) = request.group().and_then(|name| view.consumer_group(name)) {
+            define(&mut self.groups, &group.name, group.revision, &|| {
+                Request::DefineGroup(group_definition(group))
+            });
+        }
+    }
+}
+
+impl Pending {
+    fn finish(self, outcome: Outcome) {
+        let maybe_done = self.copies > 1;
+        self.job.finish(outcome.map_err(|denial| match denial {
+            Denial::Refused(refusal) => Failure::new(code_of(&refusal), refusal.to_string()),
+            Denial::Blocked(reason) => unserved(maybe_done, &reason),
+            Denial::Overloaded if maybe_done => unserved(true, &overloaded().message),
+            Denial::Overloaded => overloaded(),
+        }));
+    }
+}
+
+fn code_of(refusal: &Refusal) -> Code {
+    match refusal {
+        Refusal::UnknownTopic(_) => Code::TopicNotFound,
+        Refusal::StaleHandle => Code::InvalidReceiptHandle,
+        Refusal::Limit { .. } => Code::Overloaded,
+    }
+}
+
+fn unserved(maybe_done: bool, reason: &str) -> Failure {
+    if maybe_done {
+        Failure::new(Code::OutcomeUnknown, format!("outcome unknown, and safe to repeat: {reason}"))
+    } else {
+        Failure::new(Code::Unavailable, format!("not stored: {reason}"))
+    }
+}
+
+fn overloaded() -> Failure {
+    Failure::new(Code::Overloaded, "too many requests wait for the master; send less, or try again")
+}

@@ -1,0 +1,278 @@
+//! The thread that owns the replica. The peer connections run on it too, so that a batch goes from
+//! socket to log to socket without changing threads; only fsync and cold reads happen elsewhere.
+
+mod links;
+mod sessions;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use gimbal_replication::{LinkId, ToMaster, ToSlave};
+use gimbal_store::{Epoch, Job, StoreError};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, LocalSet};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use self::links::Links;
+use self::sessions::Sessions;
+use crate::cluster::Views;
+use crate::peer::{Forward, Local, Returned};
+use crate::replica::{Effect, Event, Now, Replica, Status};
+
+/// Stalls are noticed, and pulses sent, this often at least.
+const TICK: Duration = Duration::from_millis(50);
+const MAX_ROUND_INPUTS: usize = 4096;
+/// A peer may hear of an election just before its winner does.
+const VIEW_LAG: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct Writer {
+    inputs: UnboundedSender<Input>,
+    status: watch::Receiver<Published>,
+}
+
+pub(crate) struct Published {
+    pub status: Status,
+    pub at: Instant,
+}
+
+/// A router's connection to this master, which ends with its epoch or when this is dropped.
+pub(crate) struct Session {
+    id: LinkId,
+    inputs: UnboundedSender<Input>,
+}
+
+enum Input {
+    Event(Event),
+    SlaveLink(LinkId, UnboundedSender<ToSlave>),
+    MasterLink(LinkId, UnboundedSender<ToMaster>),
+    SessionOpened(LinkId, Epoch, UnboundedSender<Returned>),
+    Forwarded(LinkId, Forward),
+    SessionClosed(LinkId),
+    Stop,
+}
+
+impl Writer {
+    pub fn start(
+        replica: Replica,
+        local: Arc<Local>,
+        listener: TcpListener,
+        views: Views,
+        on_error: impl FnOnce(StoreError) + Send + 'static,
+    ) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(4)
+            .build()?;
+        let listener = {
+            let (listener, _entered) = (listener.into_std()?, runtime.enter());
+            TcpListener::from_std(listener)?
+        };
+        let (inputs, receiver) = mpsc::unbounded_channel();
+        let started = Instant::now();
+        let (publisher, status) =
+            watch::channel(Published { status: replica.status(now(started)), at: started });
+        let writer = Self { inputs, status };
+        let driver = Driver {
+            syncs: start_syncer(writer.inputs.clone())?,
+            links: Links { writer: writer.clone(), local, views },
+            replica,
+            to_slaves: HashMap::new(),
+            to_master: HashMap::new(),
+            following: None,
+            sessions: Sessions::default(),
+            effects: Vec::new(),
+            started,
+        };
+        std::thread::Builder::new().name("writer".into()).spawn(move || {
+            let result =
+                LocalSet::new().block_on(&runtime, driver.run(listener, receiver, &publisher));
+            runtime.shutdown_background();
+            result.unwrap_or_else(on_error);
+            // Last, because it tells `stop` that all is done.
+            drop(publisher);
+        })?;
+        Ok(writer)
+    }
+
+    pub fn status(&self) -> watch::Receiver<Published> {
+        self.status.clone()
+    }
+
+    pub async fn stop(&self) {
+        self.send(Input::Stop);
+        _ = self.status().wait_for(|_| false).await;
+    }
+
+    /// Says whether this node is master in `epoch`, once it has had time to hear of it.
+    pub async fn masters(&self, epoch: Epoch) -> bool {
+        let mut status = self.status();
+        _ = timeout(VIEW_LAG, status.wait_for(|it| it.status.epoch >= epoch)).await;
+        status.borrow().status.mastered_epoch() == Some(epoch)
+    }
+
+    pub fn open_session(&self, epoch: Epoch) -> (Session, UnboundedReceiver<Returned>) {
+        let (id, (returns, receiver)) = (links::next_id(), mpsc::unbounded_channel());
+        self.send(Input::SessionOpened(id, epoch, returns));
+        (Session { id, inputs: self.inputs.clone() }, receiver)
+    }
+
+    /// A writer that has stopped wants nothing more.
+    fn send(&self, input: Input) {
+        _ = self.inputs.send(input);
+    }
+}
+
+impl Session {
+    pub fn send(&self, forward: Forward) {
+        _ = self.inputs.send(Input::Forwarded(self.id, forward));
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        _ = self.inputs.send(Input::SessionClosed(self.id));
+    }
+}
+
+struct Driver {
+    replica: Replica,
+    syncs: std::sync::mpsc::Sender<Job>,
+    links: Links,
+    to_slaves: HashMap<LinkId, UnboundedSender<ToSlave>>,
+    to_master: HashMap<LinkId, UnboundedSender<ToMaster>>,
+    following: Option<(Epoch, AbortHandle)>,
+    sessions: Sessions,
+    effects: Vec<Effect>,
+    started: Instant,
+}
+
+impl Driver {
+    async fn run(
+        mut self,
+        listener: TcpListener,
+        mut receiver: UnboundedReceiver<Input>,
+        publisher: &watch::Sender<Published>,
+    ) -> Result<(), StoreError> {
+        tokio::task::spawn_local(self.links.clone().accept(listener));
+        tokio::task::spawn_local(self.links.clone().relay_views());
+        let (mut inputs, mut alarm) = (Vec::new(), std::pin::pin!(sleep_until(self.started)));
+        let mut stopping = false;
+        loop {
+            tokio::select! {
+                biased;
+                _ = receiver.recv_many(&mut inputs, MAX_ROUND_INPUTS) => {}
+                () = &mut alarm => {}
+            }
+            let now = now(self.started);
+            for input in inputs.drain(..) {
+                stopping |= matches!(input, Input::Stop);
+                self.take(input, now)?;
+            }
+            if stopping && !self.replica.store().is_syncing() {
+                return self.replica.close();
+            }
+            self.replica.finish_round(now, &mut self.effects)?;
+            self.perform_effects();
+            self.publish(now, publisher);
+
+            let (at, wake_in) =
+                (Instant::now(), self.replica.wake_in_ms(now).map(Duration::from_millis));
+            let wake_at = at + wake_in.map_or(TICK, |wake_in| wake_in.min(TICK));
+            // Moving a timer costs more than a round that was not needed.
+            if alarm.deadline() <= at || wake_at < alarm.deadline() {
+                alarm.as_mut().reset(wake_at);
+            }
+            if !receiver.is_empty() {
+                // Let the connections write what this round gave them, and read acknowledgements.
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    fn take(&mut self, input: Input, now: Now) -> Result<(), StoreError> {
+        let mut handle = |event| self.replica.handle(event, now, &mut self.effects);
+        match input {
+            Input::Event(event @ Event::View(_)) => {
+                handle(event)?;
+                self.sessions.keep_epoch(self.replica.status(now).mastered_epoch());
+            }
+            Input::Event(event) => {
+                if let Event::Closed(link) = event {
+                    self.effects.push(Effect::Close(link));
+                }
+                self.replica.handle(event, now, &mut self.effects)?;
+            }
+            Input::SlaveLink(link, sender) => _ = self.to_slaves.insert(link, sender),
+            Input::MasterLink(link, sender) => _ = self.to_master.insert(link, sender),
+            Input::SessionOpened(id, epoch, returns) => self.sessions.open(id, epoch, returns),
+            Input::Forwarded(id, forward) => {
+                self.sessions.take(id, forward).map_or(Ok(()), handle)?
+            }
+            Input::SessionClosed(id) => self.sessions.close(id).into_iter().try_for_each(handle)?,
+            Input::Stop => {}
+        }
+        Ok(())
+    }
+
+    fn perform_effects(&mut self) {
+        for effect in self.effects.drain(..) {
+            match effect {
+                Effect::Answer { caller, outcome, cold } => {
+                    self.sessions.answer(caller, outcome, cold)
+                }
+                Effect::ToSlave(link, message) => {
+                    _ = self.to_slaves.get(&link).map(|to| to.send(message))
+                }
+                Effect::ToMaster(link, message) => {
+                    _ = self.to_master.get(&link).map(|to| to.send(message))
+                }
+                Effect::Close(link) => {
+                    self.to_slaves.remove(&link);
+                    self.to_master.remove(&link);
+                }
+                Effect::Sync(job) => self.syncs.send(job).expect("the syncer outlives the driver"),
+                Effect::Background(work) => {
+                    let writer = self.links.writer.clone();
+                    tokio::task::spawn_blocking(move || writer.send(Input::Event(work())));
+                }
+            }
+        }
+    }
+
+    fn publish(&mut self, now: Now, publisher: &watch::Sender<Published>) {
+        let status = self.replica.status(now);
+        self.sessions.pulse(&status.blocker, now);
+        let followed = status.is_slave.then_some(status.epoch);
+        if followed != self.following.as_ref().map(|(epoch, _)| *epoch) {
+            self.following.take().inspect(|(_, task)| task.abort());
+            let follow =
+                |epoch| tokio::task::spawn_local(self.links.clone().follow(epoch)).abort_handle();
+            self.following = followed.map(|epoch| (epoch, follow(epoch)));
+        }
+        publisher.send_if_modified(|published| {
+            let is_news = status.is_news_after(&published.status);
+            *published = Published { status, at: Instant::now() };
+            is_news
+        });
+    }
+}
+
+fn start_syncer(inputs: UnboundedSender<Input>) -> io::Result<std::sync::mpsc::Sender<Job>> {
+    let (syncs, jobs) = std::sync::mpsc::channel::<Job>();
+    std::thread::Builder::new().name("syncer".into()).spawn(move || {
+        for job in jobs {
+            _ = inputs.send(Input::Event(Event::Done(job.run())));
+        }
+    })?;
+    Ok(syncs)
+}
+
+fn now(started: Instant) -> Now {
+    let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Now { steady_ms: started.elapsed().as_millis() as u64, unix_ms: unix.as_millis() as u64 }
+}

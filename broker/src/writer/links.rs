@@ -1,0 +1,140 @@
+//! The writer's peer connections.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use gimbal_replication::LinkId;
+use gimbal_store::Epoch;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, sleep};
+
+use super::{Input, Writer};
+use crate::cluster::Views;
+use crate::peer::{self, Hello, Local, Purpose};
+use crate::replica::Event;
+
+const MAX_PEER_CONNECTIONS: usize = 1024;
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LAST_RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub(super) struct Links {
+    pub writer: Writer,
+    pub local: Arc<Local>,
+    pub views: Views,
+}
+
+pub(super) fn next_id() -> LinkId {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Links {
+    fn tell(&self, event: Event) {
+        self.writer.send(Input::Event(event));
+    }
+
+    pub async fn relay_views(mut self) {
+        loop {
+            let view = self.views.borrow_and_update().clone();
+            self.tell(Event::View(view));
+            if self.views.changed().await.is_err() {
+                return self.writer.send(Input::Stop);
+            }
+        }
+    }
+
+    pub async fn accept(self, listener: TcpListener) {
+        let room = Arc::new(Semaphore::new(MAX_PEER_CONNECTIONS));
+        loop {
+            let Ok((stream, address)) = listener.accept().await else {
+                // Out of file descriptors, most likely, which passes.
+                sleep(LAST_RETRY).await;
+                continue;
+            };
+            let Ok(permit) = room.clone().try_acquire_owned() else { continue };
+            let links = self.clone();
+            tokio::task::spawn_local(async move {
+                if let Err(error) = links.serve(stream).await {
+                    tracing::info!(%address, "a connection to the peer port ended: {error}");
+                }
+                drop(permit);
+            });
+        }
+    }
+
+    async fn serve(&self, stream: TcpStream) -> io::Result<()> {
+        let (connection, hello) =
+            peer::read_hello(stream, async |hello| self.admit(hello).await).await?;
+        let Hello { purpose, epoch, node, .. } = hello;
+        match purpose {
+            Purpose::Forward => {
+                let (session, returns) = self.writer.open_session(epoch);
+                connection.carry(returns, |forward| session.send(forward)).await
+            }
+            Purpose::Replicate => {
+                let (link, (sender, outgoing)) = (next_id(), mpsc::unbounded_channel());
+                self.writer.send(Input::SlaveLink(link, sender));
+                self.tell(Event::SlaveConnected { link, epoch, node });
+                let ended = connection
+                    .carry(outgoing, |message| self.tell(Event::FromSlave(link, message)))
+                    .await;
+                self.tell(Event::Closed(link));
+                ended
+            }
+        }
+    }
+
+    async fn admit(&self, hello: &Hello) -> Result<(), String> {
+        let Local { node, replica_group } = &*self.local;
+        let is_master =
+            hello.replica_group == *replica_group && self.writer.masters(hello.epoch).await;
+        if hello.cluster_id != self.writer.status.borrow().status.cluster_id {
+            return Err(format!("{} is of another cluster; check --peer-advertise", node.broker));
+        }
+        if !is_master {
+            return Err(format!(
+                "{} is not master of {:?} in epoch {}",
+                node.broker, hello.replica_group, hello.epoch
+            ));
+        }
+        Ok(())
+    }
+
+    /// Keeps a link to this epoch's master, until the task is aborted.
+    pub async fn follow(self, epoch: Epoch) {
+        let mut pause = FIRST_RETRY;
+        loop {
+            let began = Instant::now();
+            if let Err(error) = self.follow_once(epoch).await
+                && pause != LAST_RETRY
+            {
+                tracing::debug!(epoch, "no link to the master: {error}");
+            }
+            if began.elapsed() > LAST_RETRY {
+                pause = FIRST_RETRY;
+            }
+            sleep(pause).await;
+            pause = LAST_RETRY.min(2 * pause);
+        }
+    }
+
+    async fn follow_once(&self, epoch: Epoch) -> io::Result<()> {
+        let target =
+            self.local.hello(Purpose::Replicate, &self.views.borrow(), &self.local.replica_group);
+        let Some((address, hello)) = target.filter(|(_, hello)| hello.epoch == epoch) else {
+            return Ok(());
+        };
+        let connection = peer::connect(&address, hello).await?;
+        let (link, (sender, outgoing)) = (next_id(), mpsc::unbounded_channel());
+        self.writer.send(Input::MasterLink(link, sender));
+        self.tell(Event::MasterConnected { link, epoch });
+        let ended =
+            connection.carry(outgoing, |message| self.tell(Event::FromMaster(link, message))).await;
+        self.tell(Event::Closed(link));
+        ended
+    }
+}

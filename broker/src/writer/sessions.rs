@@ -1,0 +1,101 @@
+//! Which router asked what of this master.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hint::black_box;
+
+use gimbal_delivery::CallerId;
+use gimbal_replication::LinkId;
+use gimbal_store::Epoch;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::peer::{Forward, Outcome, Returned};
+use crate::replica::{Event, Now};
+
+const PULSE_MS: u64 = 200;
+const PAGE_BYTES: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Sessions {
+    /// The epoch in which this node is master.
+    epoch: Option<Epoch>,
+    returns: HashMap<LinkId, UnboundedSender<Returned>>,
+    /// Unanswered requests, by the master's id and by the router's.
+    origins: BTreeMap<CallerId, (LinkId, u64)>,
+    callers: BTreeMap<(LinkId, u64), CallerId>,
+    last_caller: CallerId,
+    pulsed: Option<(u64, Option<String>)>,
+}
+
+impl Sessions {
+    /// Hangs up on every router once the epoch is over, which makes each repeat its requests.
+    pub fn keep_epoch(&mut self, epoch: Option<Epoch>) {
+        if epoch != self.epoch {
+            *self = Self { epoch, last_caller: self.last_caller, ..Self::default() };
+        }
+    }
+
+    pub fn open(&mut self, session: LinkId, epoch: Epoch, returns: UnboundedSender<Returned>) {
+        if self.epoch == Some(epoch) {
+            self.returns.insert(session, returns);
+            self.pulsed = None;
+        }
+    }
+
+    pub fn take(&mut self, session: LinkId, forward: Forward) -> Option<Event> {
+        self.returns.get(&session)?;
+        match forward {
+            Forward::Request { id, hold_ms, request } => {
+                self.last_caller += 1;
+                self.origins.insert(self.last_caller, (session, id));
+                self.callers.insert((session, id), self.last_caller);
+                Some(Event::Request { caller: self.last_caller, hold_ms, request })
+            }
+            Forward::Cancel(id) => {
+                let caller = self.callers.remove(&(session, id))?;
+                self.origins.remove(&caller);
+                Some(Event::Cancel(caller))
+            }
+        }
+    }
+
+    pub fn close(&mut self, session: LinkId) -> Vec<Event> {
+        self.returns.remove(&session);
+        let unanswered = self.callers.extract_if((session, 0)..=(session, u64::MAX), |_, _| true);
+        unanswered
+            .map(|(_, caller)| {
+                self.origins.remove(&caller);
+                Event::Cancel(caller)
+            })
+            .collect()
+    }
+
+    pub fn answer(&mut self, caller: CallerId, mut outcome: Outcome, cold: bool) {
+        let Some((session, id)) = self.origins.remove(&caller) else { return };
+        self.callers.remove(&(session, id));
+        let returns = &self.returns[&session];
+        if !cold {
+            _ = returns.send(Returned::Answer(id, outcome));
+            return;
+        }
+        let returns = returns.clone();
+        tokio::task::spawn_blocking(move || {
+            for delivery in outcome.iter_mut().flat_map(|reply| reply.deliveries()) {
+                let touched =
+                    delivery.record.iter().step_by(PAGE_BYTES).chain(delivery.record.last());
+                black_box(touched.fold(0, |sum, byte| sum ^ byte));
+            }
+            _ = returns.send(Returned::Answer(id, outcome));
+        });
+    }
+
+    pub fn pulse(&mut self, blocker: &Option<String>, now: Now) {
+        let is_fresh =
+            |(at_ms, said): &(u64, _)| now.steady_ms < at_ms + PULSE_MS && said == blocker;
+        if !self.pulsed.as_ref().is_some_and(is_fresh) {
+            self.pulsed = Some((now.steady_ms, blocker.clone()));
+            self.returns
+                .values()
+                .for_each(|returns| _ = returns.send(Returned::Pulse(blocker.clone())));
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The duplicate window: what each recent send was answered.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use gimbal_store::record::Fingerprint;
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize};
+
+pub(crate) const WINDOW_MS: u64 = 60_000;
+/// About 42 MiB with the table. At a higher rate than this in `WINDOW_MS`, the window is shorter.
+const MAX_SENDS: u64 = 1 << 20;
+const CHUNK_SENDS: u64 = 4096;
+const MARK_MS: u64 = 250;
+
+/// Sends are numbered in the order of the log.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Duplicates {
+    /// Shared with snapshots, so that taking one copies nothing.
+    chunks: VecDeque<Arc<Vec<(Fingerprint, u64)>>>,
+    first: u64,
+    next: u64,
+    /// From this number on, sends came at this time or up to `MARK_MS` later.
+    marks: VecDeque<(u64, u64)>,
+    #[serde(skip)]
+    table: HashTable<Link>,
+}
+
+/// Holds its own hash, so that growing the table does not read the chunks.
+#[derive(Clone, Copy)]
+struct Link {
+    hash: u32,
+    /// The low bits of the send's number.
+    number: u32,
+}
+
+impl Duplicates {
+    pub fn find(&self, fingerprint: &Fingerprint, clock_ms: u64) -> Option<u64> {
+        let hash = hash_of(fingerprint);
+        let number_of =
+            |link: &Link| self.first + u64::from(link.number.wrapping_sub(self.first as u32));
+        let links = self.table.iter_hash(spread(hash)).filter(|link| link.hash == hash);
+        let number = links.map(number_of).filter(|it| self.get(*it).0 == *fingerprint).max()?;
+        (!self.is_expired(number, clock_ms)).then(|| self.get(number).1)
+    }
+
+    pub fn insert(&mut self, fingerprint: Fingerprint, outcome: u64, clock_ms: u64) {
+        // Two for one drains the window without ever a long pause.
+        for _ in 0..2 {
+            let held = self.next - self.first;
+            if held == MAX_SENDS || held > 0 && self.is_expired(self.first, clock_ms) {
+                self.remove_oldest();
+            }
+        }
+        if self.marks.back().is_none_or(|(_, since_ms)| clock_ms >= since_ms + MARK_MS) {
+            self.marks.push_back((self.next, clock_ms));
+        }
+        if self.next.is_multiple_of(CHUNK_SENDS) {
+            self.chunks.push_back(Arc::default());
+        }
+        Arc::make_mut(self.chunks.back_mut().expect("one is open")).push((fingerprint, outcome));
+        self.link(self.next);
+        self.next += 1;
+    }
+
+    /// How far back a repeat is recognised.
+    pub fn span_ms(&self, clock_ms: u64) -> u64 {
+        match self.marks.front() {
+            Some((_, since_ms)) if self.next - self.first == MAX_SENDS => {
+                (clock_ms - since_ms).min(WINDOW_MS)
+            }
+            _ => WINDOW_MS,
+        }
+    }
+
+    /// A copy that can be encoded, and nothing else.
+    pub fn freeze(&self) -> Self {
+        let (chunks, marks) = (self.chunks.clone(), self.marks.clone());
+        Self { chunks, marks, first: self.first, next: self.next, table: HashTable::new() }
+    }
+
+    /// Makes a decoded window usable.
+    pub fn thaw(&mut self) {
+        self.table = HashTable::with_capacity((self.next - self.first) as usize);
+        (self.first..self.next).for_each(|number| self.link(number));
+    }
+
+    fn get(&self, number: u64) -> &(Fingerprint, u64) {
+        let chunk = number / CHUNK_SENDS - self.first / CHUNK_SENDS;
+        &self.chunks[chunk as usize][(number % CHUNK_SENDS) as usize]
+    }
+
+    fn link(&mut self, number: u64) {
+        let link = Link { hash: hash_of(&self.get(number).0), number: number as u32 };
+        self.table.insert_unique(spread(link.hash), link, |link| spread(link.hash));
+    }
+
+    fn is_expired(&self, number: u64, clock_ms: u64) -> bool {
+        let (_, since_ms) = self.marks[self.marks.partition_point(|(from, _)| *from <= number) - 1];
+        clock_ms >= since_ms + MARK_MS + WINDOW_MS
+    }
+
+    fn remove_oldest(&mut self) {
+        let (hash, number) = (hash_of(&self.get(self.first).0), self.first as u32);
+        let entry = self.table.find_entry(spread(hash), |link| link.number == number);
+        entry.unwrap_or_else(|_| panic!("every send in the window is linked")).remove();
+        self.first += 1;
+        if self.first.is_multiple_of(CHUNK_SENDS) {
+            self.chunks.pop_front();
+        }
+        if self.marks.get(1).is_some_and(|(from, _)| *from <= self.first) {
+            self.marks.pop_front();
+        }
+    }
+}
+
+fn hash_of(fingerprint: &Fingerprint) -> u32 {
+    u32::from_le_bytes(*fingerprint.first_chunk().expect("it has sixteen bytes"))
+}
+
+/// The table takes its bucket from the low bits and its tag from the high ones.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn print(number: u64) -> Fingerprint {
+        u128::from(number.wrapping_mul(0x9E37_79B9_7F4A_7C15)).to_le_bytes()
+    }
+
+    #[test]
+    fn a_send_is_remembered_for_a_minute() {
+        let mut window = Duplicates::default();
+        for number in 0..20_000 {
+            window.insert(print(number), number, number * 10);
+        }
+        assert_eq!(window.find(&print(14_000), 200_000), Some(14_000));
+        assert_eq!(window.find(&print(13_900), 200_000), None);
+        assert_eq!(window.find(&print(19_999), 300_000), None);
+        assert_eq!((window.span_ms(200_000), window.chunks.len()), (WINDOW_MS, 2));
+    }
+
+    #[test]
+    fn a_full_window_forgets_the_oldest_and_reports_its_span() {
+        let mut window = Duplicates::default();
+        let sends = MAX_SENDS + 5000;
+        (0..sends).for_each(|number| window.insert(print(number), number, number / 100));
+        assert_eq!(window.find(&print(4999), sends / 100), None);
+        assert_eq!(window.find(&print(5000), sends / 100), Some(5000));
+        assert!(window.span_ms(sends / 100).abs_diff(MAX_SENDS / 100) <= MARK_MS);
+    }
+}

@@ -1,0 +1,78 @@
+//! What master and slave say to each other. New variants go at the end of their enum.
+
+use bytes::Bytes;
+use gimbal_store::{BadBatch, LogShape, Position};
+use serde::{Deserialize, Serialize};
+
+/// One run of a broker on one data directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub broker: String,
+    pub directory: u64,
+    /// 0 where only the directory is meant.
+    pub incarnation: u64,
+}
+
+/// How far a replica has got in the master's log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub written: Position,
+    pub synced: Position,
+}
+
+/// The `bytes` fields travel beside the encoded message, so that they are not copied.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToSlave {
+    Welcome(LogShape),
+    /// A piece of a snapshot, for an empty slave.
+    Seed {
+        last: bool,
+        #[serde(skip)]
+        bytes: Bytes,
+    },
+    /// Raw log bytes, which may start and end inside a batch.
+    Data {
+        position: Position,
+        committed: Position,
+        /// A send waits for these bytes to be written, so say so before they are synced.
+        report_written: bool,
+        #[serde(skip)]
+        bytes: Bytes,
+    },
+    /// Always answered, which shows an idle slave to be alive.
+    Pulse {
+        committed: Position,
+        stalled_ms: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToMaster {
+    /// The slave's log is now a prefix of the master's, and ends here.
+    Follow {
+        from: Position,
+    },
+    Ack(Progress),
+}
+
+/// Why a link is closed.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("the peer sent a message out of turn")]
+    OutOfTurn,
+    #[error("the slave claims bytes that it was not sent")]
+    AckBeyondSent,
+    #[error("the peer has been silent for seconds")]
+    Silent,
+    #[error("the same broker connected again")]
+    Replaced,
+    #[error("the master sent an unsound batch for position {0}: {1}")]
+    BadBatch(Position, BadBatch),
+    #[error("the master sent an unsound snapshot")]
+    BadSeed,
+    #[error(
+        "the master's log parts from this one at position {cut}, but {committed} is committed \
+         here; copy this data directory aside, then empty it to follow the master"
+    )]
+    WouldDropCommitted { cut: Position, committed: Position },
+}

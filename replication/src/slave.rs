@@ -1,0 +1,147 @@
+use bytes::{Buf, Bytes, BytesMut};
+use gimbal_store::{BadBatch, Batch, LogShape, Position, Snapshot};
+
+use crate::divergence::common_end;
+use crate::{Fault, Progress, ToMaster, ToSlave};
+
+const MAX_SEED_BYTES: usize = 1 << 30;
+/// A master pulses ten times a second; after this much silence the link is made anew.
+const DEAD_MS: u64 = 3000;
+
+/// A slave's side of one link.
+pub struct Slave {
+    /// The end of the whole batches so far; `None` before the welcome.
+    end: Option<Position>,
+    /// The start of a batch, and how many bytes it needs before it is parsed again.
+    partial: (BytesMut, usize),
+    seed: BytesMut,
+    committed: Position,
+    acked: Progress,
+    answer_owed: bool,
+    heard_ms: u64,
+    /// When the master last pulsed, and for how long it had been stalled then.
+    pulse: (u64, u64),
+}
+
+/// What the slave's store must do, in order.
+pub enum Step {
+    /// Durably drop the log from here on, then send [`ToMaster::Follow`].
+    TruncateAndFollow(Position),
+    Append(Batch),
+    /// Adopt it once the log has reached it, instead of replaying.
+    Seed(Snapshot),
+}
+
+impl Slave {
+    pub fn new(now_ms: u64) -> Self {
+        Self {
+            end: None,
+            partial: (BytesMut::new(), 0),
+            seed: BytesMut::new(),
+            committed: 0,
+            acked: Progress::default(),
+            answer_owed: false,
+            heard_ms: now_ms,
+            pulse: (now_ms, 0),
+        }
+    }
+
+    /// `own_log` gives this node's log, and the commit point that it knows.
+    pub fn on_message(
+        &mut self,
+        message: ToSlave,
+        own_log: impl FnOnce() -> (LogShape, Position),
+        now_ms: u64,
+        out: &mut Vec<Step>,
+    ) -> Result<(), Fault> {
+        self.heard_ms = now_ms;
+        match (message, self.end) {
+            (ToSlave::Welcome(theirs), None) => {
+                let (ours, committed) = own_log();
+                let cut = common_end(&ours, &theirs);
+                if cut < committed {
+                    return Err(Fault::WouldDropCommitted { cut, committed });
+                }
+                self.end = Some(cut);
+                out.push(Step::TruncateAndFollow(cut));
+            }
+            (ToSlave::Seed { last, bytes }, Some(0)) if self.seed.len() < MAX_SEED_BYTES => {
+                self.seed.extend_from_slice(&bytes);
+                if last {
+                    let file = std::mem::take(&mut self.seed).freeze();
+                    out.push(Step::Seed(Snapshot::decode(file).ok_or(Fault::BadSeed)?));
+                }
+            }
+            (ToSlave::Data { position, committed, report_written, bytes }, Some(end))
+                if position == end + self.partial.0.len() as u64 =>
+            {
+                self.committed = committed;
+                self.answer_owed |= report_written;
+                self.take_batches(end, bytes, out)?;
+            }
+            (ToSlave::Pulse { committed, stalled_ms }, Some(_)) => {
+                self.committed = committed;
+                self.answer_owed = true;
+                self.pulse = (now_ms, stalled_ms);
+            }
+            _ => return Err(Fault::OutOfTurn),
+        }
+        Ok(())
+    }
+
+    fn take_batches(
+        &mut self,
+        mut end: Position,
+        mut bytes: Bytes,
+        out: &mut Vec<Step>,
+    ) -> Result<(), Fault> {
+        let (partial, needed) = &mut self.partial;
+        if !partial.is_empty() {
+            partial.extend_from_slice(&bytes);
+            if partial.len() < *needed {
+                return Ok(());
+            }
+            bytes = std::mem::take(partial).freeze();
+        }
+        loop {
+            match Batch::parse(&bytes, end) {
+                Ok(batch) => {
+                    bytes.advance((batch.end() - end) as usize);
+                    end = batch.end();
+                    self.end = Some(end);
+                    out.push(Step::Append(batch));
+                }
+                Err(BadBatch::Short { needed }) => {
+                    self.partial = (BytesMut::from(&bytes[..]), needed);
+                    return Ok(());
+                }
+                Err(problem) => return Err(Fault::BadBatch(end, problem)),
+            }
+        }
+    }
+
+    /// The master's commit point, which may lie beyond what has arrived.
+    pub fn committed(&self) -> Position {
+        self.committed
+    }
+
+    /// The acknowledgement that is due, if any, once every step has been carried out.
+    pub fn acknowledge(&mut self, own: Progress) -> Option<ToMaster> {
+        self.end?;
+        let due = std::mem::take(&mut self.answer_owed) || own.synced > self.acked.synced;
+        due.then(|| {
+            self.acked = own;
+            ToMaster::Ack(own)
+        })
+    }
+
+    /// How long ago the master was last seen able to commit.
+    pub fn master_progress_age_ms(&self, now_ms: u64) -> u64 {
+        let (pulsed_ms, stalled_ms) = self.pulse;
+        (now_ms - pulsed_ms).saturating_add(stalled_ms)
+    }
+
+    pub fn check_alive(&self, now_ms: u64) -> Result<(), Fault> {
+        if now_ms - self.heard_ms >= DEAD_MS { Err(Fault::Silent) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,45 @@
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Disk, File, Position, envelope};
+
+const PATH: &str = "checkpoint";
+const KIND: &[u8; 4] = b"GCHK";
+
+/// How far the log was known to be synced and committed. The file is not fsynced as these rise, so
+/// it may lag; it never runs ahead. It lets recovery tell a torn tail from lost data.
+pub(crate) struct Checkpoint {
+    file: Arc<dyn File>,
+    pub marks: Watermarks,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Watermarks {
+    pub synced: Position,
+    pub committed: Position,
+}
+
+impl Checkpoint {
+    pub fn open(disk: &dyn Disk) -> io::Result<Self> {
+        let saved = disk.read(PATH)?.and_then(|mut file| envelope::unwrap(KIND, &mut file));
+        let marks = saved.map(|(marks, _)| marks).unwrap_or_default();
+        let file = disk.open(PATH, 0)?;
+        disk.sync_folder("")?;
+        Ok(Self { file, marks })
+    }
+
+    pub fn write(&mut self, marks: Watermarks) -> io::Result<()> {
+        if marks != self.marks {
+            self.file.write_at(0, &envelope::wrap(KIND, &marks, &[]))?;
+            self.marks = marks;
+        }
+        Ok(())
+    }
+
+    pub fn write_durably(&mut self, marks: Watermarks) -> io::Result<()> {
+        self.write(marks)?;
+        self.file.sync()
+    }
+}

@@ -1,0 +1,36 @@
+//! The frame around every side file: kind, format version, length and checksum.
+
+use bytes::{Buf, Bytes};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::FORMAT_VERSION;
+
+const HEADER_BYTES: usize = 4 + 1 + 8 + 4;
+
+pub(crate) fn wrap(kind: &[u8; 4], value: &impl Serialize, attached: &[u8]) -> Vec<u8> {
+    let mut file = postcard::to_extend(value, vec![0; HEADER_BYTES]).expect("plain data encodes");
+    file.extend_from_slice(attached);
+    let (header, payload) = file.split_at_mut(HEADER_BYTES);
+    header[..4].copy_from_slice(kind);
+    header[4] = FORMAT_VERSION;
+    header[5..13].copy_from_slice(&(payload.len() as u64).to_le_bytes());
+    header[13..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+    file
+}
+
+/// Takes an envelope off the front of `file`, and gives its value and what was attached. A side
+/// file can be rebuilt, so the reason for a failure does not matter.
+pub(crate) fn unwrap<T: DeserializeOwned>(kind: &[u8; 4], file: &mut Bytes) -> Option<(T, Bytes)> {
+    if file.len() < HEADER_BYTES || file.split_to(4) != kind[..] || file.get_u8() != FORMAT_VERSION
+    {
+        return None;
+    }
+    let (length, checksum) = (file.get_u64_le() as usize, file.get_u32_le());
+    if crc32fast::hash(file.get(..length)?) != checksum {
+        return None;
+    }
+    let payload = file.split_to(length);
+    let (value, attached) = postcard::take_from_bytes(&payload).ok()?;
+    Some((value, payload.slice_ref(attached)))
+}

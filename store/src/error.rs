@@ -1,0 +1,39 @@
+use std::io;
+
+use crate::{FORMAT_VERSION, Position};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}; check the disk's space, health and permissions, then start the broker again")]
+    Io(#[from] io::Error),
+    #[error("fsync failed ({0}); check the disk, then start the broker again to copy from a peer")]
+    SyncFailed(io::Error),
+    #[error("it is in use by another process; stop that one, or choose another --data-dir")]
+    Locked,
+    #[error("it belongs to a controller; give the broker a --data-dir of its own")]
+    ControllerDirectory,
+    #[error(
+        "it has format version {0}, and this program reads version {FORMAT_VERSION}; \
+         run the Gimbal release that wrote it, or choose another --data-dir"
+    )]
+    OtherFormat(u64),
+    #[error(
+        "it belongs to broker {broker:?} of replica group {replica_group:?}; \
+         start it with that --id and --replica-group, or choose another --data-dir"
+    )]
+    OtherOwner { broker: String, replica_group: String },
+    #[error(
+        "it holds the log of another cluster or replica group; \
+         check --controllers and --replica-group, or choose another --data-dir"
+    )]
+    OtherCluster,
+    #[error(
+        "broker.json cannot be read ({0}); restore it, or delete it to rejoin as a new replica"
+    )]
+    UnreadableIdentity(serde_json::Error),
+    #[error(
+        "the log is corrupt at position {0}; \
+         if another replica is in sync, empty this data directory and start the broker again"
+    )]
+    Corrupt(Position),
+}

@@ -1,0 +1,76 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{Disk, Epoch, FORMAT_VERSION, StoreError};
+
+const PATH: &str = "broker.json";
+
+/// Whose data directory this is, and what it has promised.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    format: u8,
+    pub broker: String,
+    pub replica_group: String,
+    /// 0 until a controller has accepted the directory.
+    pub cluster_id: u64,
+    pub directory: u64,
+    /// The node acts in no lower epoch.
+    pub epoch: Epoch,
+    pub(crate) running: bool,
+    /// These two stay set, across restarts too, until the controllers have been told.
+    pub unclean_stop: bool,
+    pub lost_synced_data: bool,
+}
+
+/// Who is opening a data directory.
+pub struct Owner {
+    pub broker: String,
+    pub replica_group: String,
+    /// A random id, used if the directory has none.
+    pub new_directory: u64,
+}
+
+impl Identity {
+    pub(crate) fn load(disk: &dyn Disk, owner: Owner) -> Result<Self, StoreError> {
+        #[derive(Deserialize)]
+        struct AnyFormat {
+            format: u64,
+        }
+
+        let Some(file) = disk.read(PATH)? else {
+            return Ok(Self {
+                format: FORMAT_VERSION,
+                broker: owner.broker,
+                replica_group: owner.replica_group,
+                cluster_id: 0,
+                directory: owner.new_directory,
+                epoch: 0,
+                running: false,
+                unclean_stop: false,
+                lost_synced_data: false,
+            });
+        };
+        let AnyFormat { format } =
+            serde_json::from_slice(&file).map_err(StoreError::UnreadableIdentity)?;
+        if format != u64::from(FORMAT_VERSION) {
+            return Err(StoreError::OtherFormat(format));
+        }
+        let found: Self = serde_json::from_slice(&file).map_err(StoreError::UnreadableIdentity)?;
+        if found.broker != owner.broker || found.replica_group != owner.replica_group {
+            let Self { broker, replica_group, .. } = found;
+            return Err(StoreError::OtherOwner { broker, replica_group });
+        }
+        Ok(Self { unclean_stop: found.unclean_stop || found.running, ..found })
+    }
+
+    pub(crate) fn save(&self, disk: &dyn Disk) -> Result<(), StoreError> {
+        let mut text = serde_json::to_vec_pretty(self).expect("plain data encodes");
+        text.push(b'\n');
+        Ok(disk.replace(PATH, &text)?)
+    }
+
+    /// Turns a cluster id into the lineage that this group's batches carry, and back: a log whose
+    /// identity file is lost still names its cluster.
+    pub(crate) fn toggle_lineage(&self, value: u64) -> u64 {
+        value ^ u64::from(crc32fast::hash(self.replica_group.as_bytes()))
+    }
+}

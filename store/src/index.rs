@@ -1,0 +1,302 @@
+//! Consume queues: where each offset of each queue lies in the log.
+//!
+//! The last segment's entries are in memory. An earlier segment has one file for all its queues,
+//! which can be rebuilt from that segment alone.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Header;
+use crate::record::{Location, Marks, QueueId, Record};
+use crate::{BadBatch, Batch, Epoch, EpochStart, Logged, Position, StoreError, envelope};
+
+pub(crate) const FOLDER: &str = "index";
+const KIND: &[u8; 4] = b"GIDX";
+const ENTRY_BYTES: usize = 36;
+
+#[derive(Default)]
+pub(crate) struct Index {
+    queues: BTreeMap<QueueId, Queue>,
+    /// By the segment's first position.
+    pub sealed: BTreeMap<Position, SegmentIndex>,
+    pub epochs: Vec<EpochStart>,
+    /// Where the segment starts whose entries are in memory.
+    pub tail_start: Position,
+    pub lineage: Option<u64>,
+}
+
+#[derive(Default)]
+struct Queue {
+    runs: Vec<Run>,
+    tail_offset: u64,
+    tail: Vec<u8>,
+}
+
+/// One queue's entries in one sealed segment.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub segment: Position,
+    first_offset: u64,
+    first_entry: usize,
+    count: usize,
+    last: Entry,
+}
+
+pub(crate) struct SegmentIndex {
+    directory: Directory,
+    pub file: Bytes,
+    entries: Bytes,
+    /// Until then, `file` is in memory.
+    pub saved: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Directory {
+    range: Range<Position>,
+    lineage: Option<u64>,
+    epochs: Vec<EpochStart>,
+    runs: Vec<(QueueId, Run)>,
+    /// Checked when the entries are first read, so that a start reads only directories.
+    entries_checksum: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Location,
+    pub marks: Marks,
+    pub stored_ms: u64,
+}
+
+/// Consecutive entries of one queue.
+#[derive(Clone, Copy, Default)]
+pub struct Entries<'a>(&'a [u8]);
+
+/// A point in the log to find in a queue.
+#[derive(Clone, Copy, Debug)]
+pub enum Seek {
+    Position(Position),
+    Time(u64),
+}
+
+impl Index {
+    pub fn last_epoch(&self) -> Epoch {
+        self.epochs.last().map_or(0, |start| start.epoch)
+    }
+
+    /// Whether a sound batch can follow those before it.
+    pub fn admits(&self, header: &Header) -> bool {
+        header.epoch >= self.last_epoch()
+            && self.lineage.is_none_or(|lineage| lineage == header.lineage)
+    }
+
+    pub fn begin_batch(&mut self, header: &Header) {
+        if header.starts_segment {
+            self.seal(header.position);
+        }
+        if header.epoch > self.last_epoch() {
+            self.epochs.push(EpochStart { epoch: header.epoch, position: header.position });
+        }
+        self.lineage = Some(header.lineage);
+    }
+
+    pub fn add(&mut self, record: &Record, logged: Logged) {
+        let Record::Published { topic, slot, marks, stored_ms, .. } = record else { return };
+        let queue = self.queues.entry(QueueId { topic: *topic, queue: slot.queue }).or_default();
+        if queue.tail.is_empty() && queue.runs.is_empty() {
+            queue.tail_offset = slot.offset;
+        }
+        assert_eq!(slot.offset, queue.end(), "queue offsets are dense");
+        Entry { at: logged.at, marks: *marks, stored_ms: *stored_ms }.encode(&mut queue.tail);
+    }
+
+    pub fn add_batch(&mut self, batch: &Batch) -> Result<(), StoreError> {
+        self.begin_batch(&batch.header);
+        batch.records().try_for_each(|item| item.map(|(record, logged)| self.add(&record, logged)))
+    }
+
+    /// Indexes a segment up to its first unsound batch, and says where that is.
+    pub fn scan(&mut self, start: Position, mut bytes: Bytes) -> Result<Position, StoreError> {
+        let mut position = start;
+        loop {
+            match Batch::parse(&bytes, position) {
+                Ok(batch)
+                    if self.admits(&batch.header)
+                        && batch.header.starts_segment == (position == start) =>
+                {
+                    self.add_batch(&batch)?;
+                    bytes.advance(batch.bytes.len());
+                    position = batch.end();
+                }
+                Err(BadBatch::OtherFormat(version)) => {
+                    return Err(StoreError::OtherFormat(version.into()));
+                }
+                Ok(_) | Err(BadBatch::Short { .. } | BadBatch::Damaged) => return Ok(position),
+            }
+        }
+    }
+
+    /// Moves the entries in memory, whose segment ends at `end`, into the image of a file.
+    pub fn seal(&mut self, end: Position) {
+        let segment = self.tail_start;
+        if end == segment {
+            return;
+        }
+        let (mut runs, mut entries) = (Vec::new(), Vec::new());
+        for (id, queue) in self.queues.iter_mut().filter(|(_, queue)| !queue.tail.is_empty()) {
+            let tail = std::mem::take(&mut queue.tail);
+            let (first_entry, count) = (entries.len() / ENTRY_BYTES, tail.len() / ENTRY_BYTES);
+            let last = Entries(&tail).get(count - 1);
+            let first_offset = queue.tail_offset;
+            runs.push((*id, Run { segment, first_offset, first_entry, count, last }));
+            entries.extend_from_slice(&tail);
+        }
+        // With the epoch that runs on into the segment, the file makes sense by itself.
+        let first_epoch = self.epochs.partition_point(|start| start.position <= segment) - 1;
+        let directory = Directory {
+            range: segment..end,
+            lineage: self.lineage,
+            epochs: self.epochs[first_epoch..].to_vec(),
+            runs,
+            entries_checksum: crc32fast::hash(&entries),
+        };
+        let mut file = envelope::wrap(KIND, &directory, &[]);
+        let entries_start = file.len();
+        file.extend_from_slice(&entries);
+        let file = Bytes::from(file);
+        let entries = file.slice(entries_start..);
+        self.adopt(SegmentIndex { directory, file, entries, saved: false });
+    }
+
+    /// Adds the sealed segment that follows all that is indexed so far.
+    pub fn adopt(&mut self, index: SegmentIndex) {
+        for (id, run) in &index.directory.runs {
+            let queue = self.queues.entry(*id).or_default();
+            queue.runs.push(*run);
+            queue.tail_offset = run.first_offset + run.count as u64;
+        }
+        let known = self.last_epoch();
+        self.epochs.extend(index.directory.epochs.iter().filter(|start| start.epoch > known));
+        self.lineage = index.directory.lineage;
+        self.tail_start = index.range().end;
+        self.sealed.insert(index.range().start, index);
+    }
+
+    /// Forgets everything from `cut` on, which lies in the tail or at the start of a segment.
+    pub fn truncate(&mut self, cut: Position) {
+        self.sealed.split_off(&cut);
+        self.tail_start = self.tail_start.min(cut);
+        self.epochs.retain(|start| start.position < cut);
+        for queue in self.queues.values_mut() {
+            while let Some(run) = queue.runs.pop_if(|run| run.segment >= cut) {
+                queue.tail_offset = run.first_offset;
+            }
+            let kept = Entries(&queue.tail).seek(Seek::Position(cut));
+            queue.tail.truncate(kept * ENTRY_BYTES);
+        }
+    }
+
+    /// The entries from `offset` on that lie together, and the sealed segment they are from.
+    pub fn entries(&self, id: QueueId, offset: u64) -> (Entries<'_>, Option<Position>) {
+        let Some(queue) = self.queues.get(&id) else { return (Entries::default(), None) };
+        if offset >= queue.tail_offset {
+            return (Entries(&queue.tail).after((offset - queue.tail_offset) as usize), None);
+        }
+        let run = queue.runs[queue.runs.partition_point(|run| run.first_offset <= offset) - 1];
+        let bytes = &self.sealed[&run.segment].entries[run.first_entry * ENTRY_BYTES..];
+        let entries = Entries(&bytes[..run.count * ENTRY_BYTES]);
+        (entries.after((offset - run.first_offset) as usize), Some(run.segment))
+    }
+
+    /// The first offset of the run in which `target` falls.
+    pub fn run_reaching(&self, id: QueueId, target: Seek) -> u64 {
+        let Some(queue) = self.queues.get(&id) else { return 0 };
+        let index = queue.runs.partition_point(|run| target.is_after(&run.last));
+        queue.runs.get(index).map_or(queue.tail_offset, |run| run.first_offset)
+    }
+}
+
+impl Queue {
+    fn end(&self) -> u64 {
+        self.tail_offset + (self.tail.len() / ENTRY_BYTES) as u64
+    }
+}
+
+impl SegmentIndex {
+    /// `None` unless `file` is the index of exactly this segment.
+    pub fn parse(file: Bytes, segment: &Range<Position>) -> Option<Self> {
+        let mut entries = file.clone();
+        let (directory, _) = envelope::unwrap::<Directory>(KIND, &mut entries)?;
+        let count: usize = directory.runs.iter().map(|(_, run)| run.count).sum();
+        let fits = directory.range == *segment && entries.len() == count * ENTRY_BYTES;
+        fits.then_some(Self { directory, file, entries, saved: true })
+    }
+
+    pub fn rebuild(range: &Range<Position>, segment: Bytes) -> Result<Self, StoreError> {
+        let mut index = Index { tail_start: range.start, ..Index::default() };
+        let end = index.scan(range.start, segment)?;
+        if end != range.end {
+            return Err(StoreError::Corrupt(end));
+        }
+        index.seal(end);
+        Ok(index.sealed.remove(&range.start).expect("it was sealed just now"))
+    }
+
+    pub fn range(&self) -> &Range<Position> {
+        &self.directory.range
+    }
+
+    /// Reads all the entries.
+    pub fn is_intact(&self) -> bool {
+        crc32fast::hash(&self.entries) == self.directory.entries_checksum
+    }
+}
+
+impl Entry {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.put_u64_le(self.at.position);
+        out.put_u32_le(self.at.length);
+        out.put_u64_le(self.marks.key);
+        out.put_u64_le(self.marks.tag);
+        out.put_u64_le(self.stored_ms);
+    }
+
+    fn decode(mut bytes: &[u8]) -> Self {
+        Self {
+            at: Location { position: bytes.get_u64_le(), length: bytes.get_u32_le() },
+            marks: Marks { key: bytes.get_u64_le(), tag: bytes.get_u64_le() },
+            stored_ms: bytes.get_u64_le(),
+        }
+    }
+}
+
+impl<'a> Entries<'a> {
+    pub fn iter(self) -> impl Iterator<Item = Entry> + 'a {
+        self.0.chunks_exact(ENTRY_BYTES).map(Entry::decode)
+    }
+
+    fn get(self, index: usize) -> Entry {
+        Entry::decode(&self.0[index * ENTRY_BYTES..])
+    }
+
+    fn after(self, skipped: usize) -> Self {
+        Self(self.0.get(skipped * ENTRY_BYTES..).unwrap_or_default())
+    }
+
+    /// How many entries come before `target`.
+    pub(crate) fn seek(self, target: Seek) -> usize {
+        let (entries, _) = self.0.as_chunks::<ENTRY_BYTES>();
+        entries.partition_point(|entry| target.is_after(&Entry::decode(entry)))
+    }
+}
+
+impl Seek {
+    fn is_after(self, entry: &Entry) -> bool {
+        match self {
+            Self::Position(position) => entry.at.position < position,
+            Self::Time(time_ms) => entry.stored_ms < time_ms,
+        }
+    }
+}

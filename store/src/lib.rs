@@ -1,0 +1,42 @@
+//! The CommitLog and all that is derived from it. `docs/storage.md` describes the files.
+//!
+//! Nothing here starts a thread or reads a clock. Slow work is handed out as a [`Job`].
+
+mod batch;
+mod checkpoint;
+mod disk;
+mod envelope;
+mod error;
+mod identity;
+mod index;
+mod job;
+mod log;
+#[cfg(any(test, feature = "memory-disk"))]
+mod memory_disk;
+mod os_disk;
+pub mod record;
+mod recovery;
+mod shape;
+mod snapshot;
+mod store;
+#[cfg(test)]
+mod tests;
+mod warmth;
+
+pub use batch::{BadBatch, Batch, Logged, StoredRecord};
+pub use disk::{Disk, File};
+pub use error::StoreError;
+pub use identity::{Identity, Owner};
+pub use index::{Entries, Entry, Seek};
+pub use job::{Done, Job};
+pub use log::MAX_SEGMENT_BYTES;
+#[cfg(any(test, feature = "memory-disk"))]
+pub use memory_disk::MemoryDisk;
+pub use os_disk::OsDisk;
+pub use shape::{Epoch, EpochStart, LogShape, Position};
+pub use snapshot::Snapshot;
+pub use store::Store;
+pub use warmth::Cold;
+
+/// The version of every file in a broker's data directory.
+pub const FORMAT_VERSION: u8 = 1;

@@ -1,0 +1,107 @@
+//! The segment files.
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::batch::MAX_BATCH_BYTES;
+use crate::disk::{numbered, numbers_in};
+use crate::{Batch, Disk, File, Position};
+
+pub(crate) const FOLDER: &str = "commitlog";
+pub const MAX_SEGMENT_BYTES: u64 = 1 << 30;
+/// The batch that fills a segment may run over its size.
+const CAPACITY: u64 = MAX_SEGMENT_BYTES + MAX_BATCH_BYTES as u64;
+const RECENT_BYTES: u64 = 4 << 20;
+const RECENT_BATCHES: usize = 256;
+
+pub(crate) struct Log {
+    disk: Arc<dyn Disk>,
+    pub segments: Vec<Segment>,
+    /// The last batches, which replication and delivery are about to read: no page fault needed.
+    recent: VecDeque<Batch>,
+}
+
+pub(crate) struct Segment {
+    pub range: Range<Position>,
+    pub file: Arc<dyn File>,
+}
+
+impl Log {
+    /// Takes the files as they are; recovery checks them.
+    pub fn open(disk: Arc<dyn Disk>) -> io::Result<Self> {
+        let mut segments = Vec::new();
+        for base in numbers_in(&*disk, FOLDER)? {
+            let file = disk.open(&numbered(FOLDER, base), CAPACITY)?;
+            segments.push(Segment { range: base..base + file.size()?.min(CAPACITY), file });
+        }
+        Ok(Self { disk, segments, recent: VecDeque::new() })
+    }
+
+    pub fn end(&self) -> Position {
+        self.segments.last().map_or(0, |segment| segment.range.end)
+    }
+
+    pub fn write(&mut self, batch: Batch) -> io::Result<()> {
+        let position = batch.header.position;
+        assert_eq!(position, self.end(), "batches are written in order");
+        if batch.header.starts_segment {
+            let file = self.disk.open(&numbered(FOLDER, position), CAPACITY)?;
+            self.segments.push(Segment { range: position..position, file });
+        }
+        let segment = self.segments.last_mut().expect("a log's first batch starts a segment");
+        segment.file.write_at(position - segment.range.start, &batch.bytes)?;
+        segment.range.end = batch.end();
+
+        let keep_from = batch.end().saturating_sub(RECENT_BYTES);
+        self.recent.push_back(batch);
+        while self.recent.len() > RECENT_BATCHES || self.recent[0].end() < keep_from {
+            self.recent.pop_front();
+        }
+        Ok(())
+    }
+
+    pub fn recent_batch(&self, position: Position) -> Option<&Batch> {
+        let index = self.recent.partition_point(|batch| batch.end() <= position);
+        self.recent.get(index).filter(|batch| batch.header.position <= position)
+    }
+
+    /// The bytes of `range`, or as many of its first ones as lie together in a file.
+    pub fn view(&self, range: Range<Position>) -> Bytes {
+        let Segment { range: held, file } = &self.segments[self.index_of(range.start)];
+        file.view(range.start - held.start..range.end.min(held.end) - held.start)
+    }
+
+    /// The segments that end after `position`.
+    pub fn segments_from(&self, position: Position) -> &[Segment] {
+        &self.segments[self.index_of(position)..]
+    }
+
+    fn index_of(&self, position: Position) -> usize {
+        self.segments.partition_point(|segment| segment.range.end <= position)
+    }
+
+    /// Durable on return. The last files go first, so a crash midway leaves no hole.
+    pub fn truncate(&mut self, cut: Position) -> io::Result<()> {
+        self.recent.clear();
+        while let Some(segment) = self.segments.pop_if(|segment| segment.range.start >= cut) {
+            self.disk.remove(&numbered(FOLDER, segment.range.start))?;
+        }
+        self.disk.sync_folder(FOLDER)?;
+        if let Some(last) = self.segments.last_mut() {
+            last.file.truncate(cut - last.range.start)?;
+            last.file.sync()?;
+            last.range.end = cut;
+        }
+        Ok(())
+    }
+}
+
+impl Segment {
+    pub fn bytes(&self) -> Bytes {
+        self.file.view(0..self.range.end - self.range.start)
+    }
+}

@@ -1,0 +1,125 @@
+//! Finds the sound part of a log after any kind of stop.
+//!
+//! | Found                                       | Step                                    |
+//! |---------------------------------------------|-----------------------------------------|
+//! | Indexed segment that a snapshot covers      | Trust it unread; reads check its records|
+//! | Any other segment                           | Check and index every batch             |
+//! | Bad batch or hole beyond the last known sync| A torn tail: cut it off                 |
+//! | Bad batch, hole or end before that sync     | Lost data: report it, set the rest aside|
+
+use crate::checkpoint::{Checkpoint, Watermarks};
+use crate::disk::{numbered, numbers_in};
+use crate::index::{self, Index, SegmentIndex};
+use crate::log::{self, Log};
+use crate::{Disk, Identity, Position, Snapshot, StoreError};
+
+const DAMAGED_FOLDER: &str = "damaged";
+
+pub(crate) struct Recovered {
+    pub index: Index,
+    /// The log was read from here on, so it is in the page cache.
+    pub read_from: Position,
+}
+
+/// Leaves the log durable, and `identity` saved as running.
+pub(crate) fn recover(
+    disk: &dyn Disk,
+    identity: &mut Identity,
+    log: &mut Log,
+    checkpoint: &mut Checkpoint,
+) -> Result<Recovered, StoreError> {
+    let covered = Snapshot::load(disk)?.map_or(0, |snapshot| snapshot.position);
+    let (mut index, end, read_from) = index_sound_part(disk, log, covered)?;
+    if let Some(lineage) = index.lineage
+        && ![0, identity.toggle_lineage(lineage)].contains(&identity.cluster_id)
+    {
+        return Err(StoreError::OtherCluster);
+    }
+
+    // Up to here nothing has been changed, so a refused directory is unharmed.
+    let synced = checkpoint.marks.synced.max(covered);
+    identity.lost_synced_data |= end < synced;
+    identity.epoch = identity.epoch.max(index.last_epoch());
+    identity.running = true;
+    identity.save(disk)?;
+
+    if end < synced {
+        tracing::error!(
+            "the log is sound up to position {end} but had been synced up to {synced}; \
+             what follows is set aside in {DAMAGED_FOLDER}/, and will be copied from the master"
+        );
+        set_aside(disk, log, end)?;
+    } else if end < log.end() {
+        tracing::warn!(position = end, bytes = log.end() - end, "cutting off a torn tail");
+    }
+    remove_derived_beyond(disk, end)?;
+    log.truncate(end)?;
+    // A killed process leaves writes in the page cache, and an election relies on what is reported.
+    log.segments_from(read_from).iter().try_for_each(|segment| segment.file.sync())?;
+    if let Some(last) = log.segments.last()
+        && index.tail_start > last.range.start
+    {
+        index.truncate(last.range.start);
+        index.scan(last.range.start, last.bytes())?;
+    }
+    if Snapshot::load(disk)?.is_some_and(|snapshot| !snapshot.belongs_to(&index.epochs)) {
+        tracing::warn!("the snapshots are of another log; replaying this one from its start");
+        Snapshot::remove_beyond(disk, 0)?;
+    }
+    let committed = checkpoint.marks.committed.min(end);
+    checkpoint.write_durably(Watermarks { synced: end, committed })?;
+    Ok(Recovered { index, read_from })
+}
+
+/// Gives the index, the end of the sound part, and where the last unbroken reading began.
+fn index_sound_part(
+    disk: &dyn Disk,
+    log: &Log,
+    covered: Position,
+) -> Result<(Index, Position, Position), StoreError> {
+    let (mut index, mut end, mut read_from) = (Index::default(), 0, 0);
+    for segment in &log.segments {
+        if segment.range.start != end {
+            break;
+        }
+        let file = disk.read(&numbered(index::FOLDER, end))?;
+        let saved = file.and_then(|file| SegmentIndex::parse(file, &segment.range));
+        match saved.filter(|_| segment.range.end <= covered) {
+            Some(saved) => {
+                index.seal(end);
+                index.adopt(saved);
+                (end, read_from) = (segment.range.end, segment.range.end);
+            }
+            None => end = index.scan(end, segment.bytes())?,
+        }
+        if end < segment.range.end {
+            break;
+        }
+    }
+    Ok((index, end, read_from))
+}
+
+/// Keeps what cannot be used, for an operator to salvage if no other replica has it.
+fn set_aside(disk: &dyn Disk, log: &Log, cut: Position) -> Result<(), StoreError> {
+    for segment in log.segments.iter().filter(|segment| segment.range.end > cut) {
+        let start = segment.range.start;
+        if start < cut {
+            disk.replace(&numbered(DAMAGED_FOLDER, start), &segment.bytes())?;
+        } else {
+            disk.rename(&numbered(log::FOLDER, start), &numbered(DAMAGED_FOLDER, start))?;
+        }
+    }
+    Ok(disk.sync_folder(DAMAGED_FOLDER)?)
+}
+
+/// Removes the snapshots and index files that speak of the log from `cut` on.
+pub(crate) fn remove_derived_beyond(disk: &dyn Disk, cut: Position) -> Result<(), StoreError> {
+    Snapshot::remove_beyond(disk, cut)?;
+    let last_kept_segment = numbers_in(disk, log::FOLDER)?.into_iter().rfind(|start| *start < cut);
+    for start in numbers_in(disk, index::FOLDER)? {
+        if start >= last_kept_segment.unwrap_or(0) {
+            disk.remove(&numbered(index::FOLDER, start))?;
+        }
+    }
+    Ok(disk.sync_folder(index::FOLDER)?)
+}

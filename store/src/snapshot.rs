@@ -1,0 +1,65 @@
+use std::io;
+
+use bytes::Bytes;
+
+use crate::disk::{numbered, numbers_in};
+use crate::{Disk, Epoch, EpochStart, Position, envelope};
+
+const FOLDER: &str = "snapshots";
+const KIND: &[u8; 4] = b"GSNP";
+/// The older one stands in if the newer is damaged.
+const KEPT: usize = 2;
+
+/// The delivery state after every record before `position`. Only committed ones are saved.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// Of the last batch that it covers.
+    pub epoch: Epoch,
+    pub position: Position,
+    pub state: Bytes,
+}
+
+impl Snapshot {
+    pub fn encode(&self) -> Vec<u8> {
+        envelope::wrap(KIND, &(self.epoch, self.position), &self.state)
+    }
+
+    pub fn decode(mut file: Bytes) -> Option<Self> {
+        let ((epoch, position), state) = envelope::unwrap(KIND, &mut file)?;
+        Some(Self { epoch, position, state })
+    }
+
+    /// The newest intact snapshot.
+    pub(crate) fn load(disk: &dyn Disk) -> io::Result<Option<Self>> {
+        for position in numbers_in(disk, FOLDER)?.into_iter().rev() {
+            if let Some(snapshot) = disk.read(&numbered(FOLDER, position))?.and_then(Self::decode) {
+                return Ok(Some(snapshot));
+            }
+            tracing::warn!(position, "passing over a damaged snapshot");
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn save(&self, disk: &dyn Disk) -> io::Result<()> {
+        disk.replace(&numbered(FOLDER, self.position), &self.encode())?;
+        // A crash may have left drafts behind too.
+        let mut names = disk.list(FOLDER)?;
+        let kept = numbers_in(disk, FOLDER)?.into_iter().rev().take(KEPT);
+        let kept: Vec<_> = kept.map(|position| numbered(FOLDER, position)).collect();
+        names.iter_mut().for_each(|name| *name = format!("{FOLDER}/{name}"));
+        names.iter().filter(|path| !kept.contains(path)).try_for_each(|path| disk.remove(path))
+    }
+
+    pub(crate) fn remove_beyond(disk: &dyn Disk, cut: Position) -> io::Result<()> {
+        for position in numbers_in(disk, FOLDER)?.into_iter().filter(|position| *position > cut) {
+            disk.remove(&numbered(FOLDER, position))?;
+        }
+        disk.sync_folder(FOLDER)
+    }
+
+    /// Whether it was taken from a log with these epochs.
+    pub(crate) fn belongs_to(&self, epochs: &[EpochStart]) -> bool {
+        let covered = epochs.iter().rfind(|start| start.position < self.position);
+        covered.is_some_and(|start| start.epoch == self.epoch)
+    }
+}

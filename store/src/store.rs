@@ -1,0 +1,252 @@
+mod background;
+mod reading;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use crate::batch::{Header, OpenBatch};
+use crate::checkpoint::{Checkpoint, Watermarks};
+use crate::index::Index;
+use crate::log::Log;
+use crate::record::{Cause, Record};
+use crate::recovery::{self, Recovered};
+use crate::warmth::Warmth;
+use crate::{Batch, Disk, Epoch, Identity, LogShape, Logged, Owner, Position, StoreError};
+
+const DISCARDED_FOLDER: &str = "discarded";
+const MAX_DISCARDED_FILES: usize = 64;
+
+/// One replica's log. Its positions keep this order: synced ≤ written ≤ end, where the bytes
+/// between written and end are staged in memory.
+pub struct Store {
+    disk: Arc<dyn Disk>,
+    identity: Identity,
+    checkpoint: Checkpoint,
+    log: Log,
+    index: Index,
+    segment_bytes: u64,
+    staged: Vec<Batch>,
+    open: Option<OpenBatch>,
+    last_batch_bytes: usize,
+    synced: Position,
+    committed: Position,
+    /// Rises with each truncation, so that the results of earlier jobs are not believed.
+    generation: u64,
+    syncing: bool,
+    /// The index files of segments before this are saved, or being saved.
+    indexes_saved: Position,
+    /// While a snapshot is being saved, `None`.
+    last_snapshot_bytes: Option<u64>,
+    hot_from: Position,
+    warmth: RefCell<Warmth>,
+}
+
+impl Store {
+    pub fn open(disk: Arc<dyn Disk>, owner: Owner, segment_bytes: u64) -> Result<Self, StoreError> {
+        let mut identity = Identity::load(&*disk, owner)?;
+        let mut checkpoint = Checkpoint::open(&*disk)?;
+        let mut log = Log::open(disk.clone())?;
+        let Recovered { index, read_from } =
+            recovery::recover(&*disk, &mut identity, &mut log, &mut checkpoint)?;
+        Ok(Self {
+            synced: checkpoint.marks.synced,
+            committed: checkpoint.marks.committed,
+            disk,
+            identity,
+            checkpoint,
+            log,
+            index,
+            segment_bytes,
+            staged: Vec::new(),
+            open: None,
+            last_batch_bytes: 0,
+            generation: 0,
+            syncing: false,
+            indexes_saved: 0,
+            last_snapshot_bytes: Some(0),
+            hot_from: read_from,
+            warmth: RefCell::default(),
+        })
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// The cluster that this directory or its log belongs to; 0 if none yet.
+    pub fn cluster_id(&self) -> u64 {
+        let from_log = self.index.lineage.map(|lineage| self.identity.toggle_lineage(lineage));
+        from_log.unwrap_or(self.identity.cluster_id)
+    }
+
+    /// Durably notes that the controllers know this incarnation and have named `epoch`.
+    pub fn registered(&mut self, cluster_id: u64, epoch: Epoch) -> Result<(), StoreError> {
+        if ![0, cluster_id].contains(&self.cluster_id()) {
+            return Err(StoreError::OtherCluster);
+        }
+        let epoch = epoch.max(self.identity.epoch);
+        let known = &self.identity;
+        if (known.cluster_id, known.epoch, known.unclean_stop, known.lost_synced_data)
+            == (cluster_id, epoch, false, false)
+        {
+            return Ok(());
+        }
+        let identity = &mut self.identity;
+        (identity.cluster_id, identity.epoch) = (cluster_id, epoch);
+        (identity.unclean_stop, identity.lost_synced_data) = (false, false);
+        identity.save(&*self.disk)
+    }
+
+    pub fn end(&self) -> Position {
+        let staged = self.open.as_ref().map(OpenBatch::end).or(self.staged.last().map(Batch::end));
+        staged.unwrap_or(self.log.end())
+    }
+
+    pub fn written(&self) -> Position {
+        self.log.end()
+    }
+
+    pub fn synced(&self) -> Position {
+        self.synced
+    }
+
+    /// The highest commit point that this node has heard of, within its own log.
+    pub fn committed(&self) -> Position {
+        self.committed
+    }
+
+    pub fn mark_committed(&mut self, position: Position) {
+        self.committed = self.committed.max(position.min(self.written()));
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.segment_bytes
+    }
+
+    pub fn last_epoch(&self) -> Epoch {
+        self.index.last_epoch()
+    }
+
+    pub fn shape(&self) -> LogShape {
+        LogShape { epochs: self.index.epochs.clone(), end: self.written() }
+    }
+
+    /// Adds a master's record to the open batch, where it can be found and read at once.
+    pub fn stage(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged {
+        if let Some(full) = self.open.take_if(|open| open.is_full()) {
+            self.staged.push(full.close());
+        }
+        let position = self.end();
+        let open = self.open.get_or_insert_with(|| {
+            let header = Header {
+                starts_segment: position == 0
+                    || position - self.index.tail_start >= self.segment_bytes,
+                epoch: self.identity.epoch,
+                position,
+                time_ms: now_ms,
+                lineage: self.identity.toggle_lineage(self.identity.cluster_id),
+            };
+            self.index.begin_batch(&header);
+            OpenBatch::new(header, self.last_batch_bytes + self.last_batch_bytes / 4)
+        });
+        let logged = open.push(record, content);
+        self.index.add(record, logged);
+        logged
+    }
+
+    /// Writes what is staged. It is durable after the next sync.
+    pub fn flush(&mut self) -> Result<(), StoreError> {
+        self.staged.extend(self.open.take().map(OpenBatch::close));
+        for batch in self.staged.drain(..) {
+            self.last_batch_bytes = batch.bytes.len();
+            self.log.write(batch)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a master's batch can be the next in this log.
+    pub fn admits(&self, batch: &Batch) -> bool {
+        let header = &batch.header;
+        self.index.admits(header)
+            && header.position == self.end()
+            && header.epoch <= self.identity.epoch
+            && (header.starts_segment || header.position > 0)
+    }
+
+    pub fn append_copy(&mut self, batch: Batch) -> Result<(), StoreError> {
+        assert!(self.admits(&batch), "a slave checks each batch first");
+        self.index.add_batch(&batch)?;
+        Ok(self.log.write(batch)?)
+    }
+
+    /// Durably drops the log from `cut` on, and says how many of the dropped sends may have been
+    /// answered. Those are saved to a file first.
+    pub fn truncate(&mut self, cut: Position) -> Result<u64, StoreError> {
+        assert!(cut >= self.committed, "committed records are never dropped");
+        assert!(cut <= self.written() && self.written() == self.end());
+        let answered = self.save_answered_sends(cut)?;
+        self.generation += 1;
+        self.synced = self.synced.min(cut);
+        self.checkpoint.write_durably(self.watermarks())?;
+        recovery::remove_derived_beyond(&*self.disk, cut)?;
+        self.log.truncate(cut)?;
+
+        let last = self.log.segments.last();
+        match last.filter(|last| last.range.start < self.index.tail_start) {
+            Some(unsealed) => {
+                self.index.truncate(unsealed.range.start);
+                self.index.scan(unsealed.range.start, unsealed.bytes())?;
+            }
+            None => self.index.truncate(cut),
+        }
+        self.indexes_saved = 0;
+        self.warmth.take();
+        Ok(answered)
+    }
+
+    fn save_answered_sends(&self, cut: Position) -> Result<u64, StoreError> {
+        let (mut position, mut answered, mut file) = (cut, 0, Vec::new());
+        while position < self.written() {
+            let batch = self.batch(position)?;
+            let early = |item: &_| match item {
+                Ok((Record::Published { cause: Cause::Sent { early, .. }, .. }, _)) => *early,
+                _ => false,
+            };
+            let count = batch.records().filter(early).count();
+            if count > 0 {
+                file.extend_from_slice(&batch.bytes);
+            }
+            answered += count as u64;
+            position = batch.end();
+        }
+        if answered > 0 {
+            let epoch = self.last_epoch();
+            self.disk.replace(&format!("{DISCARDED_FOLDER}/{epoch:010}-{cut:020}"), &file)?;
+            for name in self.disk.list(DISCARDED_FOLDER)?.iter().rev().skip(MAX_DISCARDED_FILES) {
+                self.disk.remove(&format!("{DISCARDED_FOLDER}/{name}"))?;
+            }
+        }
+        Ok(answered)
+    }
+
+    /// Call it a few times a second.
+    pub fn write_checkpoint(&mut self) -> Result<(), StoreError> {
+        Ok(self.checkpoint.write(self.watermarks())?)
+    }
+
+    fn watermarks(&self) -> Watermarks {
+        Watermarks { synced: self.synced, committed: self.committed.min(self.synced) }
+    }
+
+    /// Makes everything durable and records a clean stop.
+    pub fn close(&mut self) -> Result<(), StoreError> {
+        assert!(!self.syncing, "the sync under way may have been the one to hear of an error");
+        self.flush()?;
+        if let Some(job) = self.sync_job() {
+            self.finish(job.run())?;
+        }
+        self.checkpoint.write_durably(self.watermarks())?;
+        self.identity.running = false;
+        self.identity.save(&*self.disk)
+    }
+}

@@ -1,0 +1,162 @@
+//! The work that the store hands out, and what it makes of the results.
+
+use std::hint::black_box;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::Store;
+use crate::disk::numbered;
+use crate::index::{self, SegmentIndex};
+use crate::job::Outcome;
+use crate::warmth::Extent;
+use crate::{Disk, Done, Epoch, Job, Position, Snapshot, StoreError, log};
+
+const PAGE_BYTES: usize = 4096;
+
+impl Store {
+    /// Syncs all that is written. One sync runs at a time, so writes gather behind it.
+    pub fn sync_job(&mut self) -> Option<Job> {
+        let (from, to) = (self.synced, self.written());
+        if self.syncing || from == to {
+            return None;
+        }
+        self.syncing = true;
+        let segments = self.log.segments_from(from);
+        let has_new_file = segments.iter().any(|segment| segment.range.start >= from);
+        let disk = has_new_file.then(|| self.disk.clone());
+        let files: Vec<_> = segments.iter().map(|segment| segment.file.clone()).collect();
+        Some(Job::new(self.generation, move || {
+            files.iter().try_for_each(|file| file.sync()).map_err(StoreError::SyncFailed)?;
+            if let Some(disk) = disk {
+                disk.sync_folder(log::FOLDER).map_err(StoreError::SyncFailed)?;
+            }
+            Ok(Outcome::Synced(to))
+        }))
+    }
+
+    pub fn is_syncing(&self) -> bool {
+        self.syncing
+    }
+
+    /// Fetches what was found cold, and saves the indexes of finished segments.
+    pub fn background_jobs(&mut self) -> Vec<Job> {
+        let (mut jobs, mut extents, mut views) = (Vec::new(), Vec::new(), Vec::new());
+        for extent in std::mem::take(&mut self.warmth.get_mut().wanted) {
+            match extent {
+                Extent::Index(segment) => jobs.push(self.check_index_job(segment)),
+                Extent::Log(start) => {
+                    extents.push(extent);
+                    self.views_of(Extent::log_range(start), &mut views);
+                }
+            }
+        }
+        if !extents.is_empty() {
+            jobs.push(Job::new(self.generation, move || {
+                let page_starts = views.iter().flat_map(|view| view.iter().step_by(PAGE_BYTES));
+                black_box(page_starts.fold(0, |sum, byte| sum ^ byte));
+                Ok(Outcome::Warmed(extents))
+            }));
+        }
+
+        // No truncation reaches a committed segment, so none can race with its file.
+        let settled = self.committed.min(self.synced);
+        let sealed = self.index.sealed.range(self.indexes_saved..).map(|(_, index)| index);
+        for index in sealed.take_while(|index| index.range().end < settled) {
+            self.indexes_saved = index.range().end;
+            if !index.saved {
+                let (disk, file) = (self.disk.clone(), index.file.clone());
+                let range = index.range().clone();
+                jobs.push(Job::new(self.generation, move || save_index(&*disk, &file, &range)));
+                break;
+            }
+        }
+        jobs
+    }
+
+    /// Only committed bytes: a truncation may take the others from under the job.
+    fn views_of(&self, mut range: Range<Position>, views: &mut Vec<Bytes>) {
+        range.end = range.end.min(self.committed);
+        while range.start < range.end {
+            let view = self.log.view(range.clone());
+            range.start += view.len() as u64;
+            views.push(view);
+        }
+    }
+
+    fn check_index_job(&self, start: Position) -> Job {
+        let index = &self.index.sealed[&start];
+        let (disk, file, range) = (self.disk.clone(), index.file.clone(), index.range().clone());
+        let segment = self.log.view(range.clone());
+        Job::new(self.generation, move || {
+            if let Some(index) = SegmentIndex::parse(file, &range).filter(SegmentIndex::is_intact) {
+                return Ok(Outcome::IndexReady(index));
+            }
+            tracing::warn!(segment = range.start, "rebuilding a damaged index");
+            save_index(&*disk, &SegmentIndex::rebuild(&range, segment)?.file, &range)
+        })
+    }
+
+    /// How much log should lie between two snapshots, so that they cost little beside it; `None`
+    /// while one is being saved.
+    pub fn snapshot_interval(&self) -> Option<u64> {
+        self.last_snapshot_bytes.map(|bytes| self.segment_bytes.max(16 * bytes))
+    }
+
+    pub fn snapshot_job(
+        &mut self,
+        epoch: Epoch,
+        position: Position,
+        encode_state: impl FnOnce() -> Bytes + Send + 'static,
+    ) -> Job {
+        assert!(position <= self.committed.min(self.synced), "a snapshot outran its log");
+        self.last_snapshot_bytes = None;
+        let disk = self.disk.clone();
+        Job::new(self.generation, move || {
+            let snapshot = Snapshot { epoch, position, state: encode_state() };
+            snapshot.save(&*disk)?;
+            Ok(Outcome::SnapshotSaved { bytes: snapshot.state.len() as u64 })
+        })
+    }
+
+    /// After an error the store must not be used again.
+    pub fn finish(&mut self, done: Done) -> Result<(), StoreError> {
+        let current = done.generation == self.generation;
+        match done.result {
+            Ok(Outcome::Synced(position)) => {
+                self.syncing = false;
+                if current {
+                    self.synced = position;
+                }
+            }
+            Ok(Outcome::SnapshotSaved { bytes }) => self.last_snapshot_bytes = Some(bytes),
+            Ok(Outcome::Warmed(_) | Outcome::IndexReady(_)) if !current => {}
+            Ok(Outcome::Warmed(extents)) => {
+                extents.into_iter().for_each(|extent| self.warmth.get_mut().mark(extent));
+            }
+            Ok(Outcome::IndexReady(index)) => {
+                self.warmth.get_mut().mark(Extent::Index(index.range().start));
+                self.index.sealed.insert(index.range().start, index);
+            }
+            Err(error @ StoreError::SyncFailed(_)) => {
+                // The page cache may now show bytes that the disk lacks.
+                self.identity.lost_synced_data = true;
+                self.identity.save(&*self.disk)?;
+                return Err(error);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
+fn save_index(
+    disk: &dyn Disk,
+    file: &[u8],
+    range: &Range<Position>,
+) -> Result<Outcome, StoreError> {
+    let path = numbered(index::FOLDER, range.start);
+    disk.replace(&path, file)?;
+    let saved = disk.read(&path)?.and_then(|file| SegmentIndex::parse(file, range));
+    saved.map(Outcome::IndexReady).ok_or(StoreError::Corrupt(range.start))
+}

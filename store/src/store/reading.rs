@@ -1,0 +1,84 @@
+//! Reads that never wait for the disk, and the few that may.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::Store;
+use crate::record::{Location, QueueId};
+use crate::warmth::{Extent, HOT_BYTES};
+use crate::{Batch, Cold, Entries, Position, Seek, Snapshot, StoreError};
+
+impl Store {
+    /// Some of a queue's entries from `offset` on; none only at the queue's end.
+    pub fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold> {
+        let (entries, segment) = self.index.entries(queue, offset);
+        let on_disk = segment.filter(|segment| self.index.sealed[segment].saved);
+        self.warmth.borrow_mut().require(on_disk.map(Extent::Index))?;
+        Ok(entries)
+    }
+
+    /// The offset of a queue's first message at or after `target`.
+    pub fn seek(&self, queue: QueueId, target: Seek) -> Result<u64, Cold> {
+        let first = self.index.run_reaching(queue, target);
+        Ok(first + self.entries(queue, first)?.seek(target) as u64)
+    }
+
+    /// Whether reading from here is unlikely to wait for the disk.
+    pub fn is_hot(&self, position: Position) -> bool {
+        position >= self.hot_from.max(self.written().saturating_sub(HOT_BYTES))
+    }
+
+    /// Has the bytes fetched in the background, unless they are at hand.
+    pub fn warm(&self, range: Range<Position>) -> Result<(), Cold> {
+        if self.is_hot(range.start) {
+            return Ok(());
+        }
+        self.warmth.borrow_mut().require(Extent::covering(range))
+    }
+
+    /// A record's bytes, untouched: unless they are hot or warmed, read them off the loop.
+    pub fn record(&self, at: Location) -> Bytes {
+        if let Some(open) = self.open.as_ref().filter(|open| at.position >= open.header.position) {
+            return open.copy_record(at);
+        }
+        let range = at.position..at.position + u64::from(at.length);
+        let staged = self.staged.iter().rfind(|batch| batch.header.position <= at.position);
+        match staged.or_else(|| self.log.recent_batch(at.position)) {
+            Some(batch) => slice(batch, range),
+            None => self.log.view(range),
+        }
+    }
+
+    /// The written bytes of `range`, or as many of its first ones as lie together.
+    pub fn read(&self, range: Range<Position>) -> Result<Bytes, Cold> {
+        if let Some(batch) = self.log.recent_batch(range.start) {
+            return Ok(slice(batch, range.start..range.end.min(batch.end())));
+        }
+        self.warm(range.clone())?;
+        Ok(self.log.view(range))
+    }
+
+    /// The written batch that starts at `position`. It may wait for the disk.
+    pub fn batch(&self, position: Position) -> Result<Batch, StoreError> {
+        if let Some(batch) = self.log.recent_batch(position) {
+            assert_eq!(batch.header.position, position, "batches are read from their start");
+            return Ok(batch.clone());
+        }
+        let bytes = self.log.view(position..self.written());
+        Batch::parse(&bytes, position).map_err(|_| StoreError::Corrupt(position))
+    }
+
+    /// Loads the newest intact snapshot when it is called, which may wait for the disk.
+    pub fn snapshot_loader(
+        &self,
+    ) -> impl FnOnce() -> Result<Option<Snapshot>, StoreError> + Send + use<> {
+        let disk = self.disk.clone();
+        move || Ok(Snapshot::load(&*disk)?)
+    }
+}
+
+fn slice(batch: &Batch, range: Range<Position>) -> Bytes {
+    let base = batch.header.position;
+    batch.bytes.slice((range.start - base) as usize..(range.end - base) as usize)
+}

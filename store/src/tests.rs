@@ -1,0 +1,271 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::disk::{numbered, numbers_in};
+use crate::record::{Cause, Marks, QueueId, Record, Slot};
+use crate::*;
+
+const SEGMENT_BYTES: u64 = 1000;
+const QUEUE: QueueId = QueueId { topic: 0, queue: 0 };
+
+fn owner(broker: &str) -> Owner {
+    Owner { broker: broker.into(), replica_group: "g1".into(), new_directory: 7 }
+}
+
+fn open(disk: &Arc<impl Disk + 'static>) -> Store {
+    Store::open(disk.clone(), owner("b1"), SEGMENT_BYTES).unwrap()
+}
+
+fn joined() -> (Arc<MemoryDisk>, Store) {
+    let disk = Arc::new(MemoryDisk::default());
+    let mut store = open(&disk);
+    store.registered(42, 1).unwrap();
+    (disk, store)
+}
+
+fn publish(store: &mut Store, offset: u64, body: &str, early: bool) {
+    let (slot, cause) = (Slot { queue: 0, offset }, Cause::Sent { fingerprint: [0; 16], early });
+    let record = Record::Published {
+        topic: 0,
+        slot,
+        marks: Marks::default(),
+        stored_ms: 1000 + offset,
+        cause,
+    };
+    store.stage(&record, body.as_bytes(), 1000 + offset);
+    store.flush().unwrap();
+}
+
+fn run_jobs(store: &mut Store) {
+    loop {
+        let jobs: Vec<_> = store.sync_job().into_iter().chain(store.background_jobs()).collect();
+        if jobs.is_empty() {
+            return;
+        }
+        jobs.into_iter().for_each(|job| store.finish(job.run()).unwrap());
+    }
+}
+
+fn commit(store: &mut Store) {
+    store.mark_committed(store.written());
+    run_jobs(store);
+    store.write_checkpoint().unwrap();
+}
+
+fn snapshot(store: &mut Store) {
+    let job = store.snapshot_job(store.last_epoch(), store.written(), || Bytes::from("state"));
+    store.finish(job.run()).unwrap();
+}
+
+fn numbers(range: std::ops::Range<u64>) -> Vec<String> {
+    range.map(|number| format!("message {number}")).collect()
+}
+
+fn fill(store: &mut Store, range: std::ops::Range<u64>) {
+    for (offset, body) in range.clone().zip(numbers(range)) {
+        publish(store, offset, &body, false);
+    }
+}
+
+fn bodies(store: &mut Store) -> Vec<String> {
+    let mut bodies = Vec::new();
+    loop {
+        match store.entries(QUEUE, bodies.len() as u64).map(|entries| entries.iter().next()) {
+            Ok(None) => return bodies,
+            Ok(Some(entry)) => {
+                let stored = StoredRecord::parse(&store.record(entry.at)).unwrap();
+                bodies.push(String::from_utf8(stored.content.to_vec()).unwrap());
+            }
+            Err(Cold) => run_jobs(store),
+        }
+    }
+}
+
+fn flip_byte(disk: &MemoryDisk, path: &str, from_end: usize) {
+    let mut bytes = disk.read(path).unwrap().unwrap().to_vec();
+    let index = bytes.len() - from_end;
+    bytes[index] ^= 1;
+    disk.replace(path, &bytes).unwrap();
+}
+
+#[test]
+fn a_real_directory_is_locked_and_reopens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = Arc::new(OsDisk::lock(folder.path()).unwrap());
+    assert!(matches!(OsDisk::lock(folder.path()), Err(StoreError::Locked)));
+    let mut store = open(&disk);
+    store.registered(42, 1).unwrap();
+    fill(&mut store, 0..400);
+    commit(&mut store);
+    snapshot(&mut store);
+    store.close().unwrap();
+    drop((store, disk));
+
+    let mut store = open(&Arc::new(OsDisk::lock(folder.path()).unwrap()));
+    assert!(!store.identity().unclean_stop);
+    assert_eq!(store.entries(QUEUE, 0).err(), Some(Cold));
+    assert_eq!(store.read(0..100), Err(Cold));
+    assert_eq!(bodies(&mut store), numbers(0..400));
+    assert_eq!(store.read(0..100).unwrap().len(), 100);
+    assert_eq!(store.seek(QUEUE, Seek::Time(1123)), Ok(123));
+    assert_eq!(store.seek(QUEUE, Seek::Time(9999)), Ok(400));
+    assert_eq!(store.snapshot_loader()().unwrap().unwrap().state, "state");
+}
+
+#[test]
+fn a_power_cut_keeps_all_that_was_synced_and_a_prefix_of_the_rest() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (disk, mut store) = joined();
+        let synced = random.u64(0..40);
+        fill(&mut store, 0..synced);
+        commit(&mut store);
+        fill(&mut store, synced..synced + 20);
+
+        let mut store = open(&Arc::new(disk.after_power_cut(|bytes| random.usize(0..=bytes))));
+        let found = bodies(&mut store);
+        assert!(found.len() as u64 >= synced, "seed {seed}");
+        assert_eq!(found, numbers(0..found.len() as u64), "seed {seed}");
+        assert!(store.identity().unclean_stop && !store.identity().lost_synced_data);
+        fill(&mut store, found.len() as u64..70);
+        assert_eq!(bodies(&mut store), numbers(0..70), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_truncated_record_never_returns() {
+    for kept in 0..40 {
+        let (disk, mut store) = joined();
+        fill(&mut store, 0..kept);
+        commit(&mut store);
+        let cut = store.written();
+        fill(&mut store, kept..100);
+        run_jobs(&mut store);
+        store.write_checkpoint().unwrap();
+        assert_eq!(store.truncate(cut).unwrap(), 0);
+        assert_eq!(bodies(&mut store), numbers(0..kept));
+
+        store.registered(42, 2).unwrap();
+        publish(&mut store, kept, "new", false);
+        run_jobs(&mut store);
+        let mut store = open(&Arc::new(disk.after_power_cut(|bytes| bytes)));
+        assert_eq!(bodies(&mut store), [numbers(0..kept), vec!["new".into()]].concat());
+        assert_eq!(store.shape().epochs.last(), Some(&EpochStart { epoch: 2, position: cut }));
+        assert!(!store.identity().lost_synced_data);
+    }
+}
+
+#[test]
+fn a_sync_from_before_a_truncation_vouches_for_nothing() {
+    let (_disk, mut store) = joined();
+    fill(&mut store, 0..5);
+    let done = store.sync_job().unwrap().run();
+    store.truncate(0).unwrap();
+    fill(&mut store, 0..9);
+    store.finish(done).unwrap();
+    assert_eq!(store.synced(), 0);
+}
+
+#[test]
+fn answered_sends_that_are_dropped_are_counted_and_saved() {
+    let (disk, mut store) = joined();
+    publish(&mut store, 0, "waits for the commit", false);
+    publish(&mut store, 1, "answered early", true);
+    assert_eq!(store.truncate(0).unwrap(), 1);
+    let saved = disk.read(&format!("discarded/{}", disk.list("discarded").unwrap()[0])).unwrap();
+    assert!(saved.unwrap().ends_with(b"answered early"));
+}
+
+#[test]
+fn damage_to_synced_bytes_is_reported_until_a_controller_knows() {
+    let (disk, mut store) = joined();
+    fill(&mut store, 0..50);
+    commit(&mut store);
+    let segments = numbers_in(&*disk, "commitlog").unwrap();
+    flip_byte(&disk, &numbered("commitlog", segments[1]), 3);
+
+    open(&disk).close().unwrap();
+    let mut store = open(&disk);
+    assert!(store.identity().lost_synced_data && store.identity().unclean_stop);
+    assert_eq!(numbers_in(&*disk, "damaged").unwrap(), segments[1..]);
+    assert!(store.written() < segments[2]);
+    store.registered(42, 1).unwrap();
+    assert!(!open(&disk).identity().lost_synced_data);
+}
+
+#[test]
+fn a_missing_segment_is_lost_data() {
+    for missing in 0..3 {
+        let (disk, mut store) = joined();
+        fill(&mut store, 0..30);
+        commit(&mut store);
+        snapshot(&mut store);
+        let start = numbers_in(&*disk, "commitlog").unwrap()[missing];
+        disk.remove(&numbered("commitlog", start)).unwrap();
+        let mut store = open(&disk);
+        assert!(store.identity().lost_synced_data);
+        assert_eq!(store.written(), start);
+        assert!(store.snapshot_loader()().unwrap().is_none());
+        let kept = bodies(&mut store).len() as u64;
+        fill(&mut store, kept..30);
+        assert_eq!(bodies(&mut store), numbers(0..30));
+    }
+}
+
+#[test]
+fn side_files_are_rebuilt() {
+    let (disk, mut store) = joined();
+    fill(&mut store, 0..40);
+    commit(&mut store);
+    snapshot(&mut store);
+    let older = store.written();
+    fill(&mut store, 40..60);
+    commit(&mut store);
+    snapshot(&mut store);
+    let indexes = numbers_in(&*disk, "index").unwrap();
+    flip_byte(&disk, &numbered("index", indexes[0]), 30);
+    disk.remove(&numbered("index", indexes[1])).unwrap();
+    flip_byte(&disk, &numbered("snapshots", store.written()), 1);
+    disk.remove("broker.json").unwrap();
+    disk.remove("checkpoint").unwrap();
+
+    let mut store = open(&disk);
+    assert_eq!(bodies(&mut store), numbers(0..60));
+    assert_eq!(store.snapshot_loader()().unwrap().unwrap().position, older);
+    assert_eq!((store.cluster_id(), store.identity().epoch), (42, 1));
+}
+
+#[test]
+fn a_directory_of_someone_else_is_refused_unharmed() {
+    let (disk, mut store) = joined();
+    fill(&mut store, 0..5);
+    assert!(matches!(store.registered(43, 1), Err(StoreError::OtherCluster)));
+    store.close().unwrap();
+    let identity = String::from_utf8(disk.read("broker.json").unwrap().unwrap().into()).unwrap();
+    let refusal = |broker, from, to| {
+        disk.replace("broker.json", identity.replace(from, to).as_bytes()).unwrap();
+        Store::open(disk.clone(), owner(broker), SEGMENT_BYTES).err().unwrap()
+    };
+    assert!(matches!(refusal("b2", "", ""), StoreError::OtherOwner { .. }));
+    assert!(matches!(refusal("b1", "format\": 1", "format\": 9"), StoreError::OtherFormat(9)));
+    assert!(matches!(refusal("b1", "42", "43"), StoreError::OtherCluster));
+    assert!(matches!(refusal("b1", "{", ""), StoreError::UnreadableIdentity(_)));
+    disk.replace("broker.json", identity.as_bytes()).unwrap();
+    assert_eq!(bodies(&mut open(&disk)), numbers(0..5));
+}
+
+#[test]
+fn a_batch_is_valid_only_whole_and_in_its_place() {
+    let (_disk, mut store) = joined();
+    fill(&mut store, 0..1);
+    let bytes = store.read(0..store.written()).unwrap();
+    assert!(Batch::parse(&bytes, 0).is_ok());
+    assert!(Batch::parse(&bytes, 8).is_err());
+    for index in 0..bytes.len() {
+        let mut damaged = bytes.to_vec();
+        damaged[index] ^= 0x10;
+        assert!(Batch::parse(&damaged.into(), 0).is_err(), "byte {index}");
+        assert!(matches!(Batch::parse(&bytes.slice(..index), 0), Err(BadBatch::Short { .. })));
+    }
+}
