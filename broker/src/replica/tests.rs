@@ -1,1 +1,295 @@
+//! Three replicas on disks in memory, with the test as their network and controller.
 
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use gimbal_delivery::{Outgoing, Receive, Reply};
+use gimbal_store::record::{Marks, Start, TopicDefinition};
+use gimbal_store::{MemoryDisk, Owner, StoredRecord};
+
+use super::*;
+use crate::peer::Denial;
+
+const A: usize = 0;
+const B: usize = 1;
+const C: usize = 2;
+
+struct Group {
+    disks: Vec<Arc<MemoryDisk>>,
+    replicas: Vec<Replica>,
+    master: usize,
+    epoch: Epoch,
+    /// Each link's master and slave.
+    links: BTreeMap<LinkId, (usize, usize)>,
+    events: VecDeque<(usize, Event)>,
+    slow_disks: BTreeSet<usize>,
+    held_syncs: Vec<(usize, Job)>,
+    answers: BTreeMap<CallerId, Outcome>,
+    now_ms: u64,
+    last_id: u64,
+}
+
+fn open(disk: &Arc<MemoryDisk>, index: usize, incarnation: u64) -> Replica {
+    let new_directory = index as u64 + 1;
+    let owner = Owner { broker: format!("b{index}"), replica_group: "g".into(), new_directory };
+    Replica::new(Store::open(disk.clone(), owner, 512).unwrap(), incarnation).unwrap()
+}
+
+impl Group {
+    /// A is master of all three, and has the topic "t".
+    fn new(sync_acks: bool, sync_flush: bool) -> Self {
+        let disks: Vec<_> = (0..3).map(|_| Arc::new(MemoryDisk::default())).collect();
+        let mut group = Self {
+            replicas: disks.iter().enumerate().map(|(index, disk)| open(disk, index, 1)).collect(),
+            disks,
+            master: A,
+            epoch: 0,
+            links: BTreeMap::new(),
+            events: VecDeque::new(),
+            slow_disks: BTreeSet::new(),
+            held_syncs: Vec::new(),
+            answers: BTreeMap::new(),
+            now_ms: 0,
+            last_id: 0,
+        };
+        group.elect(A, &[A, B, C]);
+        let name = "t".into();
+        let topic = TopicDefinition { name, revision: 1, queues: 1, sync_acks, sync_flush };
+        group.ask(Request::DefineTopic(topic));
+        group
+    }
+
+    /// Only the members hear of it.
+    fn elect(&mut self, master: usize, members: &[usize]) {
+        (self.master, self.epoch) = (master, self.epoch + 1);
+        let member = |index: &usize| {
+            let Node { broker, directory, incarnation } = self.replicas[*index].node().clone();
+            Member { broker, directory, incarnation }
+        };
+        let group = ReplicaGroup {
+            name: "g".into(),
+            epoch: self.epoch,
+            master: Some(member(&master)),
+            sync_set_version: self.epoch.into(),
+            sync_set: members.iter().map(member).collect(),
+            min_in_sync: 2,
+            ..Default::default()
+        };
+        let view = Arc::new(ClusterView {
+            cluster_id: 9,
+            replica_groups: vec![group],
+            ..Default::default()
+        });
+        self.events.extend(members.iter().map(|index| (*index, Event::View(view.clone()))));
+        for &slave in members.iter().filter(|index| **index != master) {
+            self.last_id += 1;
+            let (link, epoch, node) =
+                (self.last_id, self.epoch, self.replicas[slave].node().clone());
+            self.links.insert(link, (master, slave));
+            self.events.push_back((slave, Event::MasterConnected { link, epoch }));
+            self.events.push_back((master, Event::SlaveConnected { link, epoch, node }));
+        }
+        self.pass(200);
+    }
+
+    fn pass(&mut self, ms: u64) {
+        for _ in 0..ms / 100 {
+            self.now_ms += 100;
+            self.events.extend([A, B, C].map(|index| (index, Event::Cancel(0))));
+            self.settle();
+        }
+    }
+
+    fn settle(&mut self) {
+        let now = Now { steady_ms: self.now_ms, unix_ms: self.now_ms };
+        while let Some((index, event)) = self.events.pop_front() {
+            let mut effects = Vec::new();
+            self.replicas[index].handle(event, now, &mut effects).unwrap();
+            self.replicas[index].finish_round(now, &mut effects).unwrap();
+            effects.into_iter().for_each(|effect| self.perform(index, effect));
+        }
+    }
+
+    fn perform(&mut self, index: usize, effect: Effect) {
+        let ends = |link| self.links.get(&link).copied();
+        match effect {
+            Effect::Answer { caller, outcome, .. } => _ = self.answers.insert(caller, outcome),
+            Effect::ToSlave(link, it) => {
+                self.events.extend(ends(link).map(|(_, to)| (to, Event::FromMaster(link, it))))
+            }
+            Effect::ToMaster(link, it) => {
+                self.events.extend(ends(link).map(|(to, _)| (to, Event::FromSlave(link, it))))
+            }
+            Effect::Close(link) => _ = self.links.remove(&link),
+            Effect::Sync(job) if self.slow_disks.contains(&index) => {
+                self.held_syncs.push((index, job))
+            }
+            Effect::Sync(job) => self.events.push_back((index, Event::Done(job.run()))),
+            Effect::Background(work) => self.events.push_back((index, work())),
+        }
+    }
+
+    fn finish_syncs(&mut self) {
+        self.slow_disks.clear();
+        self.events
+            .extend(self.held_syncs.drain(..).map(|(index, job)| (index, Event::Done(job.run()))));
+        self.settle();
+    }
+
+    fn replace_disk(&mut self, index: usize, disk: MemoryDisk) {
+        self.links.retain(|_, (master, slave)| *master != index && *slave != index);
+        self.held_syncs.retain(|(held, _)| *held != index);
+        self.slow_disks.remove(&index);
+        self.last_id += 1;
+        self.disks[index] = Arc::new(disk);
+        self.replicas[index] = open(&self.disks[index], index, self.last_id);
+    }
+
+    fn power_cut(&mut self, index: usize) {
+        self.replace_disk(index, self.disks[index].after_power_cut(|_| 0));
+    }
+
+    fn ask(&mut self, request: Request) -> CallerId {
+        self.last_id += 1;
+        let caller = self.last_id;
+        self.events.push_back((self.master, Event::Request { caller, hold_ms: 500, request }));
+        self.settle();
+        caller
+    }
+
+    fn send(&mut self, body: &str) -> CallerId {
+        let fingerprint = xxhash_rust::xxh3::xxh3_128(body.as_bytes()).to_le_bytes();
+        let content = body.to_owned().into();
+        let messages = vec![Outgoing { fingerprint, marks: Marks::default(), spread: 0, content }];
+        self.ask(Request::Send { topic: "t".into(), messages })
+    }
+
+    fn poll(&mut self, group: &str) -> CallerId {
+        self.ask(Request::Receive(Receive {
+            topic: "t".into(),
+            group: group.into(),
+            max_messages: 1000,
+            invisible_ms: 60_000,
+            wait_ms: 0,
+            request: self.last_id,
+            start: Some(Start::Earliest),
+        }))
+    }
+
+    fn is_answered(&self, caller: CallerId) -> bool {
+        matches!(self.answers.get(&caller), Some(Ok(_)))
+    }
+
+    fn read(&mut self, group: &str) -> Vec<String> {
+        let mut bodies = Vec::new();
+        loop {
+            let caller = self.poll(group);
+            let Some(Ok(Reply::Received(got))) = self.answers.remove(&caller) else {
+                panic!("no answer")
+            };
+            if got.is_empty() {
+                return bodies;
+            }
+            let contents = got.iter().map(|it| StoredRecord::parse(&it.record).unwrap().content);
+            bodies.extend(contents.map(|content| String::from_utf8(content.into()).unwrap()));
+        }
+    }
+
+    fn assert_logs_equal(&self) {
+        use gimbal_store::Disk;
+        let files = |disk: &Arc<MemoryDisk>| -> Vec<_> {
+            let names = disk.list("commitlog").unwrap().into_iter();
+            names.map(|name| (disk.read(&format!("commitlog/{name}")).unwrap(), name)).collect()
+        };
+        assert!(self.disks.iter().all(|disk| files(disk) == files(&self.disks[A])));
+    }
+}
+
+#[test]
+fn each_mode_answers_at_its_own_point() {
+    // Whether a send is answered while only the master's, or only a slave's, fsync hangs, and
+    // while a slave hears nothing.
+    let modes = [
+        ((true, true), [false, false, false]),
+        ((true, false), [true, true, false]),
+        ((false, true), [false, true, true]),
+        ((false, false), [true, true, true]),
+    ];
+    for ((sync_acks, sync_flush), expected) in modes {
+        let answered = [Some(A), Some(B), None].map(|slow_disk| {
+            let mut group = Group::new(sync_acks, sync_flush);
+            group.slow_disks.extend(slow_disk);
+            group.links.retain(|_, (_, slave)| slow_disk.is_some() || *slave != C);
+            let (sent, polled) = (group.send("m"), group.poll("g"));
+            let answered = group.is_answered(sent);
+            assert!(!group.is_answered(polled), "a consumer saw what is not committed");
+            group.finish_syncs();
+            assert!(slow_disk.is_none() || group.is_answered(sent) && group.is_answered(polled));
+            answered
+        });
+        assert_eq!(answered, expected, "acks {sync_acks}, flush {sync_flush}");
+    }
+}
+
+#[test]
+fn an_answered_send_outlives_a_power_cut_of_every_machine() {
+    let mut group = Group::new(true, true);
+    let sent = group.send("answered");
+    group.slow_disks.extend([A, B, C]);
+    let unsynced = group.send("unanswered");
+    assert!(group.is_answered(sent) && !group.is_answered(unsynced));
+    [A, B, C].into_iter().for_each(|index| group.power_cut(index));
+    group.elect(C, &[A, B, C]);
+    assert_eq!(group.read("g"), ["answered"]);
+    group.assert_logs_equal();
+}
+
+#[test]
+fn mastership_moves_back_and_forth_with_an_unreplicated_tail_each_time() {
+    let mut group = Group::new(true, true);
+    let mut kept = Vec::new();
+    for (round, (old, new)) in [(A, B), (B, A), (A, B), (B, A)].into_iter().enumerate() {
+        for number in 0..10 * (round % 2) {
+            kept.push(format!("kept {round} {number}"));
+            group.send(kept.last().unwrap());
+        }
+        group.links.clear();
+        let lost: Vec<_> =
+            (0..20).map(|number| group.send(&format!("lost {round} {number}"))).collect();
+        group.elect(new, &[new, C]);
+        group.elect(new, &[old, new, C]);
+        assert!(!lost.iter().any(|caller| group.is_answered(*caller)));
+        assert_eq!(group.read(&format!("audit {round}")), kept);
+        group.assert_logs_equal();
+    }
+}
+
+#[test]
+fn a_master_without_slaves_stores_nothing_and_says_why() {
+    let mut group = Group::new(false, false);
+    group.links.clear();
+    group.pass(1100);
+    let refused = group.send("refused");
+    group.pass(600);
+    assert!(
+        matches!(&group.answers[&refused], Err(Denial::Blocked(why)) if why.contains("min-in-sync"))
+    );
+    group.elect(A, &[A, B, C]);
+    assert!(group.read("g").is_empty());
+}
+
+#[test]
+fn a_seeded_slave_takes_over_with_the_leases_of_its_master() {
+    let mut group = Group::new(true, true);
+    (0..200).for_each(|number| _ = group.send(&format!("leased {number}")));
+    assert_eq!(group.read("g").len(), 200);
+    (0..2000).for_each(|number| _ = group.send(&format!("waiting {number}")));
+    group.replace_disk(C, MemoryDisk::default());
+    group.elect(A, &[A, B, C]);
+    let snapshot_of =
+        |index: usize| group.replicas[index].store().snapshot_loader()().unwrap().unwrap();
+    assert!(snapshot_of(C).state == snapshot_of(A).state);
+    group.elect(C, &[A, B, C]);
+    assert_eq!(group.read("g").first().unwrap(), "waiting 0");
+    group.assert_logs_equal();
+}
