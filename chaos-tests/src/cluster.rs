@@ -12,12 +12,12 @@ use crate::node::Node;
 use crate::ports::Ports;
 use crate::reaper::Reaper;
 use crate::slot::Slot;
-use crate::{Output, command, commit_log, gimbal_binary, wait_for};
+use crate::{Output, command, commit_log, gimbal_binary};
 
 pub const CONTROLLERS: [&str; 3] = ["c1", "c2", "c3"];
 pub const BROKERS: [&str; 3] = ["b1", "b2", "b3"];
-/// The only node of [`Cluster::standalone`].
-pub const STANDALONE: &str = "standalone";
+/// The only node of [`Cluster::standalone`], by the name that `status` gives its broker.
+pub const STANDALONE: &str = "b1";
 
 const LOG_LINES_SHOWN: usize = 40;
 
@@ -70,12 +70,7 @@ impl Cluster {
         let mut cluster = Self::empty();
         cluster.add_broker(STANDALONE, "standalone", flags);
         cluster.start_node(STANDALONE);
-        wait_for("a master", || {
-            cluster.assert_no_crash();
-            let status = cluster.status()?;
-            let led = status.replica_groups.iter().any(|group| group.master.is_some());
-            led.then_some(()).ok_or_else(|| format!("{status:?}"))
-        });
+        cluster.wait_for_full_sync_set();
         cluster
     }
 

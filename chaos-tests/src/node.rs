@@ -56,7 +56,7 @@ impl Node {
             let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
             waitid(WaitId::Pid(pid), options).expect("wait for a child to stop");
         }
-        self.note(&format!("{signal:?}"));
+        self.note(&format!("signal {}", signal.as_raw()));
     }
 
     pub fn wait_for_exit(&mut self) -> ExitStatus {
