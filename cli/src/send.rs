@@ -2,7 +2,7 @@
 
 mod lines;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
@@ -57,7 +57,7 @@ pub async fn run(args: Args) -> Result<()> {
     let producer = args.client.connect().await?.producer(&args.topic);
     let mut input = read_stdin();
     let mut in_flight = FuturesOrdered::new();
-    let (mut reading, mut sent) = (true, 0);
+    let (mut reading, mut sent, mut last_tried) = (true, 0, 0);
     let mut failures: Vec<Failure> = Vec::new();
     let mut input_error = None;
     loop {
@@ -65,6 +65,7 @@ pub async fn run(args: Args) -> Result<()> {
             batch = input.recv(), if reading && in_flight.len() < BATCHES_IN_FLIGHT => match batch {
                 Some(Ok(lines)) => {
                     let (first, last) = (lines[0].number, lines[lines.len() - 1].number);
+                    last_tried = last;
                     let messages = lines.into_iter().map(|line| args.message(line.body)).collect();
                     let receipts = producer.send_batch(messages);
                     in_flight.push_back(async move { (first, last, receipts.await) });
@@ -95,7 +96,11 @@ pub async fn run(args: Args) -> Result<()> {
     let mut problems: Vec<_> = failures.iter().map(Failure::describe).collect();
     problems.extend(input_error.map(|error| format!("{error:#}")));
     if !problems.is_empty() {
-        return Err(anyhow!("{}\nStopped after sending {sent}.", problems.join("\n")));
+        let rest = match last_tried {
+            0 => String::new(),
+            line => format!("; nothing after line {line} was sent"),
+        };
+        bail!("{}\nStopped after sending {sent}{rest}.", problems.join("\n"));
     }
     if !args.client.json {
         output::note(&format!("Sent {sent} to {}.", args.topic));

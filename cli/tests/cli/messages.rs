@@ -66,7 +66,7 @@ fn four_mib_work_and_one_byte_more_is_refused_by_line() {
     server.send("orders", format!("small\n{largest}\r\n\n{largest}y\nnever\n")).refused(&[
         "line 4",
         "4194304",
-        "after sending 2 messages",
+        "after sending 2 messages; nothing after line 2",
     ]);
     assert!(sorted(&server.drain("orders", "g")) == ["small", &largest]);
 }

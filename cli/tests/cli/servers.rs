@@ -117,7 +117,8 @@ fn a_directory_of_another_node_cluster_or_format_is_refused_unharmed() {
     server.process.stop(Signal::TERM).text();
 
     let (_held, nobody) = refusing_port();
-    run(&mut broker("b2", &nobody, data.path()), b"").refused(&["b1", "b2"]);
+    run(&mut broker("b2", &nobody, data.path()), b"")
+        .refused(&["belongs to broker \"b1\"", "--id"]);
     run(&mut controller("2", &data.path().join("controller")), b"").refused(&["controller 1"]);
 
     let other_data = TempDir::new().unwrap();
