@@ -17,6 +17,7 @@ use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use crate::Gateway;
+use crate::authority::MendAuthority;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client that vanished is noticed within twice this time.
@@ -77,7 +78,7 @@ where
     // hyper would wait for the preface without limit, so it is read here and replayed.
     timeout_at(deadline, read_preface(&mut stream)).await??;
     let (reader, writer) = tokio::io::split(stream);
-    let stream = tokio::io::join(HTTP2_PREFACE.chain(reader), writer);
+    let stream = tokio::io::join(HTTP2_PREFACE.chain(MendAuthority::new(reader)), writer);
     let service = service_fn(|request| gateway.clone().answer(request).map(Ok::<_, Infallible>));
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())

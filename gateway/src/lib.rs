@@ -1,6 +1,7 @@
 //! The protocols that a Gimbal broker serves. Client quirks stop here.
 
 mod acceptor;
+mod authority;
 mod connection;
 mod exchange;
 mod grpc;

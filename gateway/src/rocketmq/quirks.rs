@@ -1,4 +1,5 @@
 //! Where the official clients differ from each other, and the one answer that suits them all.
+//! One quirk lies below gRPC, and is in `crate::authority`.
 
 use std::fmt::Write;
 use std::net::SocketAddr;

@@ -1,6 +1,7 @@
 //! A client's life: its settings, its heartbeats and its farewell.
 
 use std::future::ready;
+use std::mem;
 
 use futures_util::TryStreamExt;
 use gimbal_proto::limits::MAX_BODY_BYTES;
@@ -21,8 +22,15 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
     if let Err(refusal) = caller.check_identified() {
         return refuse::<TelemetryCommand>(refusal);
     }
-    grpc::respond(grpc::frames(request, MAX_REQUEST_BYTES).try_filter_map(|frame| {
+    let mut logged = false;
+    grpc::respond(grpc::frames(request, MAX_REQUEST_BYTES).try_filter_map(move |frame| {
         let reply = decode(frame).and_then(answer_command);
+        // Clients do not pass this reason on to their applications.
+        if let Err(refusal) = &reply
+            && !mem::replace(&mut logged, true)
+        {
+            tracing::warn!("refused a client's settings: {}", refusal.message);
+        }
         ready(Ok(reply.unwrap_or_else(|refusal| Some(TelemetryCommand::of(refusal)))))
     }))
 }
