@@ -72,7 +72,7 @@ impl Recorder {
     pub async fn consume(&self, client: &Client, group: &str, lease: Duration) {
         let consumer = client.simple_consumer(&self.0.topic, group).with_invisible_time(lease);
         let (asked_at, asked) = (self.history().events.len(), Instant::now());
-        let deliveries = match consumer.receive(64, RECEIVE_WAIT).await {
+        let deliveries = match consumer.receive(32, RECEIVE_WAIT).await {
             Ok(deliveries) => deliveries,
             Err(error) => return self.call_failed(format!("receive for {group}: {error}")),
         };

@@ -21,6 +21,8 @@ const CONSUMERS: [&str; 3] = ["billing", "billing", "shipping"];
 const GROUPS: [&str; 2] = ["billing", "shipping"];
 /// Short, so that a forgotten acknowledgement brings its message back within the test.
 const LEASE: Duration = Duration::from_secs(2);
+/// More messages than the producers, or the members of a group, can have in flight.
+const PROGRESS: usize = 80;
 const MAX_PAUSE_MS: u64 = 16;
 const MAX_LIFETIME: Duration = Duration::from_secs(600);
 const VIOLATIONS_SHOWN: usize = 20;
@@ -75,7 +77,7 @@ impl Workload {
         &self.recorder
     }
 
-    /// Waits for more receipts, and more acknowledgements in each group, than can be in flight.
+    /// Waits until new sends are answered, and each group has acknowledged new deliveries.
     #[track_caller]
     pub fn wait_for_progress(&self) {
         let counts = || {
@@ -83,7 +85,7 @@ impl Workload {
             let [billing, shipping] = GROUPS.map(|group| history.acked(group).count());
             [history.receipts(), billing, shipping]
         };
-        let wanted = counts().map(|count| count + 150);
+        let wanted = counts().map(|count| count + PROGRESS);
         wait_for("traffic to flow", || match counts() {
             now if now.iter().zip(&wanted).all(|(now, wanted)| now >= wanted) => Ok(()),
             now => Err(format!("receipts and acks are at {now:?} of {wanted:?}")),

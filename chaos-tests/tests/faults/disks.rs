@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use gimbal_chaos_tests::{Cluster, STANDALONE, Workload};
+use gimbal_chaos_tests::{Cluster, STANDALONE, Workload, block_on};
+use gimbal_client::{Message, TopicOptions};
 
 use crate::junk;
 use crate::leases::Leases;
@@ -11,7 +12,8 @@ use crate::support::{SMALL_SEGMENTS, assert_unharmed, fail_over_to};
 
 #[test]
 fn a_wiped_slave_is_seeded_and_can_become_master() {
-    damage_a_slave_then_promote_it(Cluster::wipe);
+    let log = damage_a_slave_then_promote_it(Cluster::wipe);
+    assert!(log.contains("seeded from"), "the slave used no snapshot:\n{log}");
 }
 
 #[test]
@@ -33,7 +35,8 @@ fn a_slave_with_a_torn_tail_rejoins_and_can_become_master() {
     damage_a_slave_then_promote_it(tear_tail);
 }
 
-fn damage_a_slave_then_promote_it(damage: fn(&mut Cluster, &str)) {
+/// Returns what the slave printed.
+fn damage_a_slave_then_promote_it(damage: fn(&mut Cluster, &str)) -> String {
     let mut cluster = Cluster::start_with(&SMALL_SEGMENTS);
     let workload = Workload::start(&cluster);
     let mut leases = Leases::new(&cluster);
@@ -41,9 +44,7 @@ fn damage_a_slave_then_promote_it(damage: fn(&mut Cluster, &str)) {
     let held = leases.take();
     let group = cluster.wait_for_full_sync_set();
     let slave = cluster.slaves_of(&group)[0];
-    while cluster.segments(slave).len() < 20 {
-        workload.wait_for_progress();
-    }
+    fill_segments(&cluster, 20);
 
     cluster.kill(slave);
     cluster.wait_until_out_of_sync(slave);
@@ -54,7 +55,20 @@ fn damage_a_slave_then_promote_it(damage: fn(&mut Cluster, &str)) {
 
     leases.assert_usable(held);
     leases.finish();
+    let log = cluster.log(slave);
     assert_unharmed(cluster, workload);
+    log
+}
+
+fn fill_segments(cluster: &Cluster, segments: usize) {
+    let client = cluster.client();
+    block_on(client.create_topic("filler", TopicOptions::default())).unwrap();
+    for _ in 0..segments {
+        block_on(client.producer("filler").send(Message::new(junk::noise(64 << 10)))).unwrap();
+    }
+    for broker in cluster.brokers() {
+        assert!(cluster.segments(broker).len() > segments / 2, "{broker} has few segments");
+    }
 }
 
 #[test]

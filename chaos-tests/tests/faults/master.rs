@@ -154,21 +154,21 @@ fn a_topic_and_a_group_created_just_before_a_kill_survive_it() {
     let admin = cluster.client_of(master, Duration::from_secs(50));
     let topic =
         block_on(admin.create_topic("new", TopicOptions::default().with_queues(3))).unwrap();
+    block_on(admin.producer("new").send(Message::new("before the group"))).unwrap();
     let options = GroupOptions::default().with_start(Start::Latest);
     let group = block_on(admin.create_group("newcomer", options)).unwrap();
+    let newest = block_on(admin.create_topic("newest", TopicOptions::default())).unwrap();
     cluster.kill(master);
 
     let client = cluster.client();
+    block_on(client.producer("newest").send(Message::new("first"))).unwrap();
     let (producer, consumer) = (client.producer("new"), client.simple_consumer("new", "newcomer"));
-    block_on(producer.send(Message::new("too early"))).unwrap();
-    let skipped = block_on(consumer.receive(8, Duration::from_millis(100))).unwrap();
-    assert!(skipped.is_empty(), "the group forgot where it starts: {skipped:?}");
-    block_on(producer.send(Message::new("in time"))).unwrap();
+    block_on(producer.send(Message::new("after the group"))).unwrap();
     let deliveries = block_on(consumer.receive(8, Duration::from_secs(50))).unwrap();
     let bodies: Vec<_> = deliveries.iter().map(|delivery| delivery.message().body()).collect();
-    assert_eq!(bodies, ["in time"]);
+    assert_eq!(bodies, ["after the group"], "the group forgot where it starts");
 
-    assert_eq!(block_on(client.topics()).unwrap(), [topic]);
+    assert_eq!(block_on(client.topics()).unwrap(), [topic, newest]);
     assert_eq!(block_on(client.groups()).unwrap(), [group]);
 }
 
