@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use gimbal_chaos_tests::{BROKERS, Cluster, wait_for};
 
@@ -39,13 +40,15 @@ fn ride_through(language: Language, kill: impl Fn(&mut Cluster, usize) -> &'stat
     let held = holder.take(BROKERS.len(), AN_HOUR);
 
     let (stop, sends) = (AtomicBool::new(false), AtomicUsize::new(0));
-    let mut work = Work::default();
+    let (mut work, mut slowest) = (Work::default(), Duration::ZERO);
     thread::scope(|scope| {
         let stopper = SetOnDrop(&stop);
         let sender = scope.spawn(|| {
             while !stop.load(SeqCst) {
                 let body = format!("number {}", sends.load(SeqCst));
+                let started = Instant::now();
                 sent.push(producer.send(&Message::new(body)).expect("no send may fail"));
+                slowest = slowest.max(started.elapsed());
                 sends.fetch_add(1, SeqCst);
             }
         });
@@ -74,6 +77,7 @@ fn ride_through(language: Language, kill: impl Fn(&mut Cluster, usize) -> &'stat
     });
 
     let sent = sorted(sent);
+    eprintln!("{} sends, of which the slowest took {slowest:?}", sent.len());
     wait_for("the workers to see every message", || {
         work.poll(&worker);
         let missing = sent.iter().filter(|id| !work.seen.contains(*id)).count();

@@ -23,7 +23,10 @@ fn a_refusal_reaches_the_application(language: Language) {
     let reserved = Message { properties: [("TAGS".into(), "x".into())].into(), ..plain() };
     assert_refused(producer.send(&reserved), 40007, "TAGS");
     let elsewhere = Message { topic: "missing".into(), ..plain() };
-    assert_refused(producer.send(&elsewhere), 40402, "missing");
+    let unknown = producer.send(&elsewhere).unwrap_err();
+    // Python keeps the code of a refused route to its log.
+    let code = (language != Language::Python).then_some(40402);
+    assert!(unknown.code == code && unknown.text.contains("missing"), "{unknown:?}");
 
     // The client enforces the limit that the server's settings gave it.
     let oversized = producer.send(&Message::new(vec![b'x'; MAX_BODY_BYTES + 1])).unwrap_err();
@@ -42,8 +45,10 @@ fn a_refusal_reaches_the_application(language: Language) {
 fn a_push_consumer_does_not_start(language: Language) {
     let (cluster, driver) = (cluster(), Driver::start(language));
     let started = driver.subscribe("push_consumer", &access_point(&cluster), "billing", "*");
-    let refusal = started.err().expect("it would never be given a message");
-    assert!(refusal.text.to_lowercase().contains("timeout"), "{refusal:?}");
+    assert!(started.is_err(), "it would never be given a message");
+    // Neither client tells its application why, so the reason is in the broker's log.
+    let logs: String = cluster.brokers().iter().map(|broker| cluster.log(broker)).collect();
+    assert!(logs.contains("does not support push consumers"), "{logs}");
 }
 
 #[track_caller]
