@@ -10,7 +10,7 @@ mod tests;
 mod waiting;
 
 use bytes::Bytes;
-use gimbal_delivery::{CallerId, Request};
+use gimbal_delivery::{CallerId, Request, Summary};
 use gimbal_proto::v1::{ClusterView, Member, ReplicaGroup};
 use gimbal_replication::{LinkId, Node, Proposal, SyncSet, ToMaster, ToSlave};
 use gimbal_store::{Done, Epoch, Job, Position, Store, StoreError};
@@ -207,7 +207,12 @@ impl Replica {
             Role::Slave(following) => following.finish_round(ledger, now, out)?,
             Role::Idle => out.extend(ledger.store.sync_job().map(Effect::Sync)),
         }
-        for job in ledger.snapshot_job().into_iter().chain(ledger.store.background_jobs()) {
+        let mut jobs = ledger.store.background_jobs();
+        jobs.extend(ledger.snapshot_job());
+        if matches!(self.role, Role::Slave(_)) {
+            jobs.extend(ledger.store.eviction_job());
+        }
+        for job in jobs {
             out.push(Effect::Background(Box::new(|| Event::Done(job.run()))));
         }
         if now.steady_ms >= self.checkpoint_ms + CHECKPOINT_MS {
@@ -246,6 +251,10 @@ impl Replica {
                 ..log
             },
         }
+    }
+
+    pub fn summary(&self, now: Now) -> Summary {
+        self.ledger.state.summary(now.unix_ms)
     }
 
     /// No sync may be under way.

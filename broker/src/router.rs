@@ -19,9 +19,9 @@ use crate::writer::Writer;
 
 /// One router for each replica group, made when it is first needed.
 pub(crate) struct Routers {
-    local: Arc<Local>,
+    pub local: Arc<Local>,
     views: Views,
-    writer: Writer,
+    pub writer: Writer,
     routers: Mutex<HashMap<String, Router>>,
 }
 

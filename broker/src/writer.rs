@@ -9,11 +9,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use gimbal_delivery::Summary;
 use gimbal_replication::{LinkId, ToMaster, ToSlave};
 use gimbal_store::{Epoch, Job, StoreError};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::{AbortHandle, LocalSet};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -25,6 +26,7 @@ use crate::replica::{Effect, Event, Now, Replica, Status};
 
 /// Stalls are noticed, and pulses sent, this often at least.
 const TICK: Duration = Duration::from_millis(50);
+const SUMMARY_PATIENCE: Duration = Duration::from_millis(250);
 const MAX_ROUND_INPUTS: usize = 4096;
 /// A peer may hear of an election just before its winner does.
 const VIEW_LAG: Duration = Duration::from_secs(1);
@@ -53,6 +55,7 @@ enum Input {
     SessionOpened(LinkId, Epoch, UnboundedSender<Returned>),
     Forwarded(LinkId, Forward),
     SessionClosed(LinkId),
+    Summarize(oneshot::Sender<Summary>),
     Stop,
 }
 
@@ -101,6 +104,13 @@ impl Writer {
 
     pub fn status(&self) -> watch::Receiver<Published> {
         self.status.clone()
+    }
+
+    /// Of this node's own replica, unless its writer is stuck or gone.
+    pub async fn summary(&self) -> Option<Summary> {
+        let (reply, summary) = oneshot::channel();
+        self.send(Input::Summarize(reply));
+        timeout(SUMMARY_PATIENCE, summary).await.ok()?.ok()
     }
 
     pub async fn stop(&self) {
@@ -214,6 +224,7 @@ impl Driver {
                 self.sessions.take(id, forward).map_or(Ok(()), handle)?
             }
             Input::SessionClosed(id) => self.sessions.close(id).into_iter().try_for_each(handle)?,
+            Input::Summarize(reply) => _ = reply.send(self.replica.summary(now)),
             Input::Stop => {}
         }
         Ok(())

@@ -31,6 +31,9 @@ fn to_json(status: &ClusterStatus) -> Value {
             "in_sync": group.in_sync,
             "min_in_sync": group.min_in_sync,
             "waiting_for": group.waiting_for,
+            "summary": group.summary.map(|summary| json!({
+                "duplicate_window_ms": summary.duplicate_window.as_millis() as u64,
+            })),
             "brokers": group.brokers.iter().map(broker).collect::<Value>(),
         })
     });
@@ -58,6 +61,9 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
     );
     if let Some(reason) = &group.waiting_for {
         text += &format!("Waiting for: {reason}\n");
+    }
+    if let Some(summary) = group.summary {
+        text += &format!("Duplicate window: {:.0?}\n", summary.duplicate_window);
     }
     let rows = group.brokers.iter().map(|broker| {
         let role = if group.master.as_ref() == Some(&broker.id) { "master" } else { "slave" };

@@ -39,4 +39,4 @@ pub use consumer::{Delivery, RefusedAck, SimpleConsumer};
 pub use error::{Error, ErrorKind, Result};
 pub use message::Message;
 pub use producer::{Producer, SendReceipt};
-pub use status::{BrokerStatus, ClusterStatus, ReplicaGroupStatus, Usage};
+pub use status::{BrokerStatus, ClusterStatus, ReplicaGroupStatus, Summary, Usage};

@@ -65,6 +65,16 @@ pub struct ReplicaGroupStatus {
     pub waiting_for: Option<String>,
     /// Sorted by id.
     pub brokers: Vec<BrokerStatus>,
+    /// Known only for the group of the broker that answered.
+    pub summary: Option<Summary>,
+}
+
+/// What a replica group's log adds up to.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// How far back a repeated send is recognised.
+    pub duplicate_window: Duration,
 }
 
 impl ReplicaGroupStatus {
@@ -79,6 +89,9 @@ impl ReplicaGroupStatus {
             min_in_sync: group.min_in_sync,
             waiting_for: Some(group.waiting_for).filter(|reason| !reason.is_empty()),
             brokers: group.brokers.into_iter().map(BrokerStatus::from_wire).collect(),
+            summary: group.summary.map(|summary| Summary {
+                duplicate_window: Duration::from_millis(summary.duplicate_window_ms),
+            }),
         }
     }
 }

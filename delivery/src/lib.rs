@@ -18,4 +18,4 @@ pub use journal::{Journal, Turn};
 pub use request::{
     Answer, CallerId, Delivery, Handle, Outgoing, Receive, Refusal, Release, Reply, Request,
 };
-pub use state::{FrozenState, State};
+pub use state::{FrozenState, State, Summary};

@@ -26,6 +26,13 @@ pub struct State {
 /// The state at one position, cheap to take, to be encoded off the loop.
 pub struct FrozenState(State);
 
+/// What an operator should know at a glance.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// How far back a repeated send is recognised.
+    pub duplicate_window_ms: u64,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Topic {
     pub definition: TopicDefinition,
@@ -125,9 +132,8 @@ impl State {
         self.clock.elapsed_ms + now_ms.saturating_sub(self.clock.last_record_ms)
     }
 
-    /// How far back a repeated send is recognised.
-    pub fn duplicate_window_ms(&self, now_ms: u64) -> u64 {
-        self.duplicates.span_ms(self.elapsed_ms(now_ms))
+    pub fn summary(&self, now_ms: u64) -> Summary {
+        Summary { duplicate_window_ms: self.duplicates.span_ms(self.elapsed_ms(now_ms)) }
     }
 
     pub fn freeze(&self) -> FrozenState {

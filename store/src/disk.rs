@@ -28,6 +28,8 @@ pub trait File: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Does not touch the bytes, so it never waits for the disk; reading them may.
     fn view(&self, range: Range<u64>) -> Bytes;
+    /// A hint that these synced bytes need not stay in memory.
+    fn evict(&self, _range: Range<u64>) {}
 }
 
 /// Names sort as their positions do.

@@ -17,6 +17,7 @@ pub struct Done {
 pub(crate) enum Outcome {
     Synced(Position),
     Warmed(Vec<Extent>),
+    Evicted,
     IndexReady(SegmentIndex),
     SnapshotSaved { bytes: u64 },
 }

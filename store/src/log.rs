@@ -15,7 +15,7 @@ pub(crate) const FOLDER: &str = "commitlog";
 pub const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 /// The batch that fills a segment may run over its size.
 const CAPACITY: u64 = MAX_SEGMENT_BYTES + MAX_BATCH_BYTES as u64;
-const RECENT_BYTES: u64 = 4 << 20;
+const RECENT_BYTES: u64 = 8 << 20;
 const RECENT_BATCHES: usize = 256;
 
 pub(crate) struct Log {

@@ -113,6 +113,12 @@ impl File for OsFile {
     fn view(&self, range: Range<u64>) -> Bytes {
         self.map.slice(range.start as usize..range.end as usize)
     }
+
+    #[cfg(target_os = "linux")]
+    fn evict(&self, range: Range<u64>) {
+        let length = std::num::NonZero::new(range.end - range.start);
+        _ = rustix::fs::fadvise(&self.file, range.start, length, rustix::fs::Advice::DontNeed);
+    }
 }
 
 #[allow(unsafe_code)]

@@ -8,7 +8,7 @@ use gimbal_delivery as delivery;
 use gimbal_proto::limits::{DEFAULT_QUEUES, MAX_QUEUES};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
-    ClusterView, Code, ConsumerGroup, ConsumerGroups, Failure, Mode, Reply, Topic,
+    ClusterView, Code, ConsumerGroup, ConsumerGroups, Failure, Mode, Reply, Summary, Topic,
 };
 use tokio::time::Instant;
 
@@ -19,9 +19,15 @@ use crate::router::Job;
 impl Calls {
     pub(super) async fn status(self: Arc<Self>, deadline: Instant) -> Result<Reply, Failure> {
         let is_fresh = self.cluster.refresh(deadline).await;
-        let view = ClusterView::clone(&self.cluster.view());
-        let controller_leader = view.controller_leader.filter(|_| is_fresh);
-        Ok(Reply::Status(ClusterView { controller_leader, ..view }))
+        let mut view = ClusterView::clone(&self.cluster.view());
+        view.controller_leader.take_if(|_| !is_fresh);
+        let own =
+            view.replica_groups.iter_mut().find(|it| it.name == self.routers.local.replica_group);
+        if let (Some(group), Some(summary)) = (own, self.routers.writer.summary().await) {
+            let delivery::Summary { duplicate_window_ms } = summary;
+            group.summary = Some(Summary { duplicate_window_ms });
+        }
+        Ok(Reply::Status(view))
     }
 
     pub(super) async fn create_topic(

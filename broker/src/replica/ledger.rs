@@ -9,7 +9,7 @@ use gimbal_store::{
 
 pub(super) struct Ledger {
     pub store: Store,
-    state: State,
+    pub state: State,
     /// The state covers the log up to here, and on a master also what is staged.
     applied: Position,
     applied_epoch: Epoch,

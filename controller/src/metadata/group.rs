@@ -152,7 +152,7 @@ impl Group {
             sync_set: self.sync_set.iter().map(member).collect(),
             min_in_sync: self.min_in_sync,
             brokers: self.brokers.values().map(info).collect(),
-            waiting_for: String::new(),
+            ..ReplicaGroup::default()
         }
     }
 

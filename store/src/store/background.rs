@@ -13,6 +13,10 @@ use crate::warmth::Extent;
 use crate::{Disk, Done, Epoch, Job, Position, Snapshot, StoreError, log};
 
 const PAGE_BYTES: usize = 4096;
+/// What a slave keeps in the page cache for the consumers that it may inherit, and the step in
+/// which it lets go of the rest.
+const KEPT_BYTES: u64 = 32 << 20;
+const EVICTED_BYTES: u64 = 8 << 20;
 
 impl Store {
     /// Syncs all that is written. One sync runs at a time, so writes gather behind it.
@@ -74,6 +78,25 @@ impl Store {
         jobs
     }
 
+    /// Frees the page cache of a log that nobody reads. The next writes then reuse those pages, which
+    /// costs far less than taking fresh ones, above all in a virtual machine.
+    pub fn eviction_job(&mut self) -> Option<Job> {
+        let (from, to) = (self.hot_from, self.committed.min(self.synced).checked_sub(KEPT_BYTES)?);
+        if to < from + EVICTED_BYTES {
+            return None;
+        }
+        self.hot_from = to;
+        let segments = self.log.segments_from(from).iter().take_while(|it| it.range.start < to);
+        // From each file's start, since a large page that straddled the last step was spared.
+        let parts: Vec<_> = segments
+            .map(|it| (it.file.clone(), 0..to.min(it.range.end) - it.range.start))
+            .collect();
+        Some(Job::new(self.generation, move || {
+            parts.into_iter().for_each(|(file, range)| file.evict(range));
+            Ok(Outcome::Evicted)
+        }))
+    }
+
     /// Only committed bytes: a truncation may take the others from under the job.
     fn views_of(&self, mut range: Range<Position>, views: &mut Vec<Bytes>) {
         range.end = range.end.min(self.committed);
@@ -129,6 +152,7 @@ impl Store {
                     self.synced = position;
                 }
             }
+            Ok(Outcome::Evicted) => {}
             Ok(Outcome::SnapshotSaved { bytes }) => self.last_snapshot_bytes = Some(bytes),
             Ok(Outcome::Warmed(_) | Outcome::IndexReady(_)) if !current => {}
             Ok(Outcome::Warmed(extents)) => {

@@ -1,0 +1,81 @@
+"""Runs each measurement several times, in turn, and prints the medians with their ranges."""
+
+import argparse
+import os
+import signal
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+from cluster import cluster, finish, server
+
+Figures = dict[str, float]
+
+
+def sends(batch: int, in_flight: int, via_slave: bool) -> Figures:
+    with cluster() as nodes:
+        node = nodes.master_and_slave()[via_slave]
+        load = ["--batch", str(batch), "--in-flight", str(in_flight), "--duration", "10s"]
+        report = nodes.run("bench", *load, server=node["address"])
+    return {
+        "messages/s": report["messages_per_second"],
+        "p50 ms": report["latency_ms"]["p50"],
+        "p99 ms": report["latency_ms"]["p99"],
+        "server CPU us/message": report["server_cpu_us_per_message"],
+    }
+
+
+def failover(via_slave: bool) -> Figures:
+    with cluster() as nodes:
+        master, slave = nodes.master_and_slave()
+        address = (slave if via_slave else master)["address"]
+        load = nodes.start("bench", "--duration", "5s", server=address)
+        time.sleep(3)
+        os.kill(master["pid"], signal.SIGKILL)
+        return {"longest pause ms": finish(load)["longest_pause_ms"]}
+
+
+def standalone() -> Figures:
+    began = time.monotonic()
+    with server("standalone", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0") as (pid, _):
+        ready_ms = (time.monotonic() - began) * 1000
+        time.sleep(5)
+        resident_pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    resident_mib = resident_pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+    return {"ready ms": ready_ms, "idle resident MiB": resident_mib}
+
+
+MEASUREMENTS: dict[str, Callable[[], Figures]] = {
+    "batches of 100, 16 in flight, to the master": lambda: sends(100, 16, via_slave=False),
+    "batches of 100, 16 in flight, to a slave": lambda: sends(100, 16, via_slave=True),
+    "64 single sends in flight, to the master": lambda: sends(1, 64, via_slave=False),
+    "64 single sends in flight, to a slave": lambda: sends(1, 64, via_slave=True),
+    "1 single send in flight, to the master": lambda: sends(1, 1, via_slave=False),
+    "kill -9 of the master, client on it": lambda: failover(via_slave=False),
+    "kill -9 of the master, client on a slave": lambda: failover(via_slave=True),
+    "standalone": standalone,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=int, nargs="?", default=3)
+    parser.add_argument("--only", default="", help="the measurements with this in their name")
+    arguments = parser.parse_args()
+    chosen = [name for name in MEASUREMENTS if arguments.only in name]
+    results: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in chosen}
+    for _ in range(arguments.runs):
+        for name in chosen:
+            for unit, value in MEASUREMENTS[name]().items():
+                results[name][unit].append(value)
+    for name, figures in results.items():
+        print(name)
+        for unit, values in figures.items():
+            spread = f"{min(values):,.1f} to {max(values):,.1f}"
+            print(f"  {unit:<28}{statistics.median(values):>12,.1f}  ({spread})")
+
+
+if __name__ == "__main__":
+    main()
