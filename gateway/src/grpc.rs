@@ -1,14 +1,17 @@
 //! gRPC framing over hyper. Frames reach a handler undecoded, so that it can bound them first and
 //! refuse a bad one in its protocol's own terms.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt};
 use gimbal_proto::limits::MAX_FRAME_BYTES;
-use hyper::body::Incoming;
+use http_body_util::StreamBody;
+use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderMap};
 use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::body::Body;
 use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBody};
 use tonic::metadata::GRPC_CONTENT_TYPE;
@@ -21,6 +24,29 @@ pub type HttpResponse = hyper::Response<Body>;
 /// A frame above `max_bytes` is the error `OutOfRange`.
 pub fn frames(request: HttpRequest, max_bytes: usize) -> Streaming<Bytes> {
     Streaming::new_request(Undecoded, request.into_body(), None, Some(max_bytes))
+}
+
+/// The first frame of a request. Its bytes are charged to `budget` as they arrive, and given back
+/// when the read ends. A spent budget is the error `ResourceExhausted`.
+pub async fn first_frame(
+    chunks: impl Stream<Item = hyper::Result<Bytes>> + Send + 'static,
+    max_bytes: usize,
+    budget: Arc<Semaphore>,
+) -> Result<Option<Bytes>, Status> {
+    let mut held: Option<OwnedSemaphorePermit> = None;
+    let charged = chunks.map(move |chunk| {
+        let chunk = chunk.map_err(|error| Status::from_error(error.into()))?;
+        let permit = budget.clone().try_acquire_many_owned(chunk.len() as u32);
+        let permit = permit.map_err(|_| Status::resource_exhausted("the read budget is spent"))?;
+        match &mut held {
+            Some(held) => held.merge(permit),
+            None => held = Some(permit),
+        }
+        Ok::<_, Status>(Frame::data(chunk))
+    });
+    Streaming::new_request(Undecoded, StreamBody::new(charged), None, Some(max_bytes))
+        .message()
+        .await
 }
 
 pub fn respond<T: Message + 'static>(

@@ -8,17 +8,21 @@ mod grpc;
 mod http;
 mod rocketmq;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use gimbal_broker::{Broker, Health};
 use gimbal_proto::limits::MAX_WAIT_MS;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
 use crate::acceptor::Acceptor;
 use crate::grpc::{HttpRequest, HttpResponse};
 pub use crate::http::serve_http;
 
 const MAX_CONNECTIONS: usize = 10_000;
+/// What a node holds of RocketMQ requests that have not arrived in full.
+const READ_BUDGET_BYTES: usize = 256 << 20;
 /// How long a call is held when its client names no timeout.
 const DEFAULT_HOLD: Duration = Duration::from_secs(3);
 /// The longest wait for a message, and as long again for elections.
@@ -34,7 +38,8 @@ pub struct GatewayConfig {
 pub async fn serve(config: GatewayConfig, broker: Broker) {
     let tls = connection::self_signed_tls();
     let mut health = broker.health();
-    let gateway = Gateway { broker, echo_access_point: config.echo_access_point };
+    let read_budget = Arc::new(Semaphore::new(READ_BUDGET_BYTES));
+    let gateway = Gateway { broker, echo_access_point: config.echo_access_point, read_budget };
     let mut acceptor = Acceptor::new(config.listener, MAX_CONNECTIONS);
     loop {
         let accepted = tokio::select! {
@@ -54,6 +59,8 @@ pub async fn serve(config: GatewayConfig, broker: Broker) {
 struct Gateway {
     broker: Broker,
     echo_access_point: bool,
+    /// One permit is one byte.
+    read_budget: Arc<Semaphore>,
 }
 
 impl Gateway {

@@ -4,9 +4,11 @@
 
 mod body;
 mod caller;
+mod digest;
 mod lease;
 mod names;
 mod quirks;
+mod read;
 mod receive;
 mod route;
 mod send;
@@ -14,19 +16,14 @@ mod session;
 mod status;
 mod time;
 
-use bytes::Bytes;
 use futures_util::stream;
-use gimbal_proto::limits::{MAX_BATCH_MESSAGES, MAX_FRAME_BYTES};
-use gimbal_proto::rocketmq::{self as v2, Code, Status};
+use gimbal_proto::rocketmq::{self as v2, Status};
 use prost::Message;
 
 use self::caller::Caller;
 use self::status::Unbuilt;
 use crate::Gateway;
 use crate::grpc::{self, HttpRequest, HttpResponse};
-
-/// The cap on every request but a send.
-const MAX_REQUEST_BYTES: usize = 4 << 20;
 
 pub async fn answer(gateway: Gateway, method: &str, request: HttpRequest) -> HttpResponse {
     let caller = Caller::new(gateway, request.headers());
@@ -35,15 +32,18 @@ pub async fn answer(gateway: Gateway, method: &str, request: HttpRequest) -> Htt
         "Telemetry" => session::telemetry(caller, request),
         "Heartbeat" => unary(caller, request, session::heartbeat).await,
         "NotifyClientTermination" => unary(caller, request, session::terminate).await,
-        "SendMessage" => match read_send(&caller, request).await {
-            Ok(request) => reply(send::send(caller, request).await),
+        "SendMessage" => match read::send(&caller, request).await {
+            Ok(messages) => reply(send::send(caller, messages).await),
             Err(status) => refuse::<v2::SendMessageResponse>(status),
         },
-        "ReceiveMessage" => match read(&caller, request).await {
+        "ReceiveMessage" => match read::small(&caller, request).await {
             Ok(request) => receive::receive(caller, request).await,
             Err(status) => reply(receive::status_frame(status)),
         },
-        "AckMessage" => unary(caller, request, lease::ack).await,
+        "AckMessage" => match read::ack(&caller, request).await {
+            Ok(request) => reply(lease::ack(caller, request).await),
+            Err(status) => refuse::<v2::AckMessageResponse>(status),
+        },
         "ChangeInvisibleDuration" => unary(caller, request, lease::change_invisible).await,
 
         "QueryAssignment" => refuse::<v2::QueryAssignmentResponse>(Unbuilt::Push.into()),
@@ -73,49 +73,10 @@ where
     R: Response,
     F: Future<Output = R>,
 {
-    match read(&caller, request).await {
+    match read::small(&caller, request).await {
         Ok(request) => reply(flow(caller, request).await),
         Err(status) => refuse::<R>(status),
     }
-}
-
-async fn read<Q: Message + Default>(caller: &Caller, request: HttpRequest) -> Result<Q, Status> {
-    decode(read_frame(caller, request, MAX_REQUEST_BYTES, Code::PayloadTooLarge).await?)
-}
-
-async fn read_send(
-    caller: &Caller,
-    request: HttpRequest,
-) -> Result<v2::SendMessageRequest, Status> {
-    let frame = read_frame(caller, request, MAX_FRAME_BYTES, Code::MessageBodyTooLarge).await?;
-    if grpc::count_first_field(&frame) > MAX_BATCH_MESSAGES {
-        let cause = format!("a send holds more than {MAX_BATCH_MESSAGES} messages: split it");
-        return Err(Status::new(Code::PayloadTooLarge, cause));
-    }
-    decode(frame)
-}
-
-async fn read_frame(
-    caller: &Caller,
-    request: HttpRequest,
-    max_bytes: usize,
-    too_large: Code,
-) -> Result<Bytes, Status> {
-    let frame = grpc::frames(request, max_bytes).message().await;
-    caller.check_identified()?;
-    match frame {
-        Ok(Some(frame)) => Ok(frame),
-        Ok(None) => Err(Status::new(Code::BadRequest, "the call carries no request")),
-        Err(error) if error.code() == tonic::Code::OutOfRange => {
-            let cause = format!("the request is over {} MiB: send less at once", max_bytes >> 20);
-            Err(Status::new(too_large, cause))
-        }
-        Err(error) => Err(Status::new(Code::BadRequest, error.message())),
-    }
-}
-
-fn decode<Q: Message + Default>(frame: Bytes) -> Result<Q, Status> {
-    Q::decode(frame).map_err(|error| Status::new(Code::BadRequest, error.to_string()))
 }
 
 fn reply(response: impl Message + 'static) -> HttpResponse {

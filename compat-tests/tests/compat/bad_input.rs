@@ -32,6 +32,11 @@ const SENDS: &[Case<Message>] = &[
     ("many properties", 43101, |it| {
         it.user_properties = (0..=MAX_PROPERTIES).map(|n| (n.to_string(), "v".into())).collect();
     }),
+    ("many empty keys", 43101, |it| system(it).keys = vec![String::new(); 33_000]),
+    ("wrong digest", 40016, |it| {
+        system(it).body_digest =
+            Some(Digest { r#type: DigestType::Crc32.into(), checksum: "1".into() });
+    }),
     ("normal with a group", 40014, |it| system(it).message_group = Some("key".into())),
     ("FIFO without a group", 40014, |it| system(it).set_message_type(MessageType::Fifo)),
     ("unknown type", 40014, |it| system(it).message_type = 99),
@@ -115,7 +120,9 @@ fn bad_polls_and_handles(raw: &Raw, check: &mut Check) {
         check.expect(what, *code, raw.status("ReceiveMessage", bad));
     }
     check.expect("no handles", 40000, raw.status("AckMessage", ack(&[])));
-    for handle in ["", "made up", "é\0", &"0".repeat(64), &"f".repeat(100_000)] {
+    let flood = ack(&[""; MAX_BATCH_MESSAGES + 1]);
+    check.expect("many handles", 41300, raw.status("AckMessage", flood));
+    for handle in ["", "made up", "é\0", &"0".repeat(64), &"f".repeat(60_000)] {
         check.expect("ack of a made-up handle", 40013, raw.status("AckMessage", ack(&[handle])));
         let change = ChangeInvisibleDurationRequest {
             group: resource("billing"),
@@ -133,6 +140,12 @@ fn bad_polls_and_handles(raw: &Raw, check: &mut Check) {
 fn bad_calls(raw: &mut Raw, check: &mut Check) {
     check.expect("route to nowhere", 40402, raw.status("QueryRoute", route("missing")));
     check.expect("route to a bad name", 40002, raw.status("QueryRoute", route("a\nb")));
+    check.expect(
+        "large route query",
+        41300,
+        raw.status("QueryRoute", route(&"t".repeat(64 << 10))),
+    );
+    check.expect("unfinished request", 50002, raw.status_of_unfinished("SendMessage"));
     let stranger = HeartbeatRequest { group: None, client_type: 99 };
     check.expect("unknown client type", 40015, raw.status("Heartbeat", stranger));
     for method in UNBUILT {

@@ -67,6 +67,20 @@ impl Raw {
         self.call::<HeartbeatResponse>(method, request).status.expect("a status")
     }
 
+    /// The status of a call that is opened, and whose request never comes.
+    pub fn status_of_unfinished(&self, method: &str) -> Status {
+        let mut request = tonic::Request::new(futures_util::stream::pending::<()>());
+        request.metadata_mut().insert("x-mq-client-id", "raw".parse().unwrap());
+        let path = format!("/apache.rocketmq.v2.MessagingService/{method}").parse().unwrap();
+        self.runtime.block_on(async {
+            let mut grpc = Grpc::new(self.channel.clone());
+            grpc.ready().await.unwrap();
+            let call = grpc.streaming(request, path, ProstCodec::<_, HeartbeatResponse>::default());
+            let replies = tokio::time::timeout(TIMEOUT, call).await.expect("an answer").unwrap();
+            replies.into_inner().message().await.unwrap().unwrap().status.unwrap()
+        })
+    }
+
     pub fn send(&self, messages: Vec<Message>) -> SendMessageResponse {
         self.call("SendMessage", SendMessageRequest { messages })
     }

@@ -1,6 +1,5 @@
 //! What a consumer does with a message that it holds: AckMessage and ChangeInvisibleDuration.
 
-use gimbal_proto::limits::MAX_BATCH_MESSAGES;
 use gimbal_proto::rocketmq::{
     AckMessageEntry, AckMessageRequest, AckMessageResponse, AckMessageResultEntry,
     ChangeInvisibleDurationRequest, ChangeInvisibleDurationResponse, Code, Status,
@@ -9,15 +8,10 @@ use gimbal_proto::v1::{Ack, ChangeInvisible, RefusedHandle, Reply, Request};
 
 use super::caller::Caller;
 use super::status::{self, Unbuilt};
-use super::{Response, names, time};
+use super::{names, time};
 
 pub async fn ack(caller: Caller, request: AckMessageRequest) -> AckMessageResponse {
     let count = request.entries.len();
-    if !(1..=MAX_BATCH_MESSAGES).contains(&count) {
-        let code = if count == 0 { Code::BadRequest } else { Code::PayloadTooLarge };
-        let cause = format!("the request has {count} handles: give 1 to {MAX_BATCH_MESSAGES}");
-        return AckMessageResponse::of(Status::new(code, cause));
-    }
     let (refused, refusal) = match settle(&caller, &request).await {
         Ok(refused) => (refused, None),
         Err(refusal) => (Vec::new(), Some(refusal)),

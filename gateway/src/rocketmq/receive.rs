@@ -13,8 +13,9 @@ use gimbal_proto::rocketmq::{
 use gimbal_proto::v1::{self, Delivery, Receive, Reply, Request};
 
 use super::caller::Caller;
+use super::read::decode;
 use super::status::{self, Unbuilt};
-use super::{body, decode, lease, names, quirks, reply, time};
+use super::{body, lease, names, quirks, reply, time};
 use crate::grpc::{self, HttpResponse};
 
 pub async fn receive(caller: Caller, request: ReceiveMessageRequest) -> HttpResponse {

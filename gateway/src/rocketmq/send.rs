@@ -1,22 +1,31 @@
 //! SendMessage.
 
+use bytes::Bytes;
 use gimbal_proto::limits::MAX_SEND_BYTES;
 use gimbal_proto::rocketmq::{
-    Code, Encoding, Message, MessageType, SendMessageRequest, SendMessageResponse, SendResultEntry,
-    Status, SystemProperties,
+    Code, Encoding, Message, MessageType, SendMessageResponse, SendResultEntry, Status,
+    SystemProperties,
 };
 use gimbal_proto::v1::{self, Codec, Property, Publish, Reply, Request, SendReceipt};
 use prost::Message as _;
 
 use super::caller::Caller;
 use super::status::{self, Unbuilt};
-use super::{body, names, time};
+use super::{body, digest, names, read, time};
 
 /// A batch is stored or refused whole, so every entry has the status of the call.
-pub async fn send(caller: Caller, request: SendMessageRequest) -> SendMessageResponse {
+pub async fn send(caller: Caller, encoded: Vec<Bytes>) -> SendMessageResponse {
     let id = |message: &Message| Some(message.system_properties.as_ref()?.message_id.clone());
-    let ids: Vec<_> = request.messages.iter().map(id).collect();
-    let (receipts, refusal) = match store(&caller, request.messages).await {
+    let mut ids = Vec::with_capacity(encoded.len());
+    // One message is decoded at a time: it can take many times its size on the wire.
+    let mut messages = encoded
+        .into_iter()
+        .map(read::message)
+        .inspect(|it| ids.push(it.as_ref().ok().and_then(id)));
+    let publish = publish(&mut messages);
+    // Those after a refused one have entries too.
+    messages.for_each(drop);
+    let (receipts, refusal) = match async { store(&caller, publish?).await }.await {
         Ok(receipts) => (receipts, None),
         Err(refusal) => (Vec::new(), Some(refusal)),
     };
@@ -30,21 +39,22 @@ pub async fn send(caller: Caller, request: SendMessageRequest) -> SendMessageRes
     SendMessageResponse { entries: entries.collect(), status }
 }
 
-async fn store(caller: &Caller, messages: Vec<Message>) -> Result<Vec<SendReceipt>, Status> {
-    match caller.call(Request::Send(publish(messages)?)).await? {
+async fn store(caller: &Caller, publish: Publish) -> Result<Vec<SendReceipt>, Status> {
+    match caller.call(Request::Send(publish)).await? {
         Reply::Sent(sent) => Ok(sent.receipts),
         _ => Err(status::unexpected_reply()),
     }
 }
 
-fn publish(messages: Vec<Message>) -> Result<Publish, Status> {
-    let Some(first) = messages.first() else {
+fn publish(mut messages: impl Iterator<Item = Result<Message, Status>>) -> Result<Publish, Status> {
+    let Some(first) = messages.next().transpose()? else {
         return Err(Status::new(Code::MessageCorrupted, "the send holds no message: add one"));
     };
     let topic = names::topic(first.topic.as_ref())?;
-    let mut encoded = Vec::with_capacity(messages.len());
+    let mut encoded = Vec::new();
     let mut expanded_bytes = 0;
-    for message in messages {
+    for message in [Ok(first)].into_iter().chain(messages) {
+        let message = message?;
         if message.topic.as_ref().is_none_or(|other| other.name != topic) {
             let cause = "the messages of one send name different topics: send each topic's apart";
             return Err(Status::new(Code::MessageCorrupted, cause));
@@ -66,6 +76,9 @@ fn publish(messages: Vec<Message>) -> Result<Publish, Status> {
 fn to_stored(message: Message) -> Result<v1::Message, Status> {
     let system = message.system_properties.unwrap_or_default();
     check_supported(message_type(&system)?)?;
+    if let Some(digest) = &system.body_digest {
+        digest::verify(digest, &message.body)?;
+    }
     let codec = match Encoding::try_from(system.body_encoding) {
         Ok(Encoding::Unspecified | Encoding::Identity) => Codec::None,
         Ok(Encoding::Gzip) => Codec::Gzip,
@@ -136,6 +149,10 @@ mod tests {
 
     use super::*;
     use crate::rocketmq::body::tests::gzip;
+
+    fn publish(messages: Vec<Message>) -> Result<Publish, Status> {
+        super::publish(messages.into_iter().map(Ok))
+    }
 
     fn message(topic: &str, change: impl FnOnce(&mut SystemProperties)) -> Message {
         let mut system = SystemProperties { message_id: "id".into(), ..Default::default() };

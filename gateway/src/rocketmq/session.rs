@@ -14,8 +14,11 @@ use gimbal_proto::rocketmq::{
 
 use super::caller::Caller;
 use super::status::{self, Unbuilt};
-use super::{MAX_REQUEST_BYTES, Response, decode, quirks, refuse};
+use super::{Response, quirks, read, refuse};
 use crate::grpc::{self, HttpRequest, HttpResponse};
+
+/// Room for a consumer's subscriptions to over a thousand topics.
+const MAX_COMMAND_BYTES: usize = 256 << 10;
 
 /// Answers every Settings, for as long as the client keeps the stream open.
 pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
@@ -23,8 +26,8 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
         return refuse::<TelemetryCommand>(refusal);
     }
     let mut logged = false;
-    grpc::respond(grpc::frames(request, MAX_REQUEST_BYTES).try_filter_map(move |frame| {
-        let reply = decode(frame).and_then(answer_command);
+    grpc::respond(grpc::frames(request, MAX_COMMAND_BYTES).try_filter_map(move |frame| {
+        let reply = read::decode(frame).and_then(answer_command);
         // Clients do not pass this reason on to their applications.
         if let Err(refusal) = &reply
             && !mem::replace(&mut logged, true)
