@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use clap::Subcommand;
-use gimbal_client::{Group, GroupOptions, Mode, Start, Topic, TopicOptions};
+use gimbal_client::{Client, Group, GroupOptions, Mode, Start, Topic, TopicOptions};
 use serde_json::{Value, json};
 
 use crate::connect::ClientArgs;
@@ -44,7 +44,7 @@ pub enum GroupCommand {
     Create {
         /// Letters, digits, `-` and `_`
         name: String,
-        /// Where it begins in a topic [default: earliest if the topic is under an hour old, else latest]
+        /// Where it begins in a topic that it has never read [default: earliest if the topic is under an hour old, else latest]
         #[arg(long, value_name = "earliest|latest|TIME", value_parser = values::start)]
         from: Option<Start>,
         #[arg(long, hide = true, value_name = "N", value_parser = values::not_built)]
@@ -68,15 +68,7 @@ pub async fn topic(command: TopicCommand) -> Result<()> {
             (client.connect().await?.create_topic(&name, options).await?, client)
         }
         TopicCommand::Describe { name, client } => {
-            let topics = client.connect().await?.topics().await?;
-            let Some(topic) = topics.iter().find(|topic| topic.name == name) else {
-                let hint = match settings::closest(&name, topics.iter().map(|it| &*it.name)) {
-                    Some(close) => format!("did you mean {close:?}?"),
-                    None => "`gimbal topic list` shows those that do".to_owned(),
-                };
-                bail!("topic {name:?} does not exist; {hint}");
-            };
-            (topic.clone(), client)
+            (find_topic(&client.connect().await?, &name).await?, client)
         }
         TopicCommand::List(client) => {
             let topics = client.connect().await?.topics().await?;
@@ -87,12 +79,28 @@ pub async fn topic(command: TopicCommand) -> Result<()> {
     print(&client, &topic_json(&topic), &topic_table(&[topic]))
 }
 
+pub async fn find_topic(client: &Client, name: &str) -> Result<Topic> {
+    let topics = client.topics().await?;
+    let Some(topic) = topics.iter().find(|topic| topic.name == name) else {
+        let hint = match settings::closest(name, topics.iter().map(|it| &*it.name)) {
+            Some(close) => format!("did you mean {close:?}?"),
+            None => "`gimbal topic list` shows those that do".to_owned(),
+        };
+        bail!("topic {name:?} does not exist; {hint}");
+    };
+    Ok(topic.clone())
+}
+
 pub async fn group(command: GroupCommand) -> Result<()> {
     match command {
         GroupCommand::Create { name, from, client, .. } => {
             let options = from.into_iter().fold(GroupOptions::default(), GroupOptions::with_start);
             let group = client.connect().await?.create_group(&name, options).await?;
-            print(&client, &group_json(&group), &group_table(&[group]))
+            let (json, mut text) = (group_json(&group), group_table(&[group]));
+            if from.is_some() {
+                text += "\nTopics that the group has already read keep their position.";
+            }
+            print(&client, &json, &text)
         }
         GroupCommand::List(client) => {
             let groups = client.connect().await?.groups().await?;

@@ -28,7 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(clap::Args)]
 pub struct Args {
     /// Where the nodes keep their data and logs
-    #[arg(long, value_name = "DIR", default_value = "./gimbal-cluster")]
+    #[arg(long, env = "GIMBAL_DATA_DIR", value_name = "DIR", default_value = "./gimbal-cluster")]
     data_dir: PathBuf,
 
     /// The first of 15 ports in a row, and the one b1 serves clients on; 0 picks free ports
@@ -44,6 +44,9 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     let mut hangup = signal(SignalKind::hangup()).context("cannot listen for signals")?;
+    for name in node::stripped_variables() {
+        output::note(&format!("note: {name} is ignored; local-cluster sets up its own nodes"));
+    }
     let addresses = free_addresses(args.base_port).await?;
     let root = std::path::absolute(&args.data_dir).context("--data-dir")?;
     let mut cluster = Cluster::start(&root, &addresses)?;

@@ -16,7 +16,7 @@ mod values;
 use std::io::Write;
 use std::process::{self, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
@@ -55,6 +55,12 @@ enum Command {
     Consume(consume::Args),
     /// Measure rate, latency and server CPU
     Bench(bench::Args),
+    /// Not built yet
+    #[command(hide = true)]
+    Handover {
+        #[arg(hide = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -95,6 +101,9 @@ fn run(command: Command) -> Result<()> {
             Command::Send(args) => send::run(args).await,
             Command::Consume(args) => consume::run(args).await,
             Command::Bench(args) => bench::run(args).await,
+            Command::Handover { .. } => {
+                bail!("handover is not built yet; stop the master, and another broker takes over")
+            }
         }
     });
     // A write to a pipe that nobody reads must not hold up the exit.

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use self::lines::Line;
 use crate::connect::ClientArgs;
-use crate::{output, values};
+use crate::{admin, output, values};
 
 const BATCHES_IN_FLIGHT: usize = 8;
 
@@ -54,7 +54,8 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let producer = args.client.connect().await?.producer(&args.topic);
+    let client = args.client.connect().await?;
+    let producer = client.producer(&args.topic);
     let mut input = read_stdin();
     let mut in_flight = FuturesOrdered::new();
     let (mut reading, mut sent, mut last_tried) = (true, 0, 0);
@@ -101,6 +102,10 @@ pub async fn run(args: Args) -> Result<()> {
             line => format!("; nothing after line {line} was sent"),
         };
         bail!("{}\nStopped after sending {sent}{rest}.", problems.join("\n"));
+    }
+    // With no input, no broker has judged the topic.
+    if last_tried == 0 {
+        admin::find_topic(&client, &args.topic).await?;
     }
     if !args.client.json {
         output::note(&format!("Sent {sent} to {}.", args.topic));

@@ -6,8 +6,9 @@ mod args;
 mod listen;
 
 use std::io::{self, IsTerminal};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use gimbal_broker::{Broker, BrokerConfig, Health};
 use gimbal_controller::{Controller, ControllerConfig};
 use gimbal_gateway::GatewayConfig;
@@ -86,6 +87,8 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
 }
 
 pub async fn standalone(StandaloneArgs { gateway, node }: StandaloneArgs) -> Result<()> {
+    let controller_dir = node.data_dir.join("controller");
+    refuse_cluster_member(&node.data_dir, &controller_dir)?;
     let mut signals = prepare(&node)?;
     let clients = Bound::new(&gateway.listen, "--listen").await?;
     let http = bind_http(&node).await?;
@@ -111,7 +114,7 @@ pub async fn standalone(StandaloneArgs { gateway, node }: StandaloneArgs) -> Res
         id: 1,
         peers: [(1, control.address.to_string())].into(),
         listener: control.listener,
-        data_dir: node.data_dir.join("controller"),
+        data_dir: controller_dir,
     };
     let controller = match Controller::start(config).await {
         Ok(controller) => controller,
@@ -135,6 +138,22 @@ pub async fn standalone(StandaloneArgs { gateway, node }: StandaloneArgs) -> Res
     outcome?;
     broker_stopped?;
     controller.shutdown().await.map_err(plain)
+}
+
+/// A new controller would found another cluster, which the broker could never join.
+fn refuse_cluster_member(data_dir: &Path, controller_dir: &Path) -> Result<()> {
+    // If the file cannot be read, the broker says why.
+    let cluster_id = std::fs::read(data_dir.join("broker.json")).ok().and_then(|identity| {
+        serde_json::from_slice::<serde_json::Value>(&identity).ok()?["cluster_id"].as_u64()
+    });
+    if cluster_id.is_some_and(|id| id != 0) && !controller_dir.exists() {
+        bail!(
+            "{} belongs to a broker of a cluster: run `gimbal broker` on it, or choose another \
+             --data-dir. If `gimbal standalone` made it, restore its controller/ directory",
+            data_dir.display()
+        );
+    }
+    Ok(())
 }
 
 /// These errors already spell out their sources.

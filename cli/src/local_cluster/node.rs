@@ -52,8 +52,7 @@ impl Node {
             .with_context(|| format!("cannot write {}; check --data-dir", log.display()))?;
         let mut process = Command::new(&program);
         process.args(&command[1..]).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-        // Settings meant for a single server, such as an address, cannot fit all six.
-        for name in settings::variables().filter(|name| name != "GIMBAL_LOG_LEVEL") {
+        for name in stripped_variables() {
             process.env_remove(name);
         }
         let child =
@@ -102,4 +101,12 @@ impl Node {
             let _ = child.kill().await;
         }
     }
+}
+
+/// Settings meant for a single server, such as an address, cannot fit all six.
+pub fn stripped_variables() -> impl Iterator<Item = String> {
+    // A node's --data-dir flag beats the variable, and only client commands read GIMBAL_SERVER.
+    const KEPT: [&str; 3] = ["GIMBAL_DATA_DIR", "GIMBAL_LOG_LEVEL", "GIMBAL_SERVER"];
+    let is_set = |name: &String| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    settings::variables().filter(|name| !KEPT.contains(&name.as_str())).filter(is_set)
 }

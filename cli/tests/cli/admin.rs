@@ -58,15 +58,29 @@ fn a_group_begins_where_it_was_told_to() {
 }
 
 #[test]
+fn a_start_given_too_late_moves_nothing_and_says_so() {
+    let server = Server::standalone(&[]);
+    server.send("orders", "old").text();
+    assert_eq!(server.drain("orders", "g"), "old\n");
+    assert_eq!(
+        server.run(&["group", "create", "g", "--from", "earliest"]).text(),
+        "GROUP  FROM\ng      earliest\nTopics that the group has already read keep their position.\n"
+    );
+    assert_eq!(server.drain("orders", "g"), "");
+}
+
+#[test]
 fn illegal_names_and_unknown_topics_are_refused() {
     let server = Server::standalone(&["--auto-create-topics=false"]);
     for name in ["two words", "../up", "", &"x".repeat(300)] {
         server.run(&["topic", "create", name]).refused(&["topic"]);
         server.run(&["group", "create", name]).refused(&["group"]);
         server.send(name, "x").refused(&["topic", "line 1 not sent"]);
+        server.send(name, "").refused(&["topic"]);
     }
     server.run(&["topic", "create", "wide", "--queues", "5000"]).refused(&["1024"]);
     server.send("nowhere", "x\ny").refused(&["nowhere", "after sending 0 messages"]);
+    server.send("nowhere", "").refused(&["nowhere", "does not exist"]);
     server.run(&["consume", "nowhere", "--group", "g"]).refused(&["nowhere"]);
     assert_eq!(server.run(&["topic", "list", "--json"]).json(), json!({ "topics": [] }));
 }
@@ -74,6 +88,8 @@ fn illegal_names_and_unknown_topics_are_refused() {
 #[test]
 fn features_that_are_not_built_are_refused() {
     let server = Server::standalone(&[]);
+    run(&mut gimbal(&["handover"]), b"").refused(&["handover is not built yet"]);
+    server.run(&["handover", "--to", "b2"]).refused(&["handover is not built yet"]);
     for flag in ["--max-attempts=3", "--retry-delays=1s,5s", "--on-exhausted=park"] {
         server.run(&["group", "create", "g", flag]).refused(&["not built yet"]);
     }

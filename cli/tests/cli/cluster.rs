@@ -89,6 +89,20 @@ fn a_local_cluster_says_why_it_cannot_start() {
     start("0").refused(&["b2 did not start", "b2.log"]);
 }
 
+#[test]
+fn a_local_cluster_takes_its_directory_from_the_variable_and_names_those_it_ignores() {
+    let data = TempDir::new().unwrap();
+    let mut command = gimbal(&["local-cluster", "--base-port", "0", "--json"]);
+    command.current_dir(&data).env("GIMBAL_DATA_DIR", "chosen").env("GIMBAL_LOG_LEVEL", "warn");
+    let mut process = Process::start(command.env("GIMBAL_MIN_IN_SYNC", "3").env("GIMBAL_ID", ""));
+    process.line();
+    assert!(data.path().join("chosen/b1/broker.json").exists());
+    assert_eq!(
+        process.stop(Signal::TERM).stderr,
+        "note: GIMBAL_MIN_IN_SYNC is ignored; local-cluster sets up its own nodes\n"
+    );
+}
+
 /// The client knows only the master's address, so it must have learnt the others.
 async fn sends_ride_through(fault: Signal) {
     let data = TempDir::new().unwrap();

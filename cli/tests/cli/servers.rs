@@ -137,6 +137,23 @@ fn a_directory_of_another_node_cluster_or_format_is_refused_unharmed() {
 }
 
 #[test]
+fn standalone_refuses_a_cluster_brokers_directory_untouched() {
+    let (control, data) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let controller = Server::start(&mut controller("1", control.path()));
+    let mut member = Server::start(&mut broker("b1", controller.address("listen"), data.path()));
+    let identity = || fs::read(data.path().join("broker.json")).unwrap();
+    wait_for("the broker to join", || {
+        (serde_json::from_slice::<Value>(&identity()).unwrap()["cluster_id"] != 0).then_some(())
+    });
+    member.process.stop(Signal::KILL);
+
+    let before = identity();
+    run(&mut standalone(data.path()), b"").refused(&["broker of a cluster", "`gimbal broker`"]);
+    assert_eq!(identity(), before);
+    assert!(!data.path().join("controller").exists());
+}
+
+#[test]
 fn nodes_need_legal_identities() {
     let data = TempDir::new().unwrap();
     let (_held, nobody) = refusing_port();
