@@ -23,12 +23,17 @@ pub fn block_on<T>(call: impl Future<Output = T>) -> T {
 impl Cluster {
     /// A client that rides through failovers.
     pub fn client(&self) -> Client {
-        self.client_starting_at(0)
+        connect(self.builder_starting_at(0).with_timeout(TIMEOUT))
     }
 
     /// One such client for each broker, so that some calls are forwarded and some lose their node.
     pub(crate) fn client_per_broker(&self) -> Vec<Client> {
-        (0..self.brokers().len()).map(|first| self.client_starting_at(first)).collect()
+        self.builder_per_broker().map(|builder| connect(builder.with_timeout(TIMEOUT))).collect()
+    }
+
+    /// The same with the SDK's default timeout, so that a slow failover fails calls.
+    pub(crate) fn default_client_per_broker(&self) -> Vec<Client> {
+        self.builder_per_broker().map(connect).collect()
     }
 
     /// A client that talks to this broker alone.
@@ -36,10 +41,14 @@ impl Cluster {
         connect(Client::builder([self.address(broker)]).with_discovery(false).with_timeout(timeout))
     }
 
-    fn client_starting_at(&self, first: usize) -> Client {
+    fn builder_per_broker(&self) -> impl Iterator<Item = ClientBuilder> {
+        (0..self.brokers().len()).map(|first| self.builder_starting_at(first))
+    }
+
+    fn builder_starting_at(&self, first: usize) -> ClientBuilder {
         let mut addresses = self.addresses();
         addresses.rotate_left(first);
-        connect(Client::builder(addresses).with_timeout(TIMEOUT))
+        Client::builder(addresses)
     }
 }
 

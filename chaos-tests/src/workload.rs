@@ -41,9 +41,17 @@ impl Workload {
         Self::start_on(cluster, "orders", TopicOptions::default())
     }
 
+    /// The same, from clients that wait no longer than an application's would.
+    pub fn start_with_default_timeout(cluster: &Cluster) -> Self {
+        Self::start_from(cluster.default_client_per_broker(), "orders", TopicOptions::default())
+    }
+
     /// Creates the topic, and returns once messages flow.
     pub fn start_on(cluster: &Cluster, topic: &str, options: TopicOptions) -> Self {
-        let clients = cluster.client_per_broker();
+        Self::start_from(cluster.client_per_broker(), topic, options)
+    }
+
+    fn start_from(clients: Vec<Client>, topic: &str, options: TopicOptions) -> Self {
         let client = clients[0].clone();
         block_on(client.create_topic(topic, options)).expect("create the workload's topic");
         let recorder = Recorder::new(topic);

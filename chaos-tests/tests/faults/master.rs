@@ -15,7 +15,7 @@ use crate::support::{MODES, assert_unharmed, finish_all, workload_per_mode};
 #[test]
 fn ten_kills_fail_no_request_and_lose_nothing() {
     let mut cluster = Cluster::start();
-    let workload = Workload::start(&cluster);
+    let workload = Workload::start_with_default_timeout(&cluster);
     let mut leases = Leases::new(&cluster);
     for _ in 0..10 {
         let held = leases.take();
