@@ -32,6 +32,8 @@ pub struct Master {
     /// When the uncommitted bytes were written, each by the position where they end.
     write_times: VecDeque<(Position, u64)>,
     blocked: Option<(Blocker, u64)>,
+    /// Since when the master's own disk has been at a probe.
+    probing_ms: Option<u64>,
     opened_ms: u64,
     pulsed_ms: u64,
     now_ms: u64,
@@ -84,6 +86,7 @@ impl Master {
             everywhere: Progress::default(),
             write_times: VecDeque::new(),
             blocked: None,
+            probing_ms: None,
             opened_ms: now_ms,
             pulsed_ms: now_ms,
             now_ms,
@@ -117,7 +120,13 @@ impl Master {
     /// For how long this master has been unable to commit.
     pub fn stalled_ms(&self) -> u64 {
         let blocked_ms = self.blocked.as_ref().map_or(0, |(_, since)| self.now_ms - since);
-        blocked_ms.max(self.oldest_uncommitted_age_ms())
+        let probing_ms = self.probing_ms.map_or(0, |since| self.now_ms - since);
+        blocked_ms.max(probing_ms).max(self.oldest_uncommitted_age_ms())
+    }
+
+    /// An idle master has no commit to show its health by, so it probes its disk.
+    pub fn set_probing(&mut self, probing: bool) {
+        self.probing_ms = probing.then(|| self.probing_ms.unwrap_or(self.now_ms));
     }
 
     fn oldest_uncommitted_age_ms(&self) -> u64 {

@@ -13,6 +13,7 @@ const KIND: &[u8; 4] = b"GCHK";
 pub(crate) struct Checkpoint {
     file: Arc<dyn File>,
     pub marks: Watermarks,
+    pub was_missing: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,18 +25,25 @@ pub(crate) struct Watermarks {
 impl Checkpoint {
     pub fn open(disk: &dyn Disk) -> io::Result<Self> {
         let saved = disk.read(PATH)?.and_then(|mut file| envelope::unwrap(KIND, &mut file));
+        let was_missing = saved.is_none();
         let marks = saved.map(|(marks, _)| marks).unwrap_or_default();
         let file = disk.open(PATH, 0)?;
         disk.sync_folder("")?;
-        Ok(Self { file, marks })
+        Ok(Self { file, marks, was_missing })
     }
 
     pub fn write(&mut self, marks: Watermarks) -> io::Result<()> {
         if marks != self.marks {
-            self.file.write_at(0, &envelope::wrap(KIND, &marks, &[]))?;
             self.marks = marks;
+            self.rewrite()?;
         }
         Ok(())
+    }
+
+    /// Dirties the file, so that syncing it takes a working disk.
+    pub fn rewrite(&self) -> io::Result<Arc<dyn File>> {
+        self.file.write_at(0, &envelope::wrap(KIND, &self.marks, &[]))?;
+        Ok(self.file.clone())
     }
 
     pub fn write_durably(&mut self, marks: Watermarks) -> io::Result<()> {

@@ -14,6 +14,7 @@ use crate::log::{self, Log};
 use crate::{Disk, Identity, Position, Snapshot, StoreError};
 
 const DAMAGED_FOLDER: &str = "damaged";
+const REWRITTEN_BYTES: usize = 1 << 20;
 
 pub(crate) struct Recovered {
     pub index: Index,
@@ -39,6 +40,8 @@ pub(crate) fn recover(
     // Up to here nothing has been changed, so a refused directory is unharmed.
     let synced = checkpoint.marks.synced.max(covered);
     identity.lost_synced_data |= end < synced;
+    // Without the checkpoint, a shortened log would pass for a whole one.
+    identity.unclean_stop |= checkpoint.was_missing && identity.epoch > 0;
     identity.epoch = identity.epoch.max(index.last_epoch());
     identity.running = true;
     identity.save(disk)?;
@@ -54,8 +57,7 @@ pub(crate) fn recover(
     }
     remove_derived_beyond(disk, end)?;
     log.truncate(end)?;
-    // A killed process leaves writes in the page cache, and an election relies on what is reported.
-    log.segments_from(read_from).iter().try_for_each(|segment| segment.file.sync())?;
+    make_durable(log, synced)?;
     if let Some(last) = log.segments.last()
         && index.tail_start > last.range.start
     {
@@ -97,6 +99,20 @@ fn index_sound_part(
         }
     }
     Ok((index, end, read_from))
+}
+
+/// An election relies on what is reported, and a killed process leaves writes in the page cache.
+/// They are written again first: after a failed fsync Linux takes them for saved, though they are not.
+fn make_durable(log: &Log, from: Position) -> Result<(), StoreError> {
+    for segment in log.segments_from(from) {
+        let mut offset = from.saturating_sub(segment.range.start);
+        for chunk in segment.bytes()[offset as usize..].chunks(REWRITTEN_BYTES) {
+            segment.file.write_at(offset, &Vec::from(chunk))?;
+            offset += chunk.len() as u64;
+        }
+        segment.file.sync()?;
+    }
+    Ok(())
 }
 
 /// Keeps what cannot be used, for an operator to salvage if no other replica has it.

@@ -30,7 +30,7 @@ pub struct Store {
     last_batch_bytes: usize,
     synced: Position,
     committed: Position,
-    /// Rises with each truncation, so that the results of earlier jobs are not believed.
+    /// Rises with each truncation, so that an earlier sync vouches for nothing.
     generation: u64,
     syncing: bool,
     /// The index files of segments before this are saved, or being saved.
@@ -199,8 +199,7 @@ impl Store {
             }
             None => self.index.truncate(cut),
         }
-        self.indexes_saved = 0;
-        self.warmth.take();
+        self.indexes_saved = self.indexes_saved.min(self.index.tail_start);
         Ok(answered)
     }
 

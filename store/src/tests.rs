@@ -214,6 +214,28 @@ fn a_missing_segment_is_lost_data() {
 }
 
 #[test]
+fn a_log_without_its_checkpoint_is_suspect() {
+    let (disk, mut store) = joined();
+    fill(&mut store, 0..5);
+    store.close().unwrap();
+    disk.remove("checkpoint").unwrap();
+    assert!(open(&disk).identity().unclean_stop);
+}
+
+#[test]
+fn an_index_that_is_being_saved_is_not_saved_again_after_a_truncation() {
+    let (_disk, mut store) = joined();
+    fill(&mut store, 0..16);
+    store.mark_committed(store.written());
+    let synced = store.sync_job().unwrap().run();
+    store.finish(synced).unwrap();
+    let saving = store.background_jobs();
+    fill(&mut store, 16..17);
+    store.truncate(store.committed()).unwrap();
+    assert_eq!((saving.len(), store.background_jobs().len()), (1, 0));
+}
+
+#[test]
 fn side_files_are_rebuilt() {
     let (disk, mut store) = joined();
     fill(&mut store, 0..40);

@@ -3,6 +3,9 @@
 use gimbal_delivery::{Refusal, Reply, Request};
 use serde::{Deserialize, Serialize};
 
+/// The id of a request that wants no answer.
+pub(crate) const NOBODY: u64 = 0;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Forward {
     Request {

@@ -18,6 +18,7 @@ use crate::peer::Denial;
 const MAX_UNCOMMITTED_BYTES: u64 = 32 << 20;
 /// While a sync is under way, records gather up to this before they are written.
 const GATHER_BYTES: u64 = 128 << 10;
+const PROBE_MS: u64 = 1000;
 
 pub(super) struct Leading {
     pub master: Master,
@@ -27,6 +28,8 @@ pub(super) struct Leading {
     links: BTreeSet<LinkId>,
     replication: Vec<replication::Effect>,
     answers: Vec<Answer>,
+    /// When the last sync or probe began.
+    synced_ms: u64,
 }
 
 impl Leading {
@@ -44,6 +47,7 @@ impl Leading {
             links: BTreeSet::new(),
             replication: Vec::new(),
             answers: Vec::new(),
+            synced_ms: now.steady_ms,
         })
     }
 
@@ -112,11 +116,30 @@ impl Leading {
         }
         let store = &mut ledger.store;
         store.mark_committed(self.master.committed());
-        out.extend(store.sync_job().map(Effect::Sync));
+        self.sync_or_probe(store, now, out)?;
         self.master.transmit(report_written, |range| store.read(range).ok(), &mut self.replication);
         self.pass_on_replication(store, out);
         while let Some(answer) = self.unreleased.pop_released(&self.master) {
             out.push(release(answer, store));
+        }
+        Ok(())
+    }
+
+    fn sync_or_probe(
+        &mut self,
+        store: &mut Store,
+        now: Now,
+        out: &mut Vec<Effect>,
+    ) -> Result<(), StoreError> {
+        if store.is_syncing() {
+            return Ok(());
+        }
+        let sync = store.sync_job();
+        let is_probe = sync.is_none() && now.steady_ms >= self.synced_ms + PROBE_MS;
+        self.master.set_probing(is_probe);
+        if let Some(job) = if is_probe { Some(store.probe_job()?) } else { sync } {
+            self.synced_ms = now.steady_ms;
+            out.push(Effect::Sync(job));
         }
         Ok(())
     }

@@ -232,6 +232,19 @@ fn each_mode_answers_at_its_own_point() {
 }
 
 #[test]
+fn an_idle_master_notices_that_its_disk_hangs() {
+    let mut group = Group::new(true, true);
+    let stalled_ms = |group: &Group| {
+        group.replicas[A].status(Now { steady_ms: group.now_ms, unix_ms: 0 }).stalled_ms
+    };
+    group.pass(3000);
+    assert_eq!(stalled_ms(&group), Some(0));
+    group.slow_disks.insert(A);
+    group.pass(3000);
+    assert!(stalled_ms(&group) >= Some(2000));
+}
+
+#[test]
 fn an_answered_send_outlives_a_power_cut_of_every_machine() {
     let mut group = Group::new(true, true);
     let sent = group.send("answered");

@@ -16,7 +16,7 @@ use super::uplink::Uplink;
 use super::{Job, Order};
 use crate::calls::{group_definition, topic_definition};
 use crate::cluster::Views;
-use crate::peer::{Denial, Forward, Local, Outcome, Purpose, Returned};
+use crate::peer::{Denial, Forward, Local, NOBODY, Outcome, Purpose, Returned};
 use crate::writer::Writer;
 
 const MAX_JOBS: usize = 200_000;
@@ -27,8 +27,6 @@ const RETURN_MARGIN: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 /// A master pulses five times a second.
 const SILENCE: Duration = Duration::from_secs(3);
-/// No job has this id, so the answer to a definition is dropped.
-const NOBODY: u64 = 0;
 const NO_CONTROLLER: &str = "this broker has not reached a controller yet; check --controllers";
 
 pub(super) struct Lane {

@@ -1,5 +1,6 @@
 //! Which router asked what of this master.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::hint::black_box;
 
@@ -8,7 +9,7 @@ use gimbal_replication::LinkId;
 use gimbal_store::Epoch;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::peer::{Forward, Outcome, Returned};
+use crate::peer::{Forward, NOBODY, Outcome, Returned};
 use crate::replica::{Event, Now};
 
 const PULSE_MS: u64 = 200;
@@ -46,8 +47,13 @@ impl Sessions {
         match forward {
             Forward::Request { id, hold_ms, request } => {
                 self.last_caller += 1;
-                self.origins.insert(self.last_caller, (session, id));
-                self.callers.insert((session, id), self.last_caller);
+                // An id that is in use stays with its first request, and this one gets no answer.
+                if id != NOBODY
+                    && let Entry::Vacant(unused) = self.callers.entry((session, id))
+                {
+                    unused.insert(self.last_caller);
+                    self.origins.insert(self.last_caller, (session, id));
+                }
                 Some(Event::Request { caller: self.last_caller, hold_ms, request })
             }
             Forward::Cancel(id) => {
@@ -97,5 +103,30 @@ impl Sessions {
                 .values()
                 .for_each(|returns| _ = returns.send(Returned::Pulse(blocker.clone())));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gimbal_delivery::{Reply, Request};
+
+    use super::*;
+
+    #[test]
+    fn an_answer_for_a_router_that_has_gone_is_dropped() {
+        let (mut sessions, (returns, mut returned)) =
+            (Sessions::default(), tokio::sync::mpsc::unbounded_channel());
+        sessions.keep_epoch(Some(1));
+        sessions.open(7, 1, returns);
+        for id in [NOBODY, NOBODY, 5, 5] {
+            assert!(
+                sessions
+                    .take(7, Forward::Request { id, hold_ms: 0, request: Request::ListGroups })
+                    .is_some()
+            );
+        }
+        assert!(matches!(sessions.close(7)[..], [Event::Cancel(3)]));
+        (1..=4).for_each(|caller| sessions.answer(caller, Ok(Reply::Done), false));
+        assert!(returned.try_recv().is_err());
     }
 }

@@ -39,6 +39,17 @@ impl Store {
         }))
     }
 
+    /// Stands in for a sync when nothing is written, to show that the disk still works.
+    pub fn probe_job(&mut self) -> Result<Job, StoreError> {
+        assert!(!self.syncing, "one sync runs at a time");
+        self.syncing = true;
+        let (file, synced) = (self.checkpoint.rewrite()?, self.synced);
+        Ok(Job::new(self.generation, move || {
+            file.sync().map_err(StoreError::SyncFailed)?;
+            Ok(Outcome::Synced(synced))
+        }))
+    }
+
     pub fn is_syncing(&self) -> bool {
         self.syncing
     }
@@ -48,7 +59,10 @@ impl Store {
         let (mut jobs, mut extents, mut views) = (Vec::new(), Vec::new(), Vec::new());
         for extent in std::mem::take(&mut self.warmth.get_mut().wanted) {
             match extent {
-                Extent::Index(segment) => jobs.push(self.check_index_job(segment)),
+                Extent::Index(start) => match self.index.sealed.get(&start) {
+                    Some(index) => jobs.push(self.check_index_job(index)),
+                    None => extents.push(extent),
+                },
                 Extent::Log(start) => {
                     extents.push(extent);
                     self.views_of(Extent::log_range(start), &mut views);
@@ -107,8 +121,7 @@ impl Store {
         }
     }
 
-    fn check_index_job(&self, start: Position) -> Job {
-        let index = &self.index.sealed[&start];
+    fn check_index_job(&self, index: &SegmentIndex) -> Job {
         let (disk, file, range) = (self.disk.clone(), index.file.clone(), index.range().clone());
         let segment = self.log.view(range.clone());
         Job::new(self.generation, move || {
@@ -154,13 +167,16 @@ impl Store {
             }
             Ok(Outcome::Evicted) => {}
             Ok(Outcome::SnapshotSaved { bytes }) => self.last_snapshot_bytes = Some(bytes),
-            Ok(Outcome::Warmed(_) | Outcome::IndexReady(_)) if !current => {}
             Ok(Outcome::Warmed(extents)) => {
                 extents.into_iter().for_each(|extent| self.warmth.get_mut().mark(extent));
             }
             Ok(Outcome::IndexReady(index)) => {
                 self.warmth.get_mut().mark(Extent::Index(index.range().start));
-                self.index.sealed.insert(index.range().start, index);
+                // A truncation may have made its segment the last one again.
+                let known = self.index.sealed.get_mut(&index.range().start);
+                if let Some(known) = known.filter(|known| known.range() == index.range()) {
+                    *known = index;
+                }
             }
             Err(error @ StoreError::SyncFailed(_)) => {
                 // The page cache may now show bytes that the disk lacks.

@@ -56,7 +56,10 @@ impl Store {
             return Ok(slice(batch, range.start..range.end.min(batch.end())));
         }
         self.warm(range.clone())?;
-        Ok(self.log.view(range))
+        // A truncation would take uncommitted bytes from under whoever still holds the view.
+        let is_settled = range.end <= self.committed;
+        let view = self.log.view(range);
+        Ok(if is_settled { view } else { Bytes::copy_from_slice(&view) })
     }
 
     /// The written batch that starts at `position`. It may wait for the disk.
