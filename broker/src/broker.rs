@@ -1,8 +1,12 @@
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use gimbal_delivery::Settings;
 use gimbal_proto::v1::{
-    ClusterView, Failure, Member, PROTOCOL_VERSION, Registration, Reply, Request, Topic,
+    ClusterView, ConsumerGroup, Failure, Member, PROTOCOL_VERSION, Registration, Reply, Request,
+    Topic,
 };
 use gimbal_replication::Node;
 use gimbal_store::{MAX_SEGMENT_BYTES, OsDisk, Owner, Store, StoreError};
@@ -11,7 +15,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::calls::{Calls, check_name};
+use crate::calls::{Calls, check_name, group_definition};
 use crate::cluster::Cluster;
 use crate::health::{self, Health};
 use crate::peer::Local;
@@ -21,6 +25,8 @@ use crate::writer::Writer;
 
 pub const DEFAULT_SEGMENT_BYTES: u64 = 64 << 20;
 const MIN_SEGMENT_BYTES: u64 = 64 << 10;
+const CHECK_WAITS: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(24 * 60 * 60);
 const MAX_NODE_NAME_BYTES: usize = 64;
 
 /// A cheap handle to a running broker.
@@ -51,6 +57,33 @@ pub struct BrokerConfig {
     pub auto_create_topics: bool,
     /// 64 KiB to 1 GiB.
     pub segment_bytes: u64,
+    pub transaction_checks: TransactionChecks,
+}
+
+/// When this broker, as master, asks a producer about an undecided transaction.
+#[derive(Clone, Copy, Debug)]
+pub struct TransactionChecks {
+    pub first_after: Duration,
+    pub interval: Duration,
+    /// Only those that reached a producer count.
+    pub max: u32,
+}
+
+impl Default for TransactionChecks {
+    fn default() -> Self {
+        Self { first_after: Duration::from_secs(6), interval: Duration::from_secs(30), max: 15 }
+    }
+}
+
+impl TransactionChecks {
+    pub(crate) fn into_settings(self) -> Settings {
+        Settings {
+            default_policy: group_definition(&ConsumerGroup::default()).policy,
+            first_check_ms: self.first_after.as_millis() as u64,
+            check_interval_ms: self.interval.as_millis() as u64,
+            max_checks: self.max,
+        }
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -153,6 +186,10 @@ impl BrokerConfig {
         if self.min_in_sync == 0 {
             return Err("--min-in-sync counts the master too; give 1 or more".into());
         }
+        let TransactionChecks { first_after, interval, max } = self.transaction_checks;
+        if max == 0 || [first_after, interval].iter().any(|wait| !CHECK_WAITS.contains(wait)) {
+            return Err("transactions need 1 check or more, with waits of 100 ms to a day; change the --transaction-* settings".into());
+        }
         if !(MIN_SEGMENT_BYTES..=MAX_SEGMENT_BYTES).contains(&self.segment_bytes) {
             return Err(format!(
                 "--segment-size is {} bytes; give 64 KiB to 1 GiB",
@@ -169,9 +206,10 @@ impl BrokerConfig {
             replica_group: self.replica_group.clone(),
             new_directory: fastrand::u64(1..),
         };
+        let settings = self.transaction_checks.into_settings();
         let open = move || {
             let store = Store::open(Arc::new(OsDisk::lock(&data_dir)?), owner, segment_bytes)?;
-            Replica::new(store, fastrand::u64(1..))
+            Replica::new(store, fastrand::u64(1..), settings)
         };
         tokio::task::spawn_blocking(open).await.expect("recovery does not panic")
     }

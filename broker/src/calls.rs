@@ -7,15 +7,18 @@ mod definitions;
 mod handle;
 mod names;
 mod sending;
+mod stored;
+mod stuck;
 mod topics;
+mod withheld;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, ready};
-use gimbal_delivery as delivery;
-use gimbal_proto::v1::{Code, Failure, Reply, Request};
+use futures_util::future::{BoxFuture, join_all, ready};
+use gimbal_delivery::{self as delivery, GroupRequest, Refusal, TopicRequest};
+use gimbal_proto::v1::{Code, Empty, Failure, Reply, Request};
 use tokio::time::Instant;
 
 pub(crate) use self::definitions::{group_definition, topic_definition};
@@ -45,6 +48,23 @@ impl Calls {
             Request::Receive(receive) => self.receive(receive, deadline),
             Request::Ack(ack) => self.ack(ack, deadline),
             Request::ChangeInvisible(change) => self.change_invisible(change, deadline),
+            Request::Nack(nack) => self.nack(nack, deadline),
+            Request::Confirm(confirm) => self.confirm(confirm, deadline),
+            Request::Subscribe(subscribe) => self.subscribe(subscribe, deadline),
+            Request::Presence(presence) => self.presence(presence, deadline),
+            Request::Recall(recall) => self.recall(recall, deadline),
+            Request::EndTransaction(end) => self.end_transaction(end, deadline),
+            Request::PollChecks(poll) => self.poll_checks(poll, deadline),
+            Request::ListTransactions(list) => self.list_transactions(list, deadline),
+            Request::CheckAgain(check) => self.check_again(check, deadline),
+            Request::ListKeys(list) => self.list_keys(list, deadline),
+            Request::ListHotKeys(list) => self.list_hot_keys(list, deadline),
+            Request::Unpark(unpark) => self.unpark(unpark, deadline),
+            Request::ListDeadLetters(list) => self.list_dead_letters(list, deadline),
+            Request::RemoveDeadLetters(remove) => self.remove_dead_letters(remove, deadline),
+            Request::DescribeGroup(it) => {
+                Ok(self.clone().describe_group(it.group, deadline).boxed())
+            }
             Request::Status(_) => Ok(self.clone().status(deadline).boxed()),
             Request::CreateTopic(topic) => Ok(self.clone().create_topic(topic, deadline).boxed()),
             Request::CreateGroup(group) => Ok(self.clone().create_group(group, deadline).boxed()),
@@ -54,18 +74,77 @@ impl Calls {
         started.unwrap_or_else(|failure| ready(Err(failure)).boxed())
     }
 
-    /// Queues the request for its topic's master. `translate` gives `None` for a reply of the
-    /// wrong kind.
+    fn ask_topic(
+        self: &Arc<Self>,
+        topic: String,
+        request: TopicRequest,
+        deadline: Instant,
+        translate: impl Translate,
+    ) -> Answer {
+        self.ask(delivery::Request::Topic { topic, request }, deadline, translate)
+    }
+
+    fn ask_group(
+        self: &Arc<Self>,
+        topic: String,
+        group: String,
+        request: GroupRequest,
+        deadline: Instant,
+        translate: impl Translate,
+    ) -> Answer {
+        self.ask(delivery::Request::Group { topic, group, request }, deadline, translate)
+    }
+
+    /// Queues the request for its topic's master.
     fn ask(
         self: &Arc<Self>,
         request: delivery::Request,
         deadline: Instant,
-        translate: impl FnOnce(delivery::Reply) -> Option<Reply> + Send + 'static,
+        translate: impl Translate,
     ) -> Answer {
         let (job, answer) = Job::new(request, deadline);
         self.route(job);
-        answer.map(|reply| translate(reply?).ok_or_else(unexpected_reply)).boxed()
+        answer.map(|reply| translate(reply?)).boxed()
     }
+
+    fn ask_every_master(
+        &self,
+        request: delivery::Request,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<Vec<delivery::Reply>, Failure>> + use<> {
+        let view = self.cluster.view();
+        let answers = view.replica_groups.iter().map(|group| {
+            let (job, answer) = Job::new(request.clone(), deadline);
+            self.routers.of(&group.name).submit(job);
+            answer
+        });
+        join_all(answers.collect::<Vec<_>>()).map(|replies| replies.into_iter().collect())
+    }
+}
+
+/// Turns a master's reply into a client's.
+trait Translate: FnOnce(delivery::Reply) -> Result<Reply, Failure> + Send + 'static {}
+
+impl<T: FnOnce(delivery::Reply) -> Result<Reply, Failure> + Send + 'static> Translate for T {}
+
+fn done(_: delivery::Reply) -> Result<Reply, Failure> {
+    Ok(Reply::Done(Empty {}))
+}
+
+pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
+    let code = match refusal {
+        Refusal::UnknownTopic(_) => Code::TopicNotFound,
+        Refusal::StaleHandle => Code::InvalidReceiptHandle,
+        Refusal::Limit { .. } => Code::Overloaded,
+        Refusal::IllegalFilter(_) => Code::IllegalFilter,
+        Refusal::UnknownTransaction => Code::UnknownTransaction,
+        Refusal::Committed
+        | Refusal::RolledBack
+        | Refusal::ChecksExhausted
+        | Refusal::AlreadyPublished => Code::AlreadyDecided,
+        Refusal::NotParked => Code::KeyNotParked,
+    };
+    Failure::new(code, refusal.to_string())
 }
 
 fn unexpected_reply() -> Failure {

@@ -5,6 +5,7 @@
 
 mod broker;
 mod calls;
+mod clock;
 mod cluster;
 mod health;
 mod peer;
@@ -13,5 +14,5 @@ mod router;
 mod usage;
 mod writer;
 
-pub use broker::{Broker, BrokerConfig, BrokerError, DEFAULT_SEGMENT_BYTES};
+pub use broker::{Broker, BrokerConfig, BrokerError, DEFAULT_SEGMENT_BYTES, TransactionChecks};
 pub use health::Health;

@@ -3,6 +3,7 @@
 //! It is handed events and the time, and returns effects; its only I/O is the store's disk.
 
 mod following;
+mod journal;
 mod leading;
 mod ledger;
 #[cfg(test)]
@@ -10,7 +11,7 @@ mod tests;
 mod waiting;
 
 use bytes::Bytes;
-use gimbal_delivery::{CallerId, Request, Summary};
+use gimbal_delivery::{CallerId, Request, Settings, Summary};
 use gimbal_proto::v1::{ClusterView, Member, ReplicaGroup};
 use gimbal_replication::{LinkId, Node, Proposal, SyncSet, ToMaster, ToSlave};
 use gimbal_store::{Done, Epoch, Job, Position, Store, StoreError};
@@ -24,6 +25,7 @@ const CHECKPOINT_MS: u64 = 100;
 
 pub(crate) struct Replica {
     node: Node,
+    settings: Settings,
     ledger: Ledger,
     role: Role,
     checkpoint_ms: u64,
@@ -87,11 +89,17 @@ pub(crate) struct Status {
 }
 
 impl Replica {
-    pub fn new(store: Store, incarnation: u64) -> Result<Self, StoreError> {
+    pub fn new(store: Store, incarnation: u64, settings: Settings) -> Result<Self, StoreError> {
         let identity = store.identity();
         let node =
             Node { broker: identity.broker.clone(), directory: identity.directory, incarnation };
-        Ok(Self { node, ledger: Ledger::load(store)?, role: Role::Idle, checkpoint_ms: 0 })
+        Ok(Self {
+            node,
+            settings,
+            ledger: Ledger::load(store)?,
+            role: Role::Idle,
+            checkpoint_ms: 0,
+        })
     }
 
     pub fn node(&self) -> &Node {
@@ -169,7 +177,13 @@ impl Replica {
         match (&mut self.role, master) {
             (Role::Master(leading), _) => leading.on_sync_set(sync_set_of(group)),
             (Role::Idle, Some(master)) if master == self.node => {
-                let leading = Leading::open(master, sync_set_of(group), &mut self.ledger, now)?;
+                let leading = Leading::open(
+                    master,
+                    sync_set_of(group),
+                    self.settings.clone(),
+                    &mut self.ledger,
+                    now,
+                )?;
                 self.role = Role::Master(Box::new(leading));
                 tracing::info!(
                     epoch = group.epoch,

@@ -31,12 +31,13 @@ pub(crate) struct Router {
     trouble: watch::Receiver<Option<String>>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every order is a job")]
 enum Order {
     Submit(Job),
     Cancel(u64),
 }
 
-/// Withdraws a receive whose caller has gone, so that it takes no messages.
+/// Withdraws a poll whose caller has gone, so that it takes no messages.
 struct CancelOnDrop(Option<(u64, Arc<OnceLock<Router>>)>);
 
 pub(crate) struct Job {
@@ -46,7 +47,7 @@ pub(crate) struct Job {
     arrived: Instant,
     deadline: Instant,
     reply: oneshot::Sender<Result<Reply, Failure>>,
-    /// For a receive: where to cancel it, once its topic has been found.
+    /// For a poll: where to cancel it, once its topic has been found.
     router: Option<Arc<OnceLock<Router>>>,
 }
 
@@ -93,9 +94,9 @@ impl Router {
 }
 
 impl Job {
-    /// Dropping the future cancels a receive.
+    /// Dropping the future cancels a poll.
     pub fn new(
-        request: Request,
+        mut request: Request,
         deadline: Instant,
     ) -> (Self, impl Future<Output = Result<Reply, Failure>> + use<>) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
@@ -103,7 +104,7 @@ impl Job {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let stopping =
             |_| Failure::new(Code::OutcomeUnknown, "this broker is stopping; try another");
-        let router = matches!(request, Request::Receive(_)).then(Arc::default);
+        let router = request.wait_ms().is_some().then(Arc::default);
         let guard = CancelOnDrop(router.clone().map(|router| (id, router)));
         let answer = async move {
             let result = answer.await;

@@ -7,7 +7,7 @@ mod sessions;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use gimbal_delivery::Summary;
 use gimbal_replication::{LinkId, ToMaster, ToSlave};
@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use self::links::Links;
 use self::sessions::Sessions;
+use crate::clock::unix_ms;
 use crate::cluster::Views;
 use crate::peer::{Forward, Local, Returned};
 use crate::replica::{Effect, Event, Now, Replica, Status};
@@ -171,11 +172,12 @@ impl Driver {
         tokio::task::spawn_local(self.links.clone().accept(listener));
         tokio::task::spawn_local(self.links.clone().relay_views());
         let (mut inputs, mut alarm) = (Vec::new(), std::pin::pin!(sleep_until(self.started)));
-        let mut stopping = false;
+        let (mut stopping, mut is_behind) = (false, false);
         loop {
             tokio::select! {
                 biased;
                 _ = receiver.recv_many(&mut inputs, MAX_ROUND_INPUTS) => {}
+                () = std::future::ready(()), if is_behind => {}
                 () = &mut alarm => {}
             }
             let now = now(self.started);
@@ -192,12 +194,13 @@ impl Driver {
 
             let (at, wake_in) =
                 (Instant::now(), self.replica.wake_in_ms(now).map(Duration::from_millis));
+            is_behind = wake_in == Some(Duration::ZERO);
             let wake_at = at + wake_in.map_or(TICK, |wake_in| wake_in.min(TICK));
             // Moving a timer costs more than a round that was not needed.
             if alarm.deadline() <= at || wake_at < alarm.deadline() {
                 alarm.as_mut().reset(wake_at);
             }
-            if !receiver.is_empty() {
+            if !receiver.is_empty() || is_behind {
                 // Let the connections write what this round gave them, and read acknowledgements.
                 tokio::task::yield_now().await;
             }
@@ -284,6 +287,5 @@ fn start_syncer(inputs: UnboundedSender<Input>) -> io::Result<std::sync::mpsc::S
 }
 
 fn now(started: Instant) -> Now {
-    let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Now { steady_ms: started.elapsed().as_millis() as u64, unix_ms: unix.as_millis() as u64 }
+    Now { steady_ms: started.elapsed().as_millis() as u64, unix_ms: unix_ms() }
 }

@@ -1,80 +1,261 @@
-mod catalog;
-mod leases;
+mod checks;
+mod dead_letters;
+mod definitions;
+mod hot_keys;
 mod polls;
+mod presence;
+mod reports;
 mod selection;
 mod sending;
+mod settling;
+mod withheld;
 
-use gimbal_store::record::Record;
+use std::collections::BTreeMap;
 
+use gimbal_store::Cold;
+use gimbal_store::record::{Policy, Record, TopicId};
+
+use self::checks::Checks;
+use self::hot_keys::HotKeys;
 use self::polls::Polls;
-use crate::{CallerId, Reply, Request, Turn};
+use self::presence::Presence;
+use crate::{CallerId, GroupRequest, Refusal, Reply, Request, Sign, TopicRequest, Turn};
+
+const MAX_COLD_REQUESTS: usize = 100_000;
 
 /// Makes one epoch's decisions. It holds nothing that must outlive its master.
 pub struct Dispatcher {
+    settings: Settings,
     polls: Polls,
+    presence: Presence,
+    checks: Checks,
+    hot_keys: HotKeys,
+    /// Requests that wait for a message to be read from disk, and whether to try them again.
+    cold: BTreeMap<CallerId, Request>,
+    warmed: bool,
+    /// `None` while the first timer is being read from disk.
+    next_timer_ms: Option<u64>,
 }
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// For a group that is created on first use.
+    pub default_policy: Policy,
+    pub first_check_ms: u64,
+    pub check_interval_ms: u64,
+    pub max_checks: u32,
+}
+
+/// Why a request was not carried out.
+enum Stop {
+    Refused(Refusal),
+    /// It is tried again, so whatever it has written must be safe to find done.
+    Cold,
+}
+
+/// `None` if the answer is given elsewhere.
+type Decided = Result<Option<Reply>, Stop>;
 
 impl Dispatcher {
     /// Writes the epoch's opening record. The state must cover the whole log.
-    pub fn open(master: String, turn: &mut Turn<'_>) -> Self {
+    pub fn open(master: String, settings: Settings, turn: &mut Turn<'_>) -> Self {
         turn.log(Record::EpochOpened { master }, &[]);
-        Self { polls: Polls::default() }
+        let mut polls = Polls::default();
+        polls.changed.extend(turn.state.subscriptions.keys());
+        Self {
+            settings,
+            polls,
+            presence: Presence::new(turn),
+            checks: Checks::default(),
+            hot_keys: HotKeys::new(turn.now_ms),
+            cold: BTreeMap::new(),
+            warmed: false,
+            next_timer_ms: Some(0),
+        }
     }
 
     /// Every request is answered once, in this turn or a later one, unless it is cancelled.
     pub fn handle(&mut self, caller: CallerId, request: Request, turn: &mut Turn<'_>) {
-        let result = match request {
-            Request::Send { topic, messages } => {
-                match sending::send(caller, &topic, messages, turn) {
-                    Ok(topic) => return self.polls.topic_changed(topic),
-                    Err(refusal) => Err(refusal),
-                }
+        match self.decide(caller, &request, turn) {
+            Ok(None) => {}
+            Ok(Some(reply)) => turn.answer(caller, Ok(reply)),
+            Err(Stop::Refused(refusal)) => turn.answer(caller, Err(refusal)),
+            Err(Stop::Cold) if self.cold.len() < MAX_COLD_REQUESTS => {
+                _ = self.cold.insert(caller, request)
             }
-            Request::Receive(receive) => match self.polls.add(caller, receive, turn) {
-                Ok(()) => return,
-                Err(refusal) => Err(refusal),
-            },
-            Request::Ack { topic, group, handles } => {
-                leases::acknowledge(&topic, &group, &handles, turn, &mut self.polls)
+            Err(Stop::Cold) => turn.answer(
+                caller,
+                Err(Refusal::limit(MAX_COLD_REQUESTS, "requests waiting for the disk")),
+            ),
+        }
+        self.take_changes(turn);
+    }
+
+    fn decide(&mut self, caller: CallerId, request: &Request, turn: &mut Turn<'_>) -> Decided {
+        Ok(Some(match request {
+            Request::Topic { topic, request } => {
+                return self.decide_for_topic(
+                    caller,
+                    definitions::topic_id(topic, turn)?,
+                    request,
+                    turn,
+                );
             }
-            Request::ChangeInvisible { topic, group, handle, invisible_ms } => {
-                leases::change(&topic, &group, handle, invisible_ms, turn, &mut self.polls)
+            Request::Group { topic, group, request } => {
+                return self.decide_for_group(
+                    caller,
+                    definitions::topic_id(topic, turn)?,
+                    group,
+                    request,
+                    turn,
+                );
             }
             Request::DefineTopic(definition) => {
-                catalog::define_topic(definition, turn);
-                Ok(Reply::Done)
+                definitions::define_topic(definition, turn);
+                Reply::Done
             }
             Request::DefineGroup(definition) => {
-                catalog::define_group(definition, turn).map(|_| Reply::Done)
+                definitions::define_group(definition, turn).map(|_| Reply::Done)?
             }
-            Request::ListGroups => Ok(catalog::list_groups(turn.state)),
-        };
-        turn.answer(caller, result);
+            Request::ListGroups => reports::groups(turn.state),
+            Request::DescribeGroup { group } => Reply::Group(reports::group(group, turn.state)),
+            Request::Presence { client, sign } => {
+                if *sign == Sign::Closed {
+                    self.polls.dismiss_client(*client, turn);
+                }
+                self.presence.note(*client, *sign, turn);
+                Reply::Done
+            }
+        }))
     }
 
-    /// Forgets a waiting receive, and says whether there was one.
+    fn decide_for_topic(
+        &mut self,
+        caller: CallerId,
+        topic: TopicId,
+        request: &TopicRequest,
+        turn: &mut Turn<'_>,
+    ) -> Decided {
+        Ok(Some(match *request {
+            TopicRequest::Send { ref messages, half } => {
+                sending::send(caller, topic, messages, half, &self.settings, turn)?;
+                return Ok(None);
+            }
+            TopicRequest::Recall { ticket, due_ms } => withheld::recall(ticket, due_ms, turn)?,
+            TopicRequest::EndTransaction { ticket, decision, by_operator } => {
+                withheld::end_transaction(ticket, decision, by_operator, turn)?
+            }
+            TopicRequest::PollChecks { producer, wait_ms, ref reached } => {
+                self.checks.count(reached, &self.settings, turn);
+                self.checks.wait(caller, topic, producer, turn.now_ms + wait_ms)?;
+                return Ok(None);
+            }
+            TopicRequest::ListTransactions { after } => {
+                reports::transactions(topic, after, turn.state)
+            }
+            TopicRequest::CheckAgain { ticket } => withheld::check_again(ticket, turn)?,
+            TopicRequest::ListHotKeys => self.hot_keys.list(topic, turn.now_ms),
+            TopicRequest::ListDeadLetters { from } => dead_letters::list(topic, from, turn)?,
+            TopicRequest::RemoveDeadLetters { ref offsets, redrive } => {
+                dead_letters::remove(topic, offsets, redrive, turn)?
+            }
+        }))
+    }
+
+    fn decide_for_group(
+        &mut self,
+        caller: CallerId,
+        topic: TopicId,
+        group: &str,
+        request: &GroupRequest,
+        turn: &mut Turn<'_>,
+    ) -> Decided {
+        let known = definitions::subscription(topic, group, turn.state);
+        let mut join = |member, turn: &mut Turn<'_>| {
+            let id = match known {
+                Some(id) => id,
+                None => definitions::subscribe(topic, group, member, &self.settings, turn)?,
+            };
+            Ok::<_, Stop>((id, self.presence.join(id, member, turn)?))
+        };
+        Ok(Some(match *request {
+            GroupRequest::Receive(ref receive) => {
+                let (id, reader) = join(&receive.member, turn)?;
+                self.presence.note_receive(reader.client, turn.now_ms, receive.wait_ms);
+                return Ok(self.polls.add(caller, id, reader, receive, turn)?);
+            }
+            GroupRequest::Subscribe(ref member) => join(member, turn).map(|_| Reply::Done)?,
+            GroupRequest::Confirm(ticket) => settling::confirm(known, ticket, turn),
+            GroupRequest::Ack(ref handles) => settling::acknowledge(known, handles, turn),
+            GroupRequest::Nack { handle, give_up } => settling::nack(known, handle, give_up, turn)?,
+            GroupRequest::ChangeInvisible { handle, invisible_ms } => {
+                settling::change_invisible(known, handle, invisible_ms, turn)?
+            }
+            GroupRequest::ListKeys { only_parked, skip } => {
+                reports::keys(known, only_parked, skip, turn.state)
+            }
+            GroupRequest::Unpark { key, skip, request } => {
+                settling::unpark(known, key, skip, request, turn)?
+            }
+        }))
+    }
+
+    fn take_changes(&mut self, turn: &mut Turn<'_>) {
+        self.polls.take_changes(turn);
+        for (topic, key, at) in turn.changes.keyed.drain(..) {
+            self.hot_keys.count(topic, key, at, turn.now_ms);
+        }
+    }
+
+    /// Forgets a request that waits, and says whether there was one.
     pub fn cancel(&mut self, caller: CallerId) -> bool {
         self.polls.remove(caller)
+            || self.checks.remove(caller)
+            || self.cold.remove(&caller).is_some()
     }
 
-    /// Hands out what has become available. Call it after each round of requests, so that a
-    /// hand-out rides in the batch that enables it.
+    /// Does what time and the last requests have made due. Call it after each round of requests,
+    /// so that a hand-out rides in the batch that enables it.
     pub fn serve(&mut self, turn: &mut Turn<'_>) {
-        self.polls.serve(turn);
+        if std::mem::take(&mut self.warmed) {
+            for (caller, request) in std::mem::take(&mut self.cold) {
+                self.handle(caller, request, turn);
+            }
+        }
+        self.next_timer_ms = withheld::fire_timers(turn);
+        self.checks.serve(turn);
+        self.presence.end_the_silent(&self.polls, turn);
+        self.polls.serve(&mut self.presence, turn);
+        self.take_changes(turn);
     }
 
-    /// Answers the receives that have waited long enough. It writes nothing.
+    /// Answers the polls that have waited long enough. It writes nothing.
     pub fn expire(&mut self, turn: &mut Turn<'_>) {
         self.polls.expire(turn);
+        self.checks.expire(turn);
     }
 
     /// Something that was cold may be readable now.
     pub fn warmed(&mut self) {
+        self.warmed = true;
         self.polls.warmed();
     }
 
-    /// When `serve` or `expire` next has something to do, if no request comes before.
+    /// When `serve` or `expire` next has something to do on time, if no request comes before. The
+    /// rest (check-backs, silent clients) is content with a call every 100 ms.
     pub fn next_wake_ms(&self) -> Option<u64> {
-        self.polls.next_wake_ms()
+        self.polls.next_wake_ms().into_iter().chain(self.next_timer_ms).min()
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Cold> for Stop {
+    fn from(_: Cold) -> Self {
+        Self::Cold
     }
 }

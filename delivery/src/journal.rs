@@ -1,7 +1,9 @@
-use gimbal_store::record::{QueueId, Record};
-use gimbal_store::{Cold, Entries, Logged, Seek};
+use std::collections::BTreeSet;
 
-use crate::{Answer, CallerId, Refusal, Release, Reply, State};
+use gimbal_store::record::{Consumption, Location, QueueId, Record, SubscriptionId, TopicId};
+use gimbal_store::{Cold, Entries, Logged, Seek, StoredRecord};
+
+use crate::{Answer, Attributes, CallerId, Refusal, Release, Reply, State};
 
 /// The master's log, in memory: no call waits for a disk. What is appended can be read at once.
 pub trait Journal {
@@ -10,25 +12,67 @@ pub trait Journal {
     fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold>;
     /// The offset of a queue's first message at or after `target`.
     fn seek(&self, queue: QueueId, target: Seek) -> Result<u64, Cold>;
+    fn read(&self, at: Location) -> Result<StoredRecord, Cold>;
+    /// Of the message that the record carries.
+    fn attributes(&self, at: Location) -> Result<Attributes, Cold>;
+    /// It is about to be read.
+    fn prefetch(&self, at: Location);
 }
 
 /// All that a decision may use.
 pub struct Turn<'a> {
-    pub state: &'a mut State,
-    pub journal: &'a mut dyn Journal,
+    pub(crate) state: &'a mut State,
+    pub(crate) journal: &'a mut dyn Journal,
     /// Unix time on the master's clock.
-    pub now_ms: u64,
-    pub answers: &'a mut Vec<Answer>,
+    pub(crate) now_ms: u64,
+    answers: &'a mut Vec<Answer>,
+    pub(crate) changes: Changes,
 }
 
-impl Turn<'_> {
+/// What the records of a turn have touched, and so which waiting receives may be served.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub topics: BTreeSet<TopicId>,
+    pub subscriptions: BTreeSet<SubscriptionId>,
+    /// The published messages that have a message group.
+    pub keyed: Vec<(TopicId, u64, Location)>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(
+        state: &'a mut State,
+        journal: &'a mut dyn Journal,
+        now_ms: u64,
+        answers: &'a mut Vec<Answer>,
+    ) -> Self {
+        Self { state, journal, now_ms, answers, changes: Changes::default() }
+    }
+
     /// The only way in which a decision changes the state.
     pub(crate) fn log(&mut self, record: Record, content: &[u8]) {
         let logged = self.journal.append(&record, content, self.now_ms);
+        self.changes.subscriptions.extend(record.subscription());
+        if let Record::Published { topic, marks, .. } = &record {
+            self.changes.topics.insert(*topic);
+            self.changes.keyed.extend((marks.key != 0).then_some((*topic, marks.key, logged.at)));
+        }
         self.state.apply(record, logged);
     }
 
+    pub(crate) fn consume(&mut self, subscription: SubscriptionId, consumption: Consumption) {
+        self.log(Record::Consumed(subscription, consumption), &[]);
+    }
+
     pub(crate) fn answer(&mut self, caller: CallerId, result: Result<Reply, Refusal>) {
-        self.answers.push(Answer { caller, result, release: Release::Committed });
+        self.answer_at(Release::Committed, caller, result);
+    }
+
+    pub(crate) fn answer_at(
+        &mut self,
+        release: Release,
+        caller: CallerId,
+        result: Result<Reply, Refusal>,
+    ) {
+        self.answers.push(Answer { caller, result, release });
     }
 }

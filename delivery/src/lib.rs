@@ -4,18 +4,35 @@
 //! [`State`] is a fold over those records. This crate is pure: it is handed the time, and reaches
 //! the log through [`Journal`].
 
+mod catalog;
 mod dispatcher;
-mod duplicates;
+mod filter;
 mod journal;
+mod reply;
 mod request;
 mod state;
 mod subscription;
 #[cfg(test)]
 mod tests;
+mod timers;
+mod transactions;
+mod window;
 
-pub use dispatcher::Dispatcher;
+pub use catalog::DEAD_LETTER_PREFIX;
+pub use dispatcher::{Dispatcher, Settings};
+pub use filter::{Attributes, Filter, FilterError};
 pub use journal::{Journal, Turn};
+pub use reply::{
+    Answer, Delivery, GroupReport, KeyReport, Receipt, Refusal, Release, Reply, Stored,
+    SubscriptionReport, Undecided,
+};
 pub use request::{
-    Answer, CallerId, Delivery, Handle, Outgoing, Receive, Refusal, Release, Reply, Request,
+    CallerId, Decision, GroupRequest, Half, Handle, Hold, Member, Outgoing, Receive, Request, Sign,
+    TopicRequest,
 };
 pub use state::{FrozenState, State, Summary};
+
+/// The hash by which the log knows a message group, a tag or a client; 0 for none.
+pub fn mark(text: &str) -> u64 {
+    if text.is_empty() { 0 } else { xxhash_rust::xxh3::xxh3_64(text.as_bytes()).max(1) }
+}

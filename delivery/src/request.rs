@@ -1,49 +1,152 @@
-//! What is asked of a master, and what it answers.
+//! What is asked of a master.
 //!
 //! Brokers forward these to each other in postcard, so new variants go at the end of their enum.
 //! `Bytes` fields travel beside the encoded value, so that they are not copied.
 
 use bytes::Bytes;
 use gimbal_store::record::{
-    Fingerprint, GroupDefinition, Location, Marks, Slot, Start, Ticket, TopicDefinition,
+    ClientKey, FilterText, Fingerprint, GroupDefinition, Marks, Slot, Start, Ticket,
+    TopicDefinition,
 };
 use serde::{Deserialize, Serialize};
 
 /// Names one request. Later requests have higher ids.
 pub type CallerId = u64;
 
-/// Each is safe to repeat. Names and sizes have been checked.
+/// Each is safe to repeat. Names, sizes and filters have been checked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    Send { topic: String, messages: Vec<Outgoing> },
-    Receive(Receive),
-    Ack { topic: String, group: String, handles: Vec<Handle> },
-    ChangeInvisible { topic: String, group: String, handle: Handle, invisible_ms: u64 },
+    Topic { topic: String, request: TopicRequest },
+    Group { topic: String, group: String, request: GroupRequest },
     DefineTopic(TopicDefinition),
     DefineGroup(GroupDefinition),
     ListGroups,
+    DescribeGroup { group: String },
+    Presence { client: ClientKey, sign: Sign },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum TopicRequest {
+    Send {
+        messages: Vec<Outgoing>,
+        half: Option<Half>,
+    },
+    Recall {
+        ticket: Ticket,
+        due_ms: u64,
+    },
+    EndTransaction {
+        ticket: Ticket,
+        decision: Decision,
+        by_operator: bool,
+    },
+    /// `reached` has each ticket with the count of checks that it was handed out with.
+    PollChecks {
+        producer: ClientKey,
+        wait_ms: u64,
+        reached: Vec<(Ticket, u32)>,
+    },
+    ListTransactions {
+        after: Ticket,
+    },
+    CheckAgain {
+        ticket: Ticket,
+    },
+    ListHotKeys,
+    /// These two are for a topic of dead letters.
+    ListDeadLetters {
+        from: u64,
+    },
+    RemoveDeadLetters {
+        offsets: Vec<u64>,
+        redrive: bool,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum GroupRequest {
+    Receive(Receive),
+    Subscribe(Member),
+    Confirm(Ticket),
+    Ack(Vec<Handle>),
+    Nack {
+        handle: Handle,
+        give_up: bool,
+    },
+    ChangeInvisible {
+        handle: Handle,
+        invisible_ms: u64,
+    },
+    ListKeys {
+        only_parked: bool,
+        skip: u32,
+    },
+    /// A repeat is known by its `request`.
+    Unpark {
+        key: u64,
+        skip: bool,
+        request: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outgoing {
     pub fingerprint: Fingerprint,
     pub marks: Marks,
-    /// Picks the queue, so that a repeat lands where the original did.
+    /// Picks the queue, so that a key keeps to one, and a repeat lands where the original did.
     pub spread: u16,
+    /// A time that has passed means at once.
+    pub due_ms: u64,
     #[serde(skip)]
     pub content: Bytes,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Half {
+    pub producer: ClientKey,
+    pub first_check_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Decision {
+    Commit,
+    Rollback,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receive {
-    pub topic: String,
-    pub group: String,
+    pub member: Member,
     pub max_messages: u32,
-    pub invisible_ms: u64,
+    pub hold: Hold,
     pub wait_ms: u64,
     /// A repeat gets the same lease.
     pub request: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    pub client_id: String,
+    pub filter: FilterText,
+    /// Where the group starts, if it has never read the topic.
     pub start: Option<Start>,
+}
+
+/// How long a lease lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hold {
+    Timed(u64),
+    WhileAlive,
+    /// For this long, unless it is confirmed. A reply can be lost with the node that carried it, and
+    /// a client that never got its messages would otherwise hold them for ever.
+    OnceConfirmed(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sign {
+    Alive,
+    /// Its connection broke.
+    Lost,
+    Closed,
 }
 
 /// One delivery of one message.
@@ -53,92 +156,44 @@ pub struct Handle {
     pub slot: Slot,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reply {
-    Sent(Vec<Slot>),
-    Received(Vec<Delivery>),
-    /// The indexes of the handles that were refused.
-    Acked(Vec<u32>),
-    Done,
-    Groups(Vec<GroupDefinition>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Delivery {
-    pub handle: Handle,
-    pub attempt: u32,
-    pub at: Location,
-    /// The record at `at`. The broker reads it in once the answer is released.
-    #[serde(skip)]
-    pub record: Bytes,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum Refusal {
-    #[error("the master does not know the topic {0:?}; check that it reaches the controllers")]
-    UnknownTopic(String),
-    #[error(
-        "the receipt handle is no longer valid: its message was acknowledged, or its invisible \
-         time ran out and it was delivered again; use the handle of the newest delivery"
-    )]
-    StaleHandle,
-    #[error("the limit of {limit} {what} is reached; use fewer, or add a replica group")]
-    Limit { what: String, limit: usize },
-}
-
-#[derive(Debug)]
-pub struct Answer {
-    pub caller: CallerId,
-    pub result: Result<Reply, Refusal>,
-    pub release: Release,
-}
-
-/// When an answer may go out. It waits for all that was in the log when it was made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Release {
-    /// It tells nothing about the log.
-    Now,
-    Committed,
-    /// A plain send, which follows its topic's settings.
-    Send {
-        sync_acks: bool,
-        sync_flush: bool,
-    },
-}
-
 impl Request {
     pub fn topic(&self) -> Option<&str> {
         match self {
-            Self::Send { topic, .. }
-            | Self::Receive(Receive { topic, .. })
-            | Self::Ack { topic, .. }
-            | Self::ChangeInvisible { topic, .. } => Some(topic),
-            Self::DefineTopic(_) | Self::DefineGroup(_) | Self::ListGroups => None,
+            Self::Topic { topic, .. } | Self::Group { topic, .. } => Some(topic),
+            _ => None,
         }
     }
 
-    /// The group whose settings the decision depends on.
     pub fn group(&self) -> Option<&str> {
         match self {
-            Self::Receive(Receive { group, .. }) => Some(group),
+            Self::Group { group, .. } | Self::DescribeGroup { group } => Some(group),
+            _ => None,
+        }
+    }
+
+    /// For how long it may wait, if it is a poll.
+    pub fn wait_ms(&mut self) -> Option<&mut u64> {
+        match self {
+            Self::Group { request: GroupRequest::Receive(Receive { wait_ms, .. }), .. }
+            | Self::Topic { request: TopicRequest::PollChecks { wait_ms, .. }, .. } => {
+                Some(wait_ms)
+            }
             _ => None,
         }
     }
 
     pub fn attached_bytes(&self) -> usize {
-        let Self::Send { messages, .. } = self else { return 0 };
+        let Self::Topic { request: TopicRequest::Send { messages, .. }, .. } = self else {
+            return 0;
+        };
         messages.iter().map(|message| message.content.len()).sum()
     }
 
     pub fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {
-        let messages =
-            if let Self::Send { messages, .. } = self { &mut messages[..] } else { &mut [] };
+        let messages = match self {
+            Self::Topic { request: TopicRequest::Send { messages, .. }, .. } => &mut messages[..],
+            _ => &mut [],
+        };
         messages.iter_mut().map(|message| &mut message.content)
-    }
-}
-
-impl Reply {
-    pub fn deliveries(&mut self) -> &mut [Delivery] {
-        if let Self::Received(deliveries) = self { deliveries } else { &mut [] }
     }
 }

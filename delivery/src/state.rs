@@ -2,14 +2,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use gimbal_store::Logged;
 use gimbal_store::record::{
-    Cause, GroupDefinition, GroupId, Record, Slot, SubscriptionId, Ticket, TopicDefinition, TopicId,
+    Cause, Consumption, Fingerprint, GroupDefinition, GroupId, Reason, Record, Slot,
+    SubscriptionId, Ticket, TopicDefinition, TopicId, Withheld,
 };
-use gimbal_store::{Logged, Position};
 use serde::{Deserialize, Serialize};
 
-use crate::duplicates::Duplicates;
+use crate::Receipt;
+use crate::catalog::{Catalog, Group, Topic};
 use crate::subscription::Subscription;
+use crate::timers::{Timer, Timers};
+use crate::transactions::{Stage, Transaction, Transactions};
+use crate::window::{Decisions, Duplicates, fingerprint_of};
+
+/// Marks an outcome in the duplicate window as a ticket rather than a slot.
+const WITHHELD: u64 = 1 << 63;
 
 /// All that follows from the log. Applying a record reads no clock and no setting, so every
 /// replica arrives at the same state.
@@ -18,8 +26,11 @@ pub struct State {
     pub(crate) topics: Catalog<Topic>,
     pub(crate) groups: Catalog<Group>,
     pub(crate) subscriptions: BTreeMap<SubscriptionId, Arc<Subscription>>,
-    pub(crate) duplicates: Duplicates,
+    pub(crate) timers: Timers,
+    pub(crate) transactions: Arc<Transactions>,
     pub(crate) last_ticket: Ticket,
+    duplicates: Duplicates,
+    decisions: Decisions,
     clock: Clock,
 }
 
@@ -31,28 +42,20 @@ pub struct FrozenState(State);
 pub struct Summary {
     /// How far back a repeated send is recognised.
     pub duplicate_window_ms: u64,
+    pub timers: u64,
+    pub undecided_transactions: u64,
+    pub exhausted_transactions: u64,
+    pub parked_keys: u64,
+    /// Subscriptions whose members have different filters.
+    pub filter_mismatches: u64,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Topic {
-    pub definition: TopicDefinition,
-    /// Each queue's next offset.
-    pub ends: Vec<u64>,
-    pub first_stored_ms: Option<u64>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Group {
-    pub definition: GroupDefinition,
-    pub created_at: Position,
-    pub created_ms: u64,
-}
-
-/// Things by id and by name. An id is an index.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Catalog<T> {
-    pub items: Vec<T>,
-    pub ids: BTreeMap<String, u32>,
+/// How a ticket, or an operator's request, ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Done,
+    /// Rolled back or recalled.
+    Withdrawn,
 }
 
 /// Time that passes as the masters' clocks do, but does not jump when one takes over from another.
@@ -72,7 +75,7 @@ impl State {
             Record::EpochOpened { .. } => self.last_ticket = Ticket::opening(logged.epoch),
             Record::TopicDefined { topic, definition } => self.define_topic(topic, definition),
             Record::GroupDefined { group, definition } => {
-                self.define_group(group, definition, logged);
+                self.define_group(group, definition, logged)
             }
             Record::Subscribed { subscription, cursors } => {
                 self.subscriptions.insert(subscription, Arc::new(Subscription::new(cursors)));
@@ -81,35 +84,96 @@ impl State {
                 let topic = &mut self.topics.items[topic as usize];
                 topic.ends[usize::from(slot.queue)] = slot.offset + 1;
                 topic.first_stored_ms.get_or_insert(stored_ms);
-                let Cause::Sent { fingerprint, .. } = cause;
-                self.duplicates.insert(fingerprint, pack(slot), self.clock.elapsed_ms);
+                self.retire(cause, slot);
             }
-            Record::HandedOut(handout) => {
-                self.last_ticket = handout.ticket;
-                self.subscription_mut(handout.subscription).hand_out(handout);
+            Record::Consumed(subscription, consumption) => {
+                match &consumption {
+                    Consumption::HandedOut(handout) => self.last_ticket = handout.ticket,
+                    Consumption::Released { request, .. } => self.end(*request, Ending::Done),
+                    _ => {}
+                }
+                self.subscription_mut(subscription).apply(consumption, logged.time_ms);
             }
-            Record::Acknowledged { subscription, slots } => {
-                let subscription = self.subscription_mut(subscription);
-                slots.into_iter().for_each(|slot| subscription.settle(slot));
+            Record::Scheduled { message, due_ms } => {
+                self.withhold(message);
+                self.timers.insert(Timer { due_ms, ticket: message.ticket, at: logged.at });
             }
-            Record::LeaseChanged { subscription, slot, until_ms } => {
-                self.subscription_mut(subscription).change_lease(slot, until_ms);
+            Record::Recalled { ticket, due_ms } => {
+                self.timers.remove(due_ms, ticket);
+                self.end(ticket.0, Ending::Withdrawn);
+            }
+            Record::Prepared { message, producer, check_ms } => {
+                self.withhold(message);
+                let (at, stored_ms, stage) = (logged.at, logged.time_ms, Stage::CheckAt(check_ms));
+                self.transactions_mut().insert(Transaction {
+                    message,
+                    at,
+                    stored_ms,
+                    producer,
+                    checks: 0,
+                    stage,
+                });
+            }
+            Record::Checked { ticket, checks, next_ms, last } => {
+                let stage = if last { Stage::EndsAt(next_ms) } else { Stage::CheckAt(next_ms) };
+                let transaction = self.transactions_mut().remove(ticket);
+                self.transactions_mut().insert(Transaction { checks, stage, ..transaction });
+            }
+            Record::ChecksExhausted { ticket } => {
+                let transaction = self.transactions_mut().remove(ticket);
+                self.transactions_mut()
+                    .insert(Transaction { stage: Stage::Exhausted, ..transaction });
+            }
+            Record::RolledBack { ticket } => {
+                self.transactions_mut().remove(ticket);
+                self.end(ticket.0, Ending::Withdrawn);
+            }
+            Record::DeadLetterRemoved { topic, offset, redrive } => {
+                self.topics.items[topic as usize].removed.insert(offset);
+                if let Some((subscription, message)) = redrive {
+                    self.subscription_mut(subscription).redrive(message);
+                }
             }
         }
     }
 
+    /// Ends whatever a published message was until now.
+    fn retire(&mut self, cause: Cause, slot: Slot) {
+        match cause {
+            Cause::Sent { fingerprint, .. } => {
+                let outcome = slot.offset << 16 | u64::from(slot.queue);
+                self.duplicates.insert(fingerprint, outcome, self.clock.elapsed_ms);
+            }
+            Cause::Due { ticket, due_ms } => self.timers.remove(due_ms, ticket),
+            Cause::Committed { ticket } => {
+                self.transactions_mut().remove(ticket);
+                self.end(ticket.0, Ending::Done);
+            }
+            Cause::DeadLettered(origin) => {
+                if let Reason::Skipped(request) = origin.reason {
+                    self.end(request, Ending::Done);
+                }
+                self.subscription_mut(origin.subscription).dead_letter(origin.slot, origin.reason);
+            }
+        }
+    }
+
+    fn withhold(&mut self, Withheld { ticket, fingerprint, .. }: Withheld) {
+        self.last_ticket = ticket;
+        self.duplicates.insert(fingerprint, WITHHELD | ticket.0, self.clock.elapsed_ms);
+    }
+
+    fn end(&mut self, id: u64, ending: Ending) {
+        self.decisions.insert(fingerprint_of(id), ending as u64, self.clock.elapsed_ms);
+    }
+
     fn define_topic(&mut self, id: TopicId, definition: TopicDefinition) {
-        let queues = usize::from(definition.queues);
         match self.topics.items.get_mut(id as usize) {
             Some(topic) => {
-                assert_eq!(queues, topic.ends.len(), "a topic keeps its number of queues");
+                assert_eq!(definition.queues, topic.definition.queues, "a topic keeps its queues");
                 topic.definition = definition;
             }
-            None => {
-                let name = definition.name.clone();
-                self.topics
-                    .add(name, Topic { definition, ends: vec![0; queues], first_stored_ms: None });
-            }
+            None => self.topics.add(definition.name.clone(), Topic::new(definition)),
         }
     }
 
@@ -128,12 +192,42 @@ impl State {
         Arc::make_mut(self.subscriptions.get_mut(&id).expect("a group subscribes before it reads"))
     }
 
-    pub(crate) fn elapsed_ms(&self, now_ms: u64) -> u64 {
+    fn transactions_mut(&mut self) -> &mut Transactions {
+        Arc::make_mut(&mut self.transactions)
+    }
+
+    fn elapsed_ms(&self, now_ms: u64) -> u64 {
         self.clock.elapsed_ms + now_ms.saturating_sub(self.clock.last_record_ms)
     }
 
+    /// What this send was answered before. A message that was rolled back or recalled may be sent anew.
+    pub(crate) fn first_receipt(&self, fingerprint: &Fingerprint, now_ms: u64) -> Option<Receipt> {
+        let outcome = self.duplicates.find(fingerprint, self.elapsed_ms(now_ms))?;
+        if outcome & WITHHELD == 0 {
+            return Some(Receipt::Queued(Slot { queue: outcome as u16, offset: outcome >> 16 }));
+        }
+        let ticket = Ticket(outcome & !WITHHELD);
+        (self.ending(ticket.0, now_ms) != Some(Ending::Withdrawn))
+            .then_some(Receipt::Withheld(ticket))
+    }
+
+    pub(crate) fn ending(&self, id: u64, now_ms: u64) -> Option<Ending> {
+        let outcome = self.decisions.find(&fingerprint_of(id), self.elapsed_ms(now_ms))?;
+        Some(if outcome == Ending::Done as u64 { Ending::Done } else { Ending::Withdrawn })
+    }
+
     pub fn summary(&self, now_ms: u64) -> Summary {
-        Summary { duplicate_window_ms: self.duplicates.span_ms(self.elapsed_ms(now_ms)) }
+        let undecided = self.transactions.undecided();
+        let subscriptions = self.subscriptions.values();
+        Summary {
+            duplicate_window_ms: self.duplicates.span_ms(self.elapsed_ms(now_ms)),
+            timers: self.timers.count as u64,
+            undecided_transactions: undecided as u64,
+            exhausted_transactions: (self.transactions.pending.len() - undecided) as u64,
+            parked_keys: subscriptions.clone().map(|it| it.parked).sum(),
+            filter_mismatches: subscriptions.filter(|it| it.members.filters.len() > 1).count()
+                as u64,
+        }
     }
 
     pub fn freeze(&self) -> FrozenState {
@@ -141,8 +235,11 @@ impl State {
             topics: self.topics.clone(),
             groups: self.groups.clone(),
             subscriptions: self.subscriptions.clone(),
-            duplicates: self.duplicates.freeze(),
+            timers: self.timers.clone(),
+            transactions: self.transactions.clone(),
             last_ticket: self.last_ticket,
+            duplicates: self.duplicates.freeze(),
+            decisions: self.decisions.freeze(),
             clock: self.clock,
         })
     }
@@ -150,6 +247,7 @@ impl State {
     pub fn decode(bytes: &[u8]) -> Result<Self, postcard::Error> {
         let mut state: Self = postcard::from_bytes(bytes)?;
         state.duplicates.thaw();
+        state.decisions.thaw();
         Ok(state)
     }
 }
@@ -159,34 +257,4 @@ impl FrozenState {
     pub fn encode(&self) -> Bytes {
         postcard::to_stdvec(&self.0).expect("plain data encodes").into()
     }
-}
-
-impl<T> Catalog<T> {
-    pub fn find(&self, name: &str) -> Option<(u32, &T)> {
-        self.ids.get(name).map(|id| (*id, &self.items[*id as usize]))
-    }
-
-    pub fn next_id(&self) -> u32 {
-        self.items.len() as u32
-    }
-
-    fn add(&mut self, name: String, item: T) {
-        self.ids.insert(name, self.next_id());
-        self.items.push(item);
-    }
-}
-
-impl<T> Default for Catalog<T> {
-    fn default() -> Self {
-        Self { items: Vec::new(), ids: BTreeMap::new() }
-    }
-}
-
-/// A slot as the one number that the duplicate window keeps.
-fn pack(slot: Slot) -> u64 {
-    slot.offset << 16 | u64::from(slot.queue)
-}
-
-pub(crate) fn unpack(outcome: u64) -> Slot {
-    Slot { queue: outcome as u16, offset: outcome >> 16 }
 }

@@ -1,126 +1,326 @@
+mod keys;
+mod leases;
+mod members;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use gimbal_store::record::{Handout, Location, Slot, Ticket};
+use gimbal_store::record::{
+    ClientKey, Consumption, FilterKey, Handout, Location, Marks, Placed, Reason, Slot, Ticket,
+};
 use serde::{Deserialize, Serialize};
 
+use self::keys::Keys;
+pub(crate) use self::keys::{KeyId, key_of};
+use self::leases::Leases;
+pub(crate) use self::members::filter_key;
+use self::members::{Members, UNCLAIMED};
 use crate::Handle;
 
-/// A handle that has dropped out of these is taken for the one that settled its message.
-const MAX_SUPERSEDED: usize = 10_000;
-
-/// One group's progress through one topic. A message before its queue's cursor is open or settled.
+/// One group's progress through one topic. A message before its queue's cursor is open, waits
+/// behind its key, or is settled.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Subscription {
     pub cursors: Vec<u64>,
     pub open: BTreeMap<Slot, Open>,
-    /// The open messages, by when they can be delivered again. Running out needs no record.
-    pub due: BTreeSet<(u64, Slot)>,
-    leases: BTreeMap<Ticket, Lease>,
-    by_request: BTreeMap<u64, Ticket>,
-    /// Deliveries that a later one has replaced.
-    superseded: BTreeSet<(Ticket, Slot)>,
+    pub keys: Keys,
+    /// The open messages that can be delivered, by whom and when. Running out needs no record.
+    pub due: BTreeSet<(FilterKey, u64, Slot)>,
+    /// Those on their last attempt, by when it runs out.
+    pub last_chances: BTreeSet<(u64, Slot)>,
+    pub parked: u64,
+    /// How many have found a message.
+    pub receives: u64,
+    pub members: Members,
+    leases: Leases,
 }
 
-/// A message that has been delivered and not yet acknowledged.
+/// A message that the group has come across and not settled.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Open {
     pub at: Location,
+    pub marks: Marks,
     pub attempt: u32,
+    /// Of its newest delivery, unless that was superseded.
     pub ticket: Ticket,
-    pub due_ms: u64,
+    /// It goes to a member with this filter, for as long as there is one.
+    pub filter: FilterKey,
+    pub phase: Phase,
 }
 
-/// One receive, for as long as it holds any message.
-#[derive(Clone, Serialize, Deserialize)]
-struct Lease {
-    request: u64,
-    slots: Vec<Slot>,
-    held: usize,
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Phase {
+    Leased { until_ms: u64, last: bool },
+    Waiting { until_ms: u64 },
+    Parked { reason: Reason, since_ms: u64 },
 }
 
-#[derive(PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Standing<'a> {
     /// It is the message's newest delivery, even if its time has run out.
-    Current,
+    Current(&'a Open),
     Settled,
     Stale,
 }
+
+const DUE_NOW: Phase = Phase::Waiting { until_ms: 0 };
 
 impl Subscription {
     pub fn new(cursors: Vec<u64>) -> Self {
         Self { cursors, ..Self::default() }
     }
 
-    pub fn hand_out(&mut self, handout: Handout) {
-        let Handout { ticket, request, until_ms, cursors, messages, .. } = handout;
-        for cursor in cursors {
+    pub fn apply(&mut self, consumption: Consumption, time_ms: u64) {
+        match consumption {
+            Consumption::Joined { client, client_id, filter } => {
+                self.members.join(client, client_id, filter)
+            }
+            Consumption::Left { client } => self.leave(client),
+            Consumption::HandedOut(handout) => self.hand_out(handout),
+            Consumption::Confirmed { ticket } => self.change_whole_lease(ticket, u64::MAX),
+            Consumption::Acknowledged { slots } => {
+                slots.into_iter().for_each(|slot| self.settle(slot))
+            }
+            Consumption::LeaseChanged { slot, until_ms } => self.change_lease(slot, until_ms),
+            Consumption::Failed { slot, retry_ms } => {
+                self.stop(slot, Phase::Waiting { until_ms: retry_ms })
+            }
+            Consumption::Parked { slot, reason } => {
+                self.stop(slot, Phase::Parked { reason, since_ms: time_ms })
+            }
+            Consumption::Released { slot, .. } => {
+                self.update(slot, |open| (open.attempt, open.phase) = (0, DUE_NOW))
+            }
+        }
+    }
+
+    fn hand_out(&mut self, handout: Handout) {
+        let Handout { ticket, until_ms, filter, last_attempt, .. } = handout;
+        for cursor in handout.cursors {
             self.cursors[usize::from(cursor.queue)] = cursor.offset;
         }
-        for message in &messages {
-            let earlier = self.take(message.slot);
-            if let Some(earlier) = earlier {
-                self.supersede(earlier.ticket, message.slot);
+        handout.followed.into_iter().for_each(|followers| self.keys.follow(followers));
+        for slot in handout.dropped {
+            self.take_back(slot);
+            self.settle(slot);
+        }
+        for (message, filter) in handout.set_aside {
+            self.reopen(message);
+            self.update(message.slot, |open| open.filter = filter);
+        }
+        for message in &handout.leased {
+            self.reopen(*message);
+            self.update(message.slot, |open| {
+                open.attempt = open.attempt.saturating_add(1);
+                (open.ticket, open.filter) = (ticket, filter);
+                open.phase = Phase::Leased { until_ms, last: open.attempt >= last_attempt };
+            });
+        }
+        handout.deferred.into_iter().for_each(|followers| self.keys.defer(followers));
+        self.receives += u64::from(!handout.leased.is_empty());
+        let slots = handout.leased.iter().map(|message| message.slot).collect();
+        self.leases.grant(ticket, handout.request, handout.holder, slots);
+    }
+
+    pub fn redrive(&mut self, message: Placed) {
+        self.reopen(message);
+    }
+
+    /// Leaves the message open, due, and nobody's.
+    fn reopen(&mut self, message @ Placed { slot, at, marks }: Placed) {
+        if self.open.contains_key(&slot) {
+            return self.take_back(slot);
+        }
+        let open = Open {
+            at,
+            marks,
+            attempt: 0,
+            ticket: Ticket::default(),
+            filter: UNCLAIMED,
+            phase: DUE_NOW,
+        };
+        self.open.insert(slot, open);
+        key_of(&message).into_iter().for_each(|key| self.keys.open(key, slot.offset));
+        self.index(slot, open, true);
+    }
+
+    pub fn dead_letter(&mut self, slot: Slot, reason: Reason) {
+        // The consumer that reported the failure may repeat its report.
+        if reason == Reason::Failed {
+            self.stop(slot, DUE_NOW)
+        } else {
+            self.take_back(slot)
+        }
+        self.settle(slot);
+    }
+
+    /// Takes a message from the consumer that had it, whose handle is stale from now on.
+    fn take_back(&mut self, slot: Slot) {
+        self.stop(slot, DUE_NOW);
+        self.supersede(slot);
+    }
+
+    fn supersede(&mut self, slot: Slot) {
+        let open = self.open.get_mut(&slot).expect("only an open message has a delivery");
+        self.leases.supersede(std::mem::take(&mut open.ticket), slot);
+    }
+
+    /// Ends a delivery without success. Those of its key that went out behind it must come again
+    /// behind it, and that costs them no attempt.
+    fn stop(&mut self, slot: Slot, phase: Phase) {
+        self.update(slot, |open| open.phase = phase);
+        let Some(key) = self.keys.by_id.get(&(self.open[&slot].marks.key, slot.queue)) else {
+            return;
+        };
+        let behind = key.open.iter().skip_while(|offset| **offset != slot.offset).skip(1);
+        for offset in behind.copied().collect::<Vec<_>>() {
+            let follower = Slot { offset, ..slot };
+            if matches!(self.open[&follower].phase, Phase::Leased { .. }) {
+                self.update(follower, |open| {
+                    (open.attempt, open.phase) = (open.attempt - 1, DUE_NOW)
+                });
+                self.supersede(follower);
             }
-            let attempt = earlier.map_or(0, |open| open.attempt).saturating_add(1);
-            self.open
-                .insert(message.slot, Open { at: message.at, attempt, ticket, due_ms: until_ms });
-            self.due.insert((until_ms, message.slot));
         }
-        let slots: Vec<_> = messages.iter().map(|message| message.slot).collect();
-        self.leases.insert(ticket, Lease { request, held: slots.len(), slots });
-        self.by_request.insert(request, ticket);
     }
 
-    pub fn settle(&mut self, slot: Slot) {
-        self.take(slot);
-    }
-
-    pub fn change_lease(&mut self, slot: Slot, until_ms: u64) {
-        let open = self.open.get_mut(&slot).expect("only an open message has a lease");
-        self.due.remove(&(open.due_ms, slot));
-        self.due.insert((until_ms, slot));
-        open.due_ms = until_ms;
-    }
-
-    fn take(&mut self, slot: Slot) -> Option<Open> {
-        let open = self.open.remove(&slot)?;
-        self.due.remove(&(open.due_ms, slot));
-        let lease = self.leases.get_mut(&open.ticket).expect("a lease outlives its messages");
-        lease.held -= 1;
-        if lease.held == 0 {
-            if self.by_request.get(&lease.request) == Some(&open.ticket) {
-                self.by_request.remove(&lease.request);
+    /// A slot may be named twice in one acknowledgement.
+    fn settle(&mut self, slot: Slot) {
+        let Some(open) = self.open.remove(&slot) else { return };
+        self.index(slot, open, false);
+        if matches!(open.phase, Phase::Leased { .. }) {
+            self.leases.let_go_of_one(open.ticket);
+        }
+        if open.marks.key != 0 {
+            let key = (open.marks.key, slot.queue);
+            let was_head = self.keys.head(key) == Some(slot);
+            self.keys.settle(key, slot.offset);
+            if let Some(head) = self.keys.head(key).filter(|_| was_head) {
+                self.index(head, self.open[&head], true);
             }
-            self.leases.remove(&open.ticket);
-        }
-        Some(open)
-    }
-
-    fn supersede(&mut self, ticket: Ticket, slot: Slot) {
-        self.superseded.insert((ticket, slot));
-        if self.superseded.len() > MAX_SUPERSEDED {
-            self.superseded.pop_first();
         }
     }
 
-    pub fn standing(&self, Handle { ticket, slot }: Handle) -> Standing {
-        let was_delivered =
+    fn leave(&mut self, client: ClientKey) {
+        self.members.leave(client);
+        let held =
+            self.leases.by_ticket.iter_mut().filter(|(_, lease)| lease.holder == Some(client));
+        let tickets: Vec<_> = held
+            .map(|(ticket, lease)| {
+                lease.holder = None;
+                *ticket
+            })
+            .collect();
+        tickets.into_iter().for_each(|ticket| self.change_whole_lease(ticket, 0));
+    }
+
+    fn change_whole_lease(&mut self, ticket: Ticket, until_ms: u64) {
+        for slot in self.leased_under(ticket).map(|(slot, ..)| slot).collect::<Vec<_>>() {
+            self.change_lease(slot, until_ms);
+        }
+    }
+
+    fn change_lease(&mut self, slot: Slot, new_until_ms: u64) {
+        self.update(slot, |open| {
+            if let Phase::Leased { until_ms, .. } = &mut open.phase {
+                *until_ms = new_until_ms;
+            }
+        });
+    }
+
+    /// The one way to change an open message, so that its indexes and its lease follow.
+    fn update(&mut self, slot: Slot, change: impl FnOnce(&mut Open)) {
+        let open = self.open.get_mut(&slot).expect("a record names only open messages");
+        let before = *open;
+        change(open);
+        let after = *open;
+        self.index(slot, before, false);
+        self.index(slot, after, true);
+        if matches!(before.phase, Phase::Leased { .. })
+            && !matches!(after.phase, Phase::Leased { .. })
+        {
+            self.leases.let_go_of_one(before.ticket);
+        }
+    }
+
+    /// Only the first open message of a key is in any index.
+    fn index(&mut self, slot: Slot, open: Open, add: bool) {
+        fn set<T: Ord>(index: &mut BTreeSet<T>, entry: T, add: bool) {
+            if add {
+                index.insert(entry)
+            } else {
+                index.remove(&entry)
+            };
+        }
+        if open.marks.key != 0 && self.keys.head((open.marks.key, slot.queue)) != Some(slot) {
+            return;
+        }
+        match open.phase {
+            Phase::Leased { until_ms, last: true } => {
+                set(&mut self.last_chances, (until_ms, slot), add)
+            }
+            Phase::Leased { until_ms, .. } | Phase::Waiting { until_ms } => {
+                set(&mut self.due, (open.filter, until_ms, slot), add);
+            }
+            Phase::Parked { .. } if add => self.parked += 1,
+            Phase::Parked { .. } => self.parked -= 1,
+        }
+    }
+
+    pub fn standing(&self, Handle { ticket, slot }: Handle) -> Standing<'_> {
+        let was_passed =
             self.cursors.get(usize::from(slot.queue)).is_some_and(|cursor| slot.offset < *cursor);
         match self.open.get(&slot) {
-            Some(open) if open.ticket == ticket => Standing::Current,
-            None if was_delivered && !self.superseded.contains(&(ticket, slot)) => {
+            _ if ticket == Ticket::default() => Standing::Stale,
+            Some(open) if open.ticket == ticket => Standing::Current(open),
+            None if was_passed && !self.leases.superseded.contains(&(ticket, slot)) => {
                 Standing::Settled
             }
             _ => Standing::Stale,
         }
     }
 
-    /// What the receive with this id was given and still holds.
-    pub fn held_by(&self, request: u64, now_ms: u64) -> impl Iterator<Item = (Slot, &Open)> {
-        self.by_request.get(&request).into_iter().flat_map(move |ticket| {
-            let slots = self.leases[ticket].slots.iter();
-            let open = slots.filter_map(|slot| Some((*slot, self.open.get(slot)?)));
-            open.filter(move |(_, open)| open.ticket == *ticket && open.due_ms > now_ms)
+    /// Whether the lease lasts as long as a client does, or will once it is confirmed.
+    pub fn is_held(&self, ticket: Ticket) -> bool {
+        self.leases.by_ticket.get(&ticket).is_some_and(|lease| lease.holder.is_some())
+    }
+
+    pub fn lease_of(&self, request: u64) -> Option<Ticket> {
+        self.leases.by_request.get(&request).copied()
+    }
+
+    /// What a lease still has, and until when.
+    pub fn leased_under(&self, ticket: Ticket) -> impl Iterator<Item = (Slot, &Open, u64)> {
+        let slots = self.leases.by_ticket.get(&ticket).into_iter().flat_map(|lease| &lease.slots);
+        slots.filter_map(move |slot| match self.open.get(slot)? {
+            open @ Open { phase: Phase::Leased { until_ms, .. }, .. } if open.ticket == ticket => {
+                Some((*slot, open, *until_ms))
+            }
+            _ => None,
         })
+    }
+
+    /// The filters that open messages are kept for.
+    pub fn filters_owed(&self) -> impl Iterator<Item = FilterKey> {
+        let first_from =
+            |key| self.due.range((key, 0, Slot::default())..).next().map(|entry| entry.0);
+        std::iter::successors(first_from(0), move |key| first_from(key.checked_add(1)?))
+    }
+
+    /// When something next falls due that is not due now.
+    pub fn next_due_ms(&self, now_ms: u64) -> Option<u64> {
+        let next_of = |key| {
+            self.due.range((key, now_ms + 1, Slot::default())..).next().filter(|it| it.0 == key)
+        };
+        let last_chance = self.last_chances.range((now_ms + 1, Slot::default())..).next();
+        self.filters_owed()
+            .filter_map(next_of)
+            .map(|it| it.1)
+            .chain(last_chance.map(|it| it.0))
+            .min()
+    }
+}
+
+impl Open {
+    pub fn placed(&self, slot: Slot) -> Placed {
+        Placed { slot, at: self.at, marks: self.marks }
     }
 }

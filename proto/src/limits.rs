@@ -27,3 +27,13 @@ pub const DEFAULT_QUEUES: u32 = 8;
 pub const MAX_QUEUES: u32 = 1024;
 pub const MAX_TOPICS: usize = 10_000;
 pub const MAX_CONSUMER_GROUPS: usize = 10_000;
+
+pub const MAX_CLIENT_ID_BYTES: usize = 512;
+pub const MAX_DELAY_MS: u64 = 366 * 24 * 60 * 60 * 1000;
+pub const MAX_FIRST_CHECK_MS: u64 = 60 * 60 * 1000;
+/// Dead letters in one purge or redrive.
+pub const MAX_REMOVED_DEAD_LETTERS: usize = 1000;
+
+pub const MAX_ATTEMPTS: u32 = 10_000;
+pub const MAX_RETRY_DELAYS: usize = 64;
+pub const MAX_RETRY_DELAY_MS: u64 = 7 * 24 * 60 * 60 * 1000;

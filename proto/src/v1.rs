@@ -10,6 +10,27 @@ tonic::include_proto!("gimbal.v1");
 /// The version that nodes name in their handshakes.
 pub const PROTOCOL_VERSION: u32 = 1;
 
+/// A consumer group's dead letters are the topic of this name and the group's.
+pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+
+/// 16 retries, over 4 h 46 min.
+const DEFAULT_RETRY_DELAYS_S: [u64; 16] =
+    [10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+
+impl ConsumerGroup {
+    /// Fills in each setting that was left out.
+    pub fn with_defaults(mut self) -> Self {
+        if self.max_attempts == 0 {
+            self.max_attempts = DEFAULT_RETRY_DELAYS_S.len() as u32 + 1;
+        }
+        if self.retry_delays_ms.is_empty() {
+            self.retry_delays_ms = DEFAULT_RETRY_DELAYS_S.map(|seconds| seconds * 1000).into();
+        }
+        self.batch_per_key = self.batch_per_key.max(1);
+        self
+    }
+}
+
 impl Failure {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code: code.into(), message: message.into() }

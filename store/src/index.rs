@@ -16,6 +16,7 @@ use crate::{BadBatch, Batch, Epoch, EpochStart, Logged, Position, StoreError, en
 pub(crate) const FOLDER: &str = "index";
 const KIND: &[u8; 4] = b"GIDX";
 const ENTRY_BYTES: usize = 36;
+const KEY_BYTES: Range<usize> = 12..20;
 
 #[derive(Default)]
 pub(crate) struct Index {
@@ -275,6 +276,14 @@ impl Entry {
 impl<'a> Entries<'a> {
     pub fn iter(self) -> impl Iterator<Item = Entry> + 'a {
         self.0.chunks_exact(ENTRY_BYTES).map(Entry::decode)
+    }
+
+    /// Looks at up to `limit` entries for one with this key, and says how many it passed.
+    pub fn find_key(self, key: u64, limit: usize) -> (usize, Option<Entry>) {
+        let (entries, _) = self.0.as_chunks::<ENTRY_BYTES>();
+        let entries = &entries[..entries.len().min(limit)];
+        let found = entries.iter().position(|entry| entry[KEY_BYTES] == key.to_le_bytes());
+        (found.unwrap_or(entries.len()), found.map(|index| self.get(index)))
     }
 
     fn get(self, index: usize) -> Entry {

@@ -26,7 +26,8 @@ pub enum Record {
         subscription: SubscriptionId,
         cursors: Vec<u64>,
     },
-    /// A message takes its place in a queue. Its content follows the record.
+    /// A message takes its place in a queue. Its content follows the record. Whatever the cause
+    /// retires is retired by this same record, so that the step is atomic.
     Published {
         topic: TopicId,
         slot: Slot,
@@ -34,17 +35,97 @@ pub enum Record {
         stored_ms: u64,
         cause: Cause,
     },
+    /// Something happened in one group's reading of one topic.
+    Consumed(SubscriptionId, Consumption),
+    /// A delayed message. Its content follows the record.
+    Scheduled {
+        message: Withheld,
+        due_ms: u64,
+    },
+    Recalled {
+        ticket: Ticket,
+        due_ms: u64,
+    },
+    /// A half message. Its content follows the record.
+    Prepared {
+        message: Withheld,
+        producer: ClientKey,
+        check_ms: u64,
+    },
+    /// A producer has been asked `checks` times in all. At `next_ms` it is asked again, or after
+    /// the `last` check the transaction is exhausted.
+    Checked {
+        ticket: Ticket,
+        checks: u32,
+        next_ms: u64,
+        last: bool,
+    },
+    ChecksExhausted {
+        ticket: Ticket,
+    },
+    RolledBack {
+        ticket: Ticket,
+    },
+    /// Takes a dead letter out of its topic, and perhaps hands it back to the group that failed it.
+    DeadLetterRemoved {
+        topic: TopicId,
+        offset: u64,
+        redrive: Option<(SubscriptionId, Placed)>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Consumption {
+    /// A client starts to read, or changes its filter.
+    Joined {
+        client: ClientKey,
+        client_id: String,
+        filter: FilterText,
+    },
+    /// What the client held returns.
+    Left {
+        client: ClientKey,
+    },
     /// One whole receive.
     HandedOut(Handout),
+    /// The lease is known to have reached its client, and lasts for as long as that does.
+    Confirmed {
+        ticket: Ticket,
+    },
     Acknowledged {
-        subscription: SubscriptionId,
         slots: Vec<Slot>,
     },
     LeaseChanged {
-        subscription: SubscriptionId,
         slot: Slot,
         until_ms: u64,
     },
+    Failed {
+        slot: Slot,
+        retry_ms: u64,
+    },
+    Parked {
+        slot: Slot,
+        reason: Reason,
+    },
+    /// An operator gives a parked message its attempts anew.
+    Released {
+        slot: Slot,
+        request: u64,
+    },
+}
+
+impl Record {
+    /// The subscription that it changes.
+    pub fn subscription(&self) -> Option<SubscriptionId> {
+        match self {
+            Self::Consumed(subscription, _)
+            | Self::Published { cause: Cause::DeadLettered(Origin { subscription, .. }), .. }
+            | Self::DeadLetterRemoved { redrive: Some((subscription, _)), .. } => {
+                Some(*subscription)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// Ids are given out by the log, and never reused.
@@ -67,7 +148,47 @@ pub struct GroupDefinition {
     /// 0 for a group that was created on first use.
     pub revision: u64,
     pub start: Option<Start>,
+    pub policy: Policy,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    pub max_attempts: u32,
+    /// Not empty; the last one repeats.
+    pub retry_delays_ms: Vec<u64>,
+    pub on_exhausted: OnExhausted,
+    pub batch_per_key: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnExhausted {
+    Park,
+    DeadLetter,
+    RetryForever,
+}
+
+/// Why a message was parked or dead-lettered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    Failed,
+    NotAcknowledged,
+    /// By the operator's request with this id.
+    Skipped(u64),
+}
+
+/// The hash of a client's id.
+pub type ClientKey = u64;
+
+/// A filter as its consumer wrote it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FilterText {
+    All,
+    Tags(String),
+    Sql(String),
+}
+
+/// The hash of a `FilterText`.
+pub type FilterKey = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Start {
@@ -116,19 +237,52 @@ pub type Fingerprint = [u8; 16];
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     /// `early` if the producer may have been answered before this record was committed.
-    Sent { fingerprint: Fingerprint, early: bool },
+    Sent {
+        fingerprint: Fingerprint,
+        early: bool,
+    },
+    Due {
+        ticket: Ticket,
+        due_ms: u64,
+    },
+    Committed {
+        ticket: Ticket,
+    },
+    DeadLettered(Origin),
 }
 
-/// Names a lease to the outside. It holds the epoch, so one from a discarded tail of the log never
-/// passes for a later one.
+/// Where a dead letter came from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub subscription: SubscriptionId,
+    pub topic_name: String,
+    pub slot: Slot,
+    pub attempts: u32,
+    pub reason: Reason,
+}
+
+/// A message that is stored, and has no place in a queue yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Withheld {
+    pub ticket: Ticket,
+    pub topic: TopicId,
+    /// Picks its queue when it is published.
+    pub spread: u16,
+    pub marks: Marks,
+    pub fingerprint: Fingerprint,
+}
+
+/// Names a lease, a timer or a transaction to the outside. It holds the epoch, so one from a
+/// discarded tail of the log never passes for a later one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ticket(pub u64);
 
 impl Ticket {
-    /// Comes before every ticket of the epoch, and leaves room for 2^44 of them.
+    /// Comes before every ticket of the epoch, and leaves room for 2^43 of them. The top bit
+    /// is always clear.
     pub fn opening(epoch: Epoch) -> Self {
         assert!(epoch < 1 << 20, "a replica group has at most 2^20 epochs");
-        Self(u64::from(epoch) << 44)
+        Self(u64::from(epoch) << 43)
     }
 
     pub fn next(self) -> Self {
@@ -136,20 +290,42 @@ impl Ticket {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What one receive came across. It may have found nothing to take.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Handout {
-    pub subscription: SubscriptionId,
     pub ticket: Ticket,
     /// The hash of the receive's id, by which a repeat finds this lease.
     pub request: u64,
     pub until_ms: u64,
+    /// The client whose end ends the lease; none for a timed one.
+    pub holder: Option<ClientKey>,
+    pub filter: FilterKey,
+    /// From this attempt on, a lease that runs out leaves the message exhausted.
+    pub last_attempt: u32,
     /// Where each queue that moved is read on from.
     pub cursors: Vec<Slot>,
-    pub messages: Vec<Leased>,
+    pub leased: Vec<Placed>,
+    /// Wanted only by a member with this other filter.
+    pub set_aside: Vec<(Placed, FilterKey)>,
+    /// Open messages that no member wants any more.
+    pub dropped: Vec<Slot>,
+    /// Followers that were taken out of their keys' backlogs; `next` is where the rest begin.
+    pub followed: Vec<Followers>,
+    /// Followers that must wait for their keys; `next` is the first of them.
+    pub deferred: Vec<Followers>,
+}
+
+/// A message as a subscription knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placed {
+    pub slot: Slot,
+    pub at: Location,
+    pub marks: Marks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Leased {
-    pub slot: Slot,
-    pub at: Location,
+pub struct Followers {
+    pub key: u64,
+    pub next: Slot,
+    pub count: u64,
 }

@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use gimbal_delivery as delivery;
 use gimbal_proto::limits::{DEFAULT_QUEUES, MAX_QUEUES};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
-    ClusterView, Code, ConsumerGroup, ConsumerGroups, Failure, Mode, Reply, Summary, Topic,
+    ClusterView, Code, ConsumerGroup, ConsumerGroups, Failure, GroupDescription, GroupMember, Mode,
+    Reply, Subscription, Summary, Topic,
 };
 use tokio::time::Instant;
 
-use super::definitions::{consumer_group, group_definition};
+use super::definitions::{check_settings, consumer_group, filter_of, group_definition};
 use super::{Calls, names, unexpected_reply};
-use crate::router::Job;
 
 impl Calls {
     pub(super) async fn status(self: Arc<Self>, deadline: Instant) -> Result<Reply, Failure> {
@@ -23,9 +22,8 @@ impl Calls {
         view.controller_leader.take_if(|_| !is_fresh);
         let own =
             view.replica_groups.iter_mut().find(|it| it.name == self.routers.local.replica_group);
-        if let (Some(group), Some(summary)) = (own, self.routers.writer.summary().await) {
-            let delivery::Summary { duplicate_window_ms } = summary;
-            group.summary = Some(Summary { duplicate_window_ms });
+        if let Some(group) = own {
+            group.summary = self.routers.writer.summary().await.map(summary_of);
         }
         Ok(Reply::Status(view))
     }
@@ -63,8 +61,9 @@ impl Calls {
         deadline: Instant,
     ) -> Result<Reply, Failure> {
         names::check_group(&group.name)?;
+        check_settings(&group)?;
         let name = group.name.clone();
-        self.cluster.change(Change::CreateGroup(group), deadline).await?;
+        self.cluster.change(Change::CreateGroup(group.with_defaults()), deadline).await?;
         let group =
             self.cluster.view().consumer_group(&name).cloned().ok_or_else(unexpected_reply)?;
         // "From now on" means from the group's record in each log, so that is written now.
@@ -87,17 +86,66 @@ impl Calls {
         Ok(Reply::Groups(ConsumerGroups { groups: by_name.into_values().collect() }))
     }
 
-    async fn ask_every_master(
-        &self,
-        request: delivery::Request,
+    pub(super) async fn describe_group(
+        self: Arc<Self>,
+        name: String,
         deadline: Instant,
-    ) -> Result<Vec<delivery::Reply>, Failure> {
-        let view = self.cluster.view();
-        let answers = view.replica_groups.iter().map(|group| {
-            let (job, answer) = Job::new(request.clone(), deadline);
-            self.routers.of(&group.name).submit(job);
-            answer
-        });
-        join_all(answers).await.into_iter().collect()
+    ) -> Result<Reply, Failure> {
+        names::check_group(&name)?;
+        self.cluster.refresh(deadline).await;
+        let mut description = GroupDescription::default();
+        for reply in self
+            .ask_every_master(delivery::Request::DescribeGroup { group: name.clone() }, deadline)
+            .await?
+        {
+            let delivery::Reply::Group(report) = reply else { return Err(unexpected_reply()) };
+            let Some(report) = report else { continue };
+            description.group = Some(consumer_group(report.definition));
+            description.subscriptions.extend(report.subscriptions.into_iter().map(subscription));
+            description.dead_letters += report.dead_letters;
+        }
+        if description.group.is_none() {
+            let problem = format!(
+                "there is no consumer group {name:?}; `gimbal group list` shows those that exist"
+            );
+            return Err(Failure::new(Code::GroupNotFound, problem));
+        }
+        description.subscriptions.sort_by(|one, other| one.topic.cmp(&other.topic));
+        Ok(Reply::GroupDescription(description))
+    }
+}
+
+fn subscription(report: delivery::SubscriptionReport) -> Subscription {
+    let delivery::SubscriptionReport {
+        topic,
+        backlog,
+        in_flight,
+        retrying,
+        set_aside,
+        parked_keys,
+        members,
+    } = report;
+    let members = members
+        .into_iter()
+        .map(|(client_id, filter)| GroupMember { client_id, filter: filter_of(filter) });
+    Subscription {
+        topic,
+        backlog,
+        in_flight,
+        retrying,
+        set_aside,
+        parked_keys,
+        members: members.collect(),
+    }
+}
+
+fn summary_of(summary: delivery::Summary) -> Summary {
+    Summary {
+        duplicate_window_ms: summary.duplicate_window_ms,
+        delayed_messages: summary.timers,
+        undecided_transactions: summary.undecided_transactions,
+        exhausted_transactions: summary.exhausted_transactions,
+        parked_keys: summary.parked_keys,
+        filter_mismatches: summary.filter_mismatches,
     }
 }

@@ -1,24 +1,23 @@
+//! A consumer's calls.
+
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use gimbal_delivery as delivery;
+use gimbal_delivery::{self as delivery, GroupRequest, Handle, Member, mark};
 use gimbal_proto::limits::{
     MAX_BATCH_MESSAGES, MAX_INVISIBLE_MS, MAX_RECEIVE_MESSAGES, MAX_WAIT_MS,
 };
 use gimbal_proto::v1::{
-    Ack, Acked, ChangeInvisible, Code, Delivery, Empty, Failure, Receive, Received, RefusedHandle,
-    Reply,
+    self, Ack, Acked, ChangeInvisible, Code, Confirm, DEAD_LETTER_PREFIX, Delivery, Empty, Failure,
+    Hold, Nack, Presence, Receive, Received, RefusedHandle, Reply, Sign, Subscribe,
 };
-use gimbal_store::StoredRecord;
-use gimbal_store::record::Record;
 use tokio::time::Instant;
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::definitions::start_of;
-use super::handle::HandleCodec;
-use super::{Answer, Calls, names, unexpected_reply};
-use crate::router::Job;
+use super::definitions::{filter_text, start_of};
+use super::handle::Codec;
+use super::stored::Published;
+use super::{Answer, Calls, done, names, unexpected_reply};
 
 impl Calls {
     pub(super) fn receive(
@@ -26,32 +25,97 @@ impl Calls {
         receive: Receive,
         deadline: Instant,
     ) -> Result<Answer, Failure> {
-        let Receive { topic, group, max_messages, invisible_ms, wait_ms, attempt_id, start } =
-            receive;
+        let hold = match Hold::try_from(receive.hold) {
+            Ok(Hold::Timed) => delivery::Hold::Timed(receive.invisible_ms),
+            Ok(Hold::WhileAlive) => delivery::Hold::WhileAlive,
+            Ok(Hold::OnceConfirmed) => delivery::Hold::OnceConfirmed(receive.invisible_ms),
+            Err(_) => {
+                return Err(Failure::new(
+                    Code::NotImplemented,
+                    "this broker does not know that hold; upgrade it",
+                ));
+            }
+        };
+        let Receive {
+            topic,
+            group,
+            max_messages,
+            invisible_ms,
+            wait_ms,
+            attempt_id,
+            start,
+            client_id,
+            filter,
+            ..
+        } = receive;
         let codec = codec_for(&topic, &group)?;
-        check_invisible(invisible_ms, 1..=MAX_INVISIBLE_MS)?;
+        if hold != delivery::Hold::WhileAlive {
+            check_invisible(invisible_ms, 1..=MAX_INVISIBLE_MS)?;
+        }
         if max_messages == 0 {
             return Err(Failure::new(
                 Code::BadRequest,
                 "a receive asks for no message; ask for 1 or more",
             ));
         }
-        let request = delivery::Request::Receive(delivery::Receive {
+        let request = GroupRequest::Receive(delivery::Receive {
+            request: match attempt_id.as_str() {
+                "" => fastrand::u64(..),
+                _ => mark(&attempt_id) ^ mark(&client_id).rotate_left(1),
+            },
+            member: member(client_id, filter, start)?,
+            max_messages: max_messages.min(MAX_RECEIVE_MESSAGES),
+            hold,
+            wait_ms: wait_ms.min(MAX_WAIT_MS).into(),
+        });
+        let shows_origin = topic.starts_with(DEAD_LETTER_PREFIX);
+        Ok(self.ask_group(topic, group, request, deadline, move |reply| {
+            received(reply, codec, shows_origin)
+        }))
+    }
+
+    pub(super) fn subscribe(
+        self: &Arc<Self>,
+        subscribe: Subscribe,
+        deadline: Instant,
+    ) -> Result<Answer, Failure> {
+        let Subscribe { topic, group, client_id, filter } = subscribe;
+        codec_for(&topic, &group)?;
+        Ok(self.ask_group(
             topic,
             group,
-            max_messages: max_messages.min(MAX_RECEIVE_MESSAGES),
-            invisible_ms,
-            wait_ms: wait_ms.min(MAX_WAIT_MS).into(),
-            request: if attempt_id.is_empty() {
-                fastrand::u64(..)
-            } else {
-                xxh3_64(attempt_id.as_bytes())
-            },
-            start: start_of(start),
-        });
-        let (job, answer) = Job::new(request, deadline);
-        self.route(job);
-        Ok(answer.map(move |reply| received(reply?, codec)).boxed())
+            GroupRequest::Subscribe(member(client_id, filter, None)?),
+            deadline,
+            done,
+        ))
+    }
+
+    pub(super) fn presence(
+        &self,
+        presence: Presence,
+        deadline: Instant,
+    ) -> Result<Answer, Failure> {
+        let sign = match presence.sign() {
+            Sign::Alive => delivery::Sign::Alive,
+            Sign::Lost => delivery::Sign::Lost,
+            Sign::Closed => delivery::Sign::Closed,
+        };
+        names::check_client(&presence.client_id)?;
+        let request = delivery::Request::Presence { client: mark(&presence.client_id), sign };
+        Ok(self
+            .ask_every_master(request, deadline)
+            .map(|replies| replies.map(|_| Reply::Done(Empty {})))
+            .boxed())
+    }
+
+    pub(super) fn confirm(
+        self: &Arc<Self>,
+        confirm: Confirm,
+        deadline: Instant,
+    ) -> Result<Answer, Failure> {
+        let Confirm { topic, group, receipt_handle } = confirm;
+        let ticket = read_handle(&topic, &group, &receipt_handle)?.ticket;
+        Ok(self.ask_group(topic, group, GroupRequest::Confirm(ticket), deadline, done))
     }
 
     pub(super) fn ack(self: &Arc<Self>, ack: Ack, deadline: Instant) -> Result<Answer, Failure> {
@@ -64,7 +128,7 @@ impl Calls {
         }
         let (mut handles, mut indexes, mut refused) = (Vec::new(), Vec::new(), Vec::new());
         for (index, text) in (0..).zip(&receipt_handles) {
-            match codec.decode(text) {
+            match codec.read_receipt_handle(text) {
                 Some(handle) => {
                     handles.push(handle);
                     indexes.push(index);
@@ -72,21 +136,24 @@ impl Calls {
                 None => refused.push(RefusedHandle { index, failure: Some(foreign_handle()) }),
             }
         }
-        Ok(self.ask(delivery::Request::Ack { topic, group, handles }, deadline, move |reply| {
-            let delivery::Reply::Acked(stale) = reply else { return None };
+        Ok(self.ask_group(topic, group, GroupRequest::Ack(handles), deadline, move |reply| {
+            let delivery::Reply::Acked(stale) = reply else { return Err(unexpected_reply()) };
             for index in stale {
-                let failure = Failure::new(
-                    Code::InvalidReceiptHandle,
-                    delivery::Refusal::StaleHandle.to_string(),
-                );
+                let index = *indexes.get(index as usize).ok_or_else(unexpected_reply)?;
                 refused.push(RefusedHandle {
-                    index: *indexes.get(index as usize)?,
-                    failure: Some(failure),
+                    index,
+                    failure: Some(super::failure_of(&delivery::Refusal::StaleHandle)),
                 });
             }
             refused.sort_by_key(|handle| handle.index);
-            Some(Reply::Acked(Acked { refused }))
+            Ok(Reply::Acked(Acked { refused }))
         }))
+    }
+
+    pub(super) fn nack(self: &Arc<Self>, nack: Nack, deadline: Instant) -> Result<Answer, Failure> {
+        let Nack { topic, group, receipt_handle, give_up } = nack;
+        let handle = read_handle(&topic, &group, &receipt_handle)?;
+        Ok(self.ask_group(topic, group, GroupRequest::Nack { handle, give_up }, deadline, done))
     }
 
     pub(super) fn change_invisible(
@@ -95,18 +162,39 @@ impl Calls {
         deadline: Instant,
     ) -> Result<Answer, Failure> {
         let ChangeInvisible { topic, group, receipt_handle, invisible_ms } = change;
-        let codec = codec_for(&topic, &group)?;
         check_invisible(invisible_ms, 0..=MAX_INVISIBLE_MS)?;
-        let handle = codec.decode(&receipt_handle).ok_or_else(foreign_handle)?;
-        let request = delivery::Request::ChangeInvisible { topic, group, handle, invisible_ms };
-        Ok(self.ask(request, deadline, |_| Some(Reply::Done(Empty {}))))
+        let handle = read_handle(&topic, &group, &receipt_handle)?;
+        Ok(self.ask_group(
+            topic,
+            group,
+            GroupRequest::ChangeInvisible { handle, invisible_ms },
+            deadline,
+            done,
+        ))
     }
 }
 
-fn codec_for(topic: &str, group: &str) -> Result<HandleCodec, Failure> {
+fn member(
+    client_id: String,
+    filter: Option<v1::Filter>,
+    start: Option<v1::Start>,
+) -> Result<Member, Failure> {
+    names::check_client(&client_id)?;
+    Ok(Member {
+        client_id,
+        filter: filter_text(filter)?,
+        start: start_of(super::definitions::check_start(start)?),
+    })
+}
+
+fn codec_for(topic: &str, group: &str) -> Result<Codec, Failure> {
     names::check_topic(topic)?;
     names::check_group(group)?;
-    Ok(HandleCodec::new(topic, group))
+    Ok(Codec::for_receipts(topic, group))
+}
+
+fn read_handle(topic: &str, group: &str, text: &str) -> Result<Handle, Failure> {
+    codec_for(topic, group)?.read_receipt_handle(text).ok_or_else(foreign_handle)
 }
 
 fn check_invisible(invisible_ms: u64, allowed: RangeInclusive<u64>) -> Result<(), Failure> {
@@ -125,34 +213,25 @@ fn foreign_handle() -> Failure {
     )
 }
 
-/// A damaged record holds up no other: it is left out, and returns when its lease runs out.
-fn received(reply: delivery::Reply, codec: HandleCodec) -> Result<Reply, Failure> {
+/// A damaged record holds up no other key: it is left out, and its lease runs on.
+fn received(reply: delivery::Reply, codec: Codec, shows_origin: bool) -> Result<Reply, Failure> {
     let delivery::Reply::Received(leased) = reply else { return Err(unexpected_reply()) };
-    let (mut deliveries, mut damaged) = (Vec::with_capacity(leased.len()), None);
-    for delivery::Delivery { handle, attempt, at, record } in leased {
-        let Some(StoredRecord { record: Record::Published { stored_ms, .. }, content }) =
-            StoredRecord::parse(&record)
-        else {
-            tracing::error!(position = at.position, "the master's log holds a damaged message");
-            damaged = Some(at.position);
-            continue;
-        };
-        deliveries.push(Delivery {
-            message: content,
-            receipt_handle: codec.encode(handle),
-            queue: handle.slot.queue.into(),
-            offset: handle.slot.offset,
-            attempt,
-            stored_at_ms: stored_ms,
-        });
+    let (mut deliveries, mut damage) = (Vec::with_capacity(leased.len()), None);
+    for delivery::Delivery { handle, attempt, stored } in leased {
+        match Published::read(&stored) {
+            Ok(published) => deliveries.push(Delivery {
+                message: published.content,
+                receipt_handle: codec.receipt_handle(handle),
+                queue: handle.slot.queue.into(),
+                offset: handle.slot.offset,
+                attempt,
+                stored_at_ms: published.stored_ms,
+                origin: published.origin.filter(|_| shows_origin),
+            }),
+            Err(failure) => damage = Some(failure),
+        }
     }
-    match damaged.filter(|_| deliveries.is_empty()) {
-        None => Ok(Reply::Received(Received { deliveries })),
-        Some(position) => Err(Failure::new(
-            Code::Corrupt,
-            format!(
-                "the master's log is damaged at position {position}; stop that broker, so that another takes over"
-            ),
-        )),
-    }
+    damage
+        .filter(|_| deliveries.is_empty())
+        .map_or(Ok(Reply::Received(Received { deliveries })), Err)
 }

@@ -1,8 +1,10 @@
-use gimbal_proto::limits::{MAX_GROUP_NAME_BYTES, MAX_TOPIC_NAME_BYTES};
-use gimbal_proto::v1::{Code, Failure};
+use gimbal_proto::limits::{MAX_CLIENT_ID_BYTES, MAX_GROUP_NAME_BYTES, MAX_TOPIC_NAME_BYTES};
+use gimbal_proto::v1::{Code, DEAD_LETTER_PREFIX, Failure};
 
 const PUNCTUATION: &[u8] = b"_-%|";
-const RESERVED_TOPIC_PREFIXES: [&str; 2] = ["%DLQ%", "%RETRY%"];
+/// RocketMQ clients could not use a topic or group with one of RocketMQ's own prefixes.
+const RESERVED_TOPIC_PREFIXES: [&str; 3] = [DEAD_LETTER_PREFIX, "%RETRY%", "rmq_sys_"];
+const RESERVED_GROUP_PREFIX: &str = "CID_RMQ_SYS_";
 
 pub(super) fn check_topic(name: &str) -> Result<(), Failure> {
     check_name("a topic's name", name, MAX_TOPIC_NAME_BYTES, PUNCTUATION)
@@ -23,7 +25,23 @@ pub(super) fn check_user_topic(name: &str) -> Result<(), Failure> {
     }
 }
 
+pub(super) fn check_client(id: &str) -> Result<(), Failure> {
+    if id.len() > MAX_CLIENT_ID_BYTES || id.contains(char::is_control) {
+        let problem = format!(
+            "a client id is printable text of at most {MAX_CLIENT_ID_BYTES} bytes; choose another"
+        );
+        return Err(Failure::new(Code::BadRequest, problem));
+    }
+    Ok(())
+}
+
 pub(super) fn check_group(name: &str) -> Result<(), Failure> {
+    if name.starts_with(RESERVED_GROUP_PREFIX) {
+        let problem = format!(
+            "groups that start with {RESERVED_GROUP_PREFIX} are the broker's own; choose another name"
+        );
+        return Err(Failure::new(Code::IllegalGroup, problem));
+    }
     check_name("a consumer group's name", name, MAX_GROUP_NAME_BYTES, PUNCTUATION)
         .map_err(|problem| Failure::new(Code::IllegalGroup, problem))
 }

@@ -1,18 +1,20 @@
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
-use gimbal_delivery::{self as delivery, Outgoing};
+use gimbal_delivery::{self as delivery, Outgoing, Receipt, TopicRequest, mark};
 use gimbal_proto::limits::{
-    MAX_BATCH_MESSAGES, MAX_BODY_BYTES, MAX_MESSAGE_ID_BYTES, MAX_PROPERTIES, MAX_PROPERTY_BYTES,
-    MAX_SEND_BYTES,
+    MAX_BATCH_MESSAGES, MAX_BODY_BYTES, MAX_DELAY_MS, MAX_FIRST_CHECK_MS, MAX_MESSAGE_GROUP_BYTES,
+    MAX_MESSAGE_ID_BYTES, MAX_PROPERTIES, MAX_PROPERTY_BYTES, MAX_SEND_BYTES,
 };
-use gimbal_proto::v1::{Code, Failure, Message, Publish, Reply, SendReceipt, Sent};
+use gimbal_proto::v1::{Code, Failure, Half, Message, Publish, Reply, SendReceipt, Sent};
 use gimbal_store::record::{Fingerprint, Marks, Slot};
 use prost::Message as _;
 use tokio::time::Instant;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
-use super::{Answer, Calls, names};
+use super::handle::Codec;
+use super::{Answer, Calls, names, unexpected_reply};
+use crate::clock::unix_ms;
 
 /// Everything in a message but its body, which is far more than its other limits add up to.
 const MAX_ENVELOPE_BYTES: usize = 64 << 10;
@@ -23,20 +25,23 @@ impl Calls {
         send: Publish,
         deadline: Instant,
     ) -> Result<Answer, Failure> {
-        let Publish { topic, messages: contents } = send;
+        let Publish { topic, messages: contents, half } = send;
         names::check_user_topic(&topic)?;
+        let half = half.map(half_of).transpose()?;
         let (count, bytes) = (contents.len(), contents.iter().map(Bytes::len).sum::<usize>());
-        let (mut messages, mut scratch) = (Vec::with_capacity(count), Vec::with_capacity(256));
+        let mut preparer = Preparer::new(&topic, half.is_some());
+        let (mut messages, mut delayed) =
+            (Vec::with_capacity(count.min(MAX_BATCH_MESSAGES)), Vec::new());
         for (index, content) in contents.into_iter().take(MAX_BATCH_MESSAGES).enumerate() {
-            messages.push(prepare(&topic, content, &mut scratch).map_err(
-                |failure| match count {
-                    1 => failure,
-                    _ => Failure::new(
-                        failure.code(),
-                        format!("message {} of {count}: {failure}", index + 1),
-                    ),
-                },
-            )?);
+            let (outgoing, id) = preparer.prepare(content).map_err(|failure| match count {
+                1 => failure,
+                _ => Failure::new(
+                    failure.code(),
+                    format!("message {} of {count}: {failure}", index + 1),
+                ),
+            })?;
+            delayed.extend((outgoing.due_ms != 0).then_some((index, outgoing.due_ms, id)));
+            messages.push(outgoing);
         }
         if count == 0 {
             return Err(Failure::new(Code::BadRequest, "a send has no message; give it 1 or more"));
@@ -48,33 +53,132 @@ impl Calls {
             );
             return Err(Failure::new(Code::RequestTooLarge, problem));
         }
-        Ok(self.ask(delivery::Request::Send { topic, messages }, deadline, |reply| {
-            let delivery::Reply::Sent(slots) = reply else { return None };
-            let receipt = |Slot { queue, offset }| SendReceipt { queue: queue.into(), offset };
-            Some(Reply::Sent(Sent { receipts: slots.into_iter().map(receipt).collect() }))
+        let codec = Codec::for_topic(&topic);
+        Ok(self.ask_topic(topic, TopicRequest::Send { messages, half }, deadline, move |reply| {
+            let delivery::Reply::Sent(receipts) = reply else { return Err(unexpected_reply()) };
+            let receipts = receipts.into_iter().enumerate().map(|(index, receipt)| {
+                let blank = SendReceipt::default();
+                match (receipt, delayed.binary_search_by_key(&index, |(index, ..)| *index)) {
+                    (Receipt::Queued(Slot { queue, offset }), _) => {
+                        SendReceipt { queue: queue.into(), offset, ..blank }
+                    }
+                    (Receipt::Withheld(ticket), Ok(found)) => {
+                        let (_, due_ms, id) = &delayed[found];
+                        SendReceipt {
+                            recall_handle: codec.recall_handle(ticket, *due_ms, id),
+                            ..blank
+                        }
+                    }
+                    (Receipt::Withheld(ticket), Err(_)) => {
+                        SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank }
+                    }
+                }
+            });
+            Ok(Reply::Sent(Sent { receipts: receipts.collect() }))
         }))
     }
 }
 
-fn prepare(topic: &str, content: Bytes, scratch: &mut Vec<u8>) -> Result<Outgoing, Failure> {
-    let message = Message::decode(content.clone()).map_err(|error| {
+fn half_of(Half { client_id, first_check_ms }: Half) -> Result<delivery::Half, Failure> {
+    names::check_client(&client_id)?;
+    if first_check_ms > MAX_FIRST_CHECK_MS {
+        return Err(Failure::new(
+            Code::BadRequest,
+            "a transaction's first check is at most an hour away; give less",
+        ));
+    }
+    Ok(delivery::Half {
+        producer: mark(&client_id),
+        first_check_ms: Some(first_check_ms).filter(|ms| *ms != 0),
+    })
+}
+
+/// Checks the messages of one send, and works out what the master needs to know of each.
+struct Preparer<'a> {
+    topic: &'a str,
+    is_half: bool,
+    scratch: Vec<u8>,
+}
+
+impl<'a> Preparer<'a> {
+    fn new(topic: &'a str, is_half: bool) -> Self {
+        Self { topic, is_half, scratch: Vec::with_capacity(256) }
+    }
+
+    /// Also gives the message's id.
+    fn prepare(&mut self, content: Bytes) -> Result<(Outgoing, String), Failure> {
+        let message = decode(&content)?;
+        check_body(&message.body)?;
+        check_envelope(&message)?;
+        self.check_delay(message.deliver_at_ms)?;
+        let marks = Marks { key: mark(&message.message_group), tag: mark(&message.tag) };
+        let spread = if marks.key == 0 { mark(&message.id) } else { marks.key } as u16;
+        let fingerprint = self.fingerprint(&message);
+        Ok((
+            Outgoing { fingerprint, marks, spread, due_ms: message.deliver_at_ms, content },
+            message.id,
+        ))
+    }
+
+    fn check_delay(&self, deliver_at_ms: u64) -> Result<(), Failure> {
+        let problem = match deliver_at_ms {
+            0 => return Ok(()),
+            _ if self.is_half => {
+                "a transactional message cannot be delayed; send it without a delivery time"
+            }
+            _ if deliver_at_ms > unix_ms() + MAX_DELAY_MS => {
+                "the delivery time is more than 366 days away; give an earlier one"
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::new(Code::IllegalDeliveryTime, problem))
+    }
+
+    /// Covers what a retry keeps. It renews its born time and trace context, and may list its
+    /// properties in another order.
+    fn fingerprint(&mut self, message: &Message) -> Fingerprint {
+        let properties = message.properties.iter().fold(0u128, |sum, property| {
+            sum.wrapping_add(xxh3_128_with_seed(property.value.as_bytes(), mark(&property.name)))
+        });
+        let keys =
+            message.keys.iter().fold(0u128, |sum, key| sum.wrapping_add(xxh3_128(key.as_bytes())));
+        let scratch = &mut self.scratch;
+        scratch.clear();
+        [xxh3_128(&message.body), properties, keys]
+            .into_iter()
+            .for_each(|hash| scratch.put_u128_le(hash));
+        scratch.put_u64_le(message.deliver_at_ms);
+        scratch.put_u32_le(message.retry_count);
+        scratch.put_u8(self.is_half.into());
+        for text in [self.topic, &message.id, &message.tag, &message.message_group] {
+            scratch.put_u32_le(text.len() as u32);
+            scratch.put_slice(text.as_bytes());
+        }
+        xxh3_128(scratch).to_le_bytes()
+    }
+}
+
+/// A message with just its body, which takes no memory to decode however many other fields come.
+#[derive(prost::Message)]
+struct BodyOnly {
+    #[prost(bytes = "bytes", tag = "2")]
+    body: Bytes,
+}
+
+fn decode(content: &Bytes) -> Result<Message, Failure> {
+    let unreadable = |error| {
         Failure::new(
             Code::BadRequest,
             format!("the message cannot be read ({error}); encode a gimbal.v1.Message"),
         )
-    })?;
-    check_body(&message.body)?;
-    check_envelope(&message, content.len() - message.body.len())?;
-    if !message.message_group.is_empty() || message.deliver_at_ms != 0 {
-        let problem = "ordered and delayed messages are not built yet; send without a message group or delivery time";
-        return Err(Failure::new(Code::NotImplemented, problem));
+    };
+    if content.len() > MAX_ENVELOPE_BYTES
+        && content.len() - BodyOnly::decode(content.clone()).map_err(unreadable)?.body.len()
+            > MAX_ENVELOPE_BYTES
+    {
+        return Err(envelope_too_large());
     }
-    Ok(Outgoing {
-        fingerprint: fingerprint(topic, &message, scratch),
-        marks: Marks { key: mark(&message.message_group), tag: mark(&message.tag) },
-        spread: xxh3_64(message.id.as_bytes()) as u16,
-        content,
-    })
+    Message::decode(content.clone()).map_err(unreadable)
 }
 
 fn check_body(body: &[u8]) -> Result<(), Failure> {
@@ -90,12 +194,20 @@ fn check_body(body: &[u8]) -> Result<(), Failure> {
     }
 }
 
-fn check_envelope(message: &Message, envelope_bytes: usize) -> Result<(), Failure> {
+fn check_envelope(message: &Message) -> Result<(), Failure> {
     check_text(&message.id, "the message id", Code::IllegalMessageId)?;
     if message.id.len() > MAX_MESSAGE_ID_BYTES {
         let problem =
             format!("the message id is longer than {MAX_MESSAGE_ID_BYTES} bytes; shorten it");
         return Err(Failure::new(Code::IllegalMessageId, problem));
+    }
+    if !message.message_group.is_empty() {
+        check_text(&message.message_group, "the message group", Code::IllegalMessageGroup)?;
+    }
+    if message.message_group.len() > MAX_MESSAGE_GROUP_BYTES {
+        let problem =
+            format!("the message group is longer than {MAX_MESSAGE_GROUP_BYTES} bytes; shorten it");
+        return Err(Failure::new(Code::IllegalMessageGroup, problem));
     }
     if !message.tag.is_empty() {
         check_text(&message.tag, "the tag", Code::IllegalTag)?;
@@ -117,17 +229,18 @@ fn check_envelope(message: &Message, envelope_bytes: usize) -> Result<(), Failur
     let properties = message.properties.iter().map(|it| it.name.len() + it.value.len());
     let bytes =
         properties.chain(message.keys.iter().map(String::len)).sum::<usize>() + message.tag.len();
-    if message.properties.len() > MAX_PROPERTIES
-        || bytes > MAX_PROPERTY_BYTES
-        || envelope_bytes > MAX_ENVELOPE_BYTES
-    {
-        let problem = format!(
-            "a message may have {MAX_PROPERTIES} properties, of 16 KiB with its tag and keys, and \
-             64 KiB in all beside its body; move the rest to the body"
-        );
-        return Err(Failure::new(Code::PropertiesTooLarge, problem));
+    if message.properties.len() > MAX_PROPERTIES || bytes > MAX_PROPERTY_BYTES {
+        return Err(envelope_too_large());
     }
     Ok(())
+}
+
+fn envelope_too_large() -> Failure {
+    let problem = format!(
+        "a message may have {MAX_PROPERTIES} properties, of 16 KiB with its tag and keys, and \
+         64 KiB in all beside its body; move the rest to the body"
+    );
+    Failure::new(Code::PropertiesTooLarge, problem)
 }
 
 fn check_text(text: &str, what: &str, code: Code) -> Result<(), Failure> {
@@ -138,33 +251,6 @@ fn check_text(text: &str, what: &str, code: Code) -> Result<(), Failure> {
         ));
     }
     Ok(())
-}
-
-/// Covers what a retry keeps. It renews its born time and trace context, and may list its
-/// properties in another order.
-fn fingerprint(topic: &str, message: &Message, scratch: &mut Vec<u8>) -> Fingerprint {
-    let properties = message.properties.iter().fold(0u128, |sum, property| {
-        sum.wrapping_add(xxh3_128_with_seed(
-            property.value.as_bytes(),
-            xxh3_64(property.name.as_bytes()),
-        ))
-    });
-    let keys =
-        message.keys.iter().fold(0u128, |sum, key| sum.wrapping_add(xxh3_128(key.as_bytes())));
-    scratch.clear();
-    [xxh3_128(&message.body), properties, keys]
-        .into_iter()
-        .for_each(|hash| scratch.put_u128_le(hash));
-    scratch.put_u32_le(message.retry_count);
-    for text in [topic, &message.id, &message.tag, &message.message_group] {
-        scratch.put_u32_le(text.len() as u32);
-        scratch.put_slice(text.as_bytes());
-    }
-    xxh3_128(scratch).to_le_bytes()
-}
-
-fn mark(text: &str) -> u64 {
-    if text.is_empty() { 0 } else { xxh3_64(text.as_bytes()).max(1) }
 }
 
 #[cfg(test)]
@@ -182,8 +268,8 @@ mod tests {
         let mut message =
             Message { id: "id".into(), body: "body".into(), properties, ..Message::default() };
         change(&mut message);
-        let outgoing = prepare(topic, message.encode_to_vec().into(), &mut Vec::new());
-        outgoing.map(|it| it.fingerprint).map_err(|failure| failure.code())
+        let outgoing = Preparer::new(topic, false).prepare(message.encode_to_vec().into());
+        outgoing.map(|(it, _)| it.fingerprint).map_err(|failure| failure.code())
     }
 
     #[test]
@@ -209,6 +295,9 @@ mod tests {
             code(|it| it.body = vec![1; MAX_BODY_BYTES + 1].into()),
             Some(Code::BodyTooLarge)
         );
+        assert_eq!(code(|it| it.deliver_at_ms = unix_ms() + MAX_DELAY_MS - 1000), None);
+        assert_eq!(code(|it| it.deliver_at_ms = u64::MAX), Some(Code::IllegalDeliveryTime));
+        assert_eq!(code(|it| it.message_group = "k".repeat(257)), Some(Code::IllegalMessageGroup));
         assert_eq!(code(|it| it.body.clear()), Some(Code::BodyEmpty));
         assert_eq!(code(|it| it.id = " ".into()), Some(Code::IllegalMessageId));
         assert_eq!(code(|it| it.tag = "a|b".into()), Some(Code::IllegalTag));

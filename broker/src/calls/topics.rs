@@ -5,7 +5,7 @@ use std::sync::{Arc, MutexGuard};
 
 use gimbal_proto::limits::DEFAULT_QUEUES;
 use gimbal_proto::v1::change_request::Change;
-use gimbal_proto::v1::{Code, Failure, Topic};
+use gimbal_proto::v1::{ClusterView, Code, DEAD_LETTER_PREFIX, Failure, Topic};
 use tokio::time::Instant;
 
 use super::{Calls, names};
@@ -22,9 +22,9 @@ impl Calls {
         // Even if the topic is known by now, earlier requests to it go first.
         let waiting = unresolved.get_mut(name);
         if waiting.is_none()
-            && let Some(topic) = self.cluster.view().topic(name)
+            && let Some(replica_group) = home_of(name, &self.cluster.view())
         {
-            return self.routers.of(&topic.replica_group).submit(job);
+            return self.routers.of(replica_group).submit(job);
         }
         match waiting {
             Some(waiting) if waiting.len() < MAX_JOBS_PER_LOOKUP => waiting.push(job),
@@ -55,8 +55,39 @@ impl Calls {
         self.unresolved.lock().expect("no holder of this lock panics")
     }
 
+    /// Every group has one, which its log makes when it is first needed.
+    async fn dead_letter_topic(
+        &self,
+        name: &str,
+        group: &str,
+        deadline: Instant,
+    ) -> Result<Topic, Failure> {
+        names::check_group(group)
+            .map_err(|failure| Failure::new(Code::IllegalTopic, failure.message))?;
+        if self.cluster.view().replica_groups.is_empty() {
+            self.cluster.refresh(deadline).await;
+        }
+        let view = self.cluster.view();
+        match home_of(name, &view) {
+            Some(home) => Ok(Topic {
+                name: name.into(),
+                queues: 1,
+                replica_group: home.into(),
+                ..Topic::default()
+            }),
+            None if view.replica_groups.is_empty() => Err(no_controller()),
+            None => Err(Failure::new(
+                Code::NotImplemented,
+                "reading dead letters in a cluster of several replica groups is not built yet; they are kept meanwhile",
+            )),
+        }
+    }
+
     pub async fn topic(&self, name: &str, deadline: Instant) -> Result<Topic, Failure> {
         names::check_topic(name)?;
+        if let Some(group) = name.strip_prefix(DEAD_LETTER_PREFIX) {
+            return self.dead_letter_topic(name, group, deadline).await;
+        }
         let known = || self.cluster.view().topic(name).cloned();
         if let Some(topic) = known() {
             return Ok(topic);
@@ -79,10 +110,7 @@ impl Calls {
             }
         }
         known().ok_or_else(|| match (is_fresh, self.cluster.view().cluster_id) {
-            (false, 0) => Failure::new(
-                Code::Unavailable,
-                "this broker has not reached a controller yet; check that a majority of them runs",
-            ),
+            (false, 0) => no_controller(),
             (false, _) => Failure::new(
                 Code::TopicNotFound,
                 format!("this broker knows no topic {name:?}, and no controller answers; check the name and the controllers"),
@@ -93,4 +121,24 @@ impl Calls {
             ),
         })
     }
+}
+
+fn home_of<'a>(topic: &str, view: &'a ClusterView) -> Option<&'a str> {
+    match &view.replica_groups[..] {
+        [only]
+            if topic
+                .strip_prefix(DEAD_LETTER_PREFIX)
+                .is_some_and(|it| names::check_group(it).is_ok()) =>
+        {
+            Some(&only.name)
+        }
+        _ => view.topic(topic).map(|topic| topic.replica_group.as_str()),
+    }
+}
+
+fn no_controller() -> Failure {
+    Failure::new(
+        Code::Unavailable,
+        "this broker has not reached a controller yet; check that a majority of them runs",
+    )
 }

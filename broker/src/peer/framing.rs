@@ -173,7 +173,7 @@ impl Frame for Forward {
 impl Frame for Returned {
     fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {
         let reply = if let Self::Answer(_, Ok(reply)) = self { Some(reply) } else { None };
-        reply.into_iter().flat_map(|reply| reply.deliveries()).map(|delivery| &mut delivery.record)
+        reply.into_iter().flat_map(|reply| reply.stored()).map(|stored| &mut stored.record)
     }
 }
 

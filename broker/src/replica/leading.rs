@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use gimbal_delivery::{Answer, CallerId, Dispatcher, Request};
+use gimbal_delivery::{Answer, CallerId, Dispatcher, Request, Settings};
 use gimbal_replication::{
     self as replication, Durability, LinkId, Master, Node, SyncSet, ToMaster,
 };
@@ -33,10 +33,17 @@ pub(super) struct Leading {
 }
 
 impl Leading {
-    pub fn open(me: Node, set: SyncSet, ledger: &mut Ledger, now: Now) -> Result<Self, StoreError> {
+    pub fn open(
+        me: Node,
+        set: SyncSet,
+        settings: Settings,
+        ledger: &mut Ledger,
+        now: Now,
+    ) -> Result<Self, StoreError> {
         ledger.apply_everything()?;
-        let dispatcher = ledger
-            .turn(now.unix_ms, &mut Vec::new(), |turn| Dispatcher::open(me.broker.clone(), turn));
+        let dispatcher = ledger.turn(now.unix_ms, &mut Vec::new(), |turn| {
+            Dispatcher::open(me.broker.clone(), settings, turn)
+        });
         ledger.flush()?;
         let epoch = ledger.store.last_epoch();
         Ok(Self {
@@ -103,6 +110,7 @@ impl Leading {
     ) -> Result<(), StoreError> {
         self.master.advance(ledger.progress(), now.steady_ms);
         self.decide(ledger, now);
+        ledger.check_undamaged()?;
         self.refuse_overdue(now, out);
 
         let report_written = self.unreleased.awaits(Durability::WrittenEverywhere);
@@ -208,9 +216,9 @@ impl Leading {
 
 fn release(Answer { caller, mut result, .. }: Answer, store: &Store) -> Effect {
     let mut cold = false;
-    for delivery in result.iter_mut().flat_map(|reply| reply.deliveries()) {
-        delivery.record = store.record(delivery.at);
-        cold |= !store.is_hot(delivery.at.position);
+    for stored in result.iter_mut().flat_map(|reply| reply.stored()) {
+        stored.record = store.record(stored.at);
+        cold |= !store.is_hot(stored.at.position);
     }
     Effect::Answer { caller, outcome: result.map_err(Denial::Refused), cold }
 }

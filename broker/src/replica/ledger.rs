@@ -1,11 +1,12 @@
 //! Keeps the delivery state in step with the log.
 
-use gimbal_delivery::{Answer, FrozenState, Journal, State, Turn};
+use std::cell::Cell;
+
+use gimbal_delivery::{Answer, FrozenState, State, Turn};
 use gimbal_replication::Progress;
-use gimbal_store::record::{QueueId, Record};
-use gimbal_store::{
-    Cold, Entries, Epoch, Job, Logged, Position, Seek, Snapshot, Store, StoreError,
-};
+use gimbal_store::{Epoch, Job, Position, Snapshot, Store, StoreError};
+
+use super::journal::StoreJournal;
 
 pub(super) struct Ledger {
     pub store: Store,
@@ -18,6 +19,7 @@ pub(super) struct Ledger {
     last_frozen: Position,
     /// While the log is still short of a master's snapshot, nothing needs applying.
     pub seed: Option<Snapshot>,
+    damage: Cell<Option<Position>>,
 }
 
 impl Ledger {
@@ -31,6 +33,7 @@ impl Ledger {
             frozen: None,
             last_frozen: 0,
             seed: None,
+            damage: Cell::new(None),
         };
         ledger.reload()?;
         Ok(ledger)
@@ -93,8 +96,13 @@ impl Ledger {
         answers: &mut Vec<Answer>,
         decide: impl FnOnce(&mut Turn<'_>) -> T,
     ) -> T {
-        let journal = &mut StoreJournal(&mut self.store);
-        decide(&mut Turn { state: &mut self.state, journal, now_ms, answers })
+        let journal = &mut StoreJournal { store: &mut self.store, damage: &self.damage };
+        decide(&mut Turn::new(&mut self.state, journal, now_ms, answers))
+    }
+
+    /// A master that cannot read a message that it must copy stops, so that another takes over.
+    pub fn check_undamaged(&self) -> Result<(), StoreError> {
+        self.damage.get().map_or(Ok(()), |position| Err(StoreError::Corrupt(position)))
     }
 
     /// Writes a master's decisions, which it has applied already.
@@ -142,21 +150,5 @@ impl Ledger {
         let (epoch, position, state) =
             self.frozen.take_if(|(_, position, _)| *position <= settled)?;
         Some(self.store.snapshot_job(epoch, position, move || state.encode()))
-    }
-}
-
-struct StoreJournal<'a>(&'a mut Store);
-
-impl Journal for StoreJournal<'_> {
-    fn append(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged {
-        self.0.stage(record, content, now_ms)
-    }
-
-    fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold> {
-        self.0.entries(queue, offset)
-    }
-
-    fn seek(&self, queue: QueueId, target: Seek) -> Result<u64, Cold> {
-        self.0.seek(queue, target)
     }
 }

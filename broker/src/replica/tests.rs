@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use gimbal_delivery::{Outgoing, Receive, Reply};
-use gimbal_store::record::{Marks, Start, TopicDefinition};
+use gimbal_delivery::{GroupRequest, Hold, Outgoing, Receive, Reply, TopicRequest};
+use gimbal_store::record::{FilterText, Marks, Start, TopicDefinition};
 use gimbal_store::{MemoryDisk, Owner, StoredRecord};
 
 use super::*;
@@ -32,7 +32,8 @@ struct Group {
 fn open(disk: &Arc<MemoryDisk>, index: usize, incarnation: u64) -> Replica {
     let new_directory = index as u64 + 1;
     let owner = Owner { broker: format!("b{index}"), replica_group: "g".into(), new_directory };
-    Replica::new(Store::open(disk.clone(), owner, 512).unwrap(), incarnation).unwrap()
+    let settings = crate::TransactionChecks::default().into_settings();
+    Replica::new(Store::open(disk.clone(), owner, 512).unwrap(), incarnation, settings).unwrap()
 }
 
 impl Group {
@@ -160,20 +161,24 @@ impl Group {
     fn send(&mut self, body: &str) -> CallerId {
         let fingerprint = xxhash_rust::xxh3::xxh3_128(body.as_bytes()).to_le_bytes();
         let content = body.to_owned().into();
-        let messages = vec![Outgoing { fingerprint, marks: Marks::default(), spread: 0, content }];
-        self.ask(Request::Send { topic: "t".into(), messages })
+        let messages =
+            vec![Outgoing { fingerprint, marks: Marks::default(), spread: 0, due_ms: 0, content }];
+        self.ask(Request::Topic {
+            topic: "t".into(),
+            request: TopicRequest::Send { messages, half: None },
+        })
     }
 
     fn poll(&mut self, group: &str) -> CallerId {
-        self.ask(Request::Receive(Receive {
-            topic: "t".into(),
-            group: group.into(),
+        let (client_id, start) = (String::new(), Some(Start::Earliest));
+        let request = GroupRequest::Receive(Receive {
+            member: gimbal_delivery::Member { client_id, filter: FilterText::All, start },
             max_messages: 1000,
-            invisible_ms: 60_000,
+            hold: Hold::Timed(60_000),
             wait_ms: 0,
             request: self.last_id,
-            start: Some(Start::Earliest),
-        }))
+        });
+        self.ask(Request::Group { topic: "t".into(), group: group.into(), request })
     }
 
     fn is_answered(&self, caller: CallerId) -> bool {
@@ -190,7 +195,8 @@ impl Group {
             if got.is_empty() {
                 return bodies;
             }
-            let contents = got.iter().map(|it| StoredRecord::parse(&it.record).unwrap().content);
+            let contents =
+                got.iter().map(|it| StoredRecord::parse(&it.stored.record).unwrap().content);
             bodies.extend(contents.map(|content| String::from_utf8(content.into()).unwrap()));
         }
     }

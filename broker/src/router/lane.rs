@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use gimbal_delivery::{Refusal, Request};
+use gimbal_delivery::Request;
 use gimbal_proto::v1::{Code, Failure};
 use gimbal_store::Epoch;
 use tokio::sync::{mpsc, watch};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::uplink::Uplink;
 use super::{Job, Order};
-use crate::calls::{group_definition, topic_definition};
+use crate::calls::{failure_of, group_definition, topic_definition};
 use crate::cluster::Views;
 use crate::peer::{Denial, Forward, Local, NOBODY, Outcome, Purpose, Returned};
 use crate::writer::Writer;
@@ -261,9 +261,9 @@ impl Connected {
         let now = Instant::now();
         let hold = deadline.saturating_duration_since(now + RETURN_MARGIN);
         let mut request = request.clone();
-        if let Request::Receive(receive) = &mut request {
-            let wait = Duration::from_millis(receive.wait_ms).saturating_sub(now - *arrived);
-            receive.wait_ms = wait.min(hold).as_millis() as u64;
+        if let Some(wait_ms) = request.wait_ms() {
+            let wait = Duration::from_millis(*wait_ms).saturating_sub(now - *arrived);
+            *wait_ms = wait.min(hold).as_millis() as u64;
         }
         let hold_ms = hold.as_millis().try_into().unwrap_or(u32::MAX);
         self.uplink.sender.send(Forward::Request { id: *id, hold_ms, request });
@@ -303,19 +303,11 @@ impl Pending {
     fn finish(self, outcome: Outcome) {
         let maybe_done = self.copies > 1;
         self.job.finish(outcome.map_err(|denial| match denial {
-            Denial::Refused(refusal) => Failure::new(code_of(&refusal), refusal.to_string()),
+            Denial::Refused(refusal) => failure_of(&refusal),
             Denial::Blocked(reason) => unserved(maybe_done, &reason),
             Denial::Overloaded if maybe_done => unserved(true, &overloaded().message),
             Denial::Overloaded => overloaded(),
         }));
-    }
-}
-
-fn code_of(refusal: &Refusal) -> Code {
-    match refusal {
-        Refusal::UnknownTopic(_) => Code::TopicNotFound,
-        Refusal::StaleHandle => Code::InvalidReceiptHandle,
-        Refusal::Limit { .. } => Code::Overloaded,
     }
 }
 

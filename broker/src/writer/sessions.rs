@@ -85,9 +85,8 @@ impl Sessions {
         }
         let returns = returns.clone();
         tokio::task::spawn_blocking(move || {
-            for delivery in outcome.iter_mut().flat_map(|reply| reply.deliveries()) {
-                let touched =
-                    delivery.record.iter().step_by(PAGE_BYTES).chain(delivery.record.last());
+            for stored in outcome.iter_mut().flat_map(|reply| reply.stored()) {
+                let touched = stored.record.iter().step_by(PAGE_BYTES).chain(stored.record.last());
                 black_box(touched.fold(0, |sum, byte| sum ^ byte));
             }
             _ = returns.send(Returned::Answer(id, outcome));

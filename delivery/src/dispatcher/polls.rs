@@ -2,155 +2,238 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
-use gimbal_store::Cold;
-use gimbal_store::record::{GroupId, Record, SubscriptionId, TopicId};
+use gimbal_store::record::{
+    ClientKey, Consumption, FilterKey, GroupId, Reason, SubscriptionId, TopicId,
+};
 
-use super::{catalog, selection};
-use crate::{Answer, CallerId, Delivery, Handle, Receive, Refusal, Release, Reply, Turn};
+use super::presence::{Presence, Reader};
+use super::selection::{self, Halt};
+use super::settling;
+use crate::{CallerId, Delivery, Handle, Hold, Receive, Refusal, Release, Reply, Turn};
 
 const MAX_POLLS: usize = 50_000;
-/// How much longer than asked a receive waits while its messages are read from disk.
-const COLD_PATIENCE_MS: u64 = 1000;
+/// How much longer than asked a receive waits while the master is still looking for its messages.
+const PATIENCE_MS: u64 = 1000;
+/// Of those whose last attempt ran out, in one round.
+const MAX_EXHAUSTED_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Polls {
     polls: BTreeMap<CallerId, Poll>,
-    /// First come, first served within a subscription.
-    lines: BTreeSet<(TopicId, GroupId, CallerId)>,
+    /// First come, first served among the members with one filter.
+    lines: BTreeSet<(TopicId, GroupId, FilterKey, CallerId)>,
     deadlines: BTreeSet<(u64, CallerId)>,
-    /// When a subscription's next lease runs out.
+    /// When a subscription's next message falls due.
     alarms: BTreeSet<(u64, SubscriptionId)>,
     alarm_of: BTreeMap<SubscriptionId, u64>,
-    changed_topics: BTreeSet<TopicId>,
-    changed: BTreeSet<SubscriptionId>,
+    /// To be looked at in the next round.
+    pub changed: BTreeSet<SubscriptionId>,
     cold: BTreeSet<SubscriptionId>,
 }
 
-struct Poll {
+pub(super) struct Poll {
     subscription: SubscriptionId,
-    receive: Receive,
+    pub reader: Reader,
+    pub max_messages: u32,
+    pub hold: Hold,
+    pub request: u64,
     deadline_ms: u64,
     extended: bool,
 }
 
 impl Polls {
+    /// A repeat is answered at once.
     pub fn add(
         &mut self,
         caller: CallerId,
-        receive: Receive,
-        turn: &mut Turn<'_>,
-    ) -> Result<(), Refusal> {
+        subscription: SubscriptionId,
+        reader: Reader,
+        receive: &Receive,
+        turn: &Turn<'_>,
+    ) -> Result<Option<Reply>, Refusal> {
+        let Receive { max_messages, hold, request, wait_ms, .. } = *receive;
+        if let Some(reply) = leased_to(subscription, request, turn) {
+            return Ok(Some(reply));
+        }
         if self.polls.len() >= MAX_POLLS {
-            return Err(Refusal::Limit { what: "waiting receives".into(), limit: MAX_POLLS });
+            return Err(Refusal::limit(MAX_POLLS, "waiting receives"));
         }
-        let subscription = catalog::admit(&receive.topic, &receive.group, turn)?;
-        // At once, so that "from now on" includes a send later in this same round.
-        let subscribed = catalog::subscribe(subscription, receive.start, turn).is_ok();
-        if subscribed && let Some(reply) = leased_to(subscription, &receive, turn) {
-            turn.answer(caller, Ok(reply));
-            return Ok(());
-        }
-        let deadline_ms = turn.now_ms + receive.wait_ms;
-        self.polls.insert(caller, Poll { subscription, receive, deadline_ms, extended: false });
-        self.lines.insert((subscription.topic, subscription.group, caller));
+        let deadline_ms = turn.now_ms + wait_ms;
+        self.lines.insert((subscription.topic, subscription.group, reader.filter_key, caller));
+        self.polls.insert(
+            caller,
+            Poll {
+                subscription,
+                reader,
+                max_messages,
+                hold,
+                request,
+                deadline_ms,
+                extended: false,
+            },
+        );
         self.deadlines.insert((deadline_ms, caller));
         self.changed.insert(subscription);
-        Ok(())
+        Ok(None)
     }
 
     pub fn remove(&mut self, caller: CallerId) -> bool {
-        let Some(poll) = self.polls.remove(&caller) else { return false };
-        self.lines.remove(&(poll.subscription.topic, poll.subscription.group, caller));
-        self.deadlines.remove(&(poll.deadline_ms, caller));
+        let Some(Poll { subscription, reader, deadline_ms, .. }) = self.polls.remove(&caller)
+        else {
+            return false;
+        };
+        self.lines.remove(&(subscription.topic, subscription.group, reader.filter_key, caller));
+        self.deadlines.remove(&(deadline_ms, caller));
         true
     }
 
-    pub fn topic_changed(&mut self, topic: TopicId) {
-        self.changed_topics.insert(topic);
+    pub fn clients(&self) -> impl Iterator<Item = ClientKey> {
+        self.polls.values().map(|poll| poll.reader.client)
     }
 
-    pub fn subscription_changed(&mut self, subscription: SubscriptionId) {
-        self.changed.insert(subscription);
+    pub fn dismiss_client(&mut self, client: ClientKey, turn: &mut Turn<'_>) {
+        let callers = self.polls.iter().filter(|(_, poll)| poll.reader.client == client);
+        for caller in callers.map(|(caller, _)| *caller).collect::<Vec<_>>() {
+            self.dismiss(caller, turn);
+        }
     }
 
-    pub fn warmed(&mut self) {
-        self.changed.append(&mut self.cold);
+    fn dismiss(&mut self, caller: CallerId, turn: &mut Turn<'_>) {
+        self.remove(caller);
+        turn.answer_at(Release::Now, caller, Ok(Reply::Received(Vec::new())));
     }
 
-    pub fn next_wake_ms(&self) -> Option<u64> {
-        let alarm = self.alarms.first().map(|(time_ms, _)| *time_ms);
-        self.deadlines.first().map(|(time_ms, _)| *time_ms).into_iter().chain(alarm).min()
-    }
-
-    pub fn serve(&mut self, turn: &mut Turn<'_>) {
-        while let Some(topic) = self.changed_topics.pop_first() {
+    pub fn take_changes(&mut self, turn: &mut Turn<'_>) {
+        self.changed.extend(std::mem::take(&mut turn.changes.subscriptions));
+        while let Some(topic) = turn.changes.topics.pop_first() {
             let mut from = 0;
-            while let Some(&(_, group, _)) =
-                self.lines.range((topic, from, 0)..(topic + 1, 0, 0)).next()
+            while let Some(&(_, group, ..)) =
+                self.lines.range((topic, from, 0, 0)..(topic + 1, 0, 0, 0)).next()
             {
                 self.changed.insert(SubscriptionId { group, topic });
                 from = group + 1;
             }
         }
+    }
+
+    pub fn warmed(&mut self) {
+        self.changed.extend(std::mem::take(&mut self.cold));
+    }
+
+    pub fn next_wake_ms(&self) -> Option<u64> {
+        let alarm = self.alarms.first().map(|(time_ms, _)| *time_ms);
+        let deadline = self.deadlines.first().map(|(time_ms, _)| *time_ms);
+        [alarm, deadline, self.changed.first().map(|_| 0)].into_iter().flatten().min()
+    }
+
+    pub fn serve(&mut self, presence: &mut Presence, turn: &mut Turn<'_>) {
+        self.take_changes(turn);
         let rung = self.alarms.iter().take_while(|(time_ms, _)| *time_ms <= turn.now_ms);
         self.changed.extend(rung.map(|(_, id)| *id));
-        while let Some(id) = self.changed.pop_first() {
-            if let Some(time_ms) = self.alarm_of.remove(&id) {
-                self.alarms.remove(&(time_ms, id));
-            }
-            if self.serve_line(id, turn).is_err() {
+        for id in std::mem::take(&mut self.changed) {
+            let halts = [exhaust_last_chances(id, turn), self.serve_lines(id, presence, turn)];
+            turn.changes.subscriptions.remove(&id);
+            if halts.contains(&Some(Halt::Tired)) {
+                self.changed.insert(id);
+            } else if halts.contains(&Some(Halt::Cold)) {
                 self.cold.insert(id);
             }
+            self.set_alarm(id, turn.state.subscriptions[&id].next_due_ms(turn.now_ms));
         }
     }
 
-    fn serve_line(&mut self, id: SubscriptionId, turn: &mut Turn<'_>) -> Result<(), Cold> {
-        let line = (id.topic, id.group, 0)..=(id.topic, id.group, CallerId::MAX);
-        while let Some(&(_, _, caller)) = self.lines.range(line.clone()).next() {
-            let receive = &self.polls[&caller].receive;
-            catalog::subscribe(id, receive.start, turn)?;
-            if let Some(reply) = leased_to(id, receive, turn) {
+    fn set_alarm(&mut self, id: SubscriptionId, time_ms: Option<u64>) {
+        if let Some(earlier_ms) = self.alarm_of.remove(&id) {
+            self.alarms.remove(&(earlier_ms, id));
+        }
+        if let Some(time_ms) = time_ms {
+            self.alarms.insert((time_ms, id));
+            self.alarm_of.insert(id, time_ms);
+        }
+    }
+
+    /// Goes once through the subscription's lines, and says why it should come back, if it should.
+    fn serve_lines(
+        &mut self,
+        id: SubscriptionId,
+        presence: &mut Presence,
+        turn: &mut Turn<'_>,
+    ) -> Option<Halt> {
+        let (mut from, mut unfinished) = (0, None);
+        let last = (id.topic, id.group, FilterKey::MAX, CallerId::MAX);
+        while let Some(&(.., filter, caller)) =
+            self.lines.range((id.topic, id.group, from, 0)..=last).next()
+        {
+            let poll = &self.polls[&caller];
+            if let Some(reply) = leased_to(id, poll.request, turn) {
+                presence.note_handout(poll.reader.client, turn.now_ms);
                 turn.answer(caller, Ok(reply));
                 self.remove(caller);
-            } else if let Some(handout) = selection::select(id, receive, turn)? {
-                turn.log(Record::HandedOut(handout), &[]);
-            } else {
-                if let Some(&(due_ms, _)) = turn.state.subscriptions[&id].due.first() {
-                    self.alarms.insert((due_ms, id));
-                    self.alarm_of.insert(id, due_ms);
-                }
-                break;
+                continue;
+            }
+            let (handout, halt) = selection::select(id, poll, turn);
+            let found = handout.as_ref().is_some_and(|it| !it.leased.is_empty());
+            // What it sets aside or drops may be what a line that has had its turn waits for.
+            let stirred = handout
+                .as_ref()
+                .is_some_and(|it| !it.set_aside.is_empty() || !it.dropped.is_empty());
+            handout
+                .into_iter()
+                .for_each(|handout| turn.consume(id, Consumption::HandedOut(handout)));
+            unfinished = match halt.filter(|_| !found) {
+                _ if stirred => Some(Halt::Tired),
+                Some(halt) if unfinished != Some(Halt::Tired) => Some(halt),
+                _ => unfinished,
+            };
+            if !found {
+                let Some(next) = filter.checked_add(1) else { break };
+                from = next;
             }
         }
-        Ok(())
+        unfinished
     }
 
     pub fn expire(&mut self, turn: &mut Turn<'_>) {
         while let Some(&(_, caller)) = self.deadlines.first().filter(|it| it.0 <= turn.now_ms) {
             let poll = self.polls.get_mut(&caller).expect("every deadline is a poll's");
-            if self.cold.contains(&poll.subscription) && !poll.extended {
+            let is_being_looked_for =
+                self.cold.contains(&poll.subscription) || self.changed.contains(&poll.subscription);
+            if is_being_looked_for && !poll.extended {
                 self.deadlines.pop_first();
-                (poll.deadline_ms, poll.extended) = (turn.now_ms + COLD_PATIENCE_MS, true);
+                (poll.deadline_ms, poll.extended) = (turn.now_ms + PATIENCE_MS, true);
                 self.deadlines.insert((poll.deadline_ms, caller));
-                continue;
+            } else {
+                self.dismiss(caller, turn);
             }
-            self.remove(caller);
-            let result = Ok(Reply::Received(Vec::new()));
-            turn.answers.push(Answer { caller, result, release: Release::Now });
         }
     }
 }
 
+/// This needs no receive: a message reaches the dead letters even if its group never comes back.
+fn exhaust_last_chances(id: SubscriptionId, turn: &mut Turn<'_>) -> Option<Halt> {
+    let mut bytes = 0;
+    while bytes < MAX_EXHAUSTED_BYTES {
+        let subscription = &turn.state.subscriptions[&id];
+        let &(_, slot) =
+            subscription.last_chances.first().filter(|(until_ms, _)| *until_ms <= turn.now_ms)?;
+        bytes += u64::from(subscription.open[&slot].at.length);
+        if settling::fail(id, slot, Reason::NotAcknowledged, false, turn).is_err() {
+            return Some(Halt::Cold);
+        }
+    }
+    Some(Halt::Tired)
+}
+
 /// What this receive, or an earlier copy of it, holds.
-fn leased_to(id: SubscriptionId, receive: &Receive, turn: &Turn<'_>) -> Option<Reply> {
-    let held = turn.state.subscriptions[&id].held_by(receive.request, turn.now_ms);
+fn leased_to(id: SubscriptionId, request: u64, turn: &Turn<'_>) -> Option<Reply> {
+    let subscription = &turn.state.subscriptions[&id];
+    let ticket = subscription.lease_of(request)?;
+    let held = subscription.leased_under(ticket).filter(|(.., until_ms)| *until_ms > turn.now_ms);
     let deliveries: Vec<_> = held
-        .map(|(slot, open)| Delivery {
-            handle: Handle { ticket: open.ticket, slot },
+        .map(|(slot, open, _)| Delivery {
+            handle: Handle { ticket, slot },
             attempt: open.attempt,
-            at: open.at,
-            record: Bytes::new(),
+            stored: open.at.into(),
         })
         .collect();
     (!deliveries.is_empty()).then_some(Reply::Received(deliveries))

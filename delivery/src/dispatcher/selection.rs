@@ -2,93 +2,302 @@
 
 use std::collections::BTreeMap;
 
-use gimbal_store::Cold;
-use gimbal_store::record::{Handout, Leased, QueueId, Slot, SubscriptionId};
+use gimbal_store::record::{
+    FilterKey, Followers, Handout, OnExhausted, Placed, QueueId, Slot, SubscriptionId,
+};
+use gimbal_store::{Cold, Entry};
 
-use crate::{Receive, Turn};
+use super::polls::Poll;
+use super::presence::Reader;
+use crate::catalog::Topic;
+use crate::reply::Page;
+use crate::subscription::{KeyId, Subscription, key_of};
+use crate::{Hold, Turn};
 
-/// A group with this many unacknowledged messages of a topic gets no new ones.
+/// A group with this many unsettled messages or blocked keys in a topic reads no further.
 const MAX_OPEN: usize = 250_000;
-/// Below the 4 MiB that some clients accept in a reply. A larger message goes alone.
-const MAX_RECEIVE_BYTES: u64 = 3 << 20;
+/// How much one selection may do, so that it holds up nothing else, and what each step costs.
+const EFFORT: usize = 1 << 18;
+const FOLLOWER_SCAN_COST: usize = 1;
+const MESSAGE_COST: usize = 32;
+const PROPERTIES_COST: usize = 128;
 
-struct Basket {
-    messages: Vec<Leased>,
-    max_messages: usize,
-    bytes: u64,
+/// Why a selection ended before it had seen everything.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Halt {
+    Full,
+    Cold,
+    Tired,
 }
 
-/// Returned messages first, then new ones in the order in which they were stored. `None` if
-/// there are neither.
+struct Selection<'a, 't> {
+    id: SubscriptionId,
+    turn: &'a Turn<'t>,
+    topic: &'a Topic,
+    subscription: &'a Subscription,
+    reader: &'a Reader,
+    batch_per_key: u32,
+    page: Page,
+    effort: usize,
+    handout: Handout,
+    cursors: BTreeMap<u16, u64>,
+    /// How many more messages each key that the scan has met may add to this receive.
+    allowances: BTreeMap<KeyId, u32>,
+    deferred: BTreeMap<KeyId, Followers>,
+}
+
+/// Gives what should be written, if anything, even when no message was found: the cursors may have
+/// passed some that are filtered out or blocked.
 pub(super) fn select(
     id: SubscriptionId,
-    receive: &Receive,
+    poll: &Poll,
     turn: &Turn<'_>,
-) -> Result<Option<Handout>, Cold> {
-    let subscription = &turn.state.subscriptions[&id];
-    let max_messages = receive.max_messages as usize;
-    let mut basket = Basket { messages: Vec::new(), max_messages, bytes: 0 };
-    for (_, slot) in subscription.due.iter().take_while(|(due_ms, _)| *due_ms <= turn.now_ms) {
-        if !basket.add(Leased { slot: *slot, at: subscription.open[slot].at }) {
-            break;
+) -> (Option<Handout>, Option<Halt>) {
+    let policy = &turn.state.groups[id.group].definition.policy;
+    let (until_ms, holder) = match poll.hold {
+        Hold::Timed(invisible_ms) => (turn.now_ms + invisible_ms.max(1), None),
+        Hold::WhileAlive => (u64::MAX, Some(poll.reader.client)),
+        Hold::OnceConfirmed(invisible_ms) => {
+            (turn.now_ms + invisible_ms.max(1), Some(poll.reader.client))
         }
-    }
-    let mut cursors = BTreeMap::new();
-    if subscription.open.len() < MAX_OPEN
-        && add_new(id, turn, &mut basket, &mut cursors).is_err()
-        && basket.messages.is_empty()
-    {
-        return Err(Cold);
-    }
-    Ok((!basket.messages.is_empty()).then(|| Handout {
-        subscription: id,
+    };
+    let blank = Handout {
         ticket: turn.state.last_ticket.next(),
-        request: receive.request,
-        until_ms: turn.now_ms + receive.invisible_ms.max(1),
-        cursors: cursors.into_iter().map(|(queue, offset)| Slot { queue, offset }).collect(),
-        messages: basket.messages,
-    }))
+        request: poll.request,
+        until_ms,
+        holder,
+        filter: poll.reader.filter_key,
+        last_attempt: if policy.on_exhausted == OnExhausted::RetryForever {
+            u32::MAX
+        } else {
+            policy.max_attempts
+        },
+        ..Handout::default()
+    };
+    let mut selection = Selection {
+        id,
+        turn,
+        topic: &turn.state.topics[id.topic],
+        subscription: &turn.state.subscriptions[&id],
+        reader: &poll.reader,
+        batch_per_key: policy.batch_per_key,
+        page: Page::new(poll.max_messages as usize),
+        effort: EFFORT,
+        handout: blank.clone(),
+        cursors: BTreeMap::new(),
+        allowances: BTreeMap::new(),
+        deferred: BTreeMap::new(),
+    };
+    let halt = selection.run();
+    let Selection { mut handout, cursors, deferred, .. } = selection;
+    handout.cursors = cursors.into_iter().map(|(queue, offset)| Slot { queue, offset }).collect();
+    handout.deferred = deferred.into_values().collect();
+    ((handout != blank).then_some(handout), halt)
 }
 
-/// Merges the queues by position, which is fair to each and reads the log front to back.
-fn add_new(
-    id: SubscriptionId,
-    turn: &Turn<'_>,
-    basket: &mut Basket,
-    cursors: &mut BTreeMap<u16, u64>,
-) -> Result<(), Cold> {
-    let ends = &turn.state.topics.items[id.topic as usize].ends;
-    let head = |slot: Slot| {
-        if slot.offset == ends[usize::from(slot.queue)] {
+impl Selection<'_, '_> {
+    /// Returned messages come first. Followers and new messages lead in turn, so that neither a
+    /// released key's backlog nor a busy topic starves the other.
+    fn run(&mut self) -> Option<Halt> {
+        let mut sources = [Self::add_returned, Self::add_followers, Self::add_new];
+        if self.subscription.receives.is_multiple_of(2) {
+            sources.swap(1, 2);
+        }
+        let mut halt = None;
+        for add in sources {
+            match add(self) {
+                Err(Halt::Cold) => halt = Some(Halt::Cold),
+                Err(other) => return Some(other),
+                Ok(()) => {}
+            }
+        }
+        halt
+    }
+
+    fn add_returned(&mut self) -> Result<(), Halt> {
+        let subscription = self.subscription;
+        for filter in subscription.filters_owed() {
+            let is_mine = filter == self.reader.filter_key;
+            if !is_mine && subscription.members.filters.contains_key(&filter) {
+                continue;
+            }
+            let due = (filter, 0, Slot::default())..(filter, self.turn.now_ms + 1, Slot::default());
+            for (.., slot) in subscription.due.range(due) {
+                let message = subscription.open[slot].placed(*slot);
+                // The members that it was kept for have left.
+                let wanted_by = if is_mine { Some(filter) } else { self.wanted_by(&message)? };
+                if !self.give(message, wanted_by)? {
+                    self.handout.dropped.push(*slot);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_followers(&mut self) -> Result<(), Halt> {
+        for &(key, queue) in self.subscription.keys.ready.values() {
+            let waiting = &self.subscription.keys.by_id[&(key, queue)];
+            let start = Followers { key, next: Slot { queue, offset: waiting.next }, count: 0 };
+            let mut followed = start;
+            let result = self.follow(&mut followed, waiting.backlog);
+            self.handout.followed.extend((followed != start).then_some(followed));
+            result?;
+        }
+        Ok(())
+    }
+
+    /// Finds one key's next messages in the index, and moves `followed` past what it has dealt with.
+    fn follow(&mut self, followed: &mut Followers, backlog: u64) -> Result<(), Halt> {
+        let mut allowance = self.batch_per_key;
+        let queue = QueueId { topic: self.id.topic, queue: followed.next.queue };
+        while followed.count < backlog && allowance > 0 {
+            if self.page.is_full() {
+                return Err(Halt::Full);
+            }
+            let entries = self.turn.journal.entries(queue, followed.next.offset)?;
+            let (passed, found) =
+                entries.find_key(followed.key, self.effort / FOLLOWER_SCAN_COST + 1);
+            assert!(passed > 0 || found.is_some(), "a key's backlog lies before the cursor");
+            followed.next.offset += passed as u64;
+            self.spend(passed * FOLLOWER_SCAN_COST)?;
+            let Some(Entry { at, marks, .. }) = found else { continue };
+            let message = Placed { slot: followed.next, at, marks };
+            let wanted_by = self.wanted_by(&message)?;
+            if !self.give_in_order(message, wanted_by, &mut allowance)? {
+                break;
+            }
+            followed.next.offset += 1;
+            followed.count += 1;
+        }
+        Ok(())
+    }
+
+    /// Merges the queues by position, which is fair to each and reads the log front to back.
+    fn add_new(&mut self) -> Result<(), Halt> {
+        let subscription = self.subscription;
+        if subscription.open.len().max(subscription.keys.by_id.len()) >= MAX_OPEN {
+            return Ok(());
+        }
+        let mut heads = BTreeMap::new();
+        for (queue, &offset) in (0..).zip(&subscription.cursors) {
+            heads.extend(self.head(Slot { queue, offset })?);
+        }
+        while let Some((_, message)) = heads.pop_first() {
+            if self.page.is_full() {
+                return Err(Halt::Full);
+            }
+            self.come_across(message)?;
+            let next = Slot { offset: message.slot.offset + 1, ..message.slot };
+            self.cursors.insert(next.queue, next.offset);
+            heads.extend(self.head(next)?);
+        }
+        Ok(())
+    }
+
+    fn head(&self, slot: Slot) -> Result<Option<(u64, Placed)>, Cold> {
+        if slot.offset == self.topic.ends[usize::from(slot.queue)] {
             return Ok(None);
         }
-        let entries =
-            turn.journal.entries(QueueId { topic: id.topic, queue: slot.queue }, slot.offset)?;
-        let entry = entries.iter().next().expect("the index holds every published message");
-        Ok(Some((entry.at.position, Leased { slot, at: entry.at })))
-    };
-    let mut heads = BTreeMap::new();
-    for (queue, &offset) in (0..).zip(&turn.state.subscriptions[&id].cursors) {
-        heads.extend(head(Slot { queue, offset })?);
+        let entries = self
+            .turn
+            .journal
+            .entries(QueueId { topic: self.id.topic, queue: slot.queue }, slot.offset)?;
+        let Entry { at, marks, .. } =
+            entries.iter().next().expect("the index holds every published message");
+        Ok(Some((at.position, Placed { slot, at, marks })))
     }
-    while let Some((_, message)) = heads.pop_first().filter(|(_, message)| basket.add(*message)) {
-        let next = Slot { offset: message.slot.offset + 1, ..message.slot };
-        cursors.insert(next.queue, next.offset);
-        heads.extend(head(next)?);
+
+    fn come_across(&mut self, message: Placed) -> Result<(), Halt> {
+        let Some(key) = key_of(&message) else {
+            let wanted_by = self.wanted_by(&message)?;
+            return self.give(message, wanted_by).map(drop);
+        };
+        let is_blocked = self.subscription.keys.by_id.contains_key(&key);
+        let mut allowance =
+            if is_blocked { 0 } else { *self.allowances.get(&key).unwrap_or(&self.batch_per_key) };
+        if allowance > 0 {
+            let wanted_by = self.wanted_by(&message)?;
+            let is_dealt_with = self.give_in_order(message, wanted_by, &mut allowance)?;
+            self.allowances.insert(key, allowance);
+            if is_dealt_with {
+                return Ok(());
+            }
+        } else {
+            self.spend(MESSAGE_COST)?;
+        }
+        self.deferred
+            .entry(key)
+            .or_insert(Followers { key: key.0, next: message.slot, count: 0 })
+            .count += 1;
+        Ok(())
     }
-    Ok(())
+
+    /// Says whether a key's message is dealt with. One for another member must wait if earlier ones
+    /// of its key are in this receive, and in any case ends the key's share of it.
+    fn give_in_order(
+        &mut self,
+        message: Placed,
+        wanted_by: Option<FilterKey>,
+        allowance: &mut u32,
+    ) -> Result<bool, Halt> {
+        let is_for_another = wanted_by.is_some_and(|filter| filter != self.reader.filter_key);
+        let must_wait = is_for_another && *allowance < self.batch_per_key;
+        if !must_wait && self.give(message, wanted_by)? {
+            *allowance -= 1;
+        }
+        if is_for_another {
+            *allowance = 0;
+        }
+        Ok(!must_wait)
+    }
+
+    /// Leases the message or sets it aside, and says whether anyone wants it.
+    fn give(&mut self, message: Placed, wanted_by: Option<FilterKey>) -> Result<bool, Halt> {
+        match wanted_by {
+            Some(filter) if filter != self.reader.filter_key => {
+                self.handout.set_aside.push((message, filter))
+            }
+            Some(_) if self.page.take(message.at) => self.handout.leased.push(message),
+            Some(_) => return Err(Halt::Full),
+            None => {}
+        }
+        Ok(wanted_by.is_some())
+    }
+
+    /// The filter of a live member that wants the message; this reader's if it does.
+    fn wanted_by(&mut self, message: &Placed) -> Result<Option<FilterKey>, Halt> {
+        self.spend(MESSAGE_COST)?;
+        if self.topic.removed.contains(message.slot.offset) {
+            return Ok(None);
+        }
+        let (reader, mut attributes) = (self.reader, None);
+        let others =
+            self.subscription.members.filters.iter().filter(|(key, _)| **key != reader.filter_key);
+        let others = others.map(|(key, live)| (*key, &**live.parsed()));
+        for (key, filter) in [(reader.filter_key, &*reader.filter)].into_iter().chain(others) {
+            let is_wanted = match (filter.matches_tag(message.marks.tag), &attributes) {
+                (Some(verdict), _) => verdict,
+                (None, Some(attributes)) => filter.matches(attributes),
+                (None, None) => {
+                    self.spend(PROPERTIES_COST + message.at.length as usize / 1024)?;
+                    filter.matches(attributes.insert(self.turn.journal.attributes(message.at)?))
+                }
+            };
+            if is_wanted {
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
+    }
+
+    fn spend(&mut self, cost: usize) -> Result<(), Halt> {
+        self.effort = self.effort.checked_sub(cost).ok_or(Halt::Tired)?;
+        Ok(())
+    }
 }
 
-impl Basket {
-    /// Says whether there was room.
-    fn add(&mut self, message: Leased) -> bool {
-        let bytes = self.bytes + u64::from(message.at.length);
-        let fits = self.messages.is_empty()
-            || self.messages.len() < self.max_messages && bytes <= MAX_RECEIVE_BYTES;
-        if fits {
-            self.messages.push(message);
-            self.bytes = bytes;
-        }
-        fits
+impl From<Cold> for Halt {
+    fn from(_: Cold) -> Self {
+        Self::Cold
     }
 }

@@ -1,36 +1,90 @@
-use gimbal_store::record::{Cause, Record, Slot, TopicId};
+use gimbal_store::record::{Cause, Marks, Record, Slot, TopicId, Withheld};
 
-use super::catalog;
-use crate::state::unpack;
-use crate::{Answer, CallerId, Outgoing, Refusal, Release, Reply, Turn};
+use super::Settings;
+use crate::{CallerId, Half, Outgoing, Receipt, Refusal, Release, Reply, Turn};
+
+const MAX_TIMERS: usize = 10_000_000;
+const MAX_TRANSACTIONS: usize = 200_000;
 
 /// Stores each message that is no repeat, and answers the caller.
 pub(super) fn send(
     caller: CallerId,
-    topic_name: &str,
-    messages: Vec<Outgoing>,
+    topic: TopicId,
+    messages: &[Outgoing],
+    half: Option<Half>,
+    settings: &Settings,
     turn: &mut Turn<'_>,
-) -> Result<TopicId, Refusal> {
-    let topic = catalog::topic_id(topic_name, turn.state)?;
-    let definition = &turn.state.topics.items[topic as usize].definition;
-    let (queues, sync_acks, sync_flush) =
-        (definition.queues, definition.sync_acks, definition.sync_flush);
+) -> Result<(), Refusal> {
+    check_room(messages, half, turn)?;
+    let definition = &turn.state.topics[topic].definition;
+    let (sync_acks, sync_flush) = (definition.sync_acks, definition.sync_flush);
     let mut release = Release::Send { sync_acks, sync_flush };
-    let mut slots = Vec::with_capacity(messages.len());
-    for Outgoing { fingerprint, marks, spread, content } in messages {
-        let clock_ms = turn.state.elapsed_ms(turn.now_ms);
-        if let Some(outcome) = turn.state.duplicates.find(&fingerprint, clock_ms) {
-            release = Release::Committed;
-            slots.push(unpack(outcome));
+    let mut receipts = Vec::with_capacity(messages.len());
+    for &Outgoing { fingerprint, marks, spread, due_ms, ref content } in messages {
+        let first = turn.state.first_receipt(&fingerprint, turn.now_ms);
+        if first.is_none() && half.is_none() && due_ms <= turn.now_ms {
+            let cause = Cause::Sent { fingerprint, early: !(sync_acks && sync_flush) };
+            receipts.push(Receipt::Queued(publish(topic, spread, marks, cause, content, turn)));
             continue;
         }
-        let queue = spread % queues;
-        let offset = turn.state.topics.items[topic as usize].ends[usize::from(queue)];
-        let slot = Slot { queue, offset };
-        let cause = Cause::Sent { fingerprint, early: !(sync_acks && sync_flush) };
-        turn.log(Record::Published { topic, slot, marks, stored_ms: turn.now_ms, cause }, &content);
-        slots.push(slot);
+        // Only a plain send is answered early.
+        release = Release::Committed;
+        receipts.push(first.unwrap_or_else(|| {
+            let message = Withheld {
+                ticket: turn.state.last_ticket.next(),
+                topic,
+                spread,
+                marks,
+                fingerprint,
+            };
+            let record = match half {
+                Some(Half { producer, first_check_ms }) => {
+                    let check_ms = turn.now_ms + first_check_ms.unwrap_or(settings.first_check_ms);
+                    Record::Prepared { message, producer, check_ms }
+                }
+                None => Record::Scheduled { message, due_ms },
+            };
+            turn.log(record, content);
+            Receipt::Withheld(message.ticket)
+        }));
     }
-    turn.answers.push(Answer { caller, result: Ok(Reply::Sent(slots)), release });
-    Ok(topic)
+    turn.answer_at(release, caller, Ok(Reply::Sent(receipts)));
+    Ok(())
+}
+
+/// A repeat needs no room, and must not be told that it was not stored.
+fn check_room(messages: &[Outgoing], half: Option<Half>, turn: &Turn<'_>) -> Result<(), Refusal> {
+    let (held, limit, what) = match half {
+        Some(_) => (
+            turn.state.transactions.pending.len(),
+            MAX_TRANSACTIONS,
+            "undecided or exhausted transactions",
+        ),
+        None => (turn.state.timers.count, MAX_TIMERS, "delayed messages"),
+    };
+    let needs_room = |message: &Outgoing| {
+        (half.is_some() || message.due_ms > turn.now_ms)
+            && turn.state.first_receipt(&message.fingerprint, turn.now_ms).is_none()
+    };
+    if held >= limit && messages.iter().any(needs_room) {
+        Err(Refusal::limit(limit, what))
+    } else {
+        Ok(())
+    }
+}
+
+/// Gives a message the next offset of its queue.
+pub(super) fn publish(
+    topic: TopicId,
+    spread: u16,
+    marks: Marks,
+    cause: Cause,
+    content: &[u8],
+    turn: &mut Turn<'_>,
+) -> Slot {
+    let ends = &turn.state.topics[topic].ends;
+    let queue = usize::from(spread) % ends.len();
+    let slot = Slot { queue: queue as u16, offset: ends[queue] };
+    turn.log(Record::Published { topic, slot, marks, stored_ms: turn.now_ms, cause }, content);
+    slot
 }

@@ -1,4 +1,4 @@
-//! The duplicate window: what each recent send was answered.
+//! What became of recent requests, so that a repeat gets the first result.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,20 +7,23 @@ use gimbal_store::record::Fingerprint;
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
-pub(crate) const WINDOW_MS: u64 = 60_000;
-/// About 42 MiB with the table. At a higher rate than this in `WINDOW_MS`, the window is shorter.
-const MAX_SENDS: u64 = 1 << 20;
-const CHUNK_SENDS: u64 = 4096;
+/// About 42 MiB when it is full.
+pub(crate) type Duplicates = Window<60_000, { 1 << 20 }>;
+/// Of transactions, recalls and operators.
+pub(crate) type Decisions = Window<{ 24 * 60 * 60 * 1000 }, { 1 << 18 }>;
+
+const CHUNK_OUTCOMES: u64 = 4096;
 const MARK_MS: u64 = 250;
 
-/// Sends are numbered in the order of the log.
+/// Holds each outcome for `WINDOW_MS`, or until `CAPACITY` newer ones have come. They are numbered in
+/// the order of the log.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Duplicates {
+pub(crate) struct Window<const WINDOW_MS: u64, const CAPACITY: u64> {
     /// Shared with snapshots, so that taking one copies nothing.
     chunks: VecDeque<Arc<Vec<(Fingerprint, u64)>>>,
     first: u64,
     next: u64,
-    /// From this number on, sends came at this time or up to `MARK_MS` later.
+    /// From this number on, outcomes came at this time or up to `MARK_MS` later.
     marks: VecDeque<(u64, u64)>,
     #[serde(skip)]
     table: HashTable<Link>,
@@ -30,11 +33,11 @@ pub(crate) struct Duplicates {
 #[derive(Clone, Copy)]
 struct Link {
     hash: u32,
-    /// The low bits of the send's number.
+    /// The low bits of the outcome's number.
     number: u32,
 }
 
-impl Duplicates {
+impl<const WINDOW_MS: u64, const CAPACITY: u64> Window<WINDOW_MS, CAPACITY> {
     pub fn find(&self, fingerprint: &Fingerprint, clock_ms: u64) -> Option<u64> {
         let hash = hash_of(fingerprint);
         let number_of =
@@ -48,14 +51,14 @@ impl Duplicates {
         // Two for one drains the window without ever a long pause.
         for _ in 0..2 {
             let held = self.next - self.first;
-            if held == MAX_SENDS || held > 0 && self.is_expired(self.first, clock_ms) {
+            if held == CAPACITY || held > 0 && self.is_expired(self.first, clock_ms) {
                 self.remove_oldest();
             }
         }
         if self.marks.back().is_none_or(|(_, since_ms)| clock_ms >= since_ms + MARK_MS) {
             self.marks.push_back((self.next, clock_ms));
         }
-        if self.next.is_multiple_of(CHUNK_SENDS) {
+        if self.next.is_multiple_of(CHUNK_OUTCOMES) {
             self.chunks.push_back(Arc::default());
         }
         Arc::make_mut(self.chunks.back_mut().expect("one is open")).push((fingerprint, outcome));
@@ -66,7 +69,7 @@ impl Duplicates {
     /// How far back a repeat is recognised.
     pub fn span_ms(&self, clock_ms: u64) -> u64 {
         match self.marks.front() {
-            Some((_, since_ms)) if self.next - self.first == MAX_SENDS => {
+            Some((_, since_ms)) if self.next - self.first == CAPACITY => {
                 (clock_ms - since_ms).min(WINDOW_MS)
             }
             _ => WINDOW_MS,
@@ -86,8 +89,8 @@ impl Duplicates {
     }
 
     fn get(&self, number: u64) -> &(Fingerprint, u64) {
-        let chunk = number / CHUNK_SENDS - self.first / CHUNK_SENDS;
-        &self.chunks[chunk as usize][(number % CHUNK_SENDS) as usize]
+        let chunk = number / CHUNK_OUTCOMES - self.first / CHUNK_OUTCOMES;
+        &self.chunks[chunk as usize][(number % CHUNK_OUTCOMES) as usize]
     }
 
     fn link(&mut self, number: u64) {
@@ -103,15 +106,20 @@ impl Duplicates {
     fn remove_oldest(&mut self) {
         let (hash, number) = (hash_of(&self.get(self.first).0), self.first as u32);
         let entry = self.table.find_entry(spread(hash), |link| link.number == number);
-        entry.unwrap_or_else(|_| panic!("every send in the window is linked")).remove();
+        entry.unwrap_or_else(|_| panic!("every outcome in the window is linked")).remove();
         self.first += 1;
-        if self.first.is_multiple_of(CHUNK_SENDS) {
+        if self.first.is_multiple_of(CHUNK_OUTCOMES) {
             self.chunks.pop_front();
         }
         if self.marks.get(1).is_some_and(|(from, _)| *from <= self.first) {
             self.marks.pop_front();
         }
     }
+}
+
+/// Files a decision under a ticket or a request's id.
+pub(crate) fn fingerprint_of(id: u64) -> Fingerprint {
+    xxhash_rust::xxh3::xxh3_128(&id.to_le_bytes()).to_le_bytes()
 }
 
 fn hash_of(fingerprint: &Fingerprint) -> u32 {
@@ -126,6 +134,9 @@ fn spread(hash: u32) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const WINDOW_MS: u64 = 60_000;
+    const MAX_SENDS: u64 = 1 << 20;
 
     fn print(number: u64) -> Fingerprint {
         u128::from(number.wrapping_mul(0x9E37_79B9_7F4A_7C15)).to_le_bytes()

@@ -1,0 +1,56 @@
+//! Checks and opens the records that come with a master's reply.
+
+use bytes::Bytes;
+use gimbal_delivery::Stored;
+use gimbal_proto::v1::{self, Code, Exhaustion, Failure, Origin};
+use gimbal_store::StoredRecord;
+use gimbal_store::record::{Cause, Reason, Record};
+
+use super::unexpected_reply;
+
+pub(super) struct Published {
+    pub content: Bytes,
+    pub offset: u64,
+    pub stored_ms: u64,
+    /// Of a dead letter.
+    pub origin: Option<Origin>,
+}
+
+pub(super) fn read(stored: &Stored) -> Result<StoredRecord, Failure> {
+    StoredRecord::parse(&stored.record).ok_or_else(|| {
+        let position = stored.at.position;
+        tracing::error!(position, "the master's log holds a damaged message");
+        let problem = format!("the master's log is damaged at position {position}; stop that broker, so that another takes over");
+        Failure::new(Code::Corrupt, problem)
+    })
+}
+
+impl Published {
+    pub fn read(stored: &Stored) -> Result<Self, Failure> {
+        let StoredRecord { record: Record::Published { slot, stored_ms, cause, .. }, content } =
+            read(stored)?
+        else {
+            return Err(unexpected_reply());
+        };
+        let origin = match cause {
+            Cause::DeadLettered(origin) => Some(Origin {
+                topic: origin.topic_name,
+                queue: origin.slot.queue.into(),
+                offset: origin.slot.offset,
+                attempts: origin.attempts,
+                exhaustion: Some(exhaustion((origin.reason, stored_ms))),
+            }),
+            _ => None,
+        };
+        Ok(Self { content, offset: slot.offset, stored_ms, origin })
+    }
+}
+
+pub(super) fn exhaustion((reason, at_ms): (Reason, u64)) -> Exhaustion {
+    let reason = match reason {
+        Reason::Failed => v1::Reason::Failed,
+        Reason::NotAcknowledged => v1::Reason::NotAcknowledged,
+        Reason::Skipped(_) => v1::Reason::Skipped,
+    };
+    Exhaustion { reason: reason.into(), at_ms }
+}

@@ -1,0 +1,63 @@
+use std::cell::Cell;
+use std::ops::Range;
+
+use gimbal_delivery::{Attributes, Journal};
+use gimbal_proto::v1::Message;
+use gimbal_store::record::{Location, QueueId, Record};
+use gimbal_store::{Cold, Entries, Logged, Position, Seek, Store, StoredRecord};
+use prost::Message as _;
+
+/// A filter reads one message after another.
+const FILTER_READ_AHEAD_BYTES: u64 = 1 << 20;
+
+/// The store, as delivery sees it.
+pub(super) struct StoreJournal<'a> {
+    pub store: &'a mut Store,
+    /// A damaged record looks cold to delivery, and is noted here.
+    pub damage: &'a Cell<Option<Position>>,
+}
+
+impl StoreJournal<'_> {
+    fn damaged(&self, at: Location) -> Cold {
+        self.damage.set(Some(at.position));
+        Cold
+    }
+}
+
+impl Journal for StoreJournal<'_> {
+    fn append(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged {
+        self.store.stage(record, content, now_ms)
+    }
+
+    fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold> {
+        self.store.entries(queue, offset)
+    }
+
+    fn seek(&self, queue: QueueId, target: Seek) -> Result<u64, Cold> {
+        self.store.seek(queue, target)
+    }
+
+    fn read(&self, at: Location) -> Result<StoredRecord, Cold> {
+        self.store.warm(range_of(at))?;
+        StoredRecord::parse(&self.store.record(at)).ok_or_else(|| self.damaged(at))
+    }
+
+    fn attributes(&self, at: Location) -> Result<Attributes, Cold> {
+        let ahead = at.position..self.store.committed().min(at.position + FILTER_READ_AHEAD_BYTES);
+        let stored = self.read(at).inspect_err(|_| _ = self.store.warm(ahead))?;
+        let Message { tag, properties, .. } =
+            Message::decode(stored.content).map_err(|_| self.damaged(at))?;
+        Ok(Attributes {
+            tag,
+            properties: properties.into_iter().map(|it| (it.name, it.value)).collect(),
+        })
+    }
+
+    fn prefetch(&self, at: Location) {
+        _ = self.store.warm(range_of(at));
+    }
+}
+
+fn range_of(at: Location) -> Range<Position> {
+    at.position..at.position + u64::from(at.length)
+}

@@ -1,0 +1,106 @@
+//! Topics, groups, and where a group starts.
+
+use gimbal_store::record::{
+    GroupDefinition, GroupId, QueueId, Record, Start, SubscriptionId, TopicDefinition, TopicId,
+};
+use gimbal_store::{Position, Seek};
+
+use super::{Settings, Stop};
+use crate::{DEAD_LETTER_PREFIX, Member, Refusal, State, Turn};
+
+const MAX_GROUPS: usize = 20_000;
+/// Those of the controllers, and one of dead letters for each group.
+const MAX_TOPICS: usize = 10_000 + MAX_GROUPS;
+const MAX_SUBSCRIPTIONS: usize = 100_000;
+/// A new group reads a topic from its start while the first message is no older than this.
+const YOUNG_MS: u64 = 60 * 60 * 1000;
+
+pub(super) fn define_topic(definition: &TopicDefinition, turn: &mut Turn<'_>) -> TopicId {
+    let topic = match turn.state.topics.find(&definition.name) {
+        Some((id, known)) if known.definition.revision >= definition.revision => return id,
+        Some((id, _)) => id,
+        None => turn.state.topics.next_id(),
+    };
+    turn.log(Record::TopicDefined { topic, definition: definition.clone() }, &[]);
+    topic
+}
+
+/// The log makes these by itself; the controllers do not know them.
+pub(super) fn define_dead_letters(group: &str, turn: &mut Turn<'_>) -> TopicId {
+    let name = format!("{DEAD_LETTER_PREFIX}{group}");
+    define_topic(
+        &TopicDefinition { name, revision: 0, queues: 1, sync_acks: true, sync_flush: true },
+        turn,
+    )
+}
+
+pub(super) fn define_group(
+    definition: &GroupDefinition,
+    turn: &mut Turn<'_>,
+) -> Result<GroupId, Refusal> {
+    let groups = &turn.state.groups;
+    let group = match groups.find(&definition.name) {
+        Some((id, known)) if known.definition.revision >= definition.revision => return Ok(id),
+        Some((id, _)) => id,
+        None if groups.ids.len() >= MAX_GROUPS => {
+            return Err(Refusal::limit(MAX_GROUPS, "consumer groups"));
+        }
+        None => groups.next_id(),
+    };
+    turn.log(Record::GroupDefined { group, definition: definition.clone() }, &[]);
+    Ok(group)
+}
+
+/// Dead letters can be waited for before there are any.
+pub(super) fn topic_id(name: &str, turn: &mut Turn<'_>) -> Result<TopicId, Refusal> {
+    let topics = &turn.state.topics.ids;
+    match (topics.get(name), name.strip_prefix(DEAD_LETTER_PREFIX)) {
+        (Some(id), _) => Ok(*id),
+        (None, Some(_)) if topics.len() >= MAX_TOPICS => Err(Refusal::limit(MAX_TOPICS, "topics")),
+        (None, Some(group)) => Ok(define_dead_letters(group, turn)),
+        (None, None) => Err(Refusal::UnknownTopic(name.to_owned())),
+    }
+}
+
+pub(super) fn subscription(topic: TopicId, group: &str, state: &State) -> Option<SubscriptionId> {
+    let id = SubscriptionId { group: *state.groups.ids.get(group)?, topic };
+    state.subscriptions.contains_key(&id).then_some(id)
+}
+
+/// Fixes where a group starts in a topic that it has never read. The group is created on first use.
+pub(super) fn subscribe(
+    topic: TopicId,
+    group: &str,
+    member: &Member,
+    settings: &Settings,
+    turn: &mut Turn<'_>,
+) -> Result<SubscriptionId, Stop> {
+    if turn.state.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+        return Err(Refusal::limit(MAX_SUBSCRIPTIONS, "pairs of group and topic").into());
+    }
+    let policy = settings.default_policy.clone();
+    let group = define_group(
+        &GroupDefinition { name: group.into(), revision: 0, start: None, policy },
+        turn,
+    )?;
+    let id = SubscriptionId { group, topic };
+    let (topic, group) = (&turn.state.topics[topic], &turn.state.groups[group]);
+    let is_young = |since_ms: u64| turn.now_ms.saturating_sub(since_ms) < YOUNG_MS;
+    let target = match (member.start, member.start.or(group.definition.start)) {
+        (_, Some(Start::Earliest)) => Seek::Position(0),
+        (_, Some(Start::Time(time_ms))) => Seek::Time(time_ms),
+        (Some(Start::Latest), _) => Seek::Position(Position::MAX),
+        (_, Some(Start::Latest)) => Seek::Position(group.created_at),
+        (_, None) if topic.first_stored_ms.is_none_or(is_young) => Seek::Position(0),
+        // Whoever has just created a group expects what is sent from then on.
+        (_, None) if is_young(group.created_ms) => Seek::Position(group.created_at),
+        (_, None) => Seek::Position(Position::MAX),
+    };
+    let cursor = |queue| match target {
+        Seek::Position(0) => Ok(0),
+        _ => turn.journal.seek(QueueId { topic: id.topic, queue }, target),
+    };
+    let cursors = (0..topic.definition.queues).map(cursor).collect::<Result<_, _>>()?;
+    turn.log(Record::Subscribed { subscription: id, cursors }, &[]);
+    Ok(id)
+}

@@ -1,0 +1,153 @@
+//! How a delivery ends: acknowledged, retried, parked or dead-lettered.
+
+use gimbal_store::Cold;
+use gimbal_store::record::{Consumption, OnExhausted, Reason, Slot, SubscriptionId, Ticket};
+
+use super::{Stop, dead_letters};
+use crate::subscription::{Phase, Standing};
+use crate::{Handle, Refusal, Reply, State, Turn};
+
+/// `None` is a group that has never read the topic.
+type Known = Option<SubscriptionId>;
+
+fn standing(known: Known, handle: Handle, state: &State) -> Standing<'_> {
+    match known {
+        Some(id) if handle.ticket <= state.last_ticket => state.subscriptions[&id].standing(handle),
+        _ => Standing::Stale,
+    }
+}
+
+pub(super) fn confirm(known: Known, ticket: Ticket, turn: &mut Turn<'_>) -> Reply {
+    let is_provisional = |id: &SubscriptionId| {
+        let subscription = &turn.state.subscriptions[id];
+        subscription.is_held(ticket)
+            && subscription.leased_under(ticket).any(|(.., until_ms)| until_ms != u64::MAX)
+    };
+    if let Some(id) = known.filter(is_provisional) {
+        turn.consume(id, Consumption::Confirmed { ticket });
+    }
+    Reply::Done
+}
+
+/// A repeat succeeds, since its first answer may have been lost in a failover.
+pub(super) fn acknowledge(known: Known, handles: &[Handle], turn: &mut Turn<'_>) -> Reply {
+    let (mut slots, mut refused) = (Vec::with_capacity(handles.len()), Vec::new());
+    for (index, handle) in (0..).zip(handles) {
+        match standing(known, *handle, turn.state) {
+            Standing::Current(_) => slots.push(handle.slot),
+            Standing::Settled => {}
+            Standing::Stale => refused.push(index),
+        }
+    }
+    if let Some(id) = known.filter(|_| !slots.is_empty()) {
+        turn.consume(id, Consumption::Acknowledged { slots });
+    }
+    Reply::Acked(refused)
+}
+
+pub(super) fn nack(
+    known: Known,
+    handle: Handle,
+    give_up: bool,
+    turn: &mut Turn<'_>,
+) -> Result<Reply, Stop> {
+    match (known, standing(known, handle, turn.state)) {
+        (Some(id), Standing::Current(open)) if matches!(open.phase, Phase::Leased { .. }) => {
+            fail(id, handle.slot, Reason::Failed, give_up, turn)?;
+        }
+        (_, Standing::Stale) => return Err(Refusal::StaleHandle.into()),
+        // A repeat.
+        _ => {}
+    }
+    Ok(Reply::Done)
+}
+
+pub(super) fn change_invisible(
+    known: Known,
+    handle: Handle,
+    invisible_ms: u64,
+    turn: &mut Turn<'_>,
+) -> Result<Reply, Stop> {
+    let (Some(id), Standing::Current(open)) = (known, standing(known, handle, turn.state)) else {
+        return Err(Refusal::StaleHandle.into());
+    };
+    match open.phase {
+        // A held message has no time to change: its consumer is giving it back.
+        Phase::Leased { .. } if turn.state.subscriptions[&id].is_held(handle.ticket) => {
+            fail(id, handle.slot, Reason::Failed, false, turn)?;
+        }
+        Phase::Leased { .. } => {
+            turn.consume(
+                id,
+                Consumption::LeaseChanged {
+                    slot: handle.slot,
+                    until_ms: turn.now_ms + invisible_ms,
+                },
+            );
+        }
+        Phase::Waiting { .. } => {}
+        Phase::Parked { .. } => return Err(Refusal::StaleHandle.into()),
+    }
+    Ok(Reply::Done)
+}
+
+/// Retries the message, or does what its group has chosen for one that is out of attempts.
+pub(super) fn fail(
+    id: SubscriptionId,
+    slot: Slot,
+    reason: Reason,
+    give_up: bool,
+    turn: &mut Turn<'_>,
+) -> Result<(), Cold> {
+    let (subscription, policy) =
+        (&turn.state.subscriptions[&id], &turn.state.groups[id.group].definition.policy);
+    let open = subscription.open[&slot];
+    // One that went out behind others of its key is not the one to park the key at.
+    let is_first =
+        open.marks.key == 0 || subscription.keys.head((open.marks.key, slot.queue)) == Some(slot);
+    let is_exhausted = is_first && (give_up || open.attempt >= policy.max_attempts);
+    match policy.on_exhausted {
+        OnExhausted::Park if is_exhausted && open.marks.key != 0 => {
+            turn.consume(id, Consumption::Parked { slot, reason })
+        }
+        OnExhausted::Park | OnExhausted::DeadLetter
+            if is_exhausted && !dead_letters::are_its_own(id, turn.state) =>
+        {
+            dead_letters::add(id, slot, reason, turn)?;
+        }
+        _ => {
+            let rung = (open.attempt as usize).clamp(1, policy.retry_delays_ms.len()) - 1;
+            let delay_ms = if reason == Reason::Failed { policy.retry_delays_ms[rung] } else { 0 };
+            turn.consume(id, Consumption::Failed { slot, retry_ms: turn.now_ms + delay_ms });
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn unpark(
+    known: Known,
+    key: u64,
+    skip: bool,
+    request: u64,
+    turn: &mut Turn<'_>,
+) -> Result<Reply, Stop> {
+    if turn.state.ending(request, turn.now_ms).is_some() {
+        return Ok(Reply::Done);
+    }
+    let id = known.ok_or(Refusal::NotParked)?;
+    let subscription = &turn.state.subscriptions[&id];
+    let mut heads = subscription
+        .keys
+        .by_id
+        .range((key, 0)..=(key, u16::MAX))
+        .filter_map(|(key, _)| subscription.keys.head(*key));
+    let slot = heads
+        .find(|slot| matches!(subscription.open[slot].phase, Phase::Parked { .. }))
+        .ok_or(Refusal::NotParked)?;
+    if skip {
+        dead_letters::add(id, slot, Reason::Skipped(request), turn)?;
+    } else {
+        turn.consume(id, Consumption::Released { slot, request });
+    }
+    Ok(Reply::Done)
+}

@@ -1,0 +1,100 @@
+//! How a delayed or half message ends: published, recalled or rolled back.
+
+use gimbal_store::StoredRecord;
+use gimbal_store::record::{Cause, Record, Ticket, Withheld};
+
+use super::Stop;
+use super::sending::publish;
+use crate::state::Ending;
+use crate::timers::Timer;
+use crate::transactions::{Stage, Transaction};
+use crate::{Decision, Refusal, Reply, Turn};
+
+/// In one round, so that other traffic flows between the timers of one instant.
+const MAX_FIRED_BYTES: usize = 1 << 20;
+const PREFETCHED_TIMERS: usize = 1024;
+const PREFETCH_AHEAD_MS: u64 = 1000;
+
+/// Says when the next one is due, unless that is still to be read from disk.
+pub(super) fn fire_timers(turn: &mut Turn<'_>) -> Option<u64> {
+    let mut fired_bytes = 0;
+    loop {
+        let Timer { due_ms, ticket, at } = *turn.state.timers.iter().next()?;
+        if due_ms > turn.now_ms || fired_bytes >= MAX_FIRED_BYTES {
+            return Some(due_ms);
+        }
+        let Ok(StoredRecord { record, content }) = turn.journal.read(at) else {
+            let soon = turn
+                .state
+                .timers
+                .iter()
+                .take_while(|it| it.due_ms <= turn.now_ms + PREFETCH_AHEAD_MS);
+            soon.take(PREFETCHED_TIMERS).for_each(|timer| turn.journal.prefetch(timer.at));
+            return None;
+        };
+        let Record::Scheduled { message: Withheld { topic, spread, marks, .. }, .. } = record
+        else {
+            unreachable!("a timer points at the record that set it");
+        };
+        publish(topic, spread, marks, Cause::Due { ticket, due_ms }, &content, turn);
+        fired_bytes += at.length as usize;
+    }
+}
+
+pub(super) fn recall(ticket: Ticket, due_ms: u64, turn: &mut Turn<'_>) -> Result<Reply, Refusal> {
+    if turn.state.timers.contains(due_ms, ticket) {
+        turn.log(Record::Recalled { ticket, due_ms }, &[]);
+    } else if turn.state.ending(ticket.0, turn.now_ms) != Some(Ending::Withdrawn) {
+        return Err(Refusal::AlreadyPublished);
+    }
+    Ok(Reply::Done)
+}
+
+pub(super) fn end_transaction(
+    ticket: Ticket,
+    decision: Decision,
+    by_operator: bool,
+    turn: &mut Turn<'_>,
+) -> Result<Reply, Stop> {
+    let Transaction { message, at, stage, .. } = match (pending(ticket, turn), decision) {
+        (Ok(transaction), _) => transaction,
+        (Err(Refusal::Committed), Decision::Commit)
+        | (Err(Refusal::RolledBack), Decision::Rollback) => {
+            return Ok(Reply::Done);
+        }
+        (Err(refusal), _) => return Err(refusal.into()),
+    };
+    match decision {
+        Decision::Rollback => turn.log(Record::RolledBack { ticket }, &[]),
+        Decision::Commit if stage == Stage::Exhausted && !by_operator => {
+            return Err(Refusal::ChecksExhausted.into());
+        }
+        Decision::Commit => {
+            let content = turn.journal.read(at)?.content;
+            publish(
+                message.topic,
+                message.spread,
+                message.marks,
+                Cause::Committed { ticket },
+                &content,
+                turn,
+            );
+        }
+    }
+    Ok(Reply::Done)
+}
+
+pub(super) fn check_again(ticket: Ticket, turn: &mut Turn<'_>) -> Result<Reply, Refusal> {
+    pending(ticket, turn)?;
+    turn.log(Record::Checked { ticket, checks: 0, next_ms: turn.now_ms, last: false }, &[]);
+    Ok(Reply::Done)
+}
+
+fn pending(ticket: Ticket, turn: &Turn<'_>) -> Result<Transaction, Refusal> {
+    let transaction = turn.state.transactions.pending.get(&ticket).copied();
+    transaction.ok_or_else(|| match turn.state.ending(ticket.0, turn.now_ms) {
+        Some(Ending::Done) => Refusal::Committed,
+        Some(Ending::Withdrawn) => Refusal::RolledBack,
+        None => Refusal::UnknownTransaction,
+    })
+}

@@ -1,0 +1,201 @@
+//! What a master answers. As with requests, new variants go at the end of their enum.
+
+use bytes::Bytes;
+use gimbal_store::record::{FilterText, GroupDefinition, Location, Reason, Slot, Ticket};
+use serde::{Deserialize, Serialize};
+
+use crate::{CallerId, Handle};
+
+/// Below the 4 MiB that some clients accept in a reply. A larger message goes alone.
+const MAX_PAGE_BYTES: u64 = 3 << 20;
+pub(crate) const MAX_LISTED: usize = 1000;
+
+#[derive(Debug)]
+pub struct Answer {
+    pub caller: CallerId,
+    pub result: Result<Reply, Refusal>,
+    pub release: Release,
+}
+
+/// When an answer may go out. It waits for all that was in the log when it was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// It tells nothing about the log.
+    Now,
+    Committed,
+    /// A plain send, which follows its topic's settings.
+    Send {
+        sync_acks: bool,
+        sync_flush: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Sent(Vec<Receipt>),
+    Received(Vec<Delivery>),
+    /// The indexes of the handles that were refused.
+    Acked(Vec<u32>),
+    Done,
+    Groups(Vec<GroupDefinition>),
+    Group(Option<GroupReport>),
+    Transactions(Vec<Undecided>),
+    Keys {
+        keys: Vec<KeyReport>,
+        total: u32,
+    },
+    /// Each key's newest message and its count.
+    HotKeys {
+        keys: Vec<(Stored, u64)>,
+        messages: u64,
+        span_ms: u64,
+    },
+    DeadLetters {
+        letters: Vec<Stored>,
+        next: Option<u64>,
+    },
+    Removed(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Receipt {
+    Queued(Slot),
+    /// A half or delayed message.
+    Withheld(Ticket),
+}
+
+/// A record that carries a message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    pub at: Location,
+    /// The broker reads it in once the answer is released.
+    #[serde(skip)]
+    pub record: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub handle: Handle,
+    pub attempt: u32,
+    pub stored: Stored,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Undecided {
+    pub ticket: Ticket,
+    pub stored_ms: u64,
+    pub checks: u32,
+    pub exhausted: bool,
+    pub stored: Stored,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyReport {
+    pub head: Stored,
+    pub attempts: u32,
+    pub backlog: u64,
+    /// Why and when.
+    pub parked: Option<(Reason, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupReport {
+    pub definition: GroupDefinition,
+    pub subscriptions: Vec<SubscriptionReport>,
+    pub dead_letters: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SubscriptionReport {
+    pub topic: String,
+    pub backlog: u64,
+    pub in_flight: u64,
+    pub retrying: u64,
+    pub set_aside: u64,
+    pub parked_keys: u64,
+    pub members: Vec<(String, FilterText)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("the master does not know the topic {0:?}; check that it reaches the controllers")]
+    UnknownTopic(String),
+    #[error(
+        "the receipt handle is no longer valid: its message was settled, or its time ran out and \
+         it was delivered again; use the handle of the newest delivery"
+    )]
+    StaleHandle,
+    #[error("the limit of {limit} {what} is reached; wait until there are fewer")]
+    Limit { what: String, limit: usize },
+    #[error("{0}")]
+    IllegalFilter(String),
+    #[error(
+        "there is no such transaction, or it was decided long ago; \
+         `gimbal transaction list` shows the undecided ones"
+    )]
+    UnknownTransaction,
+    #[error("the transaction was committed already, and the first decision stands")]
+    Committed,
+    #[error("the transaction was rolled back already, and the first decision stands")]
+    RolledBack,
+    #[error(
+        "the transaction ran out of checks and was rolled back; \
+         an operator can still commit it with `gimbal transaction commit`"
+    )]
+    ChecksExhausted,
+    #[error("the message is due and has been published; it is too late to recall it")]
+    AlreadyPublished,
+    #[error("the key is not parked in this group; `gimbal group parked` shows those that are")]
+    NotParked,
+}
+
+impl Reply {
+    pub fn stored(&mut self) -> Box<dyn Iterator<Item = &mut Stored> + '_> {
+        match self {
+            Self::Received(deliveries) => Box::new(deliveries.iter_mut().map(|it| &mut it.stored)),
+            Self::Transactions(undecided) => {
+                Box::new(undecided.iter_mut().map(|it| &mut it.stored))
+            }
+            Self::Keys { keys, .. } => Box::new(keys.iter_mut().map(|key| &mut key.head)),
+            Self::HotKeys { keys, .. } => Box::new(keys.iter_mut().map(|(stored, _)| stored)),
+            Self::DeadLetters { letters, .. } => Box::new(letters.iter_mut()),
+            _ => Box::new(std::iter::empty()),
+        }
+    }
+}
+
+impl From<Location> for Stored {
+    fn from(at: Location) -> Self {
+        Self { at, record: Bytes::new() }
+    }
+}
+
+impl Refusal {
+    pub(crate) fn limit(limit: usize, what: &str) -> Self {
+        Self::Limit { what: what.into(), limit }
+    }
+}
+
+/// Keeps the messages of one reply within a count and a size.
+pub(crate) struct Page {
+    room: usize,
+    bytes: u64,
+}
+
+impl Page {
+    pub fn new(max_messages: usize) -> Self {
+        Self { room: max_messages, bytes: 0 }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.room == 0
+    }
+
+    /// Says whether there was room. After a first no, there is none for anything.
+    pub fn take(&mut self, at: Location) -> bool {
+        let bytes = self.bytes + u64::from(at.length);
+        let fits = self.room > 0 && (self.bytes == 0 || bytes <= MAX_PAGE_BYTES);
+        (self.room, self.bytes) = if fits { (self.room - 1, bytes) } else { (0, self.bytes) };
+        fits
+    }
+}

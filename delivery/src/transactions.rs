@@ -1,0 +1,59 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use gimbal_store::record::{ClientKey, Location, Ticket, TopicId, Withheld};
+use serde::{Deserialize, Serialize};
+
+/// The half messages that are neither committed nor rolled back for good.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Transactions {
+    pub pending: BTreeMap<Ticket, Transaction>,
+    /// When each is to be checked.
+    pub checks: BTreeSet<(TopicId, u64, Ticket)>,
+    /// When each that has had its last check is exhausted.
+    pub endings: BTreeSet<(u64, Ticket)>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Transaction {
+    pub message: Withheld,
+    pub at: Location,
+    pub stored_ms: u64,
+    pub producer: ClientKey,
+    pub checks: u32,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    CheckAt(u64),
+    EndsAt(u64),
+    Exhausted,
+}
+
+impl Transactions {
+    pub fn insert(&mut self, transaction: Transaction) {
+        let Withheld { ticket, topic, .. } = transaction.message;
+        match transaction.stage {
+            Stage::CheckAt(time_ms) => _ = self.checks.insert((topic, time_ms, ticket)),
+            Stage::EndsAt(time_ms) => _ = self.endings.insert((time_ms, ticket)),
+            Stage::Exhausted => {}
+        }
+        self.pending.insert(ticket, transaction);
+    }
+
+    pub fn remove(&mut self, ticket: Ticket) -> Transaction {
+        let transaction = self.pending.remove(&ticket).expect("a transaction is decided once");
+        match transaction.stage {
+            Stage::CheckAt(time_ms) => {
+                _ = self.checks.remove(&(transaction.message.topic, time_ms, ticket))
+            }
+            Stage::EndsAt(time_ms) => _ = self.endings.remove(&(time_ms, ticket)),
+            Stage::Exhausted => {}
+        }
+        transaction
+    }
+
+    pub fn undecided(&self) -> usize {
+        self.checks.len() + self.endings.len()
+    }
+}
