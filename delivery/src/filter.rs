@@ -1,10 +1,33 @@
-//! Tag and SQL92 filters.
+//! Tag and SQL92 filters. `docs/filters.md` states the rules.
+
+mod error;
+mod expression;
+mod lexer;
+mod parser;
+#[cfg(test)]
+mod tests;
+mod value;
 
 use gimbal_store::record::FilterText;
 
-/// A filter that has been parsed.
+pub use error::FilterError;
+use expression::Expression;
+
+use crate::mark;
+
+const MAX_TEXT_BYTES: usize = 16 << 10;
+
+/// A filter that has been parsed. Matching allocates nothing.
 #[derive(Clone, Debug)]
-pub struct Filter(Option<Vec<u64>>);
+pub struct Filter(Rule);
+
+#[derive(Clone, Debug)]
+enum Rule {
+    All,
+    /// Sorted marks, none of them 0.
+    Tags(Vec<u64>),
+    Sql(Expression),
+}
 
 /// What an SQL filter sees of a message.
 #[derive(Clone, Debug, Default)]
@@ -14,27 +37,62 @@ pub struct Attributes {
     pub properties: Vec<(String, String)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct FilterError(String);
-
 impl Filter {
     pub fn parse(text: &FilterText) -> Result<Self, FilterError> {
-        match text {
-            FilterText::All => Ok(Self(None)),
-            FilterText::Tags(tags) => {
-                Ok(Self(Some(tags.split("||").map(|tag| crate::mark(tag.trim())).collect())))
+        Ok(Self(match text {
+            FilterText::All => Rule::All,
+            FilterText::Tags(text) | FilterText::Sql(text) if text.len() > MAX_TEXT_BYTES => {
+                return Err(FilterError::too_long(text));
             }
-            FilterText::Sql(_) => Err(FilterError("SQL filters are not built yet".into())),
+            FilterText::Tags(text) => parse_tags(text)?,
+            FilterText::Sql(text) => Rule::Sql(parser::parse(text)?),
+        }))
+    }
+
+    /// The verdict, if the tag's [`mark`] is enough to give it.
+    pub fn matches_tag(&self, tag: u64) -> Option<bool> {
+        match &self.0 {
+            Rule::All => Some(true),
+            Rule::Tags(marks) => Some(marks.binary_search(&tag).is_ok()),
+            Rule::Sql(_) => None,
         }
     }
 
-    /// The verdict, if the tag's [`mark`](crate::mark) is enough to give it.
-    pub fn matches_tag(&self, tag: u64) -> Option<bool> {
-        Some(self.0.as_ref().is_none_or(|tags| tags.contains(&tag)))
-    }
-
     pub fn matches(&self, attributes: &Attributes) -> bool {
-        self.matches_tag(crate::mark(&attributes.tag)) == Some(true)
+        match &self.0 {
+            Rule::Sql(condition) => condition.truth(attributes) == Ok(Some(true)),
+            Rule::All | Rule::Tags(_) => self.matches_tag(mark(&attributes.tag)) == Some(true),
+        }
     }
+}
+
+fn parse_tags(text: &str) -> Result<Rule, FilterError> {
+    if matches!(text.trim_matches(is_blank), "" | "*") {
+        return Ok(Rule::All);
+    }
+    let mut marks = Vec::new();
+    let mut offset = 0;
+    for piece in text.split("||") {
+        match piece.trim_matches(is_blank) {
+            "" => {}
+            "*" => {
+                let star = offset + piece.len() - piece.trim_start_matches(is_blank).len();
+                let error = FilterError::unexpected(text, star..star + 1, "a tag");
+                return Err(error.hint("write `*` alone for every message, or list only tags"));
+            }
+            tag => marks.push(mark(tag)),
+        }
+        offset += piece.len() + "||".len();
+    }
+    if marks.is_empty() {
+        let error = FilterError::unexpected(text, 0..text.len(), "at least one tag");
+        return Err(error.hint("write `a || b` for two tags, or `*` for every message"));
+    }
+    marks.sort_unstable();
+    Ok(Rule::Tags(marks))
+}
+
+/// A filter that was read from a file may begin with a byte order mark.
+fn is_blank(character: char) -> bool {
+    character.is_whitespace() || character == '\u{feff}'
 }
