@@ -13,7 +13,8 @@ use crate::{CallerId, Delivery, Handle, Hold, Receive, Refusal, Release, Reply, 
 
 const MAX_POLLS: usize = 50_000;
 /// How much longer than asked a receive waits while the master is still looking for its messages.
-const PATIENCE_MS: u64 = 1000;
+/// It fits within the margin that a router leaves before a call's deadline.
+const PATIENCE_MS: u64 = 150;
 /// Of those whose last attempt ran out, in one round.
 const MAX_EXHAUSTED_BYTES: u64 = 1 << 20;
 
@@ -23,6 +24,7 @@ pub(super) struct Polls {
     /// First come, first served among the members with one filter.
     lines: BTreeSet<(TopicId, GroupId, FilterKey, CallerId)>,
     deadlines: BTreeSet<(u64, CallerId)>,
+    overdue: BTreeSet<CallerId>,
     /// When a subscription's next message falls due.
     alarms: BTreeSet<(u64, SubscriptionId)>,
     alarm_of: BTreeMap<SubscriptionId, u64>,
@@ -38,7 +40,6 @@ pub(super) struct Poll {
     pub hold: Hold,
     pub request: u64,
     deadline_ms: u64,
-    extended: bool,
 }
 
 impl Polls {
@@ -62,15 +63,7 @@ impl Polls {
         self.lines.insert((subscription.topic, subscription.group, reader.filter_key, caller));
         self.polls.insert(
             caller,
-            Poll {
-                subscription,
-                reader,
-                max_messages,
-                hold,
-                request,
-                deadline_ms,
-                extended: false,
-            },
+            Poll { subscription, reader, max_messages, hold, request, deadline_ms },
         );
         self.deadlines.insert((deadline_ms, caller));
         self.changed.insert(subscription);
@@ -84,6 +77,7 @@ impl Polls {
         };
         self.lines.remove(&(subscription.topic, subscription.group, reader.filter_key, caller));
         self.deadlines.remove(&(deadline_ms, caller));
+        self.overdue.remove(&caller);
         true
     }
 
@@ -194,17 +188,19 @@ impl Polls {
     }
 
     pub fn expire(&mut self, turn: &mut Turn<'_>) {
-        while let Some(&(_, caller)) = self.deadlines.first().filter(|it| it.0 <= turn.now_ms) {
-            let poll = self.polls.get_mut(&caller).expect("every deadline is a poll's");
+        let now_ms = turn.now_ms;
+        while let Some(&(_, caller)) = self.deadlines.first().filter(|it| it.0 <= now_ms) {
+            self.deadlines.pop_first();
+            self.overdue.insert(caller);
+        }
+        let is_over = |caller: &&CallerId| {
+            let Poll { subscription, deadline_ms, .. } = &self.polls[caller];
             let is_being_looked_for =
-                self.cold.contains(&poll.subscription) || self.changed.contains(&poll.subscription);
-            if is_being_looked_for && !poll.extended {
-                self.deadlines.pop_first();
-                (poll.deadline_ms, poll.extended) = (turn.now_ms + PATIENCE_MS, true);
-                self.deadlines.insert((poll.deadline_ms, caller));
-            } else {
-                self.dismiss(caller, turn);
-            }
+                self.cold.contains(subscription) || self.changed.contains(subscription);
+            !is_being_looked_for || now_ms >= deadline_ms + PATIENCE_MS
+        };
+        for caller in self.overdue.iter().filter(is_over).copied().collect::<Vec<_>>() {
+            self.dismiss(caller, turn);
         }
     }
 }

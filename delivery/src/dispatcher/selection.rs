@@ -135,22 +135,33 @@ impl Selection<'_, '_> {
     }
 
     fn add_followers(&mut self) -> Result<(), Halt> {
-        for &(key, queue) in self.subscription.keys.ready.values() {
-            let waiting = &self.subscription.keys.by_id[&(key, queue)];
-            let start = Followers { key, next: Slot { queue, offset: waiting.next }, count: 0 };
+        for &id in self.subscription.keys.ready.values() {
+            let (waiting, mut allowance) = (&self.subscription.keys.by_id[&id], self.batch_per_key);
+            let start = Followers { key: id.0, next: Slot { queue: id.1, offset: waiting.next }, count: 0 };
             let mut followed = start;
-            let result = self.follow(&mut followed, waiting.backlog);
+            let result = self.follow(&mut followed, waiting.backlog, &mut allowance);
             self.handout.followed.extend((followed != start).then_some(followed));
             result?;
+            // With its backlog done, the key goes on into what this selection comes across.
+            match self.deferred.remove(&id) {
+                None => _ = self.allowances.insert(id, allowance),
+                Some(deferred) => {
+                    let mut followed = Followers { count: 0, ..deferred };
+                    let result = self.follow(&mut followed, deferred.count, &mut allowance);
+                    let count = deferred.count - followed.count;
+                    self.deferred.extend((count > 0).then_some((id, Followers { count, ..followed })));
+                    result?;
+                }
+            }
         }
         Ok(())
     }
 
     /// Finds one key's next messages in the index, and moves `followed` past what it has dealt with.
-    fn follow(&mut self, followed: &mut Followers, backlog: u64) -> Result<(), Halt> {
-        let mut allowance = self.batch_per_key;
+    /// Unless it halts, it uses up either the backlog or the allowance.
+    fn follow(&mut self, followed: &mut Followers, backlog: u64, allowance: &mut u32) -> Result<(), Halt> {
         let queue = QueueId { topic: self.id.topic, queue: followed.next.queue };
-        while followed.count < backlog && allowance > 0 {
+        while followed.count < backlog && *allowance > 0 {
             if self.page.is_full() {
                 return Err(Halt::Full);
             }
@@ -163,7 +174,7 @@ impl Selection<'_, '_> {
             let Some(Entry { at, marks, .. }) = found else { continue };
             let message = Placed { slot: followed.next, at, marks };
             let wanted_by = self.wanted_by(&message)?;
-            if !self.give_in_order(message, wanted_by, &mut allowance)? {
+            if !self.give_in_order(message, wanted_by, allowance)? {
                 break;
             }
             followed.next.offset += 1;
@@ -212,9 +223,11 @@ impl Selection<'_, '_> {
             let wanted_by = self.wanted_by(&message)?;
             return self.give(message, wanted_by).map(drop);
         };
-        let is_blocked = self.subscription.keys.by_id.contains_key(&key);
-        let mut allowance =
-            if is_blocked { 0 } else { *self.allowances.get(&key).unwrap_or(&self.batch_per_key) };
+        let mut allowance = match self.allowances.get(&key) {
+            Some(allowance) => *allowance,
+            None if self.subscription.keys.by_id.contains_key(&key) => 0,
+            None => self.batch_per_key,
+        };
         if allowance > 0 {
             let wanted_by = self.wanted_by(&message)?;
             let is_dealt_with = self.give_in_order(message, wanted_by, &mut allowance)?;

@@ -1,4 +1,4 @@
-use gimbal_store::record::{GroupDefinition, Slot, Start};
+use gimbal_store::record::{OnExhausted, Slot, Start};
 
 use super::rig::*;
 use crate::*;
@@ -55,12 +55,12 @@ fn a_made_up_handle_is_refused() {
 fn repeats_get_their_first_result_from_the_next_master() {
     let mut rig = Rig::new(4);
     let sent = rig.send(&["a", "b"]);
-    let receive = rig.poll("g", 1);
-    let first = rig.receive_with(receive.clone());
+    let receive = rig.poll(1);
+    let first = rig.receive_with("g", receive.clone());
     rig.take_snapshot();
     rig.fail_over();
-    assert_eq!(rig.receive_with(receive)[0].handle, first[0].handle);
-    // The next master's clock is an hour ahead.
+    assert_eq!(rig.receive_with("g", receive)[0].handle, first[0].handle);
+    // The next master's clock is half an hour ahead.
     rig.now += HOUR / 2;
     rig.fail_over();
     assert_eq!(rig.send(&["a", "b"]), sent);
@@ -73,8 +73,8 @@ fn repeats_get_their_first_result_from_the_next_master() {
 fn a_waiting_receive_is_served_by_a_send_or_a_lease_that_runs_out() {
     let mut rig = Rig::new(2);
     let callers = [(); 4].map(|()| {
-        let receive = Receive { wait_ms: 1500, ..rig.poll("g", 1) };
-        rig.start(Request::Receive(receive))
+        let receive = Receive { wait_ms: 1500, ..rig.poll(1) };
+        rig.start(to_group("g", GroupRequest::Receive(receive)))
     });
     assert!(rig.turn(|dispatcher, _| dispatcher.cancel(callers[0])));
     rig.send(&["a"]);
@@ -92,10 +92,7 @@ fn a_waiting_receive_is_served_by_a_send_or_a_lease_that_runs_out() {
 #[test]
 fn a_new_group_starts_where_its_users_expect() {
     let mut rig = Rig::new(3);
-    let define = |rig: &mut Rig, name: &str, start| {
-        rig.call(Request::DefineGroup(GroupDefinition { name: name.into(), revision: 1, start }))
-            .unwrap()
-    };
+    let define = |rig: &mut Rig, name, start| rig.define(name, start, policy(OnExhausted::Park, 1));
     rig.send(&["old"]);
     assert_eq!(bodies(&rig.receive("young topic", 9)), ["old"]);
     define(&mut rig, "latest", Some(Start::Latest));
@@ -111,8 +108,9 @@ fn a_new_group_starts_where_its_users_expect() {
     assert_eq!(bodies(&rig.receive("just now", 9)), ["new"]);
     assert_eq!(bodies(&rig.receive("earliest", 9)), ["old", "middle", "new"]);
     assert!(rig.receive("long ago", 9).is_empty() && rig.receive("first use", 9).is_empty());
-    let receive = Receive { start: Some(Start::Time(rig.now - 10)), ..rig.poll("timed", 9) };
-    assert_eq!(bodies(&rig.receive_with(receive)), ["middle", "new"]);
+    let mut receive = rig.poll(9);
+    receive.member.start = Some(Start::Time(rig.now - 10));
+    assert_eq!(bodies(&rig.receive_with("timed", receive)), ["middle", "new"]);
 }
 
 #[test]

@@ -1,3 +1,4 @@
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use gimbal_store::record::*;
@@ -5,7 +6,7 @@ use gimbal_store::*;
 
 use crate::*;
 
-/// A master on a real store in memory.
+/// A master on a real store in memory, with the topic "t".
 pub struct Rig {
     log: Log,
     pub state: State,
@@ -16,20 +17,45 @@ pub struct Rig {
     snapshot: Option<(Position, bytes::Bytes)>,
 }
 
-struct Log(Store);
+struct Log {
+    store: Store,
+    /// Makes one read in three cold.
+    chill: Option<RefCell<fastrand::Rng>>,
+    was_cold: Cell<bool>,
+}
+
+impl Log {
+    fn fetch(&self) -> Result<(), Cold> {
+        let is_cold = self.chill.as_ref().is_some_and(|random| random.borrow_mut().u8(..3) == 0);
+        self.was_cold.set(self.was_cold.get() || is_cold);
+        if is_cold { Err(Cold) } else { Ok(()) }
+    }
+}
 
 impl Journal for Log {
     fn append(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged {
-        self.0.stage(record, content, now_ms)
+        self.store.stage(record, content, now_ms)
     }
 
     fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold> {
-        self.0.entries(queue, offset)
+        self.fetch().and(self.store.entries(queue, offset))
     }
 
     fn seek(&self, queue: QueueId, target: Seek) -> Result<u64, Cold> {
-        self.0.seek(queue, target)
+        self.fetch().and(self.store.seek(queue, target))
     }
+
+    fn read(&self, at: Location) -> Result<StoredRecord, Cold> {
+        self.fetch().map(|()| StoredRecord::parse(&self.store.record(at)).unwrap())
+    }
+
+    /// Every message has its body as the property `body`.
+    fn attributes(&self, at: Location) -> Result<Attributes, Cold> {
+        let body = String::from_utf8(self.read(at)?.content.into()).unwrap();
+        Ok(Attributes { tag: tag_of(&body).into(), properties: vec![("body".into(), body)] })
+    }
+
+    fn prefetch(&self, _: Location) {}
 }
 
 #[derive(Clone, Debug)]
@@ -43,51 +69,107 @@ pub fn bodies(got: &[Got]) -> Vec<&str> {
     got.iter().map(|got| got.body.as_str()).collect()
 }
 
-pub fn hash(text: &str) -> u64 {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(text)
+/// A body is `key/text#tag`, where the key and the tag may be left out.
+pub fn key_of(body: &str) -> &str {
+    body.split_once('/').map_or("", |(key, _)| key)
 }
 
-pub fn outgoing(body: &str) -> Outgoing {
+pub fn tag_of(body: &str) -> &str {
+    body.split_once('#').map_or("", |(_, tag)| tag)
+}
+
+pub fn outgoing(body: &str, due_ms: u64) -> Outgoing {
+    let marks = Marks { key: mark(key_of(body)), tag: mark(tag_of(body)) };
     Outgoing {
-        fingerprint: u128::from(hash(body)).to_le_bytes(),
-        marks: Marks::default(),
-        spread: hash(body) as u16,
+        fingerprint: xxhash_rust::xxh3::xxh3_128(body.as_bytes()).to_le_bytes(),
+        marks,
+        spread: if marks.key == 0 { mark(body) } else { marks.key } as u16,
+        due_ms,
         content: body.to_owned().into(),
     }
 }
 
+/// Three attempts, with waits of 100 and 300 ms.
+pub fn policy(on_exhausted: OnExhausted, batch_per_key: u32) -> Policy {
+    Policy { max_attempts: 3, retry_delays_ms: vec![100, 300], on_exhausted, batch_per_key }
+}
+
+pub fn member(client_id: &str, filter: FilterText) -> Member {
+    Member { client_id: client_id.into(), filter, start: None }
+}
+
+pub fn tags(tags: &str) -> FilterText {
+    FilterText::Tags(tags.into())
+}
+
+fn settings() -> Settings {
+    let default_policy = policy(OnExhausted::Park, 1);
+    Settings { default_policy, first_check_ms: 600, check_interval_ms: 3000, max_checks: 2 }
+}
+
+pub fn to_topic(topic: &str, request: TopicRequest) -> Request {
+    Request::Topic { topic: topic.into(), request }
+}
+
+pub fn to_group(group: &str, request: GroupRequest) -> Request {
+    Request::Group { topic: "t".into(), group: group.into(), request }
+}
+
 impl Rig {
-    /// It has the topic "t".
     pub fn new(queues: u16) -> Self {
         let owner = Owner { broker: "b1".into(), replica_group: "g1".into(), new_directory: 1 };
-        let mut log = Log(Store::open(Arc::new(MemoryDisk::default()), owner, 4096).unwrap());
-        log.0.registered(1, 1).unwrap();
+        let mut store = Store::open(Arc::new(MemoryDisk::default()), owner, 4096).unwrap();
+        store.registered(1, 1).unwrap();
+        let mut log = Log { store, chill: None, was_cold: Cell::new(false) };
         let (mut state, mut answers, now) = (State::default(), Vec::new(), 1_000_000);
-        let mut turn =
-            Turn { state: &mut state, journal: &mut log, now_ms: now, answers: &mut answers };
-        let dispatcher = Dispatcher::open("b1".into(), &mut turn);
+        let dispatcher = Dispatcher::open(
+            "b1".into(),
+            settings(),
+            &mut Turn::new(&mut state, &mut log, now, &mut answers),
+        );
         let mut rig = Self { log, state, dispatcher, now, next_id: 0, answers, snapshot: None };
-        let name = "t".into();
-        let topic =
-            TopicDefinition { name, revision: 1, queues, sync_acks: true, sync_flush: true };
+        let topic = TopicDefinition {
+            name: "t".into(),
+            revision: 1,
+            queues,
+            sync_acks: true,
+            sync_flush: true,
+        };
         rig.call(Request::DefineTopic(topic)).unwrap();
         rig
     }
 
-    pub fn turn<T>(&mut self, act: impl FnOnce(&mut Dispatcher, &mut Turn<'_>) -> T) -> T {
-        let (state, journal, answers) = (&mut self.state, &mut self.log, &mut self.answers);
-        let mut turn = Turn { state, journal, now_ms: self.now, answers };
-        let result = act(&mut self.dispatcher, &mut turn);
-        self.dispatcher.serve(&mut turn);
-        self.dispatcher.expire(&mut turn);
-        self.log.0.flush().unwrap();
-        result
+    pub fn chill(&mut self, seed: u64) {
+        self.log.chill = Some(fastrand::Rng::with_seed(seed).into());
     }
 
+    /// Acts, and then runs rounds until nothing is left to do at this instant.
+    pub fn turn<T>(&mut self, act: impl FnOnce(&mut Dispatcher, &mut Turn<'_>) -> T) -> T {
+        let result = act(
+            &mut self.dispatcher,
+            &mut Turn::new(&mut self.state, &mut self.log, self.now, &mut self.answers),
+        );
+        for _ in 0..10_000 {
+            let mut turn = Turn::new(&mut self.state, &mut self.log, self.now, &mut self.answers);
+            self.dispatcher.serve(&mut turn);
+            self.dispatcher.expire(&mut turn);
+            self.log.store.flush().unwrap();
+            if self.log.was_cold.take() {
+                self.dispatcher.warmed();
+            } else if self.dispatcher.next_wake_ms().is_none_or(|wake_ms| wake_ms > self.now) {
+                return result;
+            }
+        }
+        panic!("the dispatcher never rests");
+    }
+
+    /// In steps, as a running master sees it pass.
     pub fn pass(&mut self, ms: u64) {
-        self.now += ms;
-        self.turn(|_, _| ());
+        let end = self.now + ms;
+        while self.now < end {
+            self.now = end.min(self.now + 500.max(ms / 1000));
+            self.turn(|_, _| ());
+        }
     }
 
     pub fn start(&mut self, request: Request) -> CallerId {
@@ -107,49 +189,88 @@ impl Rig {
         self.answer(caller).expect("it is answered at once")
     }
 
-    pub fn send(&mut self, bodies: &[&str]) -> Reply {
-        let messages = bodies.iter().map(|body| outgoing(body)).collect();
-        self.call(Request::Send { topic: "t".into(), messages }).unwrap()
+    pub fn define(&mut self, group: &str, start: Option<Start>, policy: Policy) {
+        self.next_id += 1;
+        let definition =
+            GroupDefinition { name: group.into(), revision: self.next_id, start, policy };
+        self.call(Request::DefineGroup(definition)).unwrap();
     }
 
-    /// With a lease of a second, and no wait.
-    pub fn poll(&mut self, group: &str, max_messages: u32) -> Receive {
-        self.next_id += 1;
-        Receive {
-            topic: "t".into(),
-            group: group.into(),
-            max_messages,
-            invisible_ms: 1000,
-            wait_ms: 0,
-            request: self.next_id,
-            start: None,
+    pub fn send(&mut self, bodies: &[impl AsRef<str>]) -> Reply {
+        let messages = bodies.iter().map(|body| outgoing(body.as_ref(), 0)).collect();
+        self.call(to_topic("t", TopicRequest::Send { messages, half: None })).unwrap()
+    }
+
+    fn withhold(&mut self, message: Outgoing, half: Option<Half>) -> Ticket {
+        match self.call(to_topic("t", TopicRequest::Send { messages: vec![message], half })) {
+            Ok(Reply::Sent(receipts)) if let [Receipt::Withheld(ticket)] = receipts[..] => ticket,
+            other => panic!("{other:?}"),
         }
     }
 
-    pub fn read(&self, mut reply: Reply) -> Vec<Got> {
-        let read = |delivery: &Delivery| {
-            let content = StoredRecord::parse(&self.log.0.record(delivery.at)).unwrap().content;
-            let body = String::from_utf8(content.into()).unwrap();
-            Got { body, attempt: delivery.attempt, handle: delivery.handle }
-        };
-        reply.deliveries().iter().map(read).collect()
+    pub fn schedule(&mut self, body: &str, due_ms: u64) -> Ticket {
+        self.withhold(outgoing(body, due_ms), None)
     }
 
-    pub fn receive_with(&mut self, receive: Receive) -> Vec<Got> {
-        let reply = self.call(Request::Receive(receive)).unwrap();
+    pub fn prepare(&mut self, body: &str) -> Ticket {
+        self.withhold(
+            outgoing(body, 0),
+            Some(Half { producer: mark("sender"), first_check_ms: None }),
+        )
+    }
+
+    pub fn decide(&mut self, ticket: Ticket, decision: Decision) -> Result<Reply, Refusal> {
+        self.call(to_topic(
+            "t",
+            TopicRequest::EndTransaction { ticket, decision, by_operator: false },
+        ))
+    }
+
+    /// With a lease of a second, and no wait.
+    pub fn poll(&mut self, max_messages: u32) -> Receive {
+        self.next_id += 1;
+        let member = member("client", FilterText::All);
+        Receive { member, max_messages, hold: Hold::Timed(1000), wait_ms: 0, request: self.next_id }
+    }
+
+    pub fn body(&self, stored: &Stored) -> String {
+        String::from_utf8(self.record(stored).content.into()).unwrap()
+    }
+
+    pub fn record(&self, stored: &Stored) -> StoredRecord {
+        StoredRecord::parse(&self.log.store.record(stored.at)).unwrap()
+    }
+
+    pub fn read(&self, reply: Reply) -> Vec<Got> {
+        let Reply::Received(deliveries) = reply else { panic!("{reply:?}") };
+        deliveries
+            .iter()
+            .map(|it| Got { body: self.body(&it.stored), attempt: it.attempt, handle: it.handle })
+            .collect()
+    }
+
+    pub fn receive_with(&mut self, group: &str, receive: Receive) -> Vec<Got> {
+        let reply = self.call(to_group(group, GroupRequest::Receive(receive))).unwrap();
         self.read(reply)
     }
 
     pub fn receive(&mut self, group: &str, max_messages: u32) -> Vec<Got> {
-        let receive = self.poll(group, max_messages);
-        self.receive_with(receive)
+        let receive = self.poll(max_messages);
+        self.receive_with(group, receive)
+    }
+
+    pub fn receive_as(&mut self, member: &Member, hold: Hold) -> Vec<Got> {
+        let receive = Receive { member: member.clone(), hold, ..self.poll(1000) };
+        self.receive_with("g", receive)
     }
 
     /// Says whether it was accepted.
     pub fn ack(&mut self, group: &str, handle: Handle) -> bool {
-        let request =
-            Request::Ack { topic: "t".into(), group: group.into(), handles: vec![handle] };
-        self.call(request) == Ok(Reply::Acked(vec![]))
+        self.call(to_group(group, GroupRequest::Ack(vec![handle]))) == Ok(Reply::Acked(vec![]))
+    }
+
+    pub fn nack(&mut self, group: &str, handle: Handle) -> Result<Reply, Refusal> {
+        self.call(to_group(group, GroupRequest::Nack { handle, give_up: false }))
     }
 
     pub fn change(
@@ -158,16 +279,61 @@ impl Rig {
         handle: Handle,
         invisible_ms: u64,
     ) -> Result<Reply, Refusal> {
-        self.call(Request::ChangeInvisible {
-            topic: "t".into(),
-            group: group.into(),
-            handle,
-            invisible_ms,
-        })
+        self.call(to_group(group, GroupRequest::ChangeInvisible { handle, invisible_ms }))
+    }
+
+    pub fn unpark(
+        &mut self,
+        group: &str,
+        key: &str,
+        skip: bool,
+        request: u64,
+    ) -> Result<Reply, Refusal> {
+        self.call(to_group(
+            group,
+            GroupRequest::Unpark { key: mark(key), skip, request: request | 1 << 63 },
+        ))
+    }
+
+    pub fn sign(&mut self, client_id: &str, sign: Sign) {
+        self.call(Request::Presence { client: mark(client_id), sign }).unwrap();
+    }
+
+    /// Each with its offset and origin.
+    pub fn dead_letters(&mut self, group: &str) -> Vec<(String, u64, Origin)> {
+        let (mut all, mut next) = (Vec::new(), Some(0));
+        while let Some(from) = next {
+            let reply = self
+                .call(to_topic(&format!("%DLQ%{group}"), TopicRequest::ListDeadLetters { from }));
+            let Ok(Reply::DeadLetters { letters, next: more }) = reply else { panic!("{reply:?}") };
+            all.extend(letters.iter().map(|stored| match self.record(stored).record {
+                Record::Published { slot, cause: Cause::DeadLettered(origin), .. } => {
+                    (self.body(stored), slot.offset, origin)
+                }
+                other => panic!("{other:?}"),
+            }));
+            next = more;
+        }
+        all
+    }
+
+    pub fn remove_dead_letters(&mut self, group: &str, offsets: &[u64], redrive: bool) -> Reply {
+        let request = TopicRequest::RemoveDeadLetters { offsets: offsets.into(), redrive };
+        self.call(to_topic(&format!("%DLQ%{group}"), request)).unwrap()
+    }
+
+    pub fn report(&mut self, group: &str) -> SubscriptionReport {
+        let reply = self.call(Request::DescribeGroup { group: group.into() });
+        let Ok(Reply::Group(Some(mut report))) = reply else { panic!("{reply:?}") };
+        report.subscriptions.remove(0)
+    }
+
+    pub fn log_bytes(&self) -> u64 {
+        self.log.store.written()
     }
 
     pub fn take_snapshot(&mut self) {
-        self.snapshot = Some((self.log.0.written(), self.state.freeze().encode()));
+        self.snapshot = Some((self.log_bytes(), self.state.freeze().encode()));
     }
 
     /// A new master takes over with the state that it gets from the snapshot and the log.
@@ -176,8 +342,8 @@ impl Rig {
             Some((position, bytes)) => (*position, State::decode(bytes).unwrap()),
             None => (0, State::default()),
         };
-        while position < self.log.0.written() {
-            let batch = self.log.0.batch(position).unwrap();
+        while position < self.log_bytes() {
+            let batch = self.log.store.batch(position).unwrap();
             batch.records().map(Result::unwrap).for_each(|(record, at)| state.apply(record, at));
             position = batch.end();
         }
@@ -186,7 +352,7 @@ impl Rig {
             "replay gave another state"
         );
         self.state = state;
-        self.log.0.registered(1, self.log.0.last_epoch() + 1).unwrap();
-        self.turn(|dispatcher, turn| *dispatcher = Dispatcher::open("b2".into(), turn));
+        self.log.store.registered(1, self.log.store.last_epoch() + 1).unwrap();
+        self.turn(|dispatcher, turn| *dispatcher = Dispatcher::open("b2".into(), settings(), turn));
     }
 }

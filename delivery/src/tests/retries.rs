@@ -1,0 +1,85 @@
+use gimbal_store::record::{OnExhausted, Reason};
+
+use super::rig::*;
+use crate::*;
+
+fn read_dead_letters(rig: &mut Rig, reader: &str) -> Vec<Got> {
+    let request = GroupRequest::Receive(rig.poll(9));
+    let reply = rig.call(Request::Group { topic: "%DLQ%g".into(), group: reader.into(), request });
+    rig.read(reply.unwrap())
+}
+
+#[test]
+fn a_failing_message_climbs_the_ladder_into_the_dead_letters() {
+    let mut rig = Rig::new(1);
+    assert!(read_dead_letters(&mut rig, "early reader").is_empty());
+    rig.send(&["m"]);
+    for (attempt, delay_ms) in [(1, 100), (2, 300), (3, 5000)] {
+        let got = rig.receive("g", 9);
+        assert_eq!(got[0].attempt, attempt);
+        rig.nack("g", got[0].handle).unwrap();
+        rig.fail_over();
+        rig.pass(delay_ms - 1);
+        assert_eq!(rig.nack("g", got[0].handle), Ok(Reply::Done), "a repeat changes nothing");
+        assert!(rig.receive("g", 9).is_empty());
+        rig.pass(1);
+    }
+    let [(_, _, origin)] = &rig.dead_letters("g")[..] else { panic!() };
+    assert_eq!(
+        (origin.topic_name.as_str(), origin.attempts, origin.reason),
+        ("t", 3, Reason::Failed)
+    );
+    assert_eq!(bodies(&read_dead_letters(&mut rig, "early reader")), ["m"]);
+}
+
+#[test]
+fn a_last_lease_that_runs_out_needs_no_receive_to_end() {
+    let mut rig = Rig::new(1);
+    rig.send(&["m"]);
+    let handles = [(); 3].map(|()| {
+        rig.pass(1000);
+        rig.receive("g", 9)[0].handle
+    });
+    rig.fail_over();
+    rig.pass(1000);
+    assert_eq!(rig.dead_letters("g")[0].2.reason, Reason::NotAcknowledged);
+    assert!(!rig.ack("g", handles[2]));
+}
+
+#[test]
+fn a_group_chooses_what_follows_the_last_attempt() {
+    let mut rig = Rig::new(1);
+    rig.define("dead", None, policy(OnExhausted::DeadLetter, 1));
+    rig.define("forever", None, policy(OnExhausted::RetryForever, 1));
+    rig.send(&["a/1", "a/2"]);
+    for _ in 0..3 {
+        for group in ["dead", "forever"] {
+            let got = rig.receive(group, 9);
+            rig.nack(group, got[0].handle).unwrap();
+        }
+        rig.pass(300);
+    }
+    assert_eq!(bodies(&rig.receive("dead", 9)), ["a/2"]);
+    assert_eq!(rig.receive("forever", 9)[0].attempt, 4);
+    assert_eq!((rig.dead_letters("dead").len(), rig.dead_letters("forever").len()), (1, 0));
+}
+
+#[test]
+fn dead_letters_are_purged_or_redriven_to_their_group_alone() {
+    let mut rig = Rig::new(1);
+    rig.send(&["kept", "purged", "k/redriven"]);
+    rig.define("g", None, policy(OnExhausted::DeadLetter, 1));
+    for got in rig.receive("g", 9) {
+        rig.call(to_group("g", GroupRequest::Nack { handle: got.handle, give_up: true })).unwrap();
+    }
+    assert_eq!(rig.remove_dead_letters("g", &[1, 1, 99], false), Reply::Removed(1));
+    assert_eq!(rig.remove_dead_letters("g", &[1, 2], true), Reply::Removed(1));
+    rig.fail_over();
+    assert_eq!(rig.remove_dead_letters("g", &[1, 2], true), Reply::Removed(0));
+
+    let again = rig.receive("g", 9);
+    assert_eq!((bodies(&again), again[0].attempt), (vec!["k/redriven"], 1));
+    assert_eq!(rig.receive("other", 9).len(), 3);
+    assert_eq!(bodies(&read_dead_letters(&mut rig, "reader")), ["kept"]);
+    assert_eq!(rig.dead_letters("g").len(), 1);
+}

@@ -1,0 +1,128 @@
+use gimbal_store::record::Ticket;
+
+use super::rig::*;
+use crate::Decision::{Commit, Rollback};
+use crate::*;
+
+fn poll_checks(rig: &mut Rig, producer: &str, wait_ms: u64, reached: &[(Ticket, u32)]) -> CallerId {
+    rig.start(to_topic(
+        "t",
+        TopicRequest::PollChecks { producer: mark(producer), wait_ms, reached: reached.into() },
+    ))
+}
+
+fn checks_for(rig: &mut Rig, caller: CallerId) -> Vec<(Ticket, u32)> {
+    let Some(Ok(Reply::Transactions(checks))) = rig.answer(caller) else { return vec![] };
+    checks.iter().map(|check| (check.ticket, check.checks)).collect()
+}
+
+fn due_checks(rig: &mut Rig, reached: &[(Ticket, u32)]) -> Vec<(Ticket, u32)> {
+    let caller = poll_checks(rig, "any", 0, reached);
+    checks_for(rig, caller)
+}
+
+#[test]
+fn a_timer_fires_once_at_its_millisecond() {
+    let mut rig = Rig::new(1);
+    let due_ms = rig.now + 1234;
+    let ticket = rig.schedule("k/first", due_ms);
+    rig.schedule("second", due_ms);
+    rig.fail_over();
+    assert_eq!(rig.schedule("k/first", due_ms), ticket);
+    assert_eq!(rig.turn(|dispatcher, _| dispatcher.next_wake_ms()), Some(due_ms));
+    rig.pass(1233);
+    assert!(rig.receive("g", 9).is_empty());
+    rig.pass(1);
+    rig.fail_over();
+    assert_eq!(rig.schedule("k/first", due_ms), ticket, "a late repeat");
+    assert_eq!(bodies(&rig.receive("g", 9)), ["k/first", "second"]);
+    assert_eq!(
+        rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms })),
+        Err(Refusal::AlreadyPublished)
+    );
+}
+
+#[test]
+fn a_recalled_message_never_comes_and_may_be_sent_anew() {
+    let mut rig = Rig::new(1);
+    let due_ms = rig.now + 500;
+    let ticket = rig.schedule("m", due_ms);
+    for _ in 0..2 {
+        assert_eq!(
+            rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms })),
+            Ok(Reply::Done)
+        );
+        rig.fail_over();
+    }
+    assert_eq!(rig.state.summary(rig.now).timers, 0);
+    assert_ne!(rig.schedule("m", due_ms), ticket);
+    rig.pass(500);
+    assert_eq!(bodies(&rig.receive("g", 9)), ["m"]);
+}
+
+#[test]
+fn the_first_decision_wins() {
+    let mut rig = Rig::new(1);
+    let (kept, dropped) = (rig.prepare("kept"), rig.prepare("dropped"));
+    assert!(rig.receive("g", 9).is_empty());
+    for _ in 0..2 {
+        assert!(rig.decide(kept, Commit).is_ok() && rig.decide(dropped, Rollback).is_ok());
+        rig.fail_over();
+        let log_bytes = rig.log_bytes();
+        assert_eq!(rig.decide(kept, Rollback), Err(Refusal::Committed));
+        assert_eq!(rig.decide(dropped, Commit), Err(Refusal::RolledBack));
+        assert_eq!(rig.decide(dropped.next(), Commit), Err(Refusal::UnknownTransaction));
+        assert_eq!((rig.prepare("kept"), rig.log_bytes()), (kept, log_bytes));
+    }
+    assert_eq!(bodies(&rig.receive("g", 9)), ["kept"]);
+    assert_ne!(rig.prepare("dropped"), dropped);
+}
+
+#[test]
+fn only_checks_that_reach_a_producer_are_counted() {
+    let mut rig = Rig::new(1);
+    let ticket = rig.prepare("m");
+    rig.pass(599);
+    assert_eq!(due_checks(&mut rig, &[]), []);
+    rig.pass(100_000);
+    for _ in 0..5 {
+        assert_eq!(due_checks(&mut rig, &[]), [(ticket, 0)]);
+        assert_eq!(due_checks(&mut rig, &[]), [], "one producer is asked at a time");
+        rig.pass(3000);
+    }
+    assert_eq!(due_checks(&mut rig, &[(ticket, 0), (ticket, 0)]), []);
+    rig.fail_over();
+    rig.pass(3000);
+    assert_eq!(due_checks(&mut rig, &[(ticket, 0)]), [(ticket, 1)]);
+    due_checks(&mut rig, &[(ticket, 1)]);
+    rig.pass(2900);
+    assert_eq!(
+        rig.state.summary(rig.now).undecided_transactions,
+        1,
+        "the last check has time for its answer"
+    );
+    rig.pass(100);
+    assert_eq!(rig.state.summary(rig.now).exhausted_transactions, 1);
+    assert_eq!(
+        (due_checks(&mut rig, &[]), rig.decide(ticket, Commit)),
+        (vec![], Err(Refusal::ChecksExhausted))
+    );
+
+    rig.call(to_topic("t", TopicRequest::CheckAgain { ticket })).unwrap();
+    assert_eq!(due_checks(&mut rig, &[]), [(ticket, 0)]);
+    assert!(rig.receive("g", 9).is_empty() && rig.decide(ticket, Commit).is_ok());
+    assert_eq!(bodies(&rig.receive("g", 9)), ["m"]);
+}
+
+#[test]
+fn the_sender_is_asked_first_and_another_producer_next() {
+    let mut rig = Rig::new(1);
+    let ticket = rig.prepare("m");
+    let (other, sender) =
+        (poll_checks(&mut rig, "other", 9000, &[]), poll_checks(&mut rig, "sender", 9000, &[]));
+    rig.pass(700);
+    assert_eq!(checks_for(&mut rig, sender), [(ticket, 0)]);
+    poll_checks(&mut rig, "sender", 9000, &[(ticket, 0)]);
+    rig.pass(3100);
+    assert_eq!(checks_for(&mut rig, other), [(ticket, 1)]);
+}
