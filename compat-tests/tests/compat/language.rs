@@ -11,12 +11,15 @@ use std::{env, thread};
 pub enum Language {
     Java,
     Python,
+    Go,
+    Node,
+    Rust,
 }
 
 impl Language {
     /// Runs the scenario, unless the toolchain is missing.
     pub fn run(self, scenario: fn(Self)) {
-        static READY: [OnceLock<Result<(), &str>>; 2] = [const { OnceLock::new() }; 2];
+        static READY: [OnceLock<Result<(), &str>>; 5] = [const { OnceLock::new() }; 5];
         let ready = READY[self as usize].get_or_init(|| self.toolchain().map(|()| self.install()));
         let Err(needed) = ready else { return scenario(self) };
         assert!(env::var("CI").as_deref() != Ok("true"), "CI may skip no test: install {needed}");
@@ -41,10 +44,17 @@ impl Language {
             }
             Self::Python => {
                 let mut python = Command::new(installed.join("bin/python"));
-                python.arg(source("python/driver.py")).env("HOME", home);
+                python.arg(source("python/driver.py"));
                 python
             }
+            Self::Go | Self::Rust => Command::new(installed.join("driver")),
+            Self::Node => {
+                let mut node = Command::new("node");
+                node.arg(installed.join("driver.js"));
+                node
+            }
         };
+        command.env("HOME", home);
         // gRPC would send even loopback traffic to a developer's proxy.
         command.env("no_grpc_proxy", "127.0.0.1");
         command
@@ -55,6 +65,9 @@ impl Language {
         match self {
             Self::Java => "logs/rocketmq/rocketmq-client.log",
             Self::Python => "logs/rocketmq_python/rocketmq_client.log",
+            Self::Go => "logs/rocketmq/rocketmq_client_go.log",
+            Self::Node => "logs/rocketmq/rocketmq_client_nodejs.log",
+            Self::Rust => "stderr",
         }
     }
 
@@ -71,6 +84,14 @@ impl Language {
                 let probe = "import ensurepip, sys, venv; assert sys.version_info >= (3, 11)";
                 (works("python3", &["-c", probe]), "Python 3.11 or newer, with venv")
             }
+            // That package came with Go 1.24.
+            Self::Go => (works("go", &["list", "weak"]), "Go 1.24 or newer"),
+            Self::Node => {
+                let probe = "process.exit(parseInt(process.versions.node) >= 18 ? 0 : 1)";
+                let present = works("node", &["--eval", probe]) && works("npm", &["--version"]);
+                (present, "Node.js 18 or newer, and npm")
+            }
+            Self::Rust => (works("cargo", &["--version"]), "Cargo"),
         };
         if present { Ok(()) } else { Err(needed) }
     }
@@ -80,6 +101,9 @@ impl Language {
         let inputs: &[&str] = match self {
             Self::Java => &["java/pom.xml", "java/src/Driver.java"],
             Self::Python => &["python/requirements.txt"],
+            Self::Go => &["go/go.mod", "go/go.sum", "go/main.go", "go/driver.go"],
+            Self::Node => &["node/package.json", "node/package-lock.json", "node/driver.js"],
+            Self::Rust => &["rust/Cargo.toml", "rust/Cargo.lock", "rust/examples/driver.rs"],
         };
         let wanted: Vec<u8> = inputs.iter().flat_map(|it| fs::read(source(it)).unwrap()).collect();
         let directory = self.directory();
@@ -108,6 +132,35 @@ impl Language {
                         .args(["-m", "pip", "install", "--quiet", "--requirement"])
                         .arg(source("python/requirements.txt")),
                 );
+            }
+            Self::Go => succeed(
+                Command::new("go")
+                    .args(["build", "-buildvcs=false", "-o"])
+                    .arg(directory.join("driver"))
+                    .current_dir(source("go")),
+            ),
+            Self::Node => {
+                fs::create_dir(&directory).unwrap();
+                for input in inputs.iter().map(|input| source(input)) {
+                    fs::copy(&input, directory.join(input.file_name().unwrap())).unwrap();
+                }
+                succeed(
+                    Command::new("npm")
+                        .args(["ci", "--omit=dev", "--ignore-scripts", "--no-audit"])
+                        .current_dir(&directory),
+                );
+            }
+            Self::Rust => {
+                // Kept between installations, and shared with `compat-tests/lint`.
+                let build = directory.with_file_name("rust-build");
+                succeed(
+                    Command::new("cargo")
+                        .args(["build", "--quiet", "--locked", "--example=driver", "--target-dir"])
+                        .arg(&build)
+                        .current_dir(source("rust")),
+                );
+                fs::create_dir(&directory).unwrap();
+                fs::copy(build.join("debug/examples/driver"), directory.join("driver")).unwrap();
             }
         }
         fs::write(stamp, wanted).unwrap();
