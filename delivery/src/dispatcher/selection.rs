@@ -39,6 +39,8 @@ struct Selection<'a, 't> {
     batch_per_key: u32,
     page: Page,
     effort: usize,
+    /// Rises with the length of the filters that may have to be evaluated.
+    properties_cost: usize,
     handout: Handout,
     cursors: BTreeMap<u16, u64>,
     /// How many more messages each key that the scan has met may add to this receive.
@@ -83,6 +85,7 @@ pub(super) fn select(
         batch_per_key: policy.batch_per_key,
         page: Page::new(poll.max_messages as usize),
         effort: EFFORT,
+        properties_cost: PROPERTIES_COST + turn.state.subscriptions[&id].members.sql_bytes() / 8,
         handout: blank.clone(),
         cursors: BTreeMap::new(),
         allowances: BTreeMap::new(),
@@ -137,7 +140,8 @@ impl Selection<'_, '_> {
     fn add_followers(&mut self) -> Result<(), Halt> {
         for &id in self.subscription.keys.ready.values() {
             let (waiting, mut allowance) = (&self.subscription.keys.by_id[&id], self.batch_per_key);
-            let start = Followers { key: id.0, next: Slot { queue: id.1, offset: waiting.next }, count: 0 };
+            let start =
+                Followers { key: id.0, next: Slot { queue: id.1, offset: waiting.next }, count: 0 };
             let mut followed = start;
             let result = self.follow(&mut followed, waiting.backlog, &mut allowance);
             self.handout.followed.extend((followed != start).then_some(followed));
@@ -149,7 +153,8 @@ impl Selection<'_, '_> {
                     let mut followed = Followers { count: 0, ..deferred };
                     let result = self.follow(&mut followed, deferred.count, &mut allowance);
                     let count = deferred.count - followed.count;
-                    self.deferred.extend((count > 0).then_some((id, Followers { count, ..followed })));
+                    self.deferred
+                        .extend((count > 0).then_some((id, Followers { count, ..followed })));
                     result?;
                 }
             }
@@ -159,7 +164,12 @@ impl Selection<'_, '_> {
 
     /// Finds one key's next messages in the index, and moves `followed` past what it has dealt with.
     /// Unless it halts, it uses up either the backlog or the allowance.
-    fn follow(&mut self, followed: &mut Followers, backlog: u64, allowance: &mut u32) -> Result<(), Halt> {
+    fn follow(
+        &mut self,
+        followed: &mut Followers,
+        backlog: u64,
+        allowance: &mut u32,
+    ) -> Result<(), Halt> {
         let queue = QueueId { topic: self.id.topic, queue: followed.next.queue };
         while followed.count < backlog && *allowance > 0 {
             if self.page.is_full() {
@@ -283,7 +293,7 @@ impl Selection<'_, '_> {
         if self.topic.removed.contains(message.slot.offset) {
             return Ok(None);
         }
-        let (reader, mut attributes) = (self.reader, None);
+        let (properties_cost, reader, mut attributes) = (self.properties_cost, self.reader, None);
         let others =
             self.subscription.members.filters.iter().filter(|(key, _)| **key != reader.filter_key);
         let others = others.map(|(key, live)| (*key, &**live.parsed()));
@@ -292,7 +302,7 @@ impl Selection<'_, '_> {
                 (Some(verdict), _) => verdict,
                 (None, Some(attributes)) => filter.matches(attributes),
                 (None, None) => {
-                    self.spend(PROPERTIES_COST + message.at.length as usize / 1024)?;
+                    self.spend(properties_cost + message.at.length as usize / 1024)?;
                     filter.matches(attributes.insert(self.turn.journal.attributes(message.at)?))
                 }
             };

@@ -46,6 +46,12 @@ impl Members {
         self.clients.insert(client, (client_id, key));
     }
 
+    pub fn sql_bytes(&self) -> usize {
+        let length =
+            |live: &LiveFilter| if let FilterText::Sql(sql) = &live.text { sql.len() } else { 0 };
+        self.filters.values().map(length).sum()
+    }
+
     pub fn leave(&mut self, client: ClientKey) {
         let Some((_, key)) = self.clients.remove(&client) else { return };
         let filter = self.filters.get_mut(&key).expect("every member's filter is live");

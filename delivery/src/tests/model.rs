@@ -150,7 +150,7 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (mut rig, is_chilled) = (Rig::new(random.u16(1..4)), seed % 3 == 0);
+        let (mut rig, is_chilled) = (Rig::new(random.u16(1..4)), seed.is_multiple_of(3));
         if is_chilled {
             rig.chill(seed);
         }
