@@ -16,8 +16,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
-use crate::Gateway;
 use crate::authority::MendAuthority;
+use crate::link::Link;
+use crate::{Gateway, presence};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client that vanished is noticed within twice this time.
@@ -79,6 +80,8 @@ where
     timeout_at(deadline, read_preface(&mut stream)).await??;
     let (reader, writer) = tokio::io::split(stream);
     let stream = tokio::io::join(HTTP2_PREFACE.chain(MendAuthority::new(reader)), writer);
+    let guard = Link::open(presence::on_lost(gateway.broker.clone()));
+    let gateway = Gateway { link: guard.link().clone(), ..gateway };
     let service = service_fn(|request| gateway.clone().answer(request).map(Ok::<_, Infallible>));
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())

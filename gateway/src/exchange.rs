@@ -11,14 +11,17 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, Stream, StreamExt};
 use gimbal_broker::Broker;
 use gimbal_proto::limits::MAX_FRAME_BYTES;
-use gimbal_proto::v1::{Answer, Answers, Call, Calls, Code, Failure, Reply, Request};
+use gimbal_proto::v1::{
+    Answer, Answers, Call, Calls, Code, Failure, Receive, Reply, Request, Subscribe,
+};
 use prost::Message;
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 use tonic::Status;
 
 use crate::grpc::{self, HttpRequest, HttpResponse};
-use crate::{DEFAULT_HOLD, MAX_HOLD};
+use crate::link::Link;
+use crate::{DEFAULT_HOLD, MAX_HOLD, presence};
 
 /// A stream at either limit is not read until it has been answered; one frame may overshoot.
 const MAX_CALLS_IN_FLIGHT: usize = 16_384;
@@ -29,21 +32,37 @@ const ANSWER_HEADER_BYTES: usize = 6;
 
 pub fn answer(broker: Broker, request: HttpRequest) -> HttpResponse {
     let frames = grpc::frames(request, MAX_FRAME_BYTES);
-    grpc::respond(exchange(frames, move |request, deadline| broker.call(request, deadline)))
+    let on_lost = presence::on_lost(broker.clone());
+    grpc::respond(exchange(
+        frames,
+        move |request, deadline| broker.call(request, deadline),
+        on_lost,
+    ))
 }
 
 fn exchange<F>(
     frames: impl Stream<Item = Result<Bytes, Status>> + Unpin,
     call_broker: impl Fn(Request, Instant) -> F + Unpin,
+    on_lost: impl Fn(String) + Unpin,
 ) -> impl Stream<Item = Result<Answers, Status>> + Unpin
 where
     F: Future<Output = Result<Reply, Failure>>,
 {
+    let guard = Link::open(on_lost);
     Exchange {
         frames: Some(frames),
-        start: move |call, now| start(&call_broker, call, now),
+        start: move |call: Call, now| {
+            if let Some(
+                Request::Receive(Receive { client_id, .. })
+                | Request::Subscribe(Subscribe { client_id, .. }),
+            ) = &call.request
+            {
+                guard.link().note_consumer(client_id);
+            }
+            start(&call_broker, call, now)
+        },
         running: FuturesUnordered::new(),
-        receives: HashMap::new(),
+        polls: HashMap::new(),
         bytes_in_flight: 0,
         held_over: None,
         error: None,
@@ -55,7 +74,7 @@ struct Exchange<S, C, F> {
     frames: Option<S>,
     start: C,
     running: FuturesUnordered<F>,
-    receives: HashMap<u64, AbortHandle>,
+    polls: HashMap<u64, AbortHandle>,
     bytes_in_flight: usize,
     /// An answer that did not fit in the last frame.
     held_over: Option<Answer>,
@@ -66,7 +85,7 @@ struct Exchange<S, C, F> {
 struct Started<F> {
     finished: F,
     bytes: usize,
-    /// Only a receive can be cancelled.
+    /// Only a poll can be cancelled.
     cancel: Option<AbortHandle>,
 }
 
@@ -92,7 +111,7 @@ where
         0 => DEFAULT_HOLD,
         millis => Duration::from_millis(millis.into()).min(MAX_HOLD),
     };
-    let cancellable = matches!(call.request, Some(Request::Receive(_)));
+    let cancellable = matches!(call.request, Some(Request::Receive(_) | Request::PollChecks(_)));
     let (cancel, registration) = cancellable.then(AbortHandle::new_pair).unzip();
     // Under Tokio's budget, each poll of the stream would finish 128 calls and requeue the rest.
     let called = call.request.map(|request| unconstrained(call_broker(request, now + hold)));
@@ -141,10 +160,10 @@ where
             let id = call.id;
             let started = (self.start)(call, now);
             self.bytes_in_flight += started.bytes;
-            self.receives.extend(started.cancel.map(|cancel| (id, cancel)));
+            self.polls.extend(started.cancel.map(|cancel| (id, cancel)));
             self.running.push(started.finished);
         }
-        for cancel in calls.cancelled.iter().filter_map(|id| self.receives.get(id)) {
+        for cancel in calls.cancelled.iter().filter_map(|id| self.polls.get(id)) {
             cancel.abort();
         }
     }
@@ -156,7 +175,7 @@ where
         while let Poll::Ready(Some(finished)) = self.running.poll_next_unpin(context) {
             self.bytes_in_flight -= finished.bytes;
             if finished.cancellable {
-                self.receives.remove(&finished.id);
+                self.polls.remove(&finished.id);
             }
             if finished.reply.is_some() {
                 return Some(Answer { id: finished.id, reply: finished.reply });

@@ -6,6 +6,8 @@ mod connection;
 mod exchange;
 mod grpc;
 mod http;
+mod link;
+mod presence;
 mod rocketmq;
 
 use std::sync::Arc;
@@ -19,6 +21,8 @@ use tokio::sync::Semaphore;
 use crate::acceptor::Acceptor;
 use crate::grpc::{HttpRequest, HttpResponse};
 pub use crate::http::serve_http;
+use crate::link::Link;
+use crate::rocketmq::Clients;
 
 const MAX_CONNECTIONS: usize = 10_000;
 /// What a node holds of RocketMQ requests that have not arrived in full.
@@ -39,7 +43,13 @@ pub async fn serve(config: GatewayConfig, broker: Broker) {
     let tls = connection::self_signed_tls();
     let mut health = broker.health();
     let read_budget = Arc::new(Semaphore::new(READ_BUDGET_BYTES));
-    let gateway = Gateway { broker, echo_access_point: config.echo_access_point, read_budget };
+    let gateway = Gateway {
+        broker,
+        echo_access_point: config.echo_access_point,
+        read_budget,
+        clients: Clients::new(),
+        link: Link::default(),
+    };
     let mut acceptor = Acceptor::new(config.listener, MAX_CONNECTIONS);
     loop {
         let accepted = tokio::select! {
@@ -61,6 +71,9 @@ struct Gateway {
     echo_access_point: bool,
     /// One permit is one byte.
     read_budget: Arc<Semaphore>,
+    clients: Clients,
+    /// Each connection puts in its own.
+    link: Link,
 }
 
 impl Gateway {

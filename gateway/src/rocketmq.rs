@@ -4,23 +4,33 @@
 
 mod body;
 mod caller;
+mod checks;
+mod clients;
 mod digest;
+mod filter;
+mod held;
 mod lease;
 mod names;
+mod outgoing;
+mod push;
 mod quirks;
 mod read;
 mod receive;
 mod route;
 mod send;
 mod session;
+mod standby;
 mod status;
+mod telemetry;
 mod time;
+mod withheld;
 
 use futures_util::stream;
 use gimbal_proto::rocketmq::{self as v2, Status};
 use prost::Message;
 
 use self::caller::Caller;
+pub use self::clients::Clients;
 use self::status::Unbuilt;
 use crate::Gateway;
 use crate::grpc::{self, HttpRequest, HttpResponse};
@@ -29,7 +39,7 @@ pub async fn answer(gateway: Gateway, method: &str, request: HttpRequest) -> Htt
     let caller = Caller::new(gateway, request.headers());
     match method {
         "QueryRoute" => unary(caller, request, route::query).await,
-        "Telemetry" => session::telemetry(caller, request),
+        "Telemetry" => telemetry::telemetry(caller, request),
         "Heartbeat" => unary(caller, request, session::heartbeat).await,
         "NotifyClientTermination" => unary(caller, request, session::terminate).await,
         "SendMessage" => match read::send(&caller, request).await {
@@ -45,13 +55,11 @@ pub async fn answer(gateway: Gateway, method: &str, request: HttpRequest) -> Htt
             Err(status) => refuse::<v2::AckMessageResponse>(status),
         },
         "ChangeInvisibleDuration" => unary(caller, request, lease::change_invisible).await,
+        "QueryAssignment" => unary(caller, request, route::assign).await,
+        "ForwardMessageToDeadLetterQueue" => unary(caller, request, lease::give_up).await,
+        "EndTransaction" => unary(caller, request, withheld::end_transaction).await,
+        "RecallMessage" => unary(caller, request, withheld::recall).await,
 
-        "QueryAssignment" => refuse::<v2::QueryAssignmentResponse>(Unbuilt::Push.into()),
-        "ForwardMessageToDeadLetterQueue" => {
-            refuse::<v2::ForwardMessageToDeadLetterQueueResponse>(Unbuilt::DeadLetters.into())
-        }
-        "EndTransaction" => refuse::<v2::EndTransactionResponse>(Unbuilt::Transactions.into()),
-        "RecallMessage" => refuse::<v2::RecallMessageResponse>(Unbuilt::Recall.into()),
         "SyncLiteSubscription" => refuse::<v2::SyncLiteSubscriptionResponse>(Unbuilt::Lite.into()),
         "PullMessage" => reply(v2::PullMessageResponse {
             content: Some(v2::pull_message_response::Content::Status(Unbuilt::Pull.into())),

@@ -1,6 +1,6 @@
 use std::sync::mpsc as sync_mpsc;
 
-use gimbal_proto::v1::{Delivery, Empty, Publish, Receive, Received};
+use gimbal_proto::v1::{Delivery, Empty, PollChecks, Publish, Received};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
@@ -10,6 +10,7 @@ use super::*;
 struct Rig {
     frames: mpsc::UnboundedSender<Result<Bytes, Status>>,
     calls: sync_mpsc::Receiver<Pending>,
+    lost: sync_mpsc::Receiver<String>,
     answers: Box<dyn Stream<Item = Result<Answers, Status>> + Unpin>,
 }
 
@@ -23,12 +24,15 @@ impl Rig {
     fn new() -> Self {
         let (frames, incoming) = mpsc::unbounded_channel();
         let (called, calls) = sync_mpsc::channel();
-        let answers = exchange(UnboundedReceiverStream::new(incoming), move |request, deadline| {
+        let (lose, lost) = sync_mpsc::channel();
+        let call_broker = move |request, deadline| {
             let (reply, replied) = oneshot::channel();
             called.send(Pending { request, deadline, reply }).unwrap();
             replied.map(Result::unwrap)
-        });
-        Self { frames, calls, answers: Box::new(answers) }
+        };
+        let on_lost = move |client_id| _ = lose.send(client_id);
+        let answers = exchange(UnboundedReceiverStream::new(incoming), call_broker, on_lost);
+        Self { frames, calls, lost, answers: Box::new(answers) }
     }
 
     fn write(&self, calls: Vec<Call>, cancelled: Vec<u64>) {
@@ -53,7 +57,8 @@ impl Pending {
 }
 
 fn send(id: u64, bytes: usize) -> Call {
-    let publish = Publish { topic: id.to_string(), messages: vec![vec![0; bytes].into()] };
+    let publish =
+        Publish { topic: id.to_string(), messages: vec![vec![0; bytes].into()], half: None };
     Call { id, timeout_ms: 1000, request: Some(Request::Send(publish)) }
 }
 
@@ -83,15 +88,32 @@ fn calls_start_in_order_and_ready_answers_share_a_frame() {
 }
 
 #[test]
-fn only_a_receive_is_cancelled_and_its_timeout_is_capped() {
+fn only_a_poll_is_cancelled_and_its_timeout_is_capped() {
     let mut rig = Rig::new();
-    rig.write(vec![receive(1), send(2, 1)], vec![]);
+    let checks = Call { request: Some(Request::PollChecks(PollChecks::default())), ..receive(3) };
+    rig.write(vec![receive(1), send(2, 1), checks], vec![]);
     let started = rig.started();
     assert!(started[0].deadline <= Instant::now() + MAX_HOLD);
-    rig.write(vec![], vec![1, 2, 99]);
+    rig.write(vec![], vec![1, 2, 3, 99]);
     assert!(rig.started().is_empty());
-    assert!(started[0].reply.is_closed());
-    assert!(!started[1].reply.is_closed());
+    assert_eq!(Vec::from_iter(started.iter().map(|it| it.reply.is_closed())), [true, false, true]);
+}
+
+#[test]
+fn the_consumers_of_a_stream_are_lost_when_it_ends() {
+    let mut rig = Rig::new();
+    let requests = [
+        Request::Receive(Receive { client_id: "receiver".into(), ..Default::default() }),
+        Request::Subscribe(Subscribe { client_id: "subscriber".into(), ..Default::default() }),
+        Request::PollChecks(PollChecks { client_id: "producer".into(), ..Default::default() }),
+    ];
+    rig.write(requests.map(|it| Call { request: Some(it), ..receive(0) }).into(), vec![]);
+    let _started = rig.started();
+    assert!(rig.lost.try_recv().is_err());
+    drop(rig.answers);
+    let mut lost = Vec::from_iter(rig.lost.try_iter());
+    lost.sort();
+    assert_eq!(lost, ["receiver", "subscriber"]);
 }
 
 #[test]

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use gimbal_proto::limits::MAX_CLIENT_ID_BYTES;
 use gimbal_proto::rocketmq::{Code, Resource, Status};
-use gimbal_proto::v1::{Reply, Request};
+use gimbal_proto::v1::{ConsumerGroup, Reply, Request};
 use hyper::HeaderMap;
 use tokio::time::Instant;
 
@@ -17,10 +18,10 @@ const MAX_MARGIN: Duration = Duration::from_millis(500);
 pub struct Caller {
     pub gateway: Gateway,
     pub language: Language,
+    pub client_id: String,
     /// How long the client waits for the answer.
     pub timeout: Option<Duration>,
     arrived: Instant,
-    identified: bool,
     namespace: String,
 }
 
@@ -32,16 +33,25 @@ impl Caller {
             language: Language::of(&text("x-mq-language")),
             timeout: grpc::timeout(headers),
             arrived: Instant::now(),
-            identified: !text("x-mq-client-id").trim().is_empty(),
+            client_id: text("x-mq-client-id").trim().to_owned(),
             namespace: text("x-mq-namespace").into_owned(),
         }
     }
 
     pub fn check_identified(&self) -> Result<(), Status> {
-        if self.identified {
-            return Ok(());
-        }
-        Err(Status::new(Code::ClientIdRequired, "the header x-mq-client-id is missing: set it"))
+        let cause = match self.client_id.len() {
+            0 => "the header x-mq-client-id is missing: set it".to_owned(),
+            1..=MAX_CLIENT_ID_BYTES => return Ok(()),
+            _ => {
+                format!("the header x-mq-client-id is over {MAX_CLIENT_ID_BYTES} bytes: shorten it")
+            }
+        };
+        Err(Status::new(Code::ClientIdRequired, cause))
+    }
+
+    /// A group that nobody has defined has the default settings.
+    pub fn group(&self, name: &str) -> ConsumerGroup {
+        self.gateway.broker.view().consumer_group(name).cloned().unwrap_or_default().with_defaults()
     }
 
     /// When to give up on a call that itself waits for `wait`.

@@ -1,14 +1,16 @@
-//! What a consumer does with a message that it holds: AckMessage and ChangeInvisibleDuration.
+//! What a consumer does with a message that it holds: AckMessage, ChangeInvisibleDuration and
+//! ForwardMessageToDeadLetterQueue.
 
 use gimbal_proto::rocketmq::{
     AckMessageEntry, AckMessageRequest, AckMessageResponse, AckMessageResultEntry,
-    ChangeInvisibleDurationRequest, ChangeInvisibleDurationResponse, Code, Status,
+    ChangeInvisibleDurationRequest, ChangeInvisibleDurationResponse, Code,
+    ForwardMessageToDeadLetterQueueRequest, ForwardMessageToDeadLetterQueueResponse, Status,
 };
-use gimbal_proto::v1::{Ack, ChangeInvisible, RefusedHandle, Reply, Request};
+use gimbal_proto::v1::{Ack, ChangeInvisible, Nack, RefusedHandle, Reply, Request};
 
 use super::caller::Caller;
 use super::status::{self, Unbuilt};
-use super::{names, time};
+use super::{Response, names, push, time};
 
 pub async fn ack(caller: Caller, request: AckMessageRequest) -> AckMessageResponse {
     let count = request.entries.len();
@@ -39,6 +41,17 @@ pub async fn change_invisible(
 ) -> ChangeInvisibleDurationResponse {
     let status = Some(caller.status(change(&caller, &request).await.err()));
     ChangeInvisibleDurationResponse { status, receipt_handle: request.receipt_handle }
+}
+
+/// The group decides what becomes of the message: it may be parked or retried instead. A stale
+/// handle is OK, since clients repeat this call after any other answer, for ever.
+pub async fn give_up(
+    caller: Caller,
+    request: ForwardMessageToDeadLetterQueueRequest,
+) -> ForwardMessageToDeadLetterQueueResponse {
+    let refusal = nack(&caller, request).await.err();
+    let refusal = refusal.filter(|status| status.code() != Code::InvalidReceiptHandle);
+    Response::of(caller.status(refusal))
 }
 
 pub fn invisible_ms(duration: Option<prost_types::Duration>) -> Result<u64, Status> {
@@ -80,6 +93,23 @@ async fn change(caller: &Caller, request: &ChangeInvisibleDurationRequest) -> Re
         Reply::Done(_) => Ok(()),
         _ => Err(status::unexpected_reply()),
     }
+}
+
+async fn nack(
+    caller: &Caller,
+    request: ForwardMessageToDeadLetterQueueRequest,
+) -> Result<(), Status> {
+    if !request.lite_topic().is_empty() {
+        return Err(Unbuilt::Lite.into());
+    }
+    let group = names::group(request.group.as_ref())?;
+    let nack = Nack {
+        topic: names::topic(request.topic.as_ref())?,
+        give_up: push::may_give_up(request.max_delivery_attempts, &caller.group(&group)),
+        group,
+        receipt_handle: request.receipt_handle,
+    };
+    caller.call(Request::Nack(nack)).await.map(drop)
 }
 
 fn overall(statuses: &[Status]) -> Status {

@@ -10,6 +10,7 @@ use gimbal_proto::rocketmq::{
     Address, AddressScheme, Code, Digest, DigestType, Endpoints, ExponentialBackoff, MessageType,
     Resource, RetryPolicy, Status,
 };
+use gimbal_proto::v1::Sign;
 use hyper::HeaderMap;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
@@ -30,7 +31,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     CSharp,
+    Go,
     Node,
+    Python,
     Rust,
     Other,
 }
@@ -41,6 +44,8 @@ impl Language {
             "DOTNET" | "DOT_NET" => Self::CSharp,
             // Node calls itself HTTP.
             "HTTP" => Self::Node,
+            "GO" | "GOLANG" => Self::Go,
+            "PYTHON" => Self::Python,
             "RUST" => Self::Rust,
             _ => Self::Other,
         }
@@ -53,6 +58,12 @@ impl Language {
             Self::Rust if newer => Status::new(Code::BadRequest, status.message),
             _ => status,
         }
+    }
+
+    /// What NotifyClientTermination means. Java, Go and Python send it once their handlers have
+    /// finished. Node does not wait, so its messages stay held for a few seconds more.
+    pub fn farewell(self) -> Sign {
+        if self == Self::Node { Sign::Lost } else { Sign::Closed }
     }
 
     /// All of `nodes`, which are of one family, as endpoints that this client fails over between.
@@ -70,7 +81,7 @@ impl Language {
             // unless it starts with another scheme.
             Self::Node if ipv4 => addresses[0].host.insert_str(0, "ipv4:"),
             Self::Node => return None,
-            Self::Rust | Self::Other => {}
+            Self::Go | Self::Python | Self::Rust | Self::Other => {}
         }
         let scheme = if ipv4 { AddressScheme::IPv4 } else { AddressScheme::IPv6 };
         Some(Endpoints { scheme: scheme.into(), addresses })
@@ -142,6 +153,12 @@ mod tests {
         assert_eq!(rust.known_status(empty.clone()), Status::new(Code::BadRequest, "empty"));
         assert_eq!(rust.known_status(large.clone()), large);
         assert_eq!(Language::of("PYTHON").known_status(empty.clone()), empty);
+    }
+
+    #[test]
+    fn only_node_may_still_be_working_after_its_farewell() {
+        let signs = ["JAVA", "GO", "PYTHON", "HTTP"].map(|it| Language::of(it).farewell());
+        assert_eq!(signs, [Sign::Closed, Sign::Closed, Sign::Closed, Sign::Lost]);
     }
 
     #[test]

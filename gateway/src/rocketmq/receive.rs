@@ -1,56 +1,79 @@
 //! ReceiveMessage.
 
 use std::time::Duration;
-use std::{iter, mem};
 
-use futures_util::stream;
+use futures_util::{Stream, StreamExt, stream};
 use gimbal_proto::limits::MAX_WAIT_MS;
 use gimbal_proto::rocketmq::receive_message_response::Content;
 use gimbal_proto::rocketmq::{
-    Code, Encoding, FilterExpression, FilterType, Message, MessageType, ReceiveMessageRequest,
-    ReceiveMessageResponse, Resource, Status, SystemProperties,
+    Code, ReceiveMessageRequest, ReceiveMessageResponse, Resource, Status,
 };
-use gimbal_proto::v1::{self, Delivery, Receive, Reply, Request};
+use gimbal_proto::v1::{Confirm, Delivery, Hold, Nack, Receive, Reply, Request};
+use tokio::time::Instant;
 
 use super::caller::Caller;
-use super::read::decode;
-use super::status::{self, Unbuilt};
-use super::{body, lease, names, quirks, reply, time};
+use super::held::{Held, UNCONFIRMED_MS};
+use super::{filter, lease, names, outgoing, push, quirks, reply, status, time};
+use crate::DEFAULT_HOLD;
 use crate::grpc::{self, HttpResponse};
 
 pub async fn receive(caller: Caller, request: ReceiveMessageRequest) -> HttpResponse {
-    let topic = request.message_queue.as_ref().and_then(|queue| queue.topic.clone());
-    let topic = caller.echo(topic.unwrap_or_default());
-    match take_leases(&caller, request).await {
-        Ok(deliveries) => grpc::respond(stream::iter(frames(topic, deliveries).map(Ok))),
-        Err(refusal) => reply(status_frame(caller.status(Some(refusal)))),
-    }
+    let answer = answer(&caller, request).await;
+    answer.unwrap_or_else(|refusal| reply(status_frame(caller.status(Some(refusal)))))
 }
 
 pub fn status_frame(status: Status) -> ReceiveMessageResponse {
     ReceiveMessageResponse { content: Some(Content::Status(status)) }
 }
 
-async fn take_leases(
-    caller: &Caller,
-    request: ReceiveMessageRequest,
-) -> Result<Vec<Delivery>, Status> {
-    let receive = to_receive(request, caller.timeout)?;
-    let wait = Duration::from_millis(receive.wait_ms.into());
-    match caller.call_waiting(Request::Receive(receive), wait).await? {
-        Reply::Received(received) => Ok(received.deliveries),
-        _ => Err(status::unexpected_reply()),
+async fn answer(caller: &Caller, request: ReceiveMessageRequest) -> Result<HttpResponse, Status> {
+    let echoed = request.message_queue.as_ref().and_then(|queue| queue.topic.clone());
+    let echoed = caller.echo(echoed.unwrap_or_default());
+    let is_push = request.auto_renew;
+    let mut receive = to_receive(request, caller.client_id.clone(), caller.timeout)?;
+    if is_push && push::takes_one_at_a_time(caller.language, &caller.group(&receive.group)) {
+        receive.max_messages = 1;
     }
+    let (topic, group) = (receive.topic.clone(), receive.group.clone());
+    let attempt_id = receive.attempt_id.clone();
+    let (broker, link) = (caller.gateway.broker.clone(), caller.gateway.link.clone());
+    link.note_poll(&caller.client_id, &topic, &attempt_id);
+
+    let wait = Duration::from_millis(receive.wait_ms.into());
+    let Reply::Received(received) = caller.call_waiting(Request::Receive(receive), wait).await?
+    else {
+        return Err(status::unexpected_reply());
+    };
+    let held = received.deliveries.first().filter(|_| is_push).map(|first| Held {
+        sequel: link.sequel(&caller.client_id, &topic, attempt_id),
+        confirm: Confirm {
+            topic: topic.clone(),
+            group: group.clone(),
+            receipt_handle: first.receipt_handle.clone(),
+        },
+        broker: broker.clone(),
+        link,
+    });
+    // A timed lease runs out, but a held one would last as long as the client.
+    let give_back = move |receipt_handle| {
+        if is_push {
+            let (topic, group) = (topic.clone(), group.clone());
+            let nack = Nack { topic, group, receipt_handle, give_up: false };
+            drop(broker.call(Request::Nack(nack), Instant::now() + DEFAULT_HOLD));
+        }
+    };
+    let response = grpc::respond(frames(echoed, received.deliveries, give_back).map(Ok));
+    Ok(match held {
+        Some(held) => held.confirm_on_arrival(response),
+        None => response,
+    })
 }
 
 fn to_receive(
     request: ReceiveMessageRequest,
+    client_id: String,
     timeout: Option<Duration>,
 ) -> Result<Receive, Status> {
-    if request.auto_renew {
-        return Err(Unbuilt::Push.into());
-    }
-    check_filter(&request.filter_expression.unwrap_or_default())?;
     if request.batch_size < 1 {
         return Err(Status::new(Code::BadRequest, "the batch size is below 1: ask for 1 or more"));
     }
@@ -62,25 +85,22 @@ fn to_receive(
         }
         None => quirks::implied_wait(timeout),
     };
+    let (hold, invisible_ms) = match request.auto_renew {
+        true => (Hold::OnceConfirmed, UNCONFIRMED_MS),
+        false => (Hold::Timed, lease::invisible_ms(request.invisible_duration)?),
+    };
     Ok(Receive {
         topic: names::topic(request.message_queue.unwrap_or_default().topic.as_ref())?,
         group: names::group(request.group.as_ref())?,
         max_messages: request.batch_size.unsigned_abs(),
-        invisible_ms: lease::invisible_ms(request.invisible_duration)?,
+        invisible_ms,
         wait_ms: wait.as_millis().min(MAX_WAIT_MS.into()) as u32,
         attempt_id: request.attempt_id.unwrap_or_default(),
         start: None,
+        client_id,
+        filter: request.filter_expression.map(filter::translate).transpose()?,
+        hold: hold.into(),
     })
-}
-
-fn check_filter(filter: &FilterExpression) -> Result<(), Status> {
-    match (FilterType::try_from(filter.r#type), filter.expression.trim()) {
-        (Ok(FilterType::Unspecified | FilterType::Tag), "" | "*") => Ok(()),
-        (Ok(_), _) => Err(Unbuilt::Filters.into()),
-        (Err(_), _) => {
-            Err(Status::new(Code::IllegalFilterExpression, "the filter type is unknown: use TAG"))
-        }
-    }
 }
 
 /// The messages, then the time (Python drops a batch without it), then the status. An empty poll
@@ -90,69 +110,47 @@ fn check_filter(filter: &FilterExpression) -> Result<(), Status> {
 fn frames(
     topic: Resource,
     deliveries: Vec<Delivery>,
-) -> impl Iterator<Item = ReceiveMessageResponse> {
-    let mut deliveries = deliveries.into_iter();
-    let (mut delivered, mut status) = (false, status::ok());
-    let mut ending = None;
-    let contents = iter::from_fn(move || {
-        for delivery in deliveries.by_ref() {
+    give_back: impl Fn(String),
+) -> impl Stream<Item = ReceiveMessageResponse> {
+    let start = Some((deliveries.into_iter(), topic, give_back, false));
+    let contents = stream::unfold(start, |state| async move {
+        let (mut deliveries, topic, give_back, delivered) = state?;
+        let mut status = status::ok();
+        while let Some(delivery) = deliveries.next() {
             let (queue, offset) = (delivery.queue, delivery.offset);
-            match to_delivered(&topic, delivery) {
+            let receipt_handle = delivery.receipt_handle.clone();
+            match outgoing::delivered(&topic, delivery) {
                 Ok(message) => {
-                    delivered = true;
-                    return Some(Content::Message(message));
+                    let rest = Some((deliveries, topic, give_back, true));
+                    return Some((vec![Content::Message(message)], rest));
                 }
-                // It stays leased and will return. The rest of the batch is not held up.
+                // It will return. The rest of the batch is not held up.
                 Err(refusal) => {
                     let (topic, cause) = (&topic.name, &refusal.message);
                     tracing::warn!(topic, queue, offset, cause, "cannot deliver a message");
+                    give_back(receipt_handle);
                     status = Status::new(Code::MessageCorrupted, refusal.message);
                 }
             }
         }
-        let ending = ending.get_or_insert_with(|| {
-            let status = if delivered { status::ok() } else { mem::take(&mut status) };
-            [Content::DeliveryTimestamp(time::now()), Content::Status(status)].into_iter()
-        });
-        ending.next()
+        if delivered {
+            status = status::ok();
+            // The pause puts the ending in a chunk of its own, which flow control holds back until
+            // the messages are out. So a reply that completes has left this node.
+            tokio::task::yield_now().await;
+        }
+        Some((vec![Content::DeliveryTimestamp(time::now()), Content::Status(status)], None))
     });
-    contents.map(|content| ReceiveMessageResponse { content: Some(content) })
-}
-
-fn to_delivered(topic: &Resource, delivery: Delivery) -> Result<Message, Status> {
-    let stored: v1::Message = decode(delivery.message)?;
-    let body = body::expand(&stored.body, stored.codec())?;
-    let filled = |text: String| (!text.is_empty()).then_some(text);
-    let born_at_ms = if stored.born_at_ms == 0 { delivery.stored_at_ms } else { stored.born_at_ms };
-    let system = SystemProperties {
-        tag: filled(stored.tag),
-        keys: stored.keys,
-        message_id: stored.id,
-        body_digest: Some(quirks::body_digest(&body)),
-        body_encoding: Encoding::Identity.into(),
-        message_type: MessageType::Normal.into(),
-        born_timestamp: Some(time::timestamp(born_at_ms)),
-        born_host: stored.born_host,
-        store_timestamp: Some(time::timestamp(delivery.stored_at_ms)),
-        receipt_handle: Some(delivery.receipt_handle),
-        queue_id: delivery.queue as i32,
-        queue_offset: Some(delivery.offset as i64),
-        delivery_attempt: Some(delivery.attempt.try_into().unwrap_or(i32::MAX)),
-        trace_context: filled(stored.trace_context),
-        ..SystemProperties::default()
-    };
-    Ok(Message {
-        topic: Some(topic.clone()),
-        user_properties: stored.properties.into_iter().map(|it| (it.name, it.value)).collect(),
-        system_properties: Some(system),
-        body,
-    })
+    contents.flat_map(stream::iter).map(|content| ReceiveMessageResponse { content: Some(content) })
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+
     use bytes::Bytes;
-    use gimbal_proto::v1::Codec;
+    use gimbal_proto::rocketmq::MessageQueue;
+    use gimbal_proto::v1::{self, Codec};
     use prost::Message as _;
 
     use super::*;
@@ -163,43 +161,48 @@ mod tests {
         Delivery { message: stored.encode_to_vec().into(), attempt: 1, ..Delivery::default() }
     }
 
-    fn transcript(deliveries: Vec<Delivery>) -> Vec<String> {
+    async fn transcript(deliveries: Vec<Delivery>) -> Vec<String> {
+        let lines = RefCell::new(Vec::new());
+        let write = |line| lines.borrow_mut().push(line);
         let describe = |frame: ReceiveMessageResponse| match frame.content.unwrap() {
             Content::Message(message) => String::from_utf8(message.body.into()).unwrap(),
             Content::DeliveryTimestamp(_) => "time".to_owned(),
             Content::Status(status) => status.code.to_string(),
         };
-        frames(Resource::default(), deliveries).map(describe).collect()
+        let frames = frames(Resource::default(), deliveries, |_| write("given back".into()));
+        frames.map(describe).map(write).count().await;
+        lines.take()
     }
 
-    #[test]
-    fn an_empty_poll_is_ok_and_has_a_time() {
-        assert_eq!(transcript(vec![]), ["time", "20000"]);
+    #[tokio::test]
+    async fn an_empty_poll_is_ok_and_has_a_time() {
+        assert_eq!(transcript(vec![]).await, ["time", "20000"]);
     }
 
-    #[test]
-    fn a_compressed_body_is_expanded_and_digested_as_delivered() {
-        let message = to_delivered(&Resource::default(), compressed(gzip(b"abc"))).unwrap();
-        let system = message.system_properties.unwrap();
-        assert_eq!((&message.body[..], system.body_encoding()), (&b"abc"[..], Encoding::Identity));
-        assert_eq!(system.body_digest, Some(quirks::body_digest(b"abc")));
-    }
-
-    #[test]
-    fn an_unreadable_message_holds_up_no_other_and_is_reported_when_alone() {
+    #[tokio::test]
+    async fn an_unreadable_message_holds_up_no_other_and_is_reported_when_alone() {
         let (good, bad) = (compressed(gzip(b"good")), compressed("bad".into()));
-        assert_eq!(transcript(vec![bad.clone(), good]), ["good", "time", "20000"]);
-        assert_eq!(transcript(vec![bad]), ["time", "40016"]);
+        let both = transcript(vec![bad.clone(), good]).await;
+        assert_eq!(both, ["given back", "good", "time", "20000"]);
+        assert_eq!(transcript(vec![bad]).await, ["given back", "time", "40016"]);
     }
 
     #[test]
-    fn only_the_filter_that_matches_everything_is_accepted() {
-        let code = |r#type, expression: &str| {
-            let filter = FilterExpression { r#type, expression: expression.into() };
-            check_filter(&filter).err().map(|status| status.code)
+    fn a_push_poll_needs_no_invisible_time_and_is_held_once_confirmed() {
+        let poll = |auto_renew| {
+            let name = Some(Resource { name: "name".into(), ..Resource::default() });
+            let request = ReceiveMessageRequest {
+                group: name.clone(),
+                message_queue: Some(MessageQueue { topic: name, ..MessageQueue::default() }),
+                batch_size: 1,
+                auto_renew,
+                ..ReceiveMessageRequest::default()
+            };
+            to_receive(request, "client".into(), None)
         };
-        assert_eq!([code(0, ""), code(1, "*"), code(1, " * ")], [None; 3]);
-        assert_eq!([code(1, "paid"), code(2, "a > 1"), code(2, "*")], [Some(50100); 3]);
-        assert_eq!(code(9, "*"), Some(40010));
+        let pushed = poll(true).unwrap();
+        assert_eq!((pushed.hold(), pushed.invisible_ms), (Hold::OnceConfirmed, 10_000));
+        assert_eq!(pushed.client_id, "client");
+        assert_eq!(poll(false).unwrap_err().code, 40011);
     }
 }

@@ -1,48 +1,99 @@
-//! QueryRoute. A replica group is shown as one broker with every node's address, so that a client's
-//! gRPC channel moves to a live node by itself, long before it would ask for routes again.
+//! QueryRoute and QueryAssignment. A replica group is shown as one broker with every node's address,
+//! so that a client's gRPC channel moves to a live node by itself, long before it would ask again.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use gimbal_proto::rocketmq::{
-    Broker, Code, Endpoints, MessageQueue, Permission, QueryRouteRequest, QueryRouteResponse,
-    Status,
+    Assignment, Broker, Code, Endpoints, MessageQueue, Permission, QueryAssignmentRequest,
+    QueryAssignmentResponse, QueryRouteRequest, QueryRouteResponse, Resource, Status,
 };
 use gimbal_proto::v1::ReplicaGroup;
 
 use super::caller::Caller;
+use super::clients::Role;
 use super::quirks::{self, Language};
-use super::{Response, names, status};
+use super::{Response, names, standby, status};
 
 pub async fn query(caller: Caller, request: QueryRouteRequest) -> QueryRouteResponse {
-    match queue(&caller, request).await {
-        Ok(queue) => QueryRouteResponse { status: Some(status::ok()), message_queues: vec![queue] },
-        Err(refusal) => QueryRouteResponse::of(caller.status(Some(refusal))),
+    let route = match Route::find(&caller, request.topic, request.endpoints).await {
+        Ok(route) => route,
+        Err(refusal) => return QueryRouteResponse::of(caller.status(Some(refusal))),
+    };
+    // A producer's settings would name the topic too, but up to 5 minutes later.
+    if caller.gateway.clients.has_role(&caller.client_id, Role::Producer) {
+        caller.gateway.clients.learn(&caller, [route.topic.name.as_str()]);
+    }
+    let mut message_queues = vec![route.queue()];
+    let standbys = standby::endpoints(&caller, route.listed.as_ref(), &route.endpoints);
+    message_queues.extend((1..).zip(standbys).map(|(id, endpoints)| MessageQueue {
+        permission: Permission::None.into(),
+        broker: Some(Broker { name: route.broker.clone(), id, endpoints: Some(endpoints) }),
+        ..route.queue()
+    }));
+    QueryRouteResponse { status: Some(status::ok()), message_queues }
+}
+
+/// Every member gets the same, always: a client restarts its polls when an assignment changes.
+pub async fn assign(caller: Caller, request: QueryAssignmentRequest) -> QueryAssignmentResponse {
+    let route = async {
+        names::group(request.group.as_ref())?;
+        Route::find(&caller, request.topic, request.endpoints).await
+    };
+    match route.await {
+        Ok(route) => QueryAssignmentResponse {
+            status: Some(status::ok()),
+            assignments: vec![Assignment { message_queue: Some(route.queue()) }],
+        },
+        Err(refusal) => QueryAssignmentResponse::of(caller.status(Some(refusal))),
     }
 }
 
-/// One entry stands for all of a topic's queues: the broker picks the queue of a send, and a
-/// receive reads from all of them.
-async fn queue(caller: &Caller, request: QueryRouteRequest) -> Result<MessageQueue, Status> {
-    let name = names::topic(request.topic.as_ref())?;
-    let broker = &caller.gateway.broker;
-    let topic =
-        broker.topic(&name, caller.deadline(Duration::ZERO)).await.map_err(status::of_failure)?;
-    let view = broker.view();
-    let listed =
-        view.replica_group(&topic.replica_group).filter(|_| !caller.gateway.echo_access_point);
-    let endpoints = endpoints(listed, caller.language, request.endpoints)?;
-    Ok(MessageQueue {
-        topic: request.topic.map(|topic| caller.echo(topic)),
-        id: quirks::ROUTE_ID,
-        permission: Permission::ReadWrite.into(),
-        broker: Some(Broker {
-            name: topic.replica_group,
+struct Route {
+    topic: Resource,
+    broker: String,
+    endpoints: Endpoints,
+    /// The nodes, unless `endpoints` is the client's own access point.
+    listed: Option<ReplicaGroup>,
+}
+
+impl Route {
+    async fn find(
+        caller: &Caller,
+        topic: Option<Resource>,
+        access_point: Option<Endpoints>,
+    ) -> Result<Self, Status> {
+        let name = names::topic(topic.as_ref())?;
+        let broker = &caller.gateway.broker;
+        let found = broker.topic(&name, caller.deadline(Duration::ZERO)).await;
+        let replica_group = found.map_err(status::of_failure)?.replica_group;
+        let view = broker.view();
+        let listed = view
+            .replica_group(&replica_group)
+            .filter(|group| !caller.gateway.echo_access_point && node_addresses(group).is_some());
+        Ok(Self {
+            topic: caller.echo(topic.unwrap_or_default()),
+            endpoints: endpoints(listed, caller.language, access_point)?,
+            listed: listed.cloned(),
+            broker: replica_group,
+        })
+    }
+
+    /// One entry stands for all of a topic's queues: the broker picks the queue of a send, and a
+    /// receive reads from all of them.
+    fn queue(&self) -> MessageQueue {
+        MessageQueue {
+            topic: Some(self.topic.clone()),
             id: quirks::ROUTE_ID,
-            endpoints: Some(endpoints),
-        }),
-        accept_message_types: quirks::ROUTE_MESSAGE_TYPES.map(i32::from).into(),
-    })
+            permission: Permission::ReadWrite.into(),
+            broker: Some(Broker {
+                name: self.broker.clone(),
+                id: quirks::ROUTE_ID,
+                endpoints: Some(self.endpoints.clone()),
+            }),
+            accept_message_types: quirks::ROUTE_MESSAGE_TYPES.map(i32::from).into(),
+        }
+    }
 }
 
 fn endpoints(

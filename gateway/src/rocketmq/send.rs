@@ -6,12 +6,12 @@ use gimbal_proto::rocketmq::{
     Code, Encoding, Message, MessageType, SendMessageResponse, SendResultEntry, Status,
     SystemProperties,
 };
-use gimbal_proto::v1::{self, Codec, Property, Publish, Reply, Request, SendReceipt};
+use gimbal_proto::v1::{self, Codec, Half, Property, Publish, Reply, Request, SendReceipt};
 use prost::Message as _;
 
 use super::caller::Caller;
 use super::status::{self, Unbuilt};
-use super::{body, digest, names, read, time};
+use super::{body, digest, names, read, standby, time};
 
 /// A batch is stored or refused whole, so every entry has the status of the call.
 pub async fn send(caller: Caller, encoded: Vec<Bytes>) -> SendMessageResponse {
@@ -22,7 +22,7 @@ pub async fn send(caller: Caller, encoded: Vec<Bytes>) -> SendMessageResponse {
         .into_iter()
         .map(read::message)
         .inspect(|it| ids.push(it.as_ref().ok().and_then(id)));
-    let publish = publish(&mut messages);
+    let publish = publish(&mut messages, &caller.client_id);
     // Those after a refused one have entries too.
     messages.for_each(drop);
     let (receipts, refusal) = match async { store(&caller, publish?).await }.await {
@@ -30,27 +30,42 @@ pub async fn send(caller: Caller, encoded: Vec<Bytes>) -> SendMessageResponse {
         Err(refusal) => (Vec::new(), Some(refusal)),
     };
     let status = Some(caller.status(refusal));
-    let entries = ids.into_iter().enumerate().map(|(index, id)| SendResultEntry {
-        status: status.clone(),
-        message_id: id.unwrap_or_default(),
-        offset: receipts.get(index).map_or(0, |receipt| receipt.offset as i64),
-        ..SendResultEntry::default()
+    let mut receipts = receipts.into_iter();
+    let entries = ids.into_iter().map(|id| {
+        let SendReceipt { offset, transaction_id, recall_handle, .. } =
+            receipts.next().unwrap_or_default();
+        SendResultEntry {
+            status: status.clone(),
+            message_id: id.unwrap_or_default(),
+            offset: offset as i64,
+            transaction_id,
+            recall_handle,
+        }
     });
     SendMessageResponse { entries: entries.collect(), status }
 }
 
 async fn store(caller: &Caller, publish: Publish) -> Result<Vec<SendReceipt>, Status> {
-    match caller.call(Request::Send(publish)).await? {
-        Reply::Sent(sent) => Ok(sent.receipts),
-        _ => Err(status::unexpected_reply()),
+    let checked_topic = publish.half.is_some().then(|| publish.topic.clone());
+    let Reply::Sent(sent) = caller.call(Request::Send(publish)).await? else {
+        return Err(status::unexpected_reply());
+    };
+    if let Some(topic) = checked_topic {
+        caller.gateway.clients.learn(caller, [topic.as_str()]);
+        standby::invite(caller);
     }
+    Ok(sent.receipts)
 }
 
-fn publish(mut messages: impl Iterator<Item = Result<Message, Status>>) -> Result<Publish, Status> {
+fn publish(
+    mut messages: impl Iterator<Item = Result<Message, Status>>,
+    client_id: &str,
+) -> Result<Publish, Status> {
     let Some(first) = messages.next().transpose()? else {
         return Err(Status::new(Code::MessageCorrupted, "the send holds no message: add one"));
     };
     let topic = names::topic(first.topic.as_ref())?;
+    let half = half_of(&first, client_id)?;
     let mut encoded = Vec::new();
     let mut expanded_bytes = 0;
     for message in [Ok(first)].into_iter().chain(messages) {
@@ -58,6 +73,10 @@ fn publish(mut messages: impl Iterator<Item = Result<Message, Status>>) -> Resul
         if message.topic.as_ref().is_none_or(|other| other.name != topic) {
             let cause = "the messages of one send name different topics: send each topic's apart";
             return Err(Status::new(Code::MessageCorrupted, cause));
+        }
+        if half_of(&message, client_id)?.is_some() != half.is_some() {
+            let cause = "one send has transactional and other messages: send each kind apart";
+            return Err(Status::new(Code::MessagePropertyConflictWithType, cause));
         }
         let stored = to_stored(message)?;
         if stored.codec() != Codec::None {
@@ -70,7 +89,20 @@ fn publish(mut messages: impl Iterator<Item = Result<Message, Status>>) -> Resul
         }
         encoded.push(stored.encode_to_vec().into());
     }
-    Ok(Publish { topic, messages: encoded })
+    Ok(Publish { topic, messages: encoded, half })
+}
+
+fn half_of(message: &Message, client_id: &str) -> Result<Option<Half>, Status> {
+    let system = message.system_properties.as_ref();
+    let Some(system) = system.filter(|it| it.message_type() == MessageType::Transaction) else {
+        return Ok(None);
+    };
+    let wait = system.orphaned_transaction_recovery_duration.unwrap_or_default();
+    let first_check_ms = time::millis(wait).ok_or_else(|| {
+        let cause = "the wait before a transaction's first check is negative: give 0 or more";
+        Status::new(Code::BadRequest, cause)
+    })?;
+    Ok(Some(Half { client_id: client_id.to_owned(), first_check_ms }))
 }
 
 fn to_stored(message: Message) -> Result<v1::Message, Status> {
@@ -87,6 +119,15 @@ fn to_stored(message: Message) -> Result<v1::Message, Status> {
             return Err(Status::new(Code::MessageCorrupted, cause));
         }
     };
+    let deliver_at_ms = match system.delivery_timestamp.map(time::unix_ms) {
+        None => 0,
+        // A time in the past means at once, but 0 would mean that there is none.
+        Some(Some(unix_ms)) => unix_ms.max(1),
+        Some(None) => {
+            let cause = "the delivery time is before 1970: give the time when the message is due";
+            return Err(Status::new(Code::IllegalDeliveryTime, cause));
+        }
+    };
     let mut properties = Vec::with_capacity(message.user_properties.len());
     for (name, value) in message.user_properties {
         names::check_property(&name)?;
@@ -100,6 +141,8 @@ fn to_stored(message: Message) -> Result<v1::Message, Status> {
         tag: system.tag.unwrap_or_default(),
         keys: system.keys,
         properties,
+        message_group: system.message_group.unwrap_or_default(),
+        deliver_at_ms,
         born_at_ms: system.born_timestamp.and_then(time::unix_ms).unwrap_or_default(),
         born_host: system.born_host,
         trace_context: system.trace_context.unwrap_or_default(),
@@ -133,12 +176,9 @@ fn message_type(system: &SystemProperties) -> Result<MessageType, Status> {
 
 fn check_supported(message_type: MessageType) -> Result<(), Unbuilt> {
     match message_type {
-        MessageType::Unspecified | MessageType::Normal => Ok(()),
-        MessageType::Fifo => Err(Unbuilt::Order),
-        MessageType::Delay => Err(Unbuilt::Delay),
-        MessageType::Transaction => Err(Unbuilt::Transactions),
         MessageType::Lite => Err(Unbuilt::Lite),
         MessageType::Priority => Err(Unbuilt::Priority),
+        _ => Ok(()),
     }
 }
 
@@ -151,7 +191,7 @@ mod tests {
     use crate::rocketmq::body::tests::gzip;
 
     fn publish(messages: Vec<Message>) -> Result<Publish, Status> {
-        super::publish(messages.into_iter().map(Ok))
+        super::publish(messages.into_iter().map(Ok), "producer")
     }
 
     fn message(topic: &str, change: impl FnOnce(&mut SystemProperties)) -> Message {
@@ -195,14 +235,40 @@ mod tests {
             to_stored(message).err().map(|status| status.code)
         };
         for (fitting, field) in fields {
-            assert_eq!(code(fitting, field), Some(50100));
-            assert_eq!(code(MessageType::Unspecified, field), Some(50100));
+            let served = matches!(fitting, MessageType::Fifo | MessageType::Delay);
+            assert_eq!(code(fitting, field), (!served).then_some(50100));
+            assert_eq!(code(MessageType::Unspecified, field), code(fitting, field));
             assert_eq!(code(MessageType::Normal, field), Some(40014));
             assert_eq!(code(MessageType::Transaction, field), Some(40014));
             assert_eq!(code(fitting, |_| {}), Some(40014));
         }
-        assert_eq!(code(MessageType::Transaction, |_| {}), Some(50100));
+        assert_eq!(code(MessageType::Transaction, |_| {}), None);
         assert_eq!(code(MessageType::Normal, |it| it.message_group = Some(String::new())), None);
+    }
+
+    #[test]
+    fn the_group_and_the_delivery_time_are_stored() {
+        let ordered = to_stored(message("orders", |it| it.message_group = Some("key".into())));
+        assert_eq!(ordered.unwrap().message_group, "key");
+        let due = |seconds, nanos| {
+            let time = Some(prost_types::Timestamp { seconds, nanos });
+            let stored = to_stored(message("orders", |it| it.delivery_timestamp = time));
+            stored.map(|it| it.deliver_at_ms).map_err(|status| status.code)
+        };
+        assert_eq!([due(5, 1_000_001), due(0, 0), due(-1, 0)], [Ok(5002), Ok(1), Err(40012)]);
+    }
+
+    #[test]
+    fn a_transactional_send_names_its_producer_and_holds_no_other_kind() {
+        let half = message("orders", |system| {
+            system.set_message_type(MessageType::Transaction);
+            system.orphaned_transaction_recovery_duration = Some(time::duration(1500));
+        });
+        let plain = message("orders", |_| {});
+        let wanted = Half { client_id: "producer".into(), first_check_ms: 1500 };
+        assert_eq!(publish(vec![half.clone()]).unwrap().half, Some(wanted));
+        assert_eq!(publish(vec![plain.clone()]).unwrap().half, None);
+        assert_eq!(publish(vec![plain, half]).unwrap_err().code, 40014);
     }
 
     #[test]

@@ -6,31 +6,17 @@ use gimbal_proto::v1::{self, Failure};
 /// What the protocol offers and Gimbal refuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unbuilt {
-    Order,
-    Delay,
-    Recall,
-    Transactions,
     Lite,
     Priority,
-    Filters,
-    Push,
     Pull,
-    DeadLetters,
 }
 
 impl From<Unbuilt> for Status {
     fn from(feature: Unbuilt) -> Self {
         let (feature, next_step) = match feature {
-            Unbuilt::Order => ("ordered (FIFO) messages", "send without a message group"),
-            Unbuilt::Delay => ("delayed messages", "send without a delivery time"),
-            Unbuilt::Recall => ("recalling a message", "let its consumer discard it"),
-            Unbuilt::Transactions => ("transactional messages", "send outside a transaction"),
             Unbuilt::Lite => ("lite topics", "use a plain topic"),
             Unbuilt::Priority => ("message priorities", "send without a priority"),
-            Unbuilt::Filters => ("filters", "subscribe with the tag expression *"),
-            Unbuilt::Push => ("push consumers", "use a SimpleConsumer"),
-            Unbuilt::Pull => ("pull consumers", "use a SimpleConsumer"),
-            Unbuilt::DeadLetters => ("dead letters", "acknowledge the message or let it return"),
+            Unbuilt::Pull => ("pull consumers", "use a PushConsumer or a SimpleConsumer"),
         };
         let cause = format!("this version of Gimbal does not support {feature}: {next_step}");
         Status::new(Code::NotImplemented, cause)
@@ -48,8 +34,10 @@ pub fn of_failure(failure: Failure) -> Status {
         v1::Code::OutcomeUnknown => Code::ProxyTimeout,
         v1::Code::Overloaded => Code::TooManyRequests,
         v1::Code::NotImplemented => Code::NotImplemented,
-        v1::Code::BadRequest => Code::BadRequest,
-        v1::Code::AlreadyExists => Code::PreconditionFailed,
+        v1::Code::BadRequest | v1::Code::InvalidRecallHandle => Code::BadRequest,
+        v1::Code::AlreadyExists | v1::Code::AlreadyDecided | v1::Code::KeyNotParked => {
+            Code::PreconditionFailed
+        }
         v1::Code::TopicNotFound => Code::TopicNotFound,
         v1::Code::GroupNotFound => Code::ConsumerGroupNotFound,
         v1::Code::IllegalTopic => Code::IllegalTopic,
@@ -66,6 +54,9 @@ pub fn of_failure(failure: Failure) -> Status {
         v1::Code::IllegalInvisibleTime => Code::IllegalInvisibleTime,
         v1::Code::InvalidReceiptHandle => Code::InvalidReceiptHandle,
         v1::Code::Corrupt => Code::MessageCorrupted,
+        v1::Code::IllegalFilter => Code::IllegalFilterExpression,
+        v1::Code::IllegalDeliveryTime => Code::IllegalDeliveryTime,
+        v1::Code::UnknownTransaction => Code::InvalidTransactionId,
     };
     Status::new(code, failure.message)
 }

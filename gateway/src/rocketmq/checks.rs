@@ -1,0 +1,142 @@
+//! Check-backs: asks one producer about the undecided transactions of one topic.
+
+use std::time::Duration;
+
+use gimbal_broker::Broker;
+use gimbal_proto::rocketmq::telemetry_command::Command;
+use gimbal_proto::rocketmq::{RecoverOrphanedTransactionCommand, Resource, TelemetryCommand};
+use gimbal_proto::v1::{Code, PollChecks, ReachedCheck, Reply, Request, Transaction};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::clients::{Clients, Outlet, Role};
+use super::{outgoing, standby, status};
+use crate::DEFAULT_HOLD;
+
+const POLL: Duration = Duration::from_secs(30);
+/// The master hands a check out again if it is not reported within 3 s.
+const WRITE_WITHIN: Duration = Duration::from_secs(2);
+/// A stream that is open this long after a check has carried it.
+const ARRIVES_WITHIN: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+
+pub struct Checker {
+    pub broker: Broker,
+    pub clients: Clients,
+    pub client_id: String,
+    pub topic: String,
+    pub outlets: watch::Receiver<Vec<(Outlet, Role)>>,
+}
+
+impl Checker {
+    /// Runs until it is dropped, which is when the producer's last stream ends.
+    pub async fn run(self) {
+        let mut reached = Vec::new();
+        loop {
+            let poll = PollChecks {
+                topic: self.topic.clone(),
+                client_id: self.client_id.clone(),
+                wait_ms: POLL.as_millis() as u32,
+                reached: reached.clone(),
+            };
+            let deadline = Instant::now() + POLL + DEFAULT_HOLD;
+            match self
+                .broker
+                .call(Request::PollChecks(poll), deadline)
+                .await
+                .map_err(|it| it.code())
+            {
+                Ok(Reply::Transactions(due)) => reached = self.ask(&due.transactions).await,
+                Err(Code::Unavailable | Code::OutcomeUnknown) => sleep(PAUSE_AFTER_FAILURE).await,
+                _ => sleep(PAUSE_AFTER_REFUSAL).await,
+            }
+        }
+    }
+
+    async fn ask(&self, due: &[Transaction]) -> Vec<ReachedCheck> {
+        let best = self.outlets.borrow().last().cloned();
+        let Some((outlet, role)) = best.filter(|_| !due.is_empty()) else { return Vec::new() };
+        let reached = write(&outlet, &self.topic, due).await;
+        // A stream that takes nothing, or that nobody reads, must not keep checks from others.
+        let is_stuck = outlet.commands.capacity() == 0 && reached.is_empty();
+        if is_stuck && outlet.is_open() {
+            outlet.flush().await;
+        } else if role == Role::Standby && !standby::is_read(&outlet, &self.topic).await {
+            self.clients.detach(&self.client_id, &outlet);
+            return Vec::new();
+        }
+        reached
+    }
+}
+
+/// The checks that were written to a stream that is still open.
+async fn write(outlet: &Outlet, topic: &str, due: &[Transaction]) -> Vec<ReachedCheck> {
+    let topic = Resource { resource_namespace: outlet.namespace.clone(), name: topic.to_owned() };
+    let deadline = Instant::now() + WRITE_WITHIN;
+    let mut reached = Vec::new();
+    for transaction in due {
+        let transaction_id = transaction.transaction_id.clone();
+        let message = match outgoing::half(&topic, transaction) {
+            Ok(message) => Some(message),
+            Err(refusal) => {
+                let (topic, cause) = (&topic.name, refusal.message);
+                tracing::warn!(topic, transaction_id, cause, "cannot check a transaction");
+                continue;
+            }
+        };
+        let check =
+            RecoverOrphanedTransactionCommand { message, transaction_id: transaction_id.clone() };
+        let command = Some(Command::RecoverOrphanedTransactionCommand(check));
+        let written = async {
+            outlet.write(TelemetryCommand { status: Some(status::ok()), command }).await;
+            outlet.flush().await;
+        };
+        if timeout_at(deadline, written).await.is_err() {
+            break;
+        }
+        reached.push(ReachedCheck { transaction_id, checks: transaction.checks });
+    }
+    sleep(ARRIVES_WITHIN).await;
+    if outlet.is_open() { reached } else { Vec::new() }
+}
+
+#[cfg(test)]
+mod tests {
+    use gimbal_proto::rocketmq::MessageType;
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_check_is_reached_only_if_a_stream_took_it_and_is_still_open() {
+        let reached = async |taken: usize, stays_open: bool| {
+            let (commands, mut outbox) = mpsc::channel(1);
+            let outlet = Outlet::new(commands, "space".into());
+            let due = ["a", "b"].map(|id| Transaction {
+                transaction_id: id.into(),
+                checks: 3,
+                ..Default::default()
+            });
+            let client = async {
+                for _ in 0..taken {
+                    let command = outbox.recv().await.unwrap().command;
+                    let Some(Command::RecoverOrphanedTransactionCommand(check)) = command else {
+                        panic!("another command");
+                    };
+                    let message = check.message.unwrap();
+                    assert_eq!(message.topic.unwrap().resource_namespace, "space");
+                    let system = message.system_properties.unwrap();
+                    assert_eq!(system.message_type(), MessageType::Transaction);
+                    assert!(system.body_digest.is_some());
+                }
+                stays_open.then_some(outbox)
+            };
+            let (reached, _outbox) = tokio::join!(write(&outlet, "orders", &due), client);
+            Vec::from_iter(reached.iter().map(|it| format!("{}{}", it.transaction_id, it.checks)))
+        };
+        assert_eq!(reached(2, true).await, ["a3", "b3"]);
+        assert_eq!(reached(1, true).await, ["a3"]);
+        assert_eq!(reached(2, false).await, [""; 0]);
+    }
+}

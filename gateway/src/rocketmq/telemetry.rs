@@ -1,0 +1,223 @@
+//! The Telemetry stream: a client's settings come in, and the server's and check-backs go out.
+
+use std::collections::HashSet;
+use std::future::ready;
+use std::mem;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use gimbal_proto::limits::{MAX_BODY_BYTES, MAX_TOPIC_NAME_BYTES, MAX_TOPICS};
+use gimbal_proto::rocketmq::settings::PubSub;
+use gimbal_proto::rocketmq::telemetry_command::Command;
+use gimbal_proto::rocketmq::{
+    ClientType, Code, Metric, Settings, Status, Subscription, TelemetryCommand,
+};
+use gimbal_proto::v1::{ConsumerGroup, Request, Subscribe};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
+
+use super::caller::Caller;
+use super::clients::{Outlet, Role};
+use super::quirks::{self, Language};
+use super::{Response, filter, names, push, read, refuse, session, standby, status};
+use crate::grpc::{self, HttpRequest, HttpResponse};
+
+/// Room for a consumer's subscriptions to over a thousand topics.
+const MAX_COMMAND_BYTES: usize = 256 << 10;
+/// How long the answer to settings waits for their subscriptions. Java gives up after 6 s.
+const SETTINGS_HOLD: Duration = Duration::from_secs(2);
+const SUBSCRIBE_HOLD: Duration = Duration::from_secs(10);
+
+/// Answers every Settings, for as long as the client keeps the stream open.
+pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
+    if let Err(refusal) = caller.check_identified() {
+        return refuse::<TelemetryCommand>(refusal);
+    }
+    let (commands, mut outbox) = mpsc::channel(1);
+    let outlet = Outlet::new(commands, caller.echo(Default::default()).resource_namespace);
+    // Python reopens a broken stream without settings, and still answers checks on it.
+    caller.gateway.clients.attach(&caller.client_id, &outlet, Role::Unknown);
+    let session = Session { caller, outlet, subscribed: HashSet::new(), has_warned: false };
+    let frames = grpc::frames(request, MAX_COMMAND_BYTES);
+    let reading = stream::once(async move {
+        let (mut session, mut frames) = (session, frames);
+        while let Some(frame) = frames.message().await? {
+            session.take(frame).await;
+        }
+        session.outlet.flush().await;
+        Ok(())
+    });
+    let ending = reading.flat_map(|read| stream::iter([read.err().map(Err), None]));
+    let writing = stream::poll_fn(move |context| outbox.poll_recv(context)).map(|it| Some(Ok(it)));
+    let replies = stream::select(writing, ending).take_while(|reply| ready(reply.is_some()));
+    grpc::respond(replies.filter_map(ready))
+}
+
+struct Session {
+    caller: Caller,
+    outlet: Outlet,
+    /// The topics that earlier settings listed.
+    subscribed: HashSet<String>,
+    has_warned: bool,
+}
+
+impl Session {
+    async fn take(&mut self, frame: Bytes) {
+        let taken = match read::decode::<TelemetryCommand>(frame).map(|it| it.command) {
+            Ok(Some(Command::Settings(settings))) => self.take_settings(settings).await,
+            Ok(Some(Command::VerifyMessageResult(result))) => {
+                standby::accept(&self.caller, &self.outlet, &result.nonce);
+                Ok(())
+            }
+            other => other.map(drop),
+        };
+        if let Err(refusal) = taken {
+            // Clients do not pass this reason on to their applications.
+            if !mem::replace(&mut self.has_warned, true) {
+                tracing::warn!("refused a client's settings: {}", refusal.message);
+            }
+            self.outlet.write(TelemetryCommand::of(refusal)).await;
+        }
+    }
+
+    async fn take_settings(&mut self, settings: Settings) -> Result<(), Status> {
+        let agreed = agree(settings, self.caller.language, |name| self.caller.group(name))?;
+        let (clients, client_id) =
+            (self.caller.gateway.clients.clone(), self.caller.client_id.clone());
+        let mut topics = Vec::new();
+        match &agreed.pub_sub {
+            Some(PubSub::Subscription(subscription)) => {
+                clients.attach(&client_id, &self.outlet, Role::Consumer);
+                self.subscribe(subscription).await;
+            }
+            Some(PubSub::Publishing(publishing)) => {
+                topics.extend(publishing.topics.iter().map(|topic| topic.name.clone()));
+            }
+            None => {}
+        }
+        let is_producer = matches!(agreed.pub_sub, Some(PubSub::Publishing(_)));
+        let command = Some(Command::Settings(agreed));
+        self.outlet.write(TelemetryCommand { status: Some(status::ok()), command }).await;
+        if is_producer {
+            // A client that is starting must hear of its settings before anything else.
+            self.outlet.flush().await;
+            clients.attach(&client_id, &self.outlet, Role::Producer);
+            clients.learn(&self.caller, topics.iter().map(String::as_str));
+            standby::invite(&self.caller);
+        }
+        Ok(())
+    }
+
+    /// Only the first mention of a topic counts. A push consumer goes on polling with the filter
+    /// that it started with, whatever its later settings say.
+    async fn subscribe(&mut self, subscription: &Subscription) {
+        let Ok(group) = names::group(subscription.group.as_ref()) else { return };
+        let (gateway, client_id) = (&self.caller.gateway, &self.caller.client_id);
+        let deadline = Instant::now() + SUBSCRIBE_HOLD;
+        let mut calls = Vec::new();
+        for entry in &subscription.subscriptions {
+            // Its polls are refused with the reason, where an application can see it.
+            let filter = entry.expression.clone().map(filter::translate);
+            let (Ok(topic), Some(Ok(filter))) = (names::topic(entry.topic.as_ref()), filter) else {
+                continue;
+            };
+            let fits = topic.len() <= MAX_TOPIC_NAME_BYTES && self.subscribed.len() < MAX_TOPICS;
+            if !fits
+                || !self.subscribed.insert(topic.clone())
+                || gateway.link.has_polled(client_id, &topic)
+            {
+                continue;
+            }
+            let (group, client_id) = (group.clone(), client_id.clone());
+            let subscribe = Subscribe { topic, group, client_id, filter: Some(filter) };
+            calls.push(gateway.broker.call(Request::Subscribe(subscribe), deadline));
+        }
+        // Those that take longer go on without anyone waiting.
+        let outcomes = timeout(SETTINGS_HOLD, join_all(calls)).await.unwrap_or_default();
+        if let Some(failure) = outcomes.into_iter().find_map(Result::err)
+            && !mem::replace(&mut self.has_warned, true)
+        {
+            tracing::warn!(group, "refused a consumer's subscription: {failure}");
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.caller.gateway.clients.detach(&self.caller.client_id, &self.outlet);
+    }
+}
+
+fn agree(
+    mut settings: Settings,
+    language: Language,
+    group_named: impl Fn(&str) -> ConsumerGroup,
+) -> Result<Settings, Status> {
+    let client_type = session::client_type(settings.client_type.unwrap_or_default())?;
+    match &mut settings.pub_sub {
+        Some(PubSub::Publishing(publishing)) => {
+            publishing.max_body_size = MAX_BODY_BYTES as i32;
+            publishing.validate_message_type = false;
+            settings.backoff_policy = Some(quirks::send_retry_policy());
+        }
+        Some(PubSub::Subscription(subscription)) if client_type == ClientType::PushConsumer => {
+            let group = group_named(subscription.group.as_ref().map_or("", |it| &it.name));
+            settings.backoff_policy = Some(push::configure(subscription, language, &group));
+        }
+        Some(PubSub::Subscription(subscription)) => subscription.fifo = Some(false),
+        None => {
+            let cause = "the settings have neither publishing nor subscription: set one";
+            return Err(Status::new(Code::UnrecognizedClientType, cause));
+        }
+    }
+    settings.metric = Some(Metric { on: false, endpoints: None });
+    Ok(settings)
+}
+
+#[cfg(test)]
+mod tests {
+    use gimbal_proto::rocketmq::retry_policy::Strategy;
+
+    use super::*;
+
+    fn agreed(client_type: ClientType, pub_sub: Option<PubSub>) -> Result<Settings, Status> {
+        let asked =
+            Settings { client_type: Some(client_type.into()), pub_sub, ..Default::default() };
+        agree(asked, Language::Other, |_| ConsumerGroup::default().with_defaults())
+    }
+
+    #[test]
+    fn a_producer_gets_what_it_needs_to_start() {
+        let asked = Some(PubSub::Publishing(Default::default()));
+        let agreed = agreed(ClientType::Producer, asked).unwrap();
+        let Some(PubSub::Publishing(publishing)) = agreed.pub_sub else { panic!("another arm") };
+        assert_eq!(publishing.max_body_size, 4 << 20);
+        let strategy = agreed.backoff_policy.unwrap().strategy;
+        assert!(matches!(strategy, Some(Strategy::ExponentialBackoff(_))));
+        assert!(!agreed.metric.unwrap().on);
+    }
+
+    #[test]
+    fn a_push_consumer_gets_what_it_needs_to_poll() {
+        let asked = Some(PubSub::Subscription(Default::default()));
+        let agreed = agreed(ClientType::PushConsumer, asked).unwrap();
+        let Some(PubSub::Subscription(told)) = agreed.pub_sub else { panic!("another arm") };
+        assert_eq!((told.fifo, told.receive_batch_size), (Some(false), Some(32)));
+        assert_eq!(told.long_polling_timeout.unwrap().seconds, 10);
+        assert_eq!(agreed.backoff_policy.unwrap().max_attempts, 17);
+    }
+
+    #[test]
+    fn pull_and_lite_consumers_are_refused() {
+        let code = |client_type| {
+            let asked = Some(PubSub::Subscription(Default::default()));
+            agreed(client_type, asked).err().map(|status| status.code)
+        };
+        assert_eq!(code(ClientType::SimpleConsumer), None);
+        assert_eq!(code(ClientType::PullConsumer), Some(50100));
+        assert_eq!(code(ClientType::LiteSimpleConsumer), Some(50100));
+        assert_eq!(agreed(ClientType::Producer, None).unwrap_err().code, 40015);
+    }
+}
