@@ -23,7 +23,7 @@ async fn main() -> Result<()> {
     loop {
         let deliveries = consumer.receive(32, Duration::from_secs(1)).await?;
         if deliveries.is_empty() {
-            return Ok(());
+            return client.close().await;
         }
         for delivery in &deliveries {
             println!("received {}", String::from_utf8_lossy(delivery.message().body()));

@@ -1,12 +1,10 @@
-//! Topics and consumer groups.
+//! Topics.
 
 use std::fmt;
-use std::time::SystemTime;
 
 use gimbal_proto::limits::DEFAULT_QUEUES;
-use gimbal_proto::v1::{self, Empty, Reply, Request, start::At};
+use gimbal_proto::v1::{self, Reply, Request};
 
-use crate::client::{from_unix_ms, unix_ms};
 use crate::{Client, Error, Result};
 
 impl Client {
@@ -28,24 +26,6 @@ impl Client {
     /// All topics, sorted by name.
     pub async fn topics(&self) -> Result<Vec<Topic>> {
         Ok(self.view().await?.topics.into_iter().map(Topic::from_wire).collect())
-    }
-
-    /// Creates a consumer group. It succeeds if the group exists with these settings.
-    pub async fn create_group(&self, name: &str, options: GroupOptions) -> Result<Group> {
-        let start = options.start.map(Start::to_wire);
-        let group = v1::ConsumerGroup { name: name.to_owned(), start, ..Default::default() };
-        match self.call(Request::CreateGroup(group)).await? {
-            Reply::Group(group) => Ok(Group::from_wire(group)),
-            _ => Err(Error::unreadable_answer()),
-        }
-    }
-
-    /// All consumer groups, those created on first use included.
-    pub async fn groups(&self) -> Result<Vec<Group>> {
-        match self.call(Request::ListGroups(Empty {})).await? {
-            Reply::Groups(list) => Ok(list.groups.into_iter().map(Group::from_wire).collect()),
-            _ => Err(Error::unreadable_answer()),
-        }
     }
 }
 
@@ -140,69 +120,6 @@ impl fmt::Display for Mode {
         formatter.pad(match self {
             Self::Sync => "sync",
             Self::Async => "async",
-        })
-    }
-}
-
-/// A consumer group and its settings.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Group {
-    /// The name.
-    pub name: String,
-    /// See [`GroupOptions::with_start`].
-    pub start: Option<Start>,
-}
-
-impl Group {
-    fn from_wire(group: v1::ConsumerGroup) -> Self {
-        Self { name: group.name, start: group.start.and_then(Start::from_wire) }
-    }
-}
-
-/// The settings of a new consumer group.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct GroupOptions {
-    start: Option<Start>,
-}
-
-impl GroupOptions {
-    /// Sets where the group begins in each topic. By default it reads a topic whose first message
-    /// is under an hour old from the start, and an older one from now on.
-    pub fn with_start(mut self, start: Start) -> Self {
-        self.start = Some(start);
-        self
-    }
-}
-
-/// Where a consumer group begins in a topic that it has never read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Start {
-    /// At the oldest message.
-    Earliest,
-    /// After the newest message.
-    Latest,
-    /// At the first message stored at or after this time.
-    Time(SystemTime),
-}
-
-impl Start {
-    pub(crate) fn to_wire(self) -> v1::Start {
-        let at = match self {
-            Self::Earliest => At::Earliest(Empty {}),
-            Self::Latest => At::Latest(Empty {}),
-            Self::Time(time) => At::TimeMs(unix_ms(time)),
-        };
-        v1::Start { at: Some(at) }
-    }
-
-    fn from_wire(start: v1::Start) -> Option<Self> {
-        Some(match start.at? {
-            At::Earliest(_) => Self::Earliest,
-            At::Latest(_) => Self::Latest,
-            At::TimeMs(time_ms) => Self::Time(from_unix_ms(time_ms)),
         })
     }
 }

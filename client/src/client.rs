@@ -4,13 +4,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::{Reply, Request};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, TryAcquireError, mpsc, oneshot};
 use tokio::time::Instant;
 
-use crate::calls::{FIRST_CALL_ID, NewCall};
+use crate::calls::{FIRST_CALL_ID, NewCall, waiting_time};
 use crate::connection::{Command, Connection};
 use crate::id::Ids;
 use crate::link::Nodes;
+use crate::member::{Members, farewell};
 use crate::{Error, ErrorKind, Result};
 
 /// What unanswered calls may hold together.
@@ -22,7 +23,8 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// A connection to a cluster, which moves from broker to broker as they fail.
 ///
 /// Clones are cheap and share the connection, as do the producers and consumers made from it. It
-/// closes once all are dropped and every call is answered.
+/// closes once all are dropped and every call is answered; before a program exits, await
+/// [`close`](Self::close).
 #[derive(Clone, Debug)]
 pub struct Client(Arc<Shared>);
 
@@ -33,6 +35,8 @@ struct Shared {
     room: Arc<Semaphore>,
     next_call_id: AtomicU64,
     ids: Ids,
+    id: String,
+    members: Members,
     timeout: Duration,
 }
 
@@ -51,6 +55,32 @@ impl Client {
         }
     }
 
+    /// Unique to this client and its clones. The ids of its consumers begin with it.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// Takes this client's consumers out of their groups, ends waiting receives, and waits for
+    /// every other call to be answered. Later calls, through clones too, fail as
+    /// [`Closed`](ErrorKind::Closed). Shut push consumers down first, so that their work counts.
+    ///
+    /// After an error the client is closed all the same, and its consumers end within 30 s.
+    pub async fn close(&self) -> Result<()> {
+        let members = self.0.members.take_all().into_iter();
+        let farewells: Vec<_> = members.map(|id| self.call_for_done(farewell(id))).collect();
+        self.0.room.close();
+        let _ = self.0.commands.send(Command::Close);
+        self.0.commands.closed().await;
+        for farewell in farewells {
+            farewell.await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn members(&self) -> &Members {
+        &self.0.members
+    }
+
     pub(crate) fn new_id(&self) -> String {
         self.0.ids.next()
     }
@@ -60,8 +90,31 @@ impl Client {
         &self,
         request: Request,
     ) -> impl Future<Output = Result<Reply>> + Send + use<> {
-        let cancellable = matches!(request, Request::Receive(_));
-        let queued = self.queue(request).map(|(id, outcome)| {
+        self.call_in_order(request, Vec::new())
+    }
+
+    /// For a request that has no reply of its own.
+    pub(crate) fn call_for_done(
+        &self,
+        request: Request,
+    ) -> impl Future<Output = Result<()>> + Send + use<> {
+        let reply = self.call(request);
+        async {
+            match reply.await? {
+                Reply::Done(_) => Ok(()),
+                _ => Err(Error::unreadable_answer()),
+            }
+        }
+    }
+
+    /// See [`NewCall::keys`].
+    pub(crate) fn call_in_order(
+        &self,
+        request: Request,
+        keys: Vec<u64>,
+    ) -> impl Future<Output = Result<Reply>> + Send + use<> {
+        let cancellable = waiting_time(&request).is_some();
+        let queued = self.queue(request, keys).map(|(id, outcome)| {
             (outcome, CancelOnDrop(cancellable.then(|| (id, self.0.commands.clone()))))
         });
         async {
@@ -69,32 +122,39 @@ impl Client {
             let outcome = outcome.await;
             cancel.0.take();
             outcome.unwrap_or_else(|_| {
-                let cause = "the Tokio runtime in which this client connected has shut down";
+                let cause = "this client was closed, or the Tokio runtime in which it connected has shut down";
                 Err(Error::new(ErrorKind::OutcomeUnknown, cause))
             })
         }
     }
 
-    fn queue(&self, request: Request) -> Result<(u64, oneshot::Receiver<Result<Reply>>)> {
+    fn queue(
+        &self,
+        request: Request,
+        keys: Vec<u64>,
+    ) -> Result<(u64, oneshot::Receiver<Result<Reply>>)> {
         let size = request.encoded_len() + CALL_OVERHEAD_BYTES;
         if size > MAX_FRAME_BYTES {
             let cause = format!("the call has {size} bytes, and the limit is {MAX_FRAME_BYTES}");
             return Err(Error::new(ErrorKind::InvalidInput, cause));
         }
-        let room = self.0.room.clone().try_acquire_many_owned(size as u32).map_err(|_| {
+        let room = self.0.room.clone().try_acquire_many_owned(size as u32).map_err(|error| {
+            if error == TryAcquireError::Closed {
+                return Error::closed();
+            }
             let mib = MAX_PENDING_BYTES >> 20;
             let cause = format!("this client has {mib} MiB of unanswered calls; await some first");
             Error::new(ErrorKind::Overloaded, cause)
         })?;
-        let wait = match &request {
-            Request::Receive(receive) => Duration::from_millis(receive.wait_ms.into()),
-            _ => Duration::ZERO,
-        };
+        let wait = waiting_time(&request).unwrap_or_default();
         let deadline = Instant::now() + wait + self.0.timeout;
         let id = self.0.next_call_id.fetch_add(1, Ordering::Relaxed);
         let (reply, outcome) = oneshot::channel();
         // If the connection's task is gone, the caller learns it from the dropped `reply`.
-        let _ = self.0.commands.send(Command::Call(id, NewCall { request, deadline, reply, room }));
+        let _ = self
+            .0
+            .commands
+            .send(Command::Call(id, NewCall { request, keys, deadline, reply, room }));
         Ok((id, outcome))
     }
 }
@@ -138,12 +198,17 @@ impl ClientBuilder {
         let mut nodes = Nodes::new(&self.addresses)?;
         let link = nodes.first_link(self.timeout).await?;
         let (commands, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Connection::new(inbox, nodes, self.discovery, self.timeout).run(link));
+        let (ids, members) = (Ids::new(), Members::default());
+        let connection =
+            Connection::new(inbox, nodes, members.clone(), self.discovery, self.timeout);
+        tokio::spawn(connection.run(link));
         Ok(Client(Arc::new(Shared {
             commands,
             room: Arc::new(Semaphore::new(MAX_PENDING_BYTES)),
             next_call_id: FIRST_CALL_ID.into(),
-            ids: Ids::new(),
+            id: format!("rust-{}-{}", std::process::id(), &ids.next()[2..22]),
+            ids,
+            members,
             timeout: self.timeout,
         })))
     }
@@ -151,6 +216,11 @@ impl ClientBuilder {
 
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+/// For a time that must not come early.
+pub(crate) fn millis_rounded_up(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
 pub(crate) fn unix_ms(time: SystemTime) -> u64 {

@@ -7,21 +7,26 @@ use gimbal_proto::v1::{Answers, Call, Empty, Reply, Request};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep_until};
 
-use crate::calls::{CallTable, DISCOVERY_CALL_ID, NewCall};
+use crate::calls::{CallTable, NewCall, UNTRACKED_CALL_ID};
 use crate::link::{Link, Nodes, describe};
+use crate::member::Members;
 
 /// How often deadlines are checked and refused calls repeated.
 const TICK: Duration = Duration::from_millis(50);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
 const DISCOVERY_TIMEOUT_MS: u32 = 1000;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every command is a call")]
 pub(crate) enum Command {
     Call(u64, NewCall),
     Cancel(u64),
+    Close,
 }
 
 pub(crate) struct Connection {
     nodes: Nodes,
+    members: Members,
     discovery: bool,
     callers: Callers,
 }
@@ -30,13 +35,14 @@ impl Connection {
     pub fn new(
         inbox: mpsc::UnboundedReceiver<Command>,
         nodes: Nodes,
+        members: Members,
         discovery: bool,
         timeout: Duration,
     ) -> Self {
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let callers = Callers { inbox, open: true, tick, table: CallTable::new(timeout) };
-        Self { nodes, discovery, callers }
+        Self { nodes, members, discovery, callers }
     }
 
     pub async fn run(mut self, mut link: Link) {
@@ -67,9 +73,14 @@ impl Connection {
     /// Returns why the link broke, or nothing once the client is dropped.
     async fn exchange(&mut self, link: &mut Link) -> Option<String> {
         let mut discover_at = Instant::now();
+        // Its first tick is at once, so a new link shows that the members live.
+        let mut heartbeat = interval(HEARTBEAT_INTERVAL);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut heartbeats = Vec::new();
         while !self.callers.are_gone() {
             let now = Instant::now();
             let discover = self.discovery && now >= discover_at;
+            let can_write = discover || !heartbeats.is_empty() || self.callers.table.can_write();
             tokio::select! {
                 answers = link.answers.message() => match answers {
                     Ok(Some(answers)) => self.dispatch(answers),
@@ -77,18 +88,24 @@ impl Connection {
                     Err(status) => return Some(describe(&status)),
                 },
                 () = self.callers.step() => {}
-                slot = link.calls.reserve(), if discover || self.callers.table.can_write() => {
+                _ = heartbeat.tick() => heartbeats = self.members.heartbeats(),
+                slot = link.calls.reserve(), if can_write => {
                     let Ok(slot) = slot else { return Some("the connection closed".to_owned()) };
                     self.callers.take_queued();
                     let mut frame = self.callers.table.next_frame(Instant::now());
                     if discover {
                         discover_at = now + DISCOVERY_INTERVAL;
                         frame.calls.insert(0, Call {
-                            id: DISCOVERY_CALL_ID,
+                            id: UNTRACKED_CALL_ID,
                             timeout_ms: DISCOVERY_TIMEOUT_MS,
                             request: Some(Request::Status(Empty {})),
                         });
                     }
+                    frame.calls.extend(heartbeats.drain(..).map(|request| Call {
+                        id: UNTRACKED_CALL_ID,
+                        timeout_ms: HEARTBEAT_INTERVAL.as_millis() as u32,
+                        request: Some(request),
+                    }));
                     slot.send(frame);
                 }
             }
@@ -147,6 +164,10 @@ impl Callers {
         match command {
             Command::Call(id, call) => self.table.add(id, call),
             Command::Cancel(id) => self.table.cancel(id),
+            Command::Close => {
+                self.inbox.close();
+                self.table.end_waits();
+            }
         }
     }
 }

@@ -1,24 +1,30 @@
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::Duration;
 
 use gimbal_proto::limits::MAX_WAIT_MS;
-use gimbal_proto::v1::{self, Ack, ChangeInvisible, Receive, Reply, Request};
-use prost::Message as _;
+use gimbal_proto::v1::{Ack, ChangeInvisible, Hold, Nack, Receive, Reply, Request};
 
-use crate::client::{from_unix_ms, millis};
-use crate::{Client, Error, Message, Result, Start};
+use crate::client::millis;
+use crate::member::Member;
+use crate::{Client, Delivery, Error, Filter, Result, Start};
 
 /// Receives from one topic for one consumer group. Made by [`Client::simple_consumer`].
 ///
 /// A received message is leased: no other member of the group sees it for the invisible time, and
 /// it comes back then unless it was acknowledged. As with a [`Producer`](crate::Producer), each
 /// call is queued when its method is called.
+///
+/// It is a member of its group from its first receive until it and its clones are dropped, or the
+/// client is closed.
 #[derive(Clone, Debug)]
 pub struct SimpleConsumer {
-    client: Client,
+    pub(crate) client: Client,
     topic: String,
     group: String,
     invisible: Duration,
     start: Option<Start>,
+    filter: Option<Filter>,
+    pub(crate) member: Arc<Member>,
 }
 
 impl Client {
@@ -35,6 +41,8 @@ impl Client {
             group: group.into(),
             invisible: Duration::from_secs(30),
             start: None,
+            filter: None,
+            member: Member::new(self),
         }
     }
 }
@@ -54,6 +62,16 @@ impl SimpleConsumer {
         self
     }
 
+    /// Receives only what `filter` matches. The group passes over a message for good if none of
+    /// its live members wants it. An illegal filter fails the first receive.
+    #[must_use]
+    pub fn with_filter(mut self, filter: Filter) -> Self {
+        self.filter = Some(filter);
+        // A member has one filter, and clones keep theirs.
+        self.member = Member::new(&self.client);
+        self
+    }
+
     /// Receives up to `max_messages` (at most 1,024), waiting up to `wait` (at most 60 s) for the
     /// first. The result is empty if none came.
     ///
@@ -64,20 +82,34 @@ impl SimpleConsumer {
         max_messages: u32,
         wait: Duration,
     ) -> impl Future<Output = Result<Vec<Delivery>>> + Send + use<> {
+        self.receive_as(self.client.new_id(), Hold::Timed, max_messages, wait)
+    }
+
+    /// A receive that repeats `attempt_id` gets the same messages.
+    pub(crate) fn receive_as(
+        &self,
+        attempt_id: String,
+        hold: Hold,
+        max_messages: u32,
+        wait: Duration,
+    ) -> impl Future<Output = Result<Vec<Delivery>>> + Send + use<> {
+        let member = self.member.clone();
         let reply = self.client.call(Request::Receive(Receive {
             topic: self.topic.clone(),
             group: self.group.clone(),
             max_messages,
             invisible_ms: millis(self.invisible),
             wait_ms: millis(wait).min(MAX_WAIT_MS.into()) as u32,
-            attempt_id: self.client.new_id(),
+            attempt_id,
             start: self.start.map(Start::to_wire),
+            client_id: member.join(),
+            filter: self.filter.clone().map(Filter::into_wire),
+            hold: hold.into(),
         }));
-        async {
-            let Reply::Received(received) = reply.await? else {
-                return Err(Error::unreadable_answer());
-            };
-            received.deliveries.into_iter().map(Delivery::from_wire).collect()
+        async move {
+            // A receive that outlives its consumer keeps it in the group.
+            let _member = member;
+            Delivery::all_in(reply.await?)
         }
     }
 
@@ -106,69 +138,30 @@ impl SimpleConsumer {
         }
     }
 
+    /// Reports a failure. The message returns after the group's retry delay, or has run out of
+    /// attempts. Later messages of its key that came in the same receive are taken back: leave
+    /// them unhandled.
+    pub fn nack(&self, delivery: &Delivery) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.client.call_for_done(Request::Nack(Nack {
+            topic: self.topic.clone(),
+            group: self.group.clone(),
+            receipt_handle: delivery.receipt_handle.clone(),
+            give_up: false,
+        }))
+    }
+
     /// Makes the lease end `invisible` from now. Zero returns the message at once.
     pub fn change_invisible(
         &self,
         delivery: &Delivery,
         invisible: Duration,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
-        let reply = self.client.call(Request::ChangeInvisible(ChangeInvisible {
+        self.client.call_for_done(Request::ChangeInvisible(ChangeInvisible {
             topic: self.topic.clone(),
             group: self.group.clone(),
             receipt_handle: delivery.receipt_handle.clone(),
             invisible_ms: millis(invisible),
-        }));
-        async {
-            match reply.await? {
-                Reply::Done(_) => Ok(()),
-                _ => Err(Error::unreadable_answer()),
-            }
-        }
-    }
-}
-
-/// A message under lease. It can be acknowledged through any broker, also after a failover.
-#[derive(Clone, Debug)]
-pub struct Delivery {
-    message: Message,
-    receipt_handle: String,
-    queue: u32,
-    offset: u64,
-    attempt: u32,
-    stored_at_ms: u64,
-}
-
-impl Delivery {
-    /// The message.
-    pub fn message(&self) -> &Message {
-        &self.message
-    }
-
-    /// The queue of the topic that holds the message.
-    pub fn queue(&self) -> u32 {
-        self.queue
-    }
-
-    /// The message's place in its queue.
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    /// How often the group has been handed this message; 1 the first time.
-    pub fn attempt(&self) -> u32 {
-        self.attempt
-    }
-
-    /// When the broker stored the message.
-    pub fn stored_at(&self) -> SystemTime {
-        from_unix_ms(self.stored_at_ms)
-    }
-
-    fn from_wire(delivery: v1::Delivery) -> Result<Self> {
-        let v1::Delivery { message, receipt_handle, queue, offset, attempt, stored_at_ms } =
-            delivery;
-        let message = v1::Message::decode(message).map_err(|_| Error::unreadable_answer())?;
-        Ok(Self { message: Message(message), receipt_handle, queue, offset, attempt, stored_at_ms })
+        }))
     }
 }
 

@@ -26,12 +26,16 @@ pub enum ErrorKind {
     Overloaded,
     /// A name, size or setting is illegal.
     InvalidInput,
-    /// The topic or consumer group does not exist.
+    /// There is no such topic, consumer group, transaction or parked key.
     NotFound,
     /// The topic or consumer group exists with other settings.
     AlreadyExists,
     /// The receipt handle names no current lease.
     InvalidReceiptHandle,
+    /// The transaction was decided the other way, or the delayed message is out already.
+    AlreadyDecided,
+    /// The client was closed.
+    Closed,
     /// The broker does not have this feature.
     Unsupported,
     /// A fault in the broker, or an answer that this SDK cannot read.
@@ -56,11 +60,19 @@ impl Error {
             Code::Overloaded => ErrorKind::Overloaded,
             Code::NotImplemented => ErrorKind::Unsupported,
             Code::AlreadyExists => ErrorKind::AlreadyExists,
-            Code::TopicNotFound | Code::GroupNotFound => ErrorKind::NotFound,
+            Code::TopicNotFound
+            | Code::GroupNotFound
+            | Code::UnknownTransaction
+            | Code::KeyNotParked => ErrorKind::NotFound,
+            Code::AlreadyDecided => ErrorKind::AlreadyDecided,
             Code::InvalidReceiptHandle => ErrorKind::InvalidReceiptHandle,
             _ => ErrorKind::InvalidInput,
         };
         Self::new(kind, failure.message)
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "this client was closed; connect a new one")
     }
 
     pub(crate) fn unreadable_answer() -> Self {

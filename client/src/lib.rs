@@ -16,27 +16,55 @@
 //!     println!("{:?}", delivery.message().body());
 //! }
 //! consumer.ack(&deliveries).await?;
-//! # Ok(())
+//! client.close().await
 //! # }
 //! ```
+//!
+//! | For | See |
+//! |---|---|
+//! | Order per key | [`Message::with_message_group`] |
+//! | Delay | [`Message::with_delay`], [`Producer::recall`] |
+//! | Transactions | [`Producer::send_half`], [`Producer::with_checker`] |
+//! | A handler for each message | [`PushConsumer`] |
+//! | Filters | [`Filter`] |
+//! | Retries and dead letters | [`GroupOptions`], [`Client::dead_letters`] |
 #![warn(missing_docs)]
 
 mod admin;
 mod calls;
+mod checker;
 mod client;
 mod connection;
 mod consumer;
+mod dead_letters;
+mod delivery;
 mod error;
+mod filter;
+mod group;
 mod id;
+mod keys;
 mod link;
+mod member;
 mod message;
 mod producer;
+mod push;
 mod status;
+mod transaction;
 
-pub use admin::{Group, GroupOptions, Mode, Start, Topic, TopicOptions};
+pub use admin::{Mode, Topic, TopicOptions};
+pub use checker::Resolution;
 pub use client::{Client, ClientBuilder};
-pub use consumer::{Delivery, RefusedAck, SimpleConsumer};
+pub use consumer::{RefusedAck, SimpleConsumer};
+pub use dead_letters::{DeadLetter, DeadLetterPage, Exhaustion, Origin, Reason};
+pub use delivery::Delivery;
 pub use error::{Error, ErrorKind, Result};
+pub use filter::Filter;
+pub use group::{
+    Group, GroupDescription, GroupMember, GroupOptions, OnExhausted, Start, Subscription,
+};
+pub use keys::{HotKey, HotKeys, KeyPage, KeyStatus};
 pub use message::Message;
 pub use producer::{Producer, SendReceipt};
+pub use push::{HandlerError, PushConsumer, PushConsumerBuilder};
 pub use status::{BrokerStatus, ClusterStatus, ReplicaGroupStatus, Summary, Usage};
+pub use transaction::{PendingTransaction, Transaction};

@@ -1,6 +1,12 @@
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
 use bytes::Bytes;
 use gimbal_proto::limits::MAX_BODY_BYTES;
 use gimbal_proto::v1::{self, Codec, Property};
+use prost::Message as _;
+
+use crate::client::{from_unix_ms, millis_rounded_up};
+use crate::{Error, Result};
 
 /// A body and what describes it.
 ///
@@ -55,11 +61,27 @@ impl Message {
         self
     }
 
-    /// Asks for delivery in order with the other messages of this message group. A broker without
-    /// ordered delivery refuses the send as [`Unsupported`](crate::ErrorKind::Unsupported).
+    /// Sets the key that orders it: a consumer group gets a key's next message only once the one
+    /// before is settled. Other keys flow past.
     #[must_use]
     pub fn with_message_group(mut self, message_group: impl Into<String>) -> Self {
         self.0.message_group = message_group.into();
+        self
+    }
+
+    /// Hides the message until `time` by the master's clock, up to 366 days ahead. It takes its
+    /// place in its message group when it falls due.
+    #[must_use]
+    pub fn with_deliver_at(mut self, time: SystemTime) -> Self {
+        self.0.deliver_at_ms = millis_rounded_up(since_epoch(time));
+        self
+    }
+
+    /// As [`with_deliver_at`](Self::with_deliver_at), for `delay` from this call.
+    #[must_use]
+    pub fn with_delay(mut self, delay: Duration) -> Self {
+        self.0.deliver_at_ms =
+            millis_rounded_up(since_epoch(SystemTime::now()).saturating_add(delay));
         self
     }
 
@@ -108,6 +130,34 @@ impl Message {
     pub fn message_group(&self) -> Option<&str> {
         non_empty(&self.0.message_group)
     }
+
+    /// When a delayed message is due.
+    pub fn deliver_at(&self) -> Option<SystemTime> {
+        (self.0.deliver_at_ms != 0).then(|| from_unix_ms(self.0.deliver_at_ms))
+    }
+
+    /// When its producer sent it, by that producer's clock.
+    pub fn born_at(&self) -> Option<SystemTime> {
+        (self.0.born_at_ms != 0).then(|| from_unix_ms(self.0.born_at_ms))
+    }
+
+    /// The host that a RocketMQ producer named as its own.
+    pub fn born_host(&self) -> Option<&str> {
+        non_empty(&self.0.born_host)
+    }
+
+    /// The trace context that a RocketMQ producer attached.
+    pub fn trace_context(&self) -> Option<&str> {
+        non_empty(&self.0.trace_context)
+    }
+
+    pub(crate) fn decode(encoded: Bytes) -> Result<Self> {
+        v1::Message::decode(encoded).map(Self).map_err(|_| Error::unreadable_answer())
+    }
+}
+
+fn since_epoch(time: SystemTime) -> Duration {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 fn non_empty(text: &str) -> Option<&str> {

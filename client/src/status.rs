@@ -75,6 +75,16 @@ pub struct ReplicaGroupStatus {
 pub struct Summary {
     /// How far back a repeated send is recognised.
     pub duplicate_window: Duration,
+    /// Messages that are not due yet.
+    pub delayed_messages: u64,
+    /// Transactions that wait for a decision.
+    pub undecided_transactions: u64,
+    /// Transactions that ran out of checks and wait for an operator.
+    pub exhausted_transactions: u64,
+    /// Keys that wait for an operator, over all consumer groups.
+    pub parked_keys: u64,
+    /// Pairs of consumer group and topic whose live members have different filters.
+    pub filter_mismatches: u64,
 }
 
 impl ReplicaGroupStatus {
@@ -91,6 +101,11 @@ impl ReplicaGroupStatus {
             brokers: group.brokers.into_iter().map(BrokerStatus::from_wire).collect(),
             summary: group.summary.map(|summary| Summary {
                 duplicate_window: Duration::from_millis(summary.duplicate_window_ms),
+                delayed_messages: summary.delayed_messages,
+                undecided_transactions: summary.undecided_transactions,
+                exhausted_transactions: summary.exhausted_transactions,
+                parked_keys: summary.parked_keys,
+                filter_mismatches: summary.filter_mismatches,
             }),
         }
     }

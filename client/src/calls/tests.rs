@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use gimbal_proto::v1::{Code, Failure, Publish, Sent};
+use gimbal_proto::v1::{Code, Failure, Publish, Sent, Unpark};
 use tokio::sync::Semaphore;
 
 use super::*;
@@ -15,8 +15,8 @@ fn add(
 ) -> oneshot::Receiver<Result<Reply>> {
     let (reply, outcome) = oneshot::channel();
     let room = Arc::new(Semaphore::new(bytes)).try_acquire_many_owned(bytes as u32).unwrap();
-    let request = Request::Send(Publish { topic: format!("t{id}"), messages: Vec::new() });
-    table.add(id, NewCall { request, deadline: now + TIMEOUT, reply, room });
+    let request = Request::Send(Publish { topic: format!("t{id}"), ..Publish::default() });
+    table.add(id, NewCall { request, keys: Vec::new(), deadline: now + TIMEOUT, reply, room });
     outcome
 }
 
@@ -118,4 +118,57 @@ fn the_broker_hears_only_of_cancelled_calls_that_it_has() {
     table.cancel(1);
     table.cancel(2);
     assert_eq!(table.next_frame(now), Calls { calls: Vec::new(), cancelled: vec![1] });
+}
+
+fn add_ordered(
+    table: &mut CallTable,
+    id: u64,
+    key: u64,
+    now: Instant,
+) -> oneshot::Receiver<Result<Reply>> {
+    let outcome = add(table, id, 100, now);
+    table.pending.get_mut(&id).unwrap().call.keys = vec![key];
+    outcome
+}
+
+#[test]
+fn a_refused_send_is_not_repeated_behind_a_later_one_of_its_key() {
+    let (mut table, now) = (CallTable::new(TIMEOUT), Instant::now());
+    let passed = add_ordered(&mut table, 1, 7, now);
+    let _others = [(2, 8), (3, 7)].map(|(id, key)| add_ordered(&mut table, id, key, now));
+    write(&mut table, now);
+    table.answered(refused(1, Code::Unavailable), now);
+    table.answered(refused(2, Code::Unavailable), now);
+    table.tick(now);
+    assert!(!table.can_write());
+    table.answered(sent(3), now);
+    table.tick(now);
+    assert_eq!(write(&mut table, now), [2]);
+    assert_eq!(error(passed).kind(), ErrorKind::Unavailable);
+}
+
+#[test]
+fn sends_of_a_key_that_were_all_refused_are_repeated_in_order() {
+    let (mut table, now) = (CallTable::new(TIMEOUT), Instant::now());
+    let _outcomes = [1, 2].map(|id| add_ordered(&mut table, id, 7, now));
+    write(&mut table, now);
+    for id in [2, 1] {
+        table.answered(refused(id, Code::Unavailable), now);
+        table.tick(now);
+    }
+    assert_eq!(write(&mut table, now), [1, 2]);
+    table.answered(sent(2), now);
+    table.link_broke("reset".into());
+    assert_eq!(write(&mut table, now), [1]);
+}
+
+#[test]
+fn a_skip_that_may_have_taken_effect_is_not_repeated() {
+    let (mut table, now) = (CallTable::new(TIMEOUT), Instant::now());
+    let outcome = add(&mut table, 1, 100, now);
+    table.pending.get_mut(&1).unwrap().call.request = Request::Unpark(Unpark::default());
+    write(&mut table, now);
+    table.link_broke("reset".into());
+    assert_eq!(error(outcome).kind(), ErrorKind::OutcomeUnknown);
+    assert!(table.is_empty());
 }

@@ -1,0 +1,147 @@
+//! Messages that a consumer group gave up on.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use gimbal_proto::v1::{self, ListDeadLetters, RemoveDeadLetters, Reply, Request};
+
+use crate::client::from_unix_ms;
+use crate::{Client, Error, Message, Result};
+
+impl Client {
+    /// Up to 1,000 of a group's dead letters, the oldest first, beginning at `from_offset`. They
+    /// can also be consumed, from the topic `%DLQ%<group>`.
+    pub async fn dead_letters(&self, group: &str, from_offset: u64) -> Result<DeadLetterPage> {
+        let list = ListDeadLetters { group: group.to_owned(), from_offset };
+        let Reply::DeadLetters(page) = self.call(Request::ListDeadLetters(list)).await? else {
+            return Err(Error::unreadable_answer());
+        };
+        let letters = page.letters.into_iter().map(DeadLetter::from_wire).collect::<Result<_>>()?;
+        Ok(DeadLetterPage { letters, next_offset: page.next_offset })
+    }
+
+    /// Discards up to 1,000 dead letters, and counts them. Those that are gone already are passed
+    /// over, so after a failover the count may be too low.
+    pub async fn purge_dead_letters(&self, group: &str, offsets: &[u64]) -> Result<u32> {
+        self.remove_dead_letters(group, offsets, false).await
+    }
+
+    /// As [`purge_dead_letters`](Self::purge_dead_letters), but each is delivered again, to this
+    /// group alone and with fresh attempts.
+    pub async fn redrive_dead_letters(&self, group: &str, offsets: &[u64]) -> Result<u32> {
+        self.remove_dead_letters(group, offsets, true).await
+    }
+
+    async fn remove_dead_letters(
+        &self,
+        group: &str,
+        offsets: &[u64],
+        redrive: bool,
+    ) -> Result<u32> {
+        let remove =
+            RemoveDeadLetters { group: group.to_owned(), offsets: offsets.into(), redrive };
+        match self.call(Request::RemoveDeadLetters(remove)).await? {
+            Reply::Removed(removed) => Ok(removed.count),
+            _ => Err(Error::unreadable_answer()),
+        }
+    }
+}
+
+/// Part of a group's dead letters.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeadLetterPage {
+    /// May be empty, though more pages follow.
+    pub letters: Vec<DeadLetter>,
+    /// Where the next page begins; absent after the last.
+    pub next_offset: Option<u64>,
+}
+
+/// A message that a consumer group gave up on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeadLetter {
+    /// Its place among the group's dead letters.
+    pub offset: u64,
+    /// The message, unchanged.
+    pub message: Message,
+    /// Where it failed.
+    pub origin: Origin,
+}
+
+impl DeadLetter {
+    fn from_wire(letter: v1::DeadLetter) -> Result<Self> {
+        Ok(Self {
+            offset: letter.offset,
+            message: Message::decode(letter.message)?,
+            origin: Origin::from_wire(letter.origin.ok_or_else(Error::unreadable_answer)?),
+        })
+    }
+}
+
+/// Where a dead letter came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The topic that it was sent to.
+    pub topic: String,
+    /// Its queue there.
+    pub queue: u32,
+    /// Its place in that queue.
+    pub offset: u64,
+    /// How often it was delivered.
+    pub attempts: u32,
+    /// Why and when it became a dead letter.
+    pub exhaustion: Exhaustion,
+}
+
+impl Origin {
+    pub(crate) fn from_wire(origin: v1::Origin) -> Self {
+        let v1::Origin { topic, queue, offset, attempts, exhaustion } = origin;
+        let exhaustion = Exhaustion::from_wire(exhaustion.unwrap_or_default());
+        Self { topic, queue, offset, attempts, exhaustion }
+    }
+}
+
+/// Why and when a message ran out of attempts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exhaustion {
+    /// How its last attempt ended.
+    pub reason: Reason,
+    /// When.
+    pub at: SystemTime,
+}
+
+impl Exhaustion {
+    pub(crate) fn from_wire(exhaustion: v1::Exhaustion) -> Self {
+        let reason = match exhaustion.reason() {
+            v1::Reason::Failed => Reason::Failed,
+            v1::Reason::NotAcknowledged => Reason::NotAcknowledged,
+            v1::Reason::Skipped => Reason::Skipped,
+        };
+        Self { reason, at: from_unix_ms(exhaustion.at_ms) }
+    }
+}
+
+/// How a message's last attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// A consumer reported a failure.
+    Failed,
+    /// Its invisible time ran out, or its consumer died.
+    NotAcknowledged,
+    /// An operator skipped it.
+    Skipped,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Failed => "failed",
+            Self::NotAcknowledged => "not-acknowledged",
+            Self::Skipped => "skipped",
+        })
+    }
+}

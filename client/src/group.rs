@@ -1,0 +1,264 @@
+//! Consumer groups.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use gimbal_proto::v1::{self, DescribeGroup, Empty, Reply, Request, start::At};
+
+use crate::client::{from_unix_ms, millis_rounded_up, unix_ms};
+use crate::{Client, Error, ErrorKind, Filter, Result};
+
+impl Client {
+    /// Creates a consumer group. It succeeds if the group exists with these settings.
+    pub async fn create_group(&self, name: &str, options: GroupOptions) -> Result<Group> {
+        match self.call(Request::CreateGroup(options.into_wire(name)?)).await? {
+            Reply::Group(group) => Ok(Group::from_wire(group)),
+            _ => Err(Error::unreadable_answer()),
+        }
+    }
+
+    /// All consumer groups, those created on first use included.
+    pub async fn groups(&self) -> Result<Vec<Group>> {
+        match self.call(Request::ListGroups(Empty {})).await? {
+            Reply::Groups(list) => Ok(list.groups.into_iter().map(Group::from_wire).collect()),
+            _ => Err(Error::unreadable_answer()),
+        }
+    }
+
+    /// A group's settings, and where it stands in each topic that it reads.
+    pub async fn describe_group(&self, name: &str) -> Result<GroupDescription> {
+        match self.call(Request::DescribeGroup(DescribeGroup { group: name.to_owned() })).await? {
+            Reply::GroupDescription(v1::GroupDescription {
+                group: Some(group),
+                subscriptions,
+                dead_letters,
+            }) => Ok(GroupDescription {
+                group: Group::from_wire(group),
+                subscriptions: subscriptions.into_iter().map(Subscription::from_wire).collect(),
+                dead_letters,
+            }),
+            _ => Err(Error::unreadable_answer()),
+        }
+    }
+}
+
+/// A consumer group and its settings, which [`GroupOptions`] explains.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    /// The name.
+    pub name: String,
+    /// Where it begins in a topic that it has never read.
+    pub start: Option<Start>,
+    /// Deliveries of one message, the first included.
+    pub max_attempts: u32,
+    /// The wait after each reported failure; the last one repeats.
+    pub retry_delays: Vec<Duration>,
+    /// What becomes of a message that runs out of attempts.
+    pub on_exhausted: OnExhausted,
+    /// How many messages of one message group a receive may get.
+    pub batch_per_key: u32,
+}
+
+impl Group {
+    fn from_wire(group: v1::ConsumerGroup) -> Self {
+        let group = group.with_defaults();
+        Self {
+            on_exhausted: match group.on_exhausted() {
+                v1::OnExhausted::Park => OnExhausted::Park,
+                v1::OnExhausted::DeadLetter => OnExhausted::DeadLetter,
+                v1::OnExhausted::RetryForever => OnExhausted::RetryForever,
+            },
+            name: group.name,
+            start: group.start.and_then(Start::from_wire),
+            max_attempts: group.max_attempts,
+            retry_delays: group.retry_delays_ms.into_iter().map(Duration::from_millis).collect(),
+            batch_per_key: group.batch_per_key,
+        }
+    }
+}
+
+/// The settings of a new consumer group.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct GroupOptions {
+    start: Option<Start>,
+    max_attempts: Option<u32>,
+    retry_delays: Option<Vec<Duration>>,
+    on_exhausted: OnExhausted,
+    batch_per_key: Option<u32>,
+}
+
+impl GroupOptions {
+    /// Sets where the group begins in each topic. By default it reads a topic whose first message
+    /// is under an hour old from the start, and an older one from now on.
+    pub fn with_start(self, start: Start) -> Self {
+        Self { start: Some(start), ..self }
+    }
+
+    /// Sets how often a message is delivered, the first time included: from 1 to 10,000, and 17 by
+    /// default.
+    pub fn with_max_attempts(self, max_attempts: u32) -> Self {
+        Self { max_attempts: Some(max_attempts), ..self }
+    }
+
+    /// Sets the wait after each reported failure; the last one repeats. There are 1 to 64, of up to
+    /// 7 days. By default they rise from 10 s to 2 h.
+    pub fn with_retry_delays(self, delays: impl IntoIterator<Item = Duration>) -> Self {
+        Self { retry_delays: Some(delays.into_iter().collect()), ..self }
+    }
+
+    /// Sets what becomes of a message that runs out of attempts.
+    pub fn with_on_exhausted(self, on_exhausted: OnExhausted) -> Self {
+        Self { on_exhausted, ..self }
+    }
+
+    /// Sets how many messages of one message group a receive may get: from 1, the default, to 1,024.
+    pub fn with_batch_per_key(self, batch_per_key: u32) -> Self {
+        Self { batch_per_key: Some(batch_per_key), ..self }
+    }
+
+    fn into_wire(self, name: &str) -> Result<v1::ConsumerGroup> {
+        // The broker would take each of these for "the default".
+        if [self.max_attempts, self.batch_per_key].contains(&Some(0))
+            || self.retry_delays.as_ref().is_some_and(Vec::is_empty)
+        {
+            let cause = "a group needs at least one attempt, retry delay and message per key";
+            return Err(Error::new(ErrorKind::InvalidInput, cause));
+        }
+        let retry_delays = self.retry_delays.into_iter().flatten();
+        Ok(v1::ConsumerGroup {
+            name: name.to_owned(),
+            start: self.start.map(Start::to_wire),
+            revision: 0,
+            max_attempts: self.max_attempts.unwrap_or(0),
+            retry_delays_ms: retry_delays.map(millis_rounded_up).collect(),
+            on_exhausted: i32::from(match self.on_exhausted {
+                OnExhausted::Park => v1::OnExhausted::Park,
+                OnExhausted::DeadLetter => v1::OnExhausted::DeadLetter,
+                OnExhausted::RetryForever => v1::OnExhausted::RetryForever,
+            }),
+            batch_per_key: self.batch_per_key.unwrap_or(0),
+        })
+    }
+}
+
+/// What becomes of a message that runs out of attempts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnExhausted {
+    /// Its key waits for an operator, with all its later messages. A message without a message
+    /// group becomes a dead letter.
+    #[default]
+    Park,
+    /// It becomes a dead letter, and its key goes on without it.
+    DeadLetter,
+    /// It is retried without end.
+    RetryForever,
+}
+
+impl fmt::Display for OnExhausted {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Park => "park",
+            Self::DeadLetter => "dead-letter",
+            Self::RetryForever => "retry-forever",
+        })
+    }
+}
+
+/// What [`Client::describe_group`] finds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GroupDescription {
+    /// The settings.
+    pub group: Group,
+    /// Sorted by topic.
+    pub subscriptions: Vec<Subscription>,
+    /// Those that were neither purged nor redriven.
+    pub dead_letters: u64,
+}
+
+/// Where a consumer group stands in one topic.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Subscription {
+    /// The topic.
+    pub topic: String,
+    /// Messages that the group has not been given or passed over yet.
+    pub backlog: u64,
+    /// Messages that a consumer has.
+    pub in_flight: u64,
+    /// Messages that wait for their next attempt.
+    pub retrying: u64,
+    /// Messages kept for a member whose filter differs from that of the one who came across them.
+    pub set_aside: u64,
+    /// Keys that wait for an operator.
+    pub parked_keys: u64,
+    /// The live ones, up to 1,000.
+    pub members: Vec<GroupMember>,
+}
+
+impl Subscription {
+    /// Whether the members disagree on what they want, as in a rolling deploy.
+    pub fn filters_differ(&self) -> bool {
+        self.members.windows(2).any(|pair| pair[0].filter != pair[1].filter)
+    }
+
+    fn from_wire(subscription: v1::Subscription) -> Self {
+        let members = subscription.members.into_iter().map(|member| GroupMember {
+            id: member.client_id,
+            filter: member.filter.and_then(Filter::from_wire),
+        });
+        Self {
+            topic: subscription.topic,
+            backlog: subscription.backlog,
+            in_flight: subscription.in_flight,
+            retrying: subscription.retrying,
+            set_aside: subscription.set_aside,
+            parked_keys: subscription.parked_keys,
+            members: members.collect(),
+        }
+    }
+}
+
+/// A live consumer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GroupMember {
+    /// The id that its client chose.
+    pub id: String,
+    /// Absent if it wants every message.
+    pub filter: Option<Filter>,
+}
+
+/// Where a consumer group begins in a topic that it has never read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the oldest message.
+    Earliest,
+    /// After the newest message.
+    Latest,
+    /// At the first message stored at or after this time.
+    Time(SystemTime),
+}
+
+impl Start {
+    pub(crate) fn to_wire(self) -> v1::Start {
+        let at = match self {
+            Self::Earliest => At::Earliest(Empty {}),
+            Self::Latest => At::Latest(Empty {}),
+            Self::Time(time) => At::TimeMs(unix_ms(time)),
+        };
+        v1::Start { at: Some(at) }
+    }
+
+    fn from_wire(start: v1::Start) -> Option<Self> {
+        Some(match start.at? {
+            At::Earliest(_) => Self::Earliest,
+            At::Latest(_) => Self::Latest,
+            At::TimeMs(time_ms) => Self::Time(from_unix_ms(time_ms)),
+        })
+    }
+}

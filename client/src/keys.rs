@@ -1,0 +1,128 @@
+//! An operator's view of message groups, here called keys: the blocked, the parked and the hot.
+
+use std::time::Duration;
+
+use gimbal_proto::v1::{self, ListHotKeys, ListKeys, Reply, Request, Unpark};
+
+use crate::{Client, Error, Exhaustion, Message, Result};
+
+impl Client {
+    /// The keys that have a message out or waiting for `group`, the longest backlog first. It
+    /// passes over the first `skip`, and gives up to 1,000.
+    pub async fn keys(&self, topic: &str, group: &str, skip: u32) -> Result<KeyPage> {
+        self.list_keys(topic, group, false, skip).await
+    }
+
+    /// As [`keys`](Self::keys), for the parked ones alone.
+    pub async fn parked_keys(&self, topic: &str, group: &str, skip: u32) -> Result<KeyPage> {
+        self.list_keys(topic, group, true, skip).await
+    }
+
+    /// Gives a parked key's failing message fresh attempts.
+    ///
+    /// Unlike other calls, this and [`skip_key`](Self::skip_key) are not repeated when the
+    /// connection breaks: they fail as [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
+    pub async fn release_key(&self, topic: &str, group: &str, key: &str) -> Result<()> {
+        self.unpark(topic, group, key, false).await
+    }
+
+    /// Makes a parked key's failing message a dead letter, so that the key goes on without it.
+    pub async fn skip_key(&self, topic: &str, group: &str, key: &str) -> Result<()> {
+        self.unpark(topic, group, key, true).await
+    }
+
+    /// The keys that were sent to most in the last minute or two, on the current master.
+    pub async fn hot_keys(&self, topic: &str) -> Result<HotKeys> {
+        let list = ListHotKeys { topic: topic.to_owned() };
+        let Reply::HotKeys(hot) = self.call(Request::ListHotKeys(list)).await? else {
+            return Err(Error::unreadable_answer());
+        };
+        let keys = hot.keys.into_iter().map(|it| HotKey { key: it.key, messages: it.messages });
+        Ok(HotKeys {
+            keys: keys.collect(),
+            messages: hot.messages,
+            span: Duration::from_millis(hot.span_ms),
+        })
+    }
+
+    async fn list_keys(
+        &self,
+        topic: &str,
+        group: &str,
+        only_parked: bool,
+        skip: u32,
+    ) -> Result<KeyPage> {
+        let list = ListKeys { topic: topic.to_owned(), group: group.to_owned(), only_parked, skip };
+        let Reply::Keys(page) = self.call(Request::ListKeys(list)).await? else {
+            return Err(Error::unreadable_answer());
+        };
+        let keys = page.keys.into_iter().map(KeyStatus::from_wire).collect::<Result<_>>()?;
+        Ok(KeyPage { keys, total: page.total })
+    }
+
+    async fn unpark(&self, topic: &str, group: &str, key: &str, skip: bool) -> Result<()> {
+        let (topic, group, key) = (topic.to_owned(), group.to_owned(), key.to_owned());
+        self.call_for_done(Request::Unpark(Unpark { topic, group, key, skip })).await
+    }
+}
+
+/// Part of a list of keys.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeyPage {
+    /// The longest backlog first.
+    pub keys: Vec<KeyStatus>,
+    /// The length of the whole list.
+    pub total: u32,
+}
+
+/// Where one consumer group stands with one key.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeyStatus {
+    /// The message group.
+    pub key: String,
+    /// The message that the key waits for.
+    pub message: Message,
+    /// How often that message has been delivered.
+    pub attempts: u32,
+    /// The messages behind it, as far as the group has read.
+    pub backlog: u64,
+    /// Present if the key is parked.
+    pub parked: Option<Exhaustion>,
+}
+
+impl KeyStatus {
+    fn from_wire(key: v1::Key) -> Result<Self> {
+        let message = Message::decode(key.message)?;
+        Ok(Self {
+            key: message.0.message_group.clone(),
+            message,
+            attempts: key.attempts,
+            backlog: key.backlog,
+            parked: key.parked.map(Exhaustion::from_wire),
+        })
+    }
+}
+
+/// What [`Client::hot_keys`] finds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HotKeys {
+    /// The busiest first.
+    pub keys: Vec<HotKey>,
+    /// All messages with a message group in that time.
+    pub messages: u64,
+    /// The time that was counted.
+    pub span: Duration,
+}
+
+/// A key that many messages were sent to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HotKey {
+    /// The message group.
+    pub key: String,
+    /// It had at least this many.
+    pub messages: u64,
+}
