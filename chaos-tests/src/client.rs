@@ -27,7 +27,7 @@ impl Cluster {
     }
 
     /// One such client for each broker, so that some calls are forwarded and some lose their node.
-    pub(crate) fn client_per_broker(&self) -> Vec<Client> {
+    pub fn client_per_broker(&self) -> Vec<Client> {
         self.builder_per_broker().map(|builder| connect(builder.with_timeout(TIMEOUT))).collect()
     }
 

@@ -1,5 +1,9 @@
 //! What the clients of one topic saw.
 
+use std::time::SystemTime;
+
+use gimbal_client::Message;
+
 /// Events in the order in which they happened. An event's index serves as its time.
 #[derive(Debug, Default)]
 pub struct History {
@@ -9,15 +13,61 @@ pub struct History {
 #[derive(Clone, Debug)]
 pub enum Event {
     /// A send has ended. A payload that is sent again has one of these for each time.
-    Sent { payload: Payload, outcome: Outcome },
-    /// `asked_at` is the length that the history had when the receive began.
-    Delivered { group: String, payload: Payload, place: Place, asked_at: usize },
+    Sent {
+        payload: Payload,
+        outcome: Outcome,
+    },
+    /// The send of a message with a message group has begun, after those before it in that group.
+    Keyed {
+        payload: Payload,
+        key: String,
+    },
+    /// The send of a delayed message, or of a half message if it has no `due` time, has ended.
+    Withheld {
+        payload: Payload,
+        due: Option<SystemTime>,
+        answer: Answer,
+    },
+    /// A decision is on its way. That of a check-back has no `Decided`, since nobody sees its answer.
+    Deciding {
+        payload: Payload,
+        decision: Decision,
+    },
+    Decided {
+        payload: Payload,
+        decision: Decision,
+        answer: Answer,
+        at: SystemTime,
+    },
+    /// `asked_at` is the length that the history had when the receive began. `visible_at` is the
+    /// earlier of its arrival and the time at which the broker says that it stored the message.
+    Delivered {
+        group: String,
+        payload: Payload,
+        place: Place,
+        asked_at: usize,
+        visible_at: SystemTime,
+    },
+    /// The acknowledgement of a message with a message group is on its way.
+    Acking {
+        group: String,
+        place: Place,
+    },
     /// The broker has confirmed an acknowledgement.
-    Acked { group: String, place: Place },
+    Acked {
+        group: String,
+        place: Place,
+    },
     /// A receive or an acknowledgement got no answer.
-    CallFailed { reason: String },
+    CallFailed {
+        reason: String,
+    },
     /// A receipt handle was turned down before its lease could have run out.
-    HandleRefused { group: String, place: Place, reason: String },
+    HandleRefused {
+        group: String,
+        place: Place,
+        reason: String,
+    },
 }
 
 /// What makes two sends the same message.
@@ -39,6 +89,24 @@ pub enum Outcome {
     /// Answered by a topic with `acks` async close to a failover, which may lose it.
     StoredAtRisk(Place),
     NotStored(String),
+    Unknown(String),
+}
+
+/// What may be said about a half message, or a delayed one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Commit,
+    Rollback,
+    Recall,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Accepted,
+    /// The broker said no.
+    Refused(String),
+    /// The call failed, and had no effect.
+    Failed(String),
     Unknown(String),
 }
 
@@ -73,6 +141,14 @@ impl Payload {
         let id = id.into();
         Self { body: format!("{id};").repeat(250 / (id.len() + 1) + 1).into_bytes(), id }
     }
+
+    pub fn of(message: &Message) -> Self {
+        Self { id: message.id().unwrap_or_default().to_owned(), body: message.body().to_vec() }
+    }
+
+    pub fn message(&self) -> Message {
+        Message::new(self.body.clone()).with_id(&self.id)
+    }
 }
 
 impl Outcome {
@@ -81,5 +157,11 @@ impl Outcome {
             Self::Stored(place) | Self::StoredAtRisk(place) => Some(*place),
             Self::NotStored(_) | Self::Unknown(_) => None,
         }
+    }
+}
+
+impl Answer {
+    pub(crate) fn may_have_taken_effect(&self) -> bool {
+        matches!(self, Self::Accepted | Self::Unknown(_))
     }
 }

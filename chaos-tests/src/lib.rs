@@ -26,7 +26,7 @@ pub use checker::{Violation, check};
 pub use client::block_on;
 pub use cluster::{BROKERS, CONTROLLERS, Cluster, STANDALONE};
 pub use command::Output;
-pub use history::{Event, History, Outcome, Payload, Place};
+pub use history::{Answer, Decision, Event, History, Outcome, Payload, Place};
 pub use recorder::Recorder;
 pub use status::{GroupStatus, Status};
 pub use wait::{PATIENCE, wait_for};

@@ -1,11 +1,15 @@
 //! Calls that leave a history.
 
+mod reader;
+mod withheld;
+
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use gimbal_client::{Client, Delivery, ErrorKind, Message, Start};
 
+pub(crate) use self::reader::Reader;
 use crate::{Event, History, Outcome, PATIENCE, Payload, Place};
 
 const RECEIVE_WAIT: Duration = Duration::from_millis(250);
@@ -42,8 +46,24 @@ impl Recorder {
     }
 
     pub async fn send_batch(&self, client: &Client, payloads: Vec<Payload>) -> Vec<Outcome> {
-        let message = |payload: &Payload| Message::new(payload.body.clone()).with_id(&payload.id);
-        let messages = payloads.iter().map(message).collect();
+        let messages = payloads.iter().map(Payload::message).collect();
+        self.send_as(client, payloads, messages).await
+    }
+
+    /// Sends in one message group. The sends of a key must not overlap.
+    pub async fn send_keyed(&self, client: &Client, key: &str, payloads: Vec<Payload>) {
+        let messages = payloads.iter().map(|it| it.message().with_message_group(key)).collect();
+        let keyed = |payload: &Payload| Event::Keyed { payload: payload.clone(), key: key.into() };
+        self.history().events.extend(payloads.iter().map(keyed));
+        self.send_as(client, payloads, messages).await;
+    }
+
+    async fn send_as(
+        &self,
+        client: &Client,
+        payloads: Vec<Payload>,
+        messages: Vec<Message>,
+    ) -> Vec<Outcome> {
         let phase = self.0.risk_phase.load(Ordering::SeqCst);
         let result = client.producer(&self.0.topic).send_batch(messages).await;
         let safe = phase.is_multiple_of(2) && phase == self.0.risk_phase.load(Ordering::SeqCst);
@@ -66,38 +86,6 @@ impl Recorder {
             .events
             .extend(sends.map(|(payload, outcome)| Event::Sent { payload, outcome }));
         outcomes
-    }
-
-    /// Receives once, and acknowledges what came.
-    pub async fn consume(&self, client: &Client, group: &str, lease: Duration) {
-        let consumer = client.simple_consumer(&self.0.topic, group).with_invisible_time(lease);
-        let (asked_at, asked) = (self.history().events.len(), Instant::now());
-        let deliveries = match consumer.receive(32, RECEIVE_WAIT).await {
-            Ok(deliveries) => deliveries,
-            Err(error) => return self.call_failed(format!("receive for {group}: {error}")),
-        };
-        self.history().events.extend(deliveries.iter().map(|delivery| {
-            let (place, payload) = contents(delivery);
-            Event::Delivered { group: group.to_owned(), payload, place, asked_at }
-        }));
-
-        let refusals = match consumer.ack(&deliveries).await {
-            Ok(refusals) => refusals,
-            Err(error) => return self.call_failed(format!("ack for {group}: {error}")),
-        };
-        let lease_holds = asked.elapsed() < lease;
-        let mut history = self.history();
-        for (index, delivery) in deliveries.iter().enumerate() {
-            let (group, place) = (group.to_owned(), place(delivery));
-            match refusals.iter().find(|refusal| refusal.index == index) {
-                None => history.events.push(Event::Acked { group, place }),
-                Some(refusal) if lease_holds => {
-                    let reason = refusal.error.to_string();
-                    history.events.push(Event::HandleRefused { group, place, reason });
-                }
-                Some(_) => {}
-            }
-        }
     }
 
     /// Reads the whole topic as a new group. Sends must have stopped.
@@ -124,8 +112,8 @@ impl Recorder {
         audit
     }
 
-    fn call_failed(&self, reason: String) {
-        self.history().events.push(Event::CallFailed { reason });
+    fn note(&self, event: Event) {
+        self.history().events.push(event);
     }
 }
 
@@ -134,7 +122,5 @@ fn place(delivery: &Delivery) -> Place {
 }
 
 fn contents(delivery: &Delivery) -> (Place, Payload) {
-    let message = delivery.message();
-    let id = message.id().unwrap_or_default().to_owned();
-    (place(delivery), Payload { id, body: message.body().to_vec() })
+    (place(delivery), Payload::of(delivery.message()))
 }

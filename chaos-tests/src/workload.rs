@@ -1,16 +1,19 @@
 //! Continuous, bounded traffic on one topic.
 
+mod mix;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gimbal_client::{Client, TopicOptions};
+use gimbal_client::{Client, Producer, TopicOptions};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::client::RUNTIME;
+use crate::recorder::Reader;
 use crate::wait::poll;
 use crate::{Cluster, Payload, Recorder, Violation, block_on, check, wait_for};
 
@@ -33,6 +36,8 @@ pub struct Workload {
     client: Client,
     producers: Loops,
     consumers: Loops,
+    /// Each answers check-backs for as long as it is kept.
+    checkers: Vec<Producer>,
 }
 
 impl Workload {
@@ -51,33 +56,37 @@ impl Workload {
         Self::start_from(cluster.client_per_broker(), topic, options)
     }
 
-    fn start_from(clients: Vec<Client>, topic: &str, options: TopicOptions) -> Self {
-        let client = clients[0].clone();
-        block_on(client.create_topic(topic, options)).expect("create the workload's topic");
-        let recorder = Recorder::new(topic);
+    /// Only the consumer groups, on a new topic. The test sends through [`Workload::recorder`].
+    pub fn watch(cluster: &Cluster, topic: &str) -> Self {
+        Self::start_consumers(&cluster.client_per_broker(), topic, TopicOptions::default())
+    }
 
-        let mut producers = Loops::default();
+    fn start_from(clients: Vec<Client>, topic: &str, options: TopicOptions) -> Self {
+        let mut workload = Self::start_consumers(&clients, topic, options);
         for (producer, size) in PRODUCERS.into_iter().enumerate() {
-            let (recorder, client) = (recorder.clone(), clients[producer % clients.len()].clone());
-            producers.spawn(move |turn| {
+            let recorder = workload.recorder.clone();
+            let client = clients[producer % clients.len()].clone();
+            workload.producers.spawn(move |turn| {
                 let (recorder, client) = (recorder.clone(), client.clone());
                 let batch = (0..size).map(|n| Payload::new(format!("p{producer}-{turn}-{n}")));
                 let batch = batch.collect();
                 async move { drop(recorder.send_batch(&client, batch).await) }
             });
         }
-        let mut consumers = Loops::default();
-        for (group, client) in CONSUMERS.into_iter().zip(clients.into_iter().cycle()) {
-            let recorder = recorder.clone();
-            consumers.spawn(move |_| {
-                let (recorder, client) = (recorder.clone(), client.clone());
-                async move { recorder.consume(&client, group, LEASE).await }
-            });
-        }
-
-        let workload = Self { recorder, client, producers, consumers };
         workload.wait_for_progress();
         workload
+    }
+
+    fn start_consumers(clients: &[Client], topic: &str, options: TopicOptions) -> Self {
+        let client = clients[0].clone();
+        block_on(client.create_topic(topic, options)).expect("create the workload's topic");
+        let recorder = Recorder::new(topic);
+        let mut consumers = Loops::default();
+        for (group, client) in CONSUMERS.into_iter().zip(clients.iter().cycle()) {
+            let reader = Reader::new(&recorder, client, group, LEASE);
+            consumers.spawn(move |_| reader.clone().consume());
+        }
+        Self { recorder, client, producers: Loops::default(), consumers, checkers: Vec::new() }
     }
 
     /// For a test's own sends, which are judged with the rest.
@@ -118,8 +127,11 @@ impl Workload {
 
     /// Stops sending, lets the groups read to the end, and judges it all.
     pub fn finish(self) -> Verdict {
-        self.wait_for_progress();
+        if !self.producers.tasks.is_empty() {
+            self.wait_for_progress();
+        }
         self.producers.stop();
+        let settled = self.recorder.wait_for_withheld(&self.client);
         let audit = block_on(self.recorder.audit(&self.client));
         let drained = poll(|| {
             let history = self.recorder.history();
@@ -137,7 +149,7 @@ impl Workload {
 
         let history = self.recorder.history();
         eprintln!("{} receipts, {} messages stored", history.receipts(), audit.len());
-        Verdict { violations: check(&history, &audit, &GROUPS), drained }
+        Verdict { violations: check(&history, &audit, &GROUPS), drained: settled.and(drained) }
     }
 }
 

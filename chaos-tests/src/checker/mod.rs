@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Event, History, Outcome, Payload, Place};
 
+mod order;
 #[cfg(test)]
 mod tests;
+mod withheld;
 
 /// A broken promise. Messages go by their ids.
 #[derive(Debug, PartialEq, Eq)]
@@ -56,6 +58,35 @@ pub enum Violation {
         place: Place,
         reason: String,
     },
+    /// It is not behind the message of its key that was sent before it.
+    StoredOutOfOrder {
+        id: String,
+    },
+    /// It was delivered before the group acknowledged the previous message of its key.
+    Overtook {
+        group: String,
+        id: String,
+    },
+    /// Both a commit and a rollback were accepted.
+    DecidedTwice {
+        id: String,
+    },
+    /// A half message was published, or delivered, and no commit can have caused that.
+    VisibleWithoutCommit {
+        id: String,
+    },
+    /// A rollback or a recall was accepted, and the message was published.
+    VisibleThoughWithdrawn {
+        id: String,
+    },
+    /// A decision that contradicted none was refused, or a recall before the due time.
+    RefusedWithoutCause {
+        id: String,
+        reason: String,
+    },
+    FiredEarly {
+        id: String,
+    },
     /// The only violation that an outage excuses.
     RequestFailed {
         reason: String,
@@ -63,12 +94,15 @@ pub enum Violation {
 }
 
 /// `audit` is all that a new group reads from the topic's start. Each of `groups` must have read
-/// the topic to its end.
+/// the topic to its end. Before the audit, every timer must have been due and every transaction
+/// must have ended.
 pub fn check(history: &History, audit: &[(Place, Payload)], groups: &[&str]) -> Vec<Violation> {
     let mut violations = Vec::new();
     let stored = check_topic(audit, &mut violations);
     check_sends(history, &stored, &mut violations);
     check_deliveries(history, &stored, groups, &mut violations);
+    order::check(history, &stored, &mut violations);
+    withheld::check(history, &stored, &mut violations);
     violations
 }
 
@@ -99,6 +133,9 @@ fn check_topic<'a>(audit: &'a [(Place, Payload)], violations: &mut Vec<Violation
 fn check_sends(history: &History, stored: &Stored, violations: &mut Vec<Violation>) {
     let mut always_refused = BTreeMap::new();
     for event in &history.events {
+        if let Event::Withheld { payload, answer, .. } = event {
+            *always_refused.entry(payload).or_insert(true) &= !answer.may_have_taken_effect();
+        }
         let Event::Sent { payload, outcome } = event else { continue };
         *always_refused.entry(payload).or_insert(true) &= matches!(outcome, Outcome::NotStored(_));
         let id = payload.id.clone();
@@ -136,8 +173,7 @@ fn check_deliveries(
     let mut acked_at = BTreeMap::new();
     for (now, event) in history.events.iter().enumerate() {
         match event {
-            Event::Sent { .. } => {}
-            Event::Delivered { group, payload, place, asked_at } => {
+            Event::Delivered { group, payload, place, asked_at, .. } => {
                 delivered.insert((group.as_str(), payload));
                 if stored.get(payload) != Some(place) {
                     let (group, id) = (group.clone(), payload.id.clone());
@@ -159,6 +195,7 @@ fn check_deliveries(
                 let (group, reason) = (group.clone(), reason.clone());
                 violations.push(Violation::HandleRefused { group, place: *place, reason });
             }
+            _ => {}
         }
     }
     for group in groups {

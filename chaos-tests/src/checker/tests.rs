@@ -1,6 +1,17 @@
 //! Plants each kind of violation, to show that the checker sees it and nothing else.
 
+use std::time::{Duration, SystemTime};
+
 use super::*;
+
+mod order;
+mod withheld;
+
+const DELIVERED_MS: u64 = 1000;
+
+fn time(ms: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(ms)
+}
 
 fn payload(id: &str) -> Payload {
     Payload { id: id.into(), body: b"body".into() }
@@ -19,7 +30,8 @@ fn stored(id: &str, offset: u64) -> Event {
 }
 
 fn delivered(group: &str, id: &str, offset: u64, asked_at: usize) -> Event {
-    Event::Delivered { group: group.into(), payload: payload(id), place: at(offset), asked_at }
+    let (group, payload, place) = (group.into(), payload(id), at(offset));
+    Event::Delivered { group, payload, place, asked_at, visible_at: time(DELIVERED_MS) }
 }
 
 fn acked(group: &str, offset: u64) -> Event {

@@ -1,10 +1,17 @@
 //! Real processes under load, and what happens to them. One module for each thing that breaks.
 
+mod check_backs;
 mod controllers;
 mod disks;
+mod drill;
 mod everything;
 mod junk;
 mod leases;
 mod master;
+mod members;
+mod order;
+mod retries;
 mod slaves;
 mod support;
+mod timers;
+mod transactions;

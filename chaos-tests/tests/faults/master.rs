@@ -30,6 +30,19 @@ fn ten_kills_fail_no_request_and_lose_nothing() {
 }
 
 #[test]
+fn ordered_transactional_and_delayed_traffic_stays_exact_through_three_kills() {
+    let mut cluster = Cluster::start_with(&["--transaction-first-check", "500ms"]);
+    let workload = Workload::start_mixed(&cluster);
+    for _ in 0..3 {
+        let killed = cluster.kill_master();
+        workload.wait_for_progress();
+        cluster.rejoin(killed);
+        workload.wait_for_progress();
+    }
+    assert_unharmed(cluster, workload);
+}
+
+#[test]
 fn a_master_that_restarts_at_once_does_not_resume_its_epoch() {
     let mut cluster = Cluster::start();
     let workload = Workload::start(&cluster);
