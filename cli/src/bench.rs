@@ -60,9 +60,21 @@ pub struct Args {
     #[arg(long, value_name = "sync|async", value_parser = values::mode)]
     flush: Option<Mode>,
 
-    /// Also receive and acknowledge, with this many consumers of a new group
+    /// Make each message due this long after it is sent
+    #[arg(long, value_name = "TIME", value_parser = values::positive_duration)]
+    delay: Option<Duration>,
+
+    /// Give the messages the message groups key-0 to key-N-1, in turn
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    message_groups: Option<u64>,
+
+    /// Also receive and acknowledge, with this many consumers
     #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u64).range(..=1000))]
     consumers: u64,
+
+    /// The existing consumer group that the consumers join [default: a new one]
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
 
     #[command(flatten)]
     client: ClientArgs,
@@ -78,6 +90,9 @@ fn body_size(text: &str) -> Result<usize, String> {
 pub async fn run(args: Args) -> Result<()> {
     if args.consumers > 0 && args.size < load::STAMP_BYTES {
         bail!("--consumers needs a --size of at least {}, for a timestamp", load::STAMP_BYTES);
+    }
+    if args.group.is_some() && args.consumers == 0 {
+        bail!("--group names the group of the consumers; give --consumers too");
     }
     // A message's id and framing take under 64 bytes.
     if (args.size as u64 + 64) * args.batch * args.in_flight > MAX_BYTES_IN_FLIGHT {

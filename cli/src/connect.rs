@@ -3,6 +3,7 @@ use std::time::Duration;
 use anyhow::Result;
 use gimbal_client::Client;
 
+use crate::output;
 use crate::values::{self, Addresses};
 
 #[derive(clap::Args)]
@@ -24,5 +25,10 @@ pub struct ClientArgs {
 impl ClientArgs {
     pub async fn connect(&self) -> Result<Client> {
         Ok(Client::builder(&self.server.0).with_timeout(self.timeout).connect().await?)
+    }
+
+    /// Prints the form that was asked for.
+    pub fn print(&self, json: &serde_json::Value, text: &str) -> Result<()> {
+        if self.json { output::json(json) } else { output::line(text) }
     }
 }

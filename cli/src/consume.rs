@@ -1,17 +1,15 @@
 //! `gimbal consume`.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use futures_util::future::join_all;
-use gimbal_client::{Delivery, SimpleConsumer, Start};
+use gimbal_client::{Delivery, Filter, SimpleConsumer, Start};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 
 use crate::connect::ClientArgs;
+use crate::records::{MessageRecord, OriginRecord};
 use crate::signals::StopSignals;
 use crate::{output, values};
 
@@ -26,6 +24,14 @@ pub struct Args {
     /// The consumer group; created on first use
     #[arg(long, value_name = "NAME")]
     group: String,
+
+    /// Only messages with one of these tags, such as 'paid || refunded'. The group passes over what none of its members wants
+    #[arg(long, value_name = "TAGS")]
+    filter: Option<String>,
+
+    /// Only messages whose properties meet this SQL92 condition, such as "amount > 100"
+    #[arg(long, value_name = "EXPR", conflicts_with = "filter")]
+    sql: Option<String>,
 
     /// Exit when no message has come for this long
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
@@ -48,10 +54,24 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let consumer = args.client.connect().await?.simple_consumer(&args.topic, &args.group);
+    let client = args.client.connect().await?;
+    let filter = args.filter.as_ref().map(Filter::tags).or(args.sql.as_ref().map(Filter::sql));
+    let consumer = client.simple_consumer(&args.topic, &args.group);
+    let consumer = filter.into_iter().fold(consumer, SimpleConsumer::with_filter);
     let consumer = args.from.into_iter().fold(consumer, SimpleConsumer::with_start);
     let consumer = consumer.with_invisible_time(args.invisible);
     let mut signals = StopSignals::catch()?;
+    let outcome = consume(&args, &consumer, &mut signals).await;
+    tokio::select! {
+        left = client.close() => if let (Err(error), Ok(())) = (left, &outcome) {
+            output::note(&format!("warning: the group may count this member for 30 s more: {error}"));
+        },
+        () = signals.received() => {}
+    }
+    outcome
+}
+
+async fn consume(args: &Args, consumer: &SimpleConsumer, signals: &mut StopSignals) -> Result<()> {
     let mut stdout = tokio::io::stdout();
     let mut wanted = args.count.unwrap_or(u64::MAX);
     let mut idle_since = Instant::now();
@@ -122,45 +142,24 @@ fn render(deliveries: &[Delivery], json: bool) -> Result<Vec<u8>> {
 
 #[derive(Serialize)]
 struct Record<'a> {
-    id: Option<&'a str>,
     #[serde(flatten)]
-    body: Body<'a>,
-    compression: Option<&'a str>,
-    tag: Option<&'a str>,
-    keys: Vec<&'a str>,
-    properties: BTreeMap<&'a str, &'a str>,
-    message_group: Option<&'a str>,
+    message: MessageRecord<'a>,
     queue: u32,
     offset: u64,
     attempt: u32,
-    stored_at_ms: u128,
-}
-
-#[derive(Serialize)]
-enum Body<'a> {
-    #[serde(rename = "body")]
-    Text(&'a str),
-    #[serde(rename = "body_base64")]
-    Binary(String),
+    stored_at_ms: u64,
+    origin: Option<OriginRecord<'a>>,
 }
 
 impl<'a> Record<'a> {
     fn new(delivery: &'a Delivery) -> Self {
-        let message = delivery.message();
-        let stored_at = delivery.stored_at().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self {
-            id: message.id(),
-            body: str::from_utf8(message.body())
-                .map_or_else(|_| Body::Binary(BASE64.encode(message.body())), Body::Text),
-            compression: message.compression(),
-            tag: message.tag(),
-            keys: message.keys().collect(),
-            properties: message.properties().collect(),
-            message_group: message.message_group(),
+            message: MessageRecord::new(delivery.message()),
             queue: delivery.queue(),
             offset: delivery.offset(),
             attempt: delivery.attempt(),
-            stored_at_ms: stored_at.as_millis(),
+            stored_at_ms: output::unix_ms(delivery.stored_at()),
+            origin: delivery.origin().map(OriginRecord::new),
         }
     }
 }

@@ -1,16 +1,21 @@
 //! The `gimbal` binary: the servers, and the commands that talk to them.
 
-mod admin;
 mod bench;
 mod connect;
 mod consume;
+mod dead_letter;
+mod group;
 mod local_cluster;
 mod output;
+mod recall;
+mod records;
 mod send;
 mod server;
 mod settings;
 mod signals;
 mod status;
+mod topic;
+mod transaction;
 mod values;
 
 use std::io::Write;
@@ -43,14 +48,22 @@ enum Command {
     LocalCluster(local_cluster::Args),
     /// Show the controllers' leader, and each replica group's master and brokers
     Status(connect::ClientArgs),
-    /// Create, list and describe topics
+    /// Create, list and describe topics, and show their hot keys
     #[command(subcommand)]
-    Topic(admin::TopicCommand),
-    /// Create and list consumer groups
+    Topic(topic::Command),
+    /// Create and inspect consumer groups, and free their parked keys
     #[command(subcommand)]
-    Group(admin::GroupCommand),
+    Group(group::Command),
+    /// Inspect, export, purge and redrive the messages that a consumer group gave up on
+    #[command(subcommand)]
+    DeadLetter(dead_letter::Command),
+    /// List and decide undecided transactions
+    #[command(subcommand)]
+    Transaction(transaction::Command),
     /// Send each line of standard input as a message
     Send(send::Args),
+    /// Cancel a delayed message that is not due yet
+    Recall(recall::Args),
     /// Print each message's body on a line, then acknowledge it
     Consume(consume::Args),
     /// Measure rate, latency and server CPU
@@ -96,8 +109,11 @@ fn run(command: Command) -> Result<()> {
             Command::Broker(args) => server::broker(args).await,
             Command::LocalCluster(args) => local_cluster::run(args).await,
             Command::Status(args) => status::run(args).await,
-            Command::Topic(command) => admin::topic(command).await,
-            Command::Group(command) => admin::group(command).await,
+            Command::Topic(command) => topic::run(command).await,
+            Command::Group(command) => group::run(command).await,
+            Command::DeadLetter(command) => dead_letter::run(command).await,
+            Command::Transaction(command) => transaction::run(command).await,
+            Command::Recall(args) => recall::run(args).await,
             Command::Send(args) => send::run(args).await,
             Command::Consume(args) => consume::run(args).await,
             Command::Bench(args) => bench::run(args).await,

@@ -2,6 +2,8 @@
 
 mod lines;
 
+use std::time::{Duration, SystemTime};
+
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -12,7 +14,7 @@ use tokio::sync::mpsc;
 
 use self::lines::Line;
 use crate::connect::ClientArgs;
-use crate::{admin, output, values};
+use crate::{output, topic, values};
 
 const BATCHES_IN_FLIGHT: usize = 8;
 
@@ -37,6 +39,14 @@ pub struct Args {
     #[arg(long, value_name = "KEY", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     message_group: Option<String>,
 
+    /// Hide each message for this long
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    delay: Option<Duration>,
+
+    /// Hide the messages until this time in UTC, such as 2026-03-01T09:30:00Z
+    #[arg(long, value_name = "TIME", conflicts_with = "delay", value_parser = values::time)]
+    deliver_at: Option<SystemTime>,
+
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -47,6 +57,8 @@ impl Args {
         message = self.tag.iter().fold(message, Message::with_tag);
         message = self.key.iter().fold(message, Message::with_key);
         message = self.message_group.iter().fold(message, Message::with_message_group);
+        message = self.delay.into_iter().fold(message, Message::with_delay);
+        message = self.deliver_at.into_iter().fold(message, Message::with_deliver_at);
         self.property
             .iter()
             .fold(message, |message, (name, value)| message.with_property(name, value))
@@ -61,6 +73,8 @@ pub async fn run(args: Args) -> Result<()> {
     let (mut reading, mut sent, mut last_tried) = (true, 0, 0);
     let mut failures: Vec<Failure> = Vec::new();
     let mut input_error = None;
+    let is_delayed = args.delay.is_some() || args.deliver_at.is_some();
+    let mut recall_handles = (is_delayed && args.client.json).then(Vec::new);
     loop {
         tokio::select! {
             batch = input.recv(), if reading && in_flight.len() < BATCHES_IN_FLIGHT => match batch {
@@ -77,6 +91,9 @@ pub async fn run(args: Args) -> Result<()> {
             Some((first, last, outcome)) = in_flight.next() => match outcome {
                 Ok(receipts) => {
                     sent += receipts.len() as u64;
+                    if let Some(handles) = &mut recall_handles {
+                        handles.extend(receipts.into_iter().map(|it| it.recall_handle));
+                    }
                     if let Some(run) = failures.last_mut() {
                         run.is_last = false;
                     }
@@ -91,7 +108,10 @@ pub async fn run(args: Args) -> Result<()> {
     }
 
     if args.client.json {
-        output::json(&json!({ "sent": sent }))?;
+        output::json(&match recall_handles {
+            Some(handles) => json!({ "sent": sent, "recall_handles": handles }),
+            None => json!({ "sent": sent }),
+        })?;
     }
     let sent = output::count(sent, "message");
     let mut problems: Vec<_> = failures.iter().map(Failure::describe).collect();
@@ -105,7 +125,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     // With no input, no broker has judged the topic.
     if last_tried == 0 {
-        admin::find_topic(&client, &args.topic).await?;
+        topic::find(&client, &args.topic).await?;
     }
     if !args.client.json {
         output::note(&format!("Sent {sent} to {}.", args.topic));

@@ -1,7 +1,7 @@
 //! `gimbal status`.
 
 use anyhow::Result;
-use gimbal_client::{BrokerStatus, ClusterStatus, ReplicaGroupStatus};
+use gimbal_client::{BrokerStatus, ClusterStatus, ReplicaGroupStatus, Summary};
 use serde_json::{Value, json};
 
 use crate::connect::ClientArgs;
@@ -33,6 +33,11 @@ fn to_json(status: &ClusterStatus) -> Value {
             "waiting_for": group.waiting_for,
             "summary": group.summary.map(|summary| json!({
                 "duplicate_window_ms": summary.duplicate_window.as_millis() as u64,
+                "delayed_messages": summary.delayed_messages,
+                "undecided_transactions": summary.undecided_transactions,
+                "exhausted_transactions": summary.exhausted_transactions,
+                "parked_keys": summary.parked_keys,
+                "filter_mismatches": summary.filter_mismatches,
             })),
             "brokers": group.brokers.iter().map(broker).collect::<Value>(),
         })
@@ -63,7 +68,7 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
         text += &format!("Waiting for: {reason}\n");
     }
     if let Some(summary) = group.summary {
-        text += &format!("Duplicate window: {:.0?}\n", summary.duplicate_window);
+        text += &summary_text(&summary);
     }
     let rows = group.brokers.iter().map(|broker| {
         let role = if group.master.as_ref() == Some(&broker.id) { "master" } else { "slave" };
@@ -75,4 +80,30 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
             .map(str::to_owned)
     });
     text + &output::table(["BROKER", "ROLE", "IN SYNC", "STATE", "ADDRESS", "PEER ADDRESS"], rows)
+}
+
+fn summary_text(summary: &Summary) -> String {
+    let mut text = format!(
+        "Duplicate window: {:.0?}\nWaiting: {}, {}\n",
+        summary.duplicate_window,
+        output::count(summary.delayed_messages, "delayed message"),
+        output::count(summary.undecided_transactions, "undecided transaction"),
+    );
+    let alerts = [
+        (summary.parked_keys, "parked key", "; see `gimbal group parked NAME`"),
+        (
+            summary.exhausted_transactions,
+            "exhausted transaction",
+            "; see `gimbal transaction list TOPIC --exhausted`",
+        ),
+        (
+            summary.filter_mismatches,
+            "subscription",
+            " whose members have different filters; see `gimbal group describe NAME`",
+        ),
+    ];
+    for (number, noun, rest) in alerts.into_iter().filter(|(number, ..)| *number > 0) {
+        text += &format!("Alert: {}{rest}\n", output::count(number, noun));
+    }
+    text
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use gimbal_client::{Mode, Start};
+use gimbal_client::{Mode, OnExhausted, Start};
 
 type Parsed<T> = Result<T, String>;
 
@@ -76,6 +76,38 @@ pub fn positive_duration(text: &str) -> Parsed<Duration> {
     Some(duration(text)?).filter(|it| !it.is_zero()).ok_or("it must be more than 0".to_owned())
 }
 
+#[derive(Clone)]
+pub struct Durations(pub Vec<Duration>);
+
+/// RocketMQ's users write them with spaces, which would otherwise add up to one duration.
+pub fn durations(text: &str) -> Parsed<Durations> {
+    let words = items(text).flat_map(str::split_whitespace);
+    match words.map(duration).collect::<Parsed<Vec<_>>>() {
+        Ok(durations) if !durations.is_empty() => Ok(Durations(durations)),
+        _ => Err("expected times with units, such as 500ms,5s,1m".to_owned()),
+    }
+}
+
+pub fn time(text: &str) -> Parsed<SystemTime> {
+    humantime::parse_rfc3339(&text.trim().to_uppercase())
+        .map_err(|_| "expected a time in UTC, such as 2026-03-01T09:30:00Z".to_owned())
+}
+
+pub fn time_or_age(text: &str) -> Parsed<SystemTime> {
+    time(text).or_else(|expected| match duration(text) {
+        Ok(age) => Ok(SystemTime::now() - age),
+        Err(_) => Err(format!("{expected}, or how long ago, such as 2h")),
+    })
+}
+
+pub fn on_exhausted(text: &str) -> Parsed<OnExhausted> {
+    let wanted = text.to_lowercase().replace('_', "-");
+    [OnExhausted::Park, OnExhausted::DeadLetter, OnExhausted::RetryForever]
+        .into_iter()
+        .find(|action| action.to_string() == wanted)
+        .ok_or("expected park, dead-letter or retry-forever".to_owned())
+}
+
 pub fn size(text: &str) -> Parsed<u64> {
     let text = text.trim().to_lowercase();
     let (number, unit) =
@@ -103,7 +135,7 @@ pub fn start(text: &str) -> Parsed<Start> {
     match text.to_lowercase().as_str() {
         "earliest" => Ok(Start::Earliest),
         "latest" => Ok(Start::Latest),
-        _ => humantime::parse_rfc3339(&text.to_uppercase()).map(Start::Time).map_err(|_| {
+        _ => time(text).map(Start::Time).map_err(|_| {
             "expected earliest, latest or a time in UTC, such as 2026-03-01T09:30:00Z".to_owned()
         }),
     }
@@ -135,6 +167,14 @@ mod tests {
         }
         for bad in ["a:1", "x=a:1", "1=a:1,1=b:1", "1=a:1,2=a:1"] {
             assert!(peers(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn delays_are_separated_by_commas_or_spaces() {
+        assert_eq!(durations("1s, 5s 1m,").unwrap().0, [1, 5, 60].map(Duration::from_secs));
+        for bad in ["", ",", "5", "1s,soon", "-1s"] {
+            assert!(durations(bad).is_err(), "{bad}");
         }
     }
 

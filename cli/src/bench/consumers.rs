@@ -1,12 +1,12 @@
 //! The receiving side of an end-to-end benchmark.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use gimbal_client::{SimpleConsumer, Start};
+use gimbal_client::{Client, SimpleConsumer, Start};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Args;
 use super::load::Clock;
@@ -15,7 +15,7 @@ use crate::signals::StopSignals;
 
 const BATCH_MESSAGES: u32 = 1024;
 const LONG_POLL: Duration = Duration::from_secs(5);
-/// After the last send, how long the consumers may go without progress.
+/// After the last message is due, how long the consumers may go without progress.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
@@ -24,6 +24,9 @@ pub struct Received {
     pub messages: u64,
     pub redeliveries: u64,
     pub latencies: Latencies,
+    /// From the due time of each delayed message that did not come early.
+    pub lateness: Latencies,
+    pub early: u64,
     /// From the consumers' start to the last acknowledgement.
     pub elapsed: Duration,
     /// Failed receives and acknowledgements.
@@ -32,6 +35,13 @@ pub struct Received {
 }
 
 impl Received {
+    fn count_delayed(&mut self, due: SystemTime, received_at: SystemTime) {
+        match received_at.duration_since(due) {
+            Ok(lateness) => self.lateness.record(lateness, 1),
+            Err(_) => self.early += 1,
+        }
+    }
+
     fn failed(&mut self, error: &gimbal_client::Error) {
         self.errors += 1;
         self.first_error.get_or_insert_with(|| error.to_string());
@@ -40,23 +50,33 @@ impl Received {
 
 pub struct Consumers {
     received: watch::Receiver<Received>,
-    _tasks: JoinSet<()>,
+    client: Client,
+    delay: Duration,
+    tasks: JoinSet<()>,
 }
 
 impl Consumers {
     pub async fn start(args: &Args, clock: Clock) -> Result<Self> {
         // On the producer's connection, receives would queue behind its bodies.
         let client = args.client.connect().await?;
-        let group = format!("bench-{:016x}", clock.run);
-        let consumer = client.simple_consumer(&args.topic, group).with_start(Start::Latest);
+        let consumer = match &args.group {
+            Some(group) => {
+                client.describe_group(group).await?;
+                client.simple_consumer(&args.topic, group)
+            }
+            None => client
+                .simple_consumer(&args.topic, format!("bench-{:016x}", clock.run))
+                .with_start(Start::Latest),
+        };
         // This fixes the group's start before the first send.
-        consumer.receive(1, Duration::ZERO).await?;
+        consumer.ack(&consumer.receive(1, Duration::ZERO).await?).await?;
         let (tally, received) = watch::channel(Received::default());
         let tasks = (0..args.consumers).map(|_| consume(consumer.clone(), clock, tally.clone()));
-        Ok(Self { received, _tasks: tasks.collect() })
+        Ok(Self { received, client, delay: args.delay.unwrap_or_default(), tasks: tasks.collect() })
     }
 
     pub async fn finish(mut self, sent: u64, signals: &mut StopSignals) -> Received {
+        let all_due_at = Instant::now() + self.delay;
         loop {
             let so_far = self.received.borrow().messages;
             if so_far >= sent {
@@ -65,9 +85,12 @@ impl Consumers {
             tokio::select! {
                 Ok(_) = self.received.wait_for(|received| received.messages > so_far) => {}
                 () = signals.received() => break,
-                () = sleep(PATIENCE) => break,
+                () = sleep_until(all_due_at.max(Instant::now()) + PATIENCE) => break,
             }
         }
+        self.tasks.shutdown().await;
+        // Should this fail, the consumers' membership runs out.
+        let _ = self.client.close().await;
         self.received.borrow().clone()
     }
 }
@@ -76,7 +99,7 @@ async fn consume(consumer: SimpleConsumer, clock: Clock, tally: watch::Sender<Re
     let started = Instant::now();
     loop {
         let outcome = consumer.receive(BATCH_MESSAGES, LONG_POLL).await;
-        let received_at = Instant::now();
+        let (received_at, received_by_clock) = (Instant::now(), SystemTime::now());
         let deliveries = match outcome {
             Ok(deliveries) if deliveries.is_empty() => continue,
             Ok(deliveries) => deliveries,
@@ -95,6 +118,9 @@ async fn consume(consumer: SimpleConsumer, clock: Clock, tally: watch::Sender<Re
                     Some(sent_at) => {
                         received.messages += 1;
                         received.latencies.record(received_at - sent_at, 1);
+                        if let Some(due) = delivery.message().deliver_at() {
+                            received.count_delayed(due, received_by_clock);
+                        }
                     }
                     None => {}
                 }

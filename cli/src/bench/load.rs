@@ -1,6 +1,7 @@
 //! The load generator. It shares the machine with what it measures, so it does little per message.
 
 use std::io::{IsTerminal, Write};
+use std::ops::Range;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -63,7 +64,7 @@ pub async fn generate(
             } else {
                 let count = args.batch.min(total - issued);
                 let body = bodies.next((args.consumers > 0).then_some(scheduled));
-                let receipts = producer.send_batch(vec![Message::new(body); count as usize]);
+                let receipts = producer.send_batch(batch(args, body, issued..issued + count));
                 in_flight.push(receipts.map(move |outcome| (scheduled, count, outcome)));
                 issued += count;
             }
@@ -107,6 +108,15 @@ pub async fn generate(
     let scheduled = due(issued).map_or(Duration::ZERO, |next| next - started);
     sends.elapsed = started.elapsed().max(scheduled);
     Ok(sends)
+}
+
+fn batch(args: &Args, body: Bytes, numbers: Range<u64>) -> Vec<Message> {
+    let message = args.delay.into_iter().fold(Message::new(body), Message::with_delay);
+    let keyed = |number| match args.message_groups {
+        Some(keys) => message.clone().with_message_group(format!("key-{}", number % keys)),
+        None => message.clone(),
+    };
+    numbers.map(keyed).collect()
 }
 
 /// A line on the terminal, erased when this is dropped.

@@ -22,6 +22,8 @@ pub struct Report {
     batch: u64,
     in_flight: u64,
     target_rate: Option<u64>,
+    delay_ms: Option<u64>,
+    message_groups: Option<u64>,
     messages: u64,
     seconds: f64,
     messages_per_second: f64,
@@ -48,6 +50,8 @@ struct EndToEnd {
     messages: u64,
     messages_per_second: f64,
     latency_ms: Option<Percentiles>,
+    lateness_ms: Option<Percentiles>,
+    early: Option<u64>,
     redeliveries: u64,
     errors: u64,
     first_error: Option<String>,
@@ -77,6 +81,8 @@ impl Report {
             batch: args.batch,
             in_flight: args.in_flight,
             target_rate: args.rate,
+            delay_ms: args.delay.map(|delay| delay.as_millis() as u64),
+            message_groups: args.message_groups,
             messages: sends.messages,
             seconds: round(sends.elapsed.as_secs_f64()),
             messages_per_second: rate(sends.messages, sends.elapsed),
@@ -92,6 +98,8 @@ impl Report {
                 messages: received.messages,
                 messages_per_second: rate(received.messages, received.elapsed),
                 latency_ms: received.latencies.percentiles(),
+                lateness_ms: received.lateness.percentiles(),
+                early: args.delay.map(|_| received.early),
                 redeliveries: received.redeliveries,
                 errors: received.errors,
                 first_error: received.first_error,
@@ -129,6 +137,9 @@ impl Report {
             );
             rows.extend([("Received", received), ("End to end", latency_text(latency_ms))]);
         }
+        if let Some(EndToEnd { lateness_ms, early: Some(early), .. }) = &self.end_to_end {
+            rows.push(("Lateness", format!("{}; {early} early", latency_text(lateness_ms))));
+        }
         let lines: Vec<_> = rows.iter().map(|(name, value)| format!("{name:15}{value}")).collect();
         lines.join("\n")
     }
@@ -155,6 +166,10 @@ impl Report {
             Some(received) if received.messages < self.messages => {
                 bail!("only {} of {} messages were received", received.messages, self.messages)
             }
+            Some(EndToEnd { early: Some(early @ 1..), .. }) => bail!(
+                "{} came early by this machine's clock; compare it with the master's",
+                count(*early, "message")
+            ),
             _ => Ok(()),
         }
     }

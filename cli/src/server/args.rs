@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
+use gimbal_broker::TransactionChecks;
 use tracing::level_filters::LevelFilter;
 
 use crate::values::{self, Addresses};
@@ -104,8 +106,37 @@ pub struct GatewayArgs {
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = segment_size)]
     pub segment_size: u64,
 
+    #[command(flatten)]
+    pub transactions: TransactionArgs,
+
     #[arg(long, hide = true, value_name = "ADDR", value_parser = values::not_built)]
     remoting: Option<String>,
+}
+
+#[derive(Args)]
+pub struct TransactionArgs {
+    /// How long a transaction may stay undecided before a producer is asked about it
+    #[arg(long, value_name = "TIME", default_value = "6s", value_parser = check_wait)]
+    transaction_first_check: Duration,
+
+    /// The wait between the checks of an undecided transaction
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = check_wait)]
+    transaction_check_interval: Duration,
+
+    /// After this many checks that reached a producer, a transaction is left to an operator
+    #[arg(long, value_name = "N", default_value = "15")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    transaction_max_checks: u32,
+}
+
+impl TransactionArgs {
+    pub fn checks(&self) -> TransactionChecks {
+        TransactionChecks {
+            first_after: self.transaction_first_check,
+            interval: self.transaction_check_interval,
+            max: self.transaction_max_checks,
+        }
+    }
 }
 
 // What every server has.
@@ -126,6 +157,12 @@ pub struct NodeArgs {
     /// A TOML file with these settings; flags and variables override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+}
+
+fn check_wait(text: &str) -> Result<Duration, String> {
+    Some(values::duration(text)?)
+        .filter(|wait| (Duration::from_millis(100)..=Duration::from_hours(24)).contains(wait))
+        .ok_or("it must be from 100ms to 24h".to_owned())
 }
 
 fn segment_size(text: &str) -> Result<u64, String> {

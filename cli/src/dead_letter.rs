@@ -1,0 +1,213 @@
+//! `gimbal dead-letter`.
+
+mod selection;
+mod view;
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result, bail};
+use clap::{Subcommand, value_parser};
+use gimbal_client::DeadLetter;
+use serde_json::{Value, json};
+
+use self::selection::Selection;
+use crate::connect::ClientArgs;
+use crate::output;
+
+/// The most that a broker takes in one call.
+const REMOVED_PER_CALL: usize = 1000;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List dead letters, the oldest first
+    List {
+        #[command(flatten)]
+        letters: Letters,
+        /// Show at most this many
+        #[arg(long, value_name = "N", default_value = "1000", value_parser = value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Show dead letters in full
+    Show {
+        #[command(flatten)]
+        letters: Letters,
+        /// Show at most this many
+        #[arg(long, value_name = "N", default_value = "10", value_parser = value_parser!(u32).range(1..))]
+        limit: u32,
+    },
+    /// Write each dead letter, with its origin, as a line of JSON
+    Export(Letters),
+    /// Discard dead letters for good
+    Purge {
+        #[command(flatten)]
+        removal: Removal,
+        /// Do not ask for confirmation
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Deliver dead letters again, to this group alone and with fresh attempts
+    Redrive(Removal),
+}
+
+#[derive(clap::Args)]
+pub struct Letters {
+    /// The consumer group
+    group: String,
+
+    #[command(flatten)]
+    selection: Selection,
+
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Removal {
+    #[command(flatten)]
+    letters: Letters,
+
+    /// Every dead letter of the group
+    #[arg(long)]
+    all: bool,
+
+    /// Only count what would be affected
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Purge { confirmed: bool },
+    Redrive,
+}
+
+pub async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::List { letters, limit } => list(&letters, limit).await,
+        Command::Show { letters, limit } => show(&letters, limit).await,
+        Command::Export(letters) => export(&letters).await,
+        Command::Purge { removal, yes } => remove(removal, Action::Purge { confirmed: yes }).await,
+        Command::Redrive(removal) => remove(removal, Action::Redrive).await,
+    }
+}
+
+impl Letters {
+    /// Prints the first `limit`, as JSON or as the text that `join` makes of their `parts`.
+    async fn print<T>(
+        &self,
+        limit: u32,
+        record: fn(&DeadLetter) -> Value,
+        part: fn(&DeadLetter) -> T,
+        join: fn(Vec<T>) -> String,
+    ) -> Result<()> {
+        let (mut records, mut parts, mut more) = (Vec::new(), Vec::new(), false);
+        let client = self.client.connect().await?;
+        let take = |letter: &DeadLetter| {
+            more = records.len() + parts.len() == limit as usize;
+            match (more, self.client.json) {
+                (true, _) => return Ok(ControlFlow::Break(())),
+                (false, true) => records.push(record(letter)),
+                (false, false) => parts.push(part(letter)),
+            }
+            Ok(ControlFlow::Continue(()))
+        };
+        self.selection.visit(&client, &self.group, take).await?;
+        let mut text = match parts.is_empty() {
+            true => format!("Group {} has no such dead letter.", self.group),
+            false => join(parts),
+        };
+        if more {
+            text += "\nThere are more; raise --limit, or narrow the selection.";
+        }
+        self.client.print(&json!({ "dead_letters": records, "more": more }), &text)
+    }
+}
+
+async fn list(letters: &Letters, limit: u32) -> Result<()> {
+    letters.print(limit, view::brief_json, view::row, view::table).await
+}
+
+async fn show(letters: &Letters, limit: u32) -> Result<()> {
+    let record = |letter: &DeadLetter| json!(view::Record::new(letter));
+    letters.print(limit, record, view::full_text, |texts| texts.join("\n\n")).await
+}
+
+async fn export(letters: &Letters) -> Result<()> {
+    // A closed pipe is an error here: a purge may follow an export that seemed whole.
+    const INCOMPLETE: &str = "cannot write to standard output, so the export is incomplete";
+    let client = letters.client.connect().await?;
+    let (mut stdout, mut count) = (BufWriter::new(io::stdout()), 0);
+    let write = |letter: &DeadLetter| {
+        let line = serde_json::to_string(&view::Record::new(letter))?;
+        writeln!(stdout, "{line}").context(INCOMPLETE)?;
+        count += 1;
+        Ok(ControlFlow::Continue(()))
+    };
+    letters.selection.visit(&client, &letters.group, write).await?;
+    stdout.flush().context(INCOMPLETE)?;
+    output::note(&format!("Exported {}.", output::count(count, "dead letter")));
+    Ok(())
+}
+
+async fn remove(Removal { letters, all, dry_run }: Removal, action: Action) -> Result<()> {
+    let Letters { group, selection, client: args } = letters;
+    match (all, selection.is_everything()) {
+        (false, true) => bail!(
+            "say which dead letters, with --offset, --id, --topic, --key, --tag, --since or \
+             --until, or give --all"
+        ),
+        (true, false) => bail!("--all contradicts a selection; give one or the other"),
+        _ => {}
+    }
+    let must_ask = action == Action::Purge { confirmed: false } && !dry_run;
+    if must_ask && !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        bail!("a purge cannot be undone, and there is no terminal to ask on; add --yes");
+    }
+
+    // All are chosen before any is touched, so one that is redriven and fails again stays.
+    let client = args.connect().await?;
+    let mut offsets = Vec::new();
+    let choose = |letter: &DeadLetter| {
+        offsets.push(letter.offset);
+        Ok(ControlFlow::Continue(()))
+    };
+    selection.visit(&client, &group, choose).await?;
+    let selected = output::count(offsets.len() as u64, "dead letter");
+    if must_ask && !offsets.is_empty() {
+        confirm(format!("Purge {selected} of group {group} for good? [y/N] ")).await?;
+    }
+
+    let (verb, done) = match action {
+        Action::Purge { .. } => ("purge", "Purged"),
+        Action::Redrive => ("redrive", "Redrove"),
+    };
+    let mut removed = 0;
+    for page in offsets.chunks(REMOVED_PER_CALL).filter(|_| !dry_run) {
+        let outcome = match action {
+            Action::Purge { .. } => client.purge_dead_letters(&group, page).await,
+            Action::Redrive => client.redrive_dead_letters(&group, page).await,
+        };
+        removed += u64::from(outcome.with_context(|| {
+            format!("the {verb} stopped after {removed} of {selected}; run it again for the rest")
+        })?);
+    }
+    let text = match dry_run {
+        true => format!("Would {verb} {selected}."),
+        false if removed == offsets.len() as u64 => format!("{done} {selected}."),
+        false => format!("{done} {removed} of {selected}; the others were gone already."),
+    };
+    args.print(&json!({ "selected": offsets.len(), "removed": removed, "dry_run": dry_run }), &text)
+}
+
+/// Reads on another thread, so that the connection stays alive meanwhile.
+async fn confirm(question: String) -> Result<()> {
+    let answer = tokio::task::spawn_blocking(move || {
+        write!(io::stderr(), "{question}")?;
+        io::stdin().lines().next().unwrap_or_else(|| Ok(String::new()))
+    });
+    match answer.await?.context("cannot read the answer")?.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => bail!("not confirmed; nothing was purged"),
+    }
+}

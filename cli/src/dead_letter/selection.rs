@@ -1,0 +1,87 @@
+//! Which dead letters a command is about.
+
+use std::ops::ControlFlow;
+use std::time::SystemTime;
+
+use anyhow::{Result, bail};
+use clap::builder::NonEmptyStringValueParser as NonEmpty;
+use gimbal_client::{Client, DeadLetter};
+
+use crate::values;
+
+// A letter must meet every flag that is given.
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Selection {
+    /// Only these places among the dead letters, as `list` shows them
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    offset: Vec<u64>,
+
+    /// Only this message id; may be repeated
+    #[arg(long, value_parser = NonEmpty::new())]
+    id: Vec<String>,
+
+    /// Only those that came from this topic
+    #[arg(long, value_parser = NonEmpty::new())]
+    topic: Option<String>,
+
+    /// Only this message group
+    #[arg(long, value_parser = NonEmpty::new())]
+    key: Option<String>,
+
+    /// Only this tag
+    #[arg(long, value_parser = NonEmpty::new())]
+    tag: Option<String>,
+
+    /// Only those dead-lettered at or after this time in UTC, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = values::time_or_age)]
+    since: Option<SystemTime>,
+
+    /// Only those dead-lettered before this time in UTC, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = values::time_or_age)]
+    until: Option<SystemTime>,
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Goes through the selected letters that exist now, a page at a time.
+    pub async fn visit(
+        &self,
+        client: &Client,
+        group: &str,
+        mut visit: impl FnMut(&DeadLetter) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
+            bail!("--since is not before --until, so nothing could match; swap them");
+        }
+        // Newer letters come last, so counting leaves them out.
+        let mut left = client.describe_group(group).await?.dead_letters;
+        let last = self.offset.iter().copied().max().unwrap_or(u64::MAX);
+        let mut next = Some(self.offset.iter().copied().min().unwrap_or(0));
+        while let Some(from) = next.filter(|from| left > 0 && *from <= last) {
+            let page = client.dead_letters(group, from).await?;
+            for letter in page.letters.iter().take(left as usize).filter(|it| self.matches(it)) {
+                if visit(letter)?.is_break() {
+                    return Ok(());
+                }
+            }
+            left = left.saturating_sub(page.letters.len() as u64);
+            next = page.next_offset;
+        }
+        Ok(())
+    }
+
+    fn matches(&self, letter: &DeadLetter) -> bool {
+        let DeadLetter { offset, message, origin, .. } = letter;
+        let is = |wanted: &Option<String>, found| wanted.is_none() || wanted.as_deref() == found;
+        (self.offset.is_empty() || self.offset.contains(offset))
+            && (self.id.is_empty() || self.id.iter().any(|id| message.id() == Some(id)))
+            && is(&self.topic, Some(&origin.topic))
+            && is(&self.key, message.message_group())
+            && is(&self.tag, message.tag())
+            && self.since.is_none_or(|since| origin.exhaustion.at >= since)
+            && self.until.is_none_or(|until| origin.exhaustion.at < until)
+    }
+}

@@ -1,0 +1,91 @@
+//! `gimbal group describe`.
+
+use anyhow::Result;
+use gimbal_client::{Filter, GroupDescription, GroupMember, Subscription};
+use serde_json::{Value, json};
+
+use super::{settings_json, settings_table};
+use crate::connect::ClientArgs;
+use crate::output;
+
+pub async fn run(name: &str, args: &ClientArgs) -> Result<()> {
+    let description = args.connect().await?.describe_group(name).await?;
+    let mut json = settings_json(&description.group);
+    json["dead_letters"] = description.dead_letters.into();
+    json["topics"] = description.subscriptions.iter().map(subscription_json).collect();
+    args.print(&json, &to_text(&description))
+}
+
+fn subscription_json(subscription: &Subscription) -> Value {
+    let member = |member: &GroupMember| {
+        let filter = member.filter.as_ref().map(kind_and_text);
+        json!({ "id": member.id, "filter": filter.map(|(kind, text)| json!({ kind: text })) })
+    };
+    json!({
+        "topic": subscription.topic,
+        "backlog": subscription.backlog,
+        "in_flight": subscription.in_flight,
+        "retrying": subscription.retrying,
+        "set_aside": subscription.set_aside,
+        "parked_keys": subscription.parked_keys,
+        "members": subscription.members.iter().map(member).collect::<Value>(),
+        "filters_differ": subscription.filters_differ(),
+    })
+}
+
+fn to_text(description: &GroupDescription) -> String {
+    let GroupDescription { group, subscriptions, dead_letters, .. } = description;
+    let mut sections = vec![
+        settings_table(std::slice::from_ref(group)),
+        format!("Dead letters: {dead_letters}"),
+        topics_table(subscriptions),
+        members_table(subscriptions),
+    ];
+    sections.extend(subscriptions.iter().filter(|it| it.filters_differ()).map(|it| {
+        format!(
+            "Warning: the members have different filters for {}. Each message goes to a member \
+             that wants it. Outside a rolling deploy, give each filter a group of its own.",
+            it.topic
+        )
+    }));
+    sections.join("\n\n")
+}
+
+fn topics_table(subscriptions: &[Subscription]) -> String {
+    if subscriptions.is_empty() {
+        return "It has read no topic yet.".to_owned();
+    }
+    let rows = subscriptions.iter().map(|it| {
+        [
+            it.topic.clone(),
+            it.backlog.to_string(),
+            it.in_flight.to_string(),
+            it.retrying.to_string(),
+            it.set_aside.to_string(),
+            it.parked_keys.to_string(),
+        ]
+    });
+    output::table(["TOPIC", "BACKLOG", "IN FLIGHT", "RETRYING", "SET ASIDE", "PARKED KEYS"], rows)
+}
+
+fn members_table(subscriptions: &[Subscription]) -> String {
+    if subscriptions.iter().all(|it| it.members.is_empty()) {
+        return "It has no live member.".to_owned();
+    }
+    let rows = subscriptions.iter().flat_map(|subscription| {
+        subscription.members.iter().map(|member| {
+            let filter = member.filter.as_ref().map(kind_and_text);
+            let filter = filter.map_or("*".to_owned(), |(kind, text)| format!("{kind}: {text}"));
+            [subscription.topic.clone(), member.id.clone(), filter]
+        })
+    });
+    output::table(["TOPIC", "MEMBER", "FILTER"], rows)
+}
+
+fn kind_and_text(filter: &Filter) -> (&'static str, String) {
+    match filter {
+        Filter::Tags(tags) => ("tags", tags.clone()),
+        Filter::Sql(sql) => ("sql", sql.clone()),
+        other => ("other", format!("{other:?}")),
+    }
+}
