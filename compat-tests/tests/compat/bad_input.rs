@@ -1,6 +1,11 @@
 //! Each bad request gets the protocol's proper code and a reason, and changes nothing.
 
-use gimbal_proto::limits::{MAX_BATCH_MESSAGES, MAX_BODY_BYTES, MAX_FRAME_BYTES, MAX_PROPERTIES};
+use std::time::{Duration, SystemTime};
+
+use gimbal_chaos_tests::wait_for;
+use gimbal_proto::limits::{
+    MAX_BATCH_MESSAGES, MAX_BODY_BYTES, MAX_DELAY_MS, MAX_FRAME_BYTES, MAX_PROPERTIES,
+};
 use gimbal_proto::rocketmq::*;
 
 use crate::raw::{Raw, ack, assert_serves, message, poll, resource, route, seconds, system};
@@ -39,6 +44,20 @@ const SENDS: &[Case<Message>] = &[
     }),
     ("normal with a group", 40014, |it| system(it).message_group = Some("key".into())),
     ("FIFO without a group", 40014, |it| system(it).set_message_type(MessageType::Fifo)),
+    ("FIFO with a blank group", 40006, |it| {
+        system(it).set_message_type(MessageType::Fifo);
+        system(it).message_group = Some(" ".into());
+    }),
+    ("delayed without a time", 40014, |it| system(it).set_message_type(MessageType::Delay)),
+    ("delay beyond the limit", 40012, |it| delay(it, MAX_DELAY_MS + 3_600_000)),
+    ("delayed transaction", 40014, |it| {
+        delay(it, 1000);
+        system(it).set_message_type(MessageType::Transaction);
+    }),
+    ("first check in a day", 40000, |it| {
+        system(it).set_message_type(MessageType::Transaction);
+        system(it).orphaned_transaction_recovery_duration = seconds(86_400);
+    }),
     ("unknown type", 40014, |it| system(it).message_type = 99),
     ("priority", 50100, |it| {
         system(it).set_message_type(MessageType::Priority);
@@ -60,25 +79,20 @@ const POLLS: &[Case<ReceiveMessageRequest>] = &[
     ("negative invisible time", 40011, |it| it.invisible_duration = seconds(-1)),
     ("endless invisible time", 40011, |it| it.invisible_duration = seconds(i64::MAX)),
     ("negative poll time", 40018, |it| it.long_polling_timeout = seconds(-1)),
-    ("push consumer", 50100, |it| it.auto_renew = true),
-    ("SQL filter", 50100, |it| {
-        let expression = "a > 1".into();
-        it.filter_expression =
-            Some(FilterExpression { r#type: FilterType::Sql.into(), expression });
+    ("malformed filter", 40010, |it| filter(it, FilterType::Sql, "amount >".into())),
+    ("empty SQL filter", 40010, |it| filter(it, FilterType::Sql, String::new())),
+    ("long SQL filter", 40010, |it| {
+        filter(it, FilterType::Sql, format!("a = '{}'", "x".repeat(20_000)))
     }),
+    ("long tag filter", 40010, |it| filter(it, FilterType::Tag, ["paid"; 5000].join("||"))),
+    ("deep filter", 40010, |it| {
+        filter(it, FilterType::Sql, format!("{}a = 1{}", "(".repeat(5000), ")".repeat(5000)));
+    }),
+    ("unknown filter type", 40010, |it| it.filter_expression.get_or_insert_default().r#type = 9),
 ];
 
-const UNBUILT: [&str; 9] = [
-    "QueryAssignment",
-    "ForwardMessageToDeadLetterQueue",
-    "EndTransaction",
-    "RecallMessage",
-    "SyncLiteSubscription",
-    "PullMessage",
-    "UpdateOffset",
-    "GetOffset",
-    "QueryOffset",
-];
+const UNBUILT: [&str; 5] =
+    ["SyncLiteSubscription", "PullMessage", "UpdateOffset", "GetOffset", "QueryOffset"];
 
 #[test]
 fn bad_requests_are_refused_by_master_and_slave() {
@@ -89,6 +103,9 @@ fn bad_requests_are_refused_by_master_and_slave() {
         let mut check = Check::default();
         bad_sends(&raw, &mut check);
         bad_polls_and_handles(&raw, &mut check);
+        bad_decisions(&raw, &mut check, node);
+        bad_recalls(&raw, &mut check, node);
+        stale_handles(&raw, &mut check, node);
         bad_calls(&mut raw, &mut check);
         assert!(check.wrong.is_empty(), "through {node}: {:#?}", check.wrong);
         assert_serves(&cluster.address(node));
@@ -135,6 +152,106 @@ fn bad_polls_and_handles(raw: &Raw, check: &mut Check) {
         assert_eq!(reply.receipt_handle, handle);
         check.expect("change of a made-up handle", 40013, reply.status.unwrap());
     }
+}
+
+fn bad_decisions(raw: &Raw, check: &mut Check, node: &str) {
+    use TransactionResolution::{Commit, Rollback, Unspecified};
+    let end = |id: &str, resolution: TransactionResolution| {
+        let (topic, transaction_id, resolution) = (resource(TOPIC), id.into(), resolution.into());
+        let request =
+            EndTransactionRequest { topic, transaction_id, resolution, ..Default::default() };
+        raw.status("EndTransaction", request)
+    };
+    let [kept, dropped] = ["kept", "dropped"].map(|text| {
+        let mut half = message(&format!("{text} at {node}"));
+        system(&mut half).set_message_type(MessageType::Transaction);
+        raw.send(vec![half]).entries.remove(0).transaction_id
+    });
+    for id in ["", "made up", &"0".repeat(kept.len()), &kept[1..]] {
+        check.expect("unknown transaction", 40008, end(id, Commit));
+    }
+    assert_eq!(end(&kept, Unspecified).code(), Code::Ok);
+    assert_eq!(raw.receive(poll()), []);
+    for (id, first, other) in [(&kept, Commit, Rollback), (&dropped, Rollback, Commit)] {
+        assert_eq!(end(id, first).code(), Code::Ok);
+        check.expect("contradiction", 42800, end(id, other));
+        assert_eq!(end(id, first).code(), Code::Ok, "a repeat");
+    }
+    settle(raw, take(raw, &format!("kept at {node}")));
+}
+
+fn bad_recalls(raw: &Raw, check: &mut Check, node: &str) {
+    let recall = |handle: &str| {
+        let request = RecallMessageRequest { topic: resource(TOPIC), recall_handle: handle.into() };
+        raw.status("RecallMessage", request)
+    };
+    let text = format!("delayed at {node}");
+    let mut delayed = message(&text);
+    delay(&mut delayed, 2000);
+    let handle = raw.send(vec![delayed]).entries.remove(0).recall_handle;
+    for made_up in ["", "made up", &handle[1..]] {
+        check.expect("made-up recall handle", 40000, recall(made_up));
+    }
+    let delivered = take(raw, &text);
+    check.expect("late recall", 42800, recall(&handle));
+    settle(raw, delivered);
+}
+
+fn stale_handles(raw: &Raw, check: &mut Check, node: &str) {
+    let text = format!("returned at {node}");
+    raw.send(vec![message(&text)]);
+    let change = |receipt_handle: &str| {
+        let change = ChangeInvisibleDurationRequest {
+            group: resource("billing"),
+            topic: resource(TOPIC),
+            receipt_handle: receipt_handle.to_owned(),
+            invisible_duration: seconds(0),
+            ..Default::default()
+        };
+        raw.status("ChangeInvisibleDuration", change)
+    };
+    let stale = system(&mut take(raw, &text)).receipt_handle().to_owned();
+    assert_eq!(change(&stale).code(), Code::Ok);
+    let mut current = take(raw, &text);
+
+    check.expect("ack of a stale handle", 40013, raw.status("AckMessage", ack(&[&stale])));
+    check.expect("change of a stale handle", 40013, change(&stale));
+    let forward = ForwardMessageToDeadLetterQueueRequest {
+        group: resource("billing"),
+        topic: resource(TOPIC),
+        receipt_handle: stale,
+        ..Default::default()
+    };
+    // Clients would repeat it for ever after any other answer.
+    assert_eq!(raw.status("ForwardMessageToDeadLetterQueue", forward).code(), Code::Ok);
+    assert_eq!(raw.receive(poll()), []);
+    // It was neither acknowledged nor dead-lettered, so it can come once more.
+    assert_eq!(change(system(&mut current).receipt_handle()).code(), Code::Ok);
+    settle(raw, take(raw, &text));
+}
+
+fn delay(message: &mut Message, millis: u64) {
+    let due = SystemTime::now() + Duration::from_millis(millis);
+    system(message).set_message_type(MessageType::Delay);
+    system(message).delivery_timestamp = Some(due.into());
+}
+
+fn filter(poll: &mut ReceiveMessageRequest, kind: FilterType, expression: String) {
+    poll.filter_expression = Some(FilterExpression { r#type: kind.into(), expression });
+}
+
+/// The one message that is visible.
+#[track_caller]
+fn take(raw: &Raw, text: &str) -> Message {
+    let some = || Some(raw.receive(poll())).filter(|it| !it.is_empty()).ok_or("none".to_owned());
+    let mut received = wait_for(text, some);
+    assert_eq!(Vec::from_iter(received.iter().map(|it| &it.body)), [text]);
+    received.remove(0)
+}
+
+fn settle(raw: &Raw, mut message: Message) {
+    let status = raw.status("AckMessage", ack(&[system(&mut message).receipt_handle()]));
+    assert_eq!(status.code(), Code::Ok);
 }
 
 fn bad_calls(raw: &mut Raw, check: &mut Check) {

@@ -1,5 +1,7 @@
 //! The protocol without a client library, which would stop bad requests before they leave.
 
+mod held;
+
 use std::time::Duration;
 
 use gimbal_proto::rocketmq::receive_message_response::Content;
@@ -13,6 +15,8 @@ use crate::TOPIC;
 
 /// Long enough for a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// How much of a reply a server may send before it is read.
+const WINDOW_BYTES: u32 = 64 << 10;
 
 pub struct Raw {
     runtime: Runtime,
@@ -22,14 +26,39 @@ pub struct Raw {
 
 impl Raw {
     pub fn connect(address: &str) -> Self {
+        Self::connect_as(address, "raw")
+    }
+
+    pub fn connect_as(address: &str, client_id: &'static str) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
-        let channel = runtime.block_on(endpoint.connect()).unwrap();
-        Self { runtime, channel, headers: vec![("x-mq-client-id", "raw")] }
+        let channel =
+            runtime.block_on(endpoint.initial_stream_window_size(WINDOW_BYTES).connect()).unwrap();
+        Self { runtime, channel, headers: vec![("x-mq-client-id", client_id)] }
     }
 
     /// Sends one message, which need not be the method's, and collects the replies.
     pub fn try_call<Q, R>(&self, method: &str, request: Q) -> tonic::Result<Vec<R>>
+    where
+        Q: prost::Message + 'static,
+        R: prost::Message + Default + 'static,
+    {
+        self.runtime.block_on(async {
+            let mut stream = self.open(method, request).await?;
+            let mut replies = Vec::new();
+            while let Some(reply) = stream.message().await? {
+                replies.push(reply);
+            }
+            Ok(replies)
+        })
+    }
+
+    /// Cancels a poll once its reply has begun.
+    pub fn abandon(&self, request: ReceiveMessageRequest) {
+        self.runtime.block_on(self.open::<_, ()>("ReceiveMessage", request)).unwrap();
+    }
+
+    async fn open<Q, R>(&self, method: &str, request: Q) -> tonic::Result<tonic::Streaming<R>>
     where
         Q: prost::Message + 'static,
         R: prost::Message + Default + 'static,
@@ -40,17 +69,9 @@ impl Raw {
             request.metadata_mut().append(*name, value.parse().unwrap());
         }
         let path = format!("/apache.rocketmq.v2.MessagingService/{method}").parse().unwrap();
-        self.runtime.block_on(async {
-            let mut grpc = Grpc::new(self.channel.clone());
-            grpc.ready().await.unwrap();
-            let codec = ProstCodec::default();
-            let mut stream = grpc.server_streaming(request, path, codec).await?.into_inner();
-            let mut replies = Vec::new();
-            while let Some(reply) = stream.message().await? {
-                replies.push(reply);
-            }
-            Ok(replies)
-        })
+        let mut grpc = Grpc::new(self.channel.clone());
+        grpc.ready().await.unwrap();
+        Ok(grpc.server_streaming(request, path, ProstCodec::default()).await?.into_inner())
     }
 
     pub fn call<R>(&self, method: &str, request: impl prost::Message + 'static) -> R
