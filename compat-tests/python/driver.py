@@ -1,8 +1,13 @@
-"""Drives the official Python client: one JSON request per line in, one JSON reply per line out."""
+"""Drives the official Python client. The protocol is in ../README.md."""
 
+import itertools
 import json
 import os
 import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import rocketmq
@@ -12,34 +17,40 @@ from rocketmq.v5.util import Misc
 
 Json = dict[str, Any]
 
+OUTPUT_LOCK = threading.Lock()
+
 
 class Driver:
-    """Each public method is an operation. Clients and received messages go by their index."""
+    """Each public method is an operation."""
 
     def __init__(self) -> None:
-        self._clients: list[Any] = []
-        self._received: list[Any] = []
+        self._numbers = itertools.count()
+        self._clients: dict[int, Any] = {}
+        self._received: dict[int, Any] = {}
+        self._transactions: dict[int, Any] = {}
+        self._calls: dict[int, Future[str]] = {}
 
     def descriptors(self, _: Json) -> Json:
         files = (definition_pb2, service_pb2)
         return {"files": [file.DESCRIPTOR.serialized_pb.hex() for file in files]}
 
     def producer(self, request: Json) -> Json:
-        return self._start(rocketmq.Producer(configuration(request), [request["topic"]]))
+        checker = Callbacks(partial(self._call, request["client"]))
+        producer = rocketmq.Producer(configuration(request), [request["topic"]], checker)
+        return self._start(request, producer)
 
     def simple_consumer(self, request: Json) -> Json:
-        return self._start(
-            rocketmq.SimpleConsumer(
-                configuration(request), request["group"], subscription(request), request["wait_s"]
-            )
+        consumer = rocketmq.SimpleConsumer(
+            configuration(request), request["group"], subscription(request), request["wait_s"]
         )
+        return self._start(request, consumer)
 
     def push_consumer(self, request: Json) -> Json:
-        return self._start(
-            rocketmq.PushConsumer(
-                configuration(request), request["group"], AcceptAll(), subscription(request)
-            )
+        handler = Callbacks(partial(self._call, request["client"]))
+        consumer = rocketmq.PushConsumer(
+            configuration(request), request["group"], handler, subscription(request)
         )
+        return self._start(request, consumer)
 
     def close(self, request: Json) -> Json:
         self._clients[request["client"]].shutdown()
@@ -47,9 +58,25 @@ class Driver:
 
     def send(self, request: Json) -> Json:
         producer = self._clients[request["client"]]
-        message = to_message(request["message"])
-        transaction = rocketmq.Transaction(producer) if request["transactional"] else None
-        return {"id": producer.send(message, transaction).message_id}
+        transaction = producer.begin_transaction() if request["transactional"] else None
+        receipt = producer.send(to_message(request["message"]), transaction)
+        reply = {"id": receipt.message_id, "recall_handle": receipt.recall_handle}
+        if transaction is not None:
+            reply["transaction"] = next(self._numbers)
+            self._transactions[reply["transaction"]] = transaction
+        return reply
+
+    def commit(self, request: Json) -> Json:
+        self._transactions[request["transaction"]].commit()
+        return {}
+
+    def rollback(self, request: Json) -> Json:
+        self._transactions[request["transaction"]].rollback()
+        return {}
+
+    def recall(self, request: Json) -> Json:
+        producer = self._clients[request["client"]]
+        return {"id": producer.recall_message(request["topic"], request["recall_handle"])}
 
     def receive(self, request: Json) -> Json:
         consumer = self._clients[request["client"]]
@@ -65,17 +92,29 @@ class Driver:
         self._clients[request["client"]].change_invisible_duration(message, request["invisible_s"])
         return {}
 
-    def _start(self, client: Any) -> Json:
+    def answer(self, request: Json) -> Json:
+        self._calls.pop(request["call"]).set_result(request["answer"])
+        return {}
+
+    def _start(self, request: Json, client: Any) -> Json:
         client.startup()
-        self._clients.append(client)
-        return {"client": len(self._clients) - 1}
+        self._clients[request["client"]] = client
+        return {}
+
+    def _call(self, client: int, message: Any) -> str:
+        number = next(self._numbers)
+        answer: Future[str] = Future()
+        self._calls[number] = answer
+        write({"call": number, "client": client, "delivery": self._delivery(message)})
+        return answer.result()
 
     def _delivery(self, message: Any) -> Json:
-        self._received.append(message)
+        index = next(self._numbers)
+        self._received[index] = message
         return {
-            "index": len(self._received) - 1,
+            "index": index,
             "id": message.message_id,
-            "attempt": message.delivery_attempt,
+            "attempt": message.delivery_attempt or 0,
             "born_at_ms": message.born_timestamp,
             "born_host": message.born_host,
             "corrupted": message.corrupted,
@@ -91,9 +130,20 @@ class Driver:
         }
 
 
-class AcceptAll(rocketmq.MessageListener):  # type: ignore[misc]
-    def consume(self, _: Any) -> Any:
-        return rocketmq.ConsumeResult.SUCCESS
+class Callbacks(rocketmq.MessageListener, rocketmq.TransactionChecker):  # type: ignore[misc]
+    """A handler or a checker that returns what the test answers."""
+
+    def __init__(self, ask: Callable[[Any], str]) -> None:
+        self._ask = ask
+
+    def consume(self, message: Any) -> Any:
+        return rocketmq.ConsumeResult[self._ask(message).upper()]
+
+    def check(self, message: Any) -> Any:
+        answer = self._ask(message).upper()
+        if answer == "UNKNOWN":
+            return rocketmq.TransactionResolution.TRANSACTION_RESOLUTION_UNSPECIFIED
+        return rocketmq.TransactionResolution.Value(answer)
 
 
 def configuration(request: Json) -> Any:
@@ -101,7 +151,8 @@ def configuration(request: Json) -> Any:
 
 
 def subscription(request: Json) -> Json:
-    return {request["topic"]: rocketmq.FilterExpression(request["filter"])}
+    kind = definition_pb2.FilterType.Value(request["filter_type"].upper())
+    return {request["topic"]: rocketmq.FilterExpression(request["filter"], kind)}
 
 
 def to_message(fields: Json) -> Any:
@@ -121,18 +172,26 @@ def to_message(fields: Json) -> Any:
     return message
 
 
+def write(line: Json) -> None:
+    with OUTPUT_LOCK:
+        print(json.dumps(line), flush=True)
+
+
+def serve(driver: Driver, request: Json) -> None:
+    try:
+        reply = {"Ok": getattr(driver, request["op"])(request)}
+    except Exception as error:
+        code = error.code if isinstance(error, ClientException) else None
+        reply = {"Err": {"code": code, "text": f"{type(error).__name__}: {error}"}}
+    write({"id": request["id"], "reply": reply})
+
+
 def main() -> None:
     # The client would aim a socket at a public DNS server to learn its own address.
     Misc.get_local_ip = staticmethod(lambda: "127.0.0.1")
     driver = Driver()
     for line in sys.stdin:
-        request = json.loads(line)
-        try:
-            reply = {"Ok": getattr(driver, request["op"])(request)}
-        except Exception as error:
-            code = error.code if isinstance(error, ClientException) else None
-            reply = {"Err": {"code": code, "text": f"{type(error).__name__}: {error}"}}
-        print(json.dumps(reply), flush=True)
+        threading.Thread(target=serve, args=(driver, json.loads(line))).start()
     # The client's threads would keep the process alive.
     os._exit(0)
 

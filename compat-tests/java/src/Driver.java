@@ -9,11 +9,15 @@ import java.io.PrintStream;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.Collection;
+import java.util.HashMap;
 import java.util.HexFormat;
-import java.util.List;
+import java.util.Locale;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executors;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
@@ -22,29 +26,37 @@ import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
+import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
 import org.apache.rocketmq.client.apis.message.Message;
 import org.apache.rocketmq.client.apis.message.MessageBuilder;
 import org.apache.rocketmq.client.apis.message.MessageView;
 import org.apache.rocketmq.client.apis.producer.Producer;
 import org.apache.rocketmq.client.apis.producer.SendReceipt;
+import org.apache.rocketmq.client.apis.producer.Transaction;
 import org.apache.rocketmq.client.apis.producer.TransactionResolution;
 import org.apache.rocketmq.client.java.message.MessageViewImpl;
 
-/** Drives the official Java client: one JSON request per line in, one JSON reply per line out. */
+/** Drives the official Java client. The protocol is in ../../README.md. */
 public final class Driver {
   private static final ClientServiceProvider PROVIDER = ClientServiceProvider.loadService();
   private static final HexFormat HEX = HexFormat.of();
   /** The client's exceptions give the server's code only in their text. */
   private static final Pattern RESPONSE_CODE = Pattern.compile("response-code=(\\d+)");
+  private static final Gson GSON = new Gson();
 
-  // Requests name these by index.
-  private final List<Closeable> clients = new ArrayList<>();
-  private final List<MessageView> received = new ArrayList<>();
+  private final PrintStream output = new PrintStream(System.out, true, StandardCharsets.UTF_8);
+  private final AtomicInteger numbers = new AtomicInteger();
+  private final Map<Integer, Closeable> clients = new ConcurrentHashMap<>();
+  private final Map<Integer, MessageView> received = new ConcurrentHashMap<>();
+  private final Map<Integer, Transaction> transactions = new ConcurrentHashMap<>();
+  private final Map<Integer, CompletableFuture<String>> calls = new ConcurrentHashMap<>();
 
   private record Request(
-      String op, String endpoints, String topic, String group, String filter, int wait_s,
-      int client, Fields message, boolean transactional, int max, int invisible_s, int delivery) {}
+      long id, String op, String endpoints, String topic, String group, String filter,
+      String filter_type, int wait_s, int client, Fields message, boolean transactional,
+      int transaction, String recall_handle, int max, int invisible_s, int delivery, int call,
+      String answer) {}
 
   private record Fields(
       String topic, String body, String tag, Collection<String> keys,
@@ -58,32 +70,38 @@ public final class Driver {
 
   public static void main(String[] arguments) throws IOException {
     var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
-    var output = new PrintStream(System.out, true, StandardCharsets.UTF_8);
-    System.setOut(System.err);
     var driver = new Driver();
-    var gson = new Gson();
+    System.setOut(System.err);
+    var threads = Executors.newCachedThreadPool();
     for (String line = input.readLine(); line != null; line = input.readLine()) {
-      Map<String, ?> reply;
-      try {
-        reply = Map.of("Ok", driver.perform(gson.fromJson(line, Request.class)));
-      } catch (ClientException | IOException | RuntimeException error) {
-        reply = Map.of("Err", refusal(error));
-      }
-      output.println(gson.toJson(reply));
+      var request = GSON.fromJson(line, Request.class);
+      threads.execute(() -> driver.serve(request));
     }
     System.exit(0);
+  }
+
+  private void serve(Request request) {
+    Map<String, ?> reply;
+    try {
+      reply = Map.of("Ok", perform(request));
+    } catch (ClientException | IOException | RuntimeException error) {
+      reply = Map.of("Err", refusal(error));
+    }
+    output.println(GSON.toJson(Map.of("id", request.id, "reply", reply)));
   }
 
   private Map<String, ?> perform(Request request) throws ClientException, IOException {
     return switch (request.op) {
       case "descriptors" -> descriptors();
       case "producer" -> started(
+          request,
           PROVIDER.newProducerBuilder()
               .setClientConfiguration(configuration(request))
               .setTopics(request.topic)
-              .setTransactionChecker(message -> TransactionResolution.UNKNOWN)
+              .setTransactionChecker(view -> TransactionResolution.valueOf(call(request, view)))
               .build());
       case "simple_consumer" -> started(
+          request,
           PROVIDER.newSimpleConsumerBuilder()
               .setClientConfiguration(configuration(request))
               .setConsumerGroup(request.group)
@@ -91,17 +109,36 @@ public final class Driver {
               .setAwaitDuration(Duration.ofSeconds(request.wait_s))
               .build());
       case "push_consumer" -> started(
+          request,
           PROVIDER.newPushConsumerBuilder()
               .setClientConfiguration(configuration(request))
               .setConsumerGroup(request.group)
               .setSubscriptionExpressions(subscription(request))
-              .setMessageListener(message -> ConsumeResult.SUCCESS)
+              .setMessageListener(view -> call(request, view).equals("SUCCESS")
+                  ? ConsumeResult.SUCCESS
+                  : ConsumeResult.FAILURE)
               .build());
       case "close" -> {
         clients.get(request.client).close();
         yield Map.of();
       }
-      case "send" -> Map.of("id", send(request).getMessageId().toString());
+      case "send" -> send(request);
+      case "commit" -> {
+        transactions.get(request.transaction).commit();
+        yield Map.of();
+      }
+      case "rollback" -> {
+        transactions.get(request.transaction).rollback();
+        yield Map.of();
+      }
+      case "recall" -> {
+        var receipt = producer(request).recallMessage(request.topic, request.recall_handle);
+        yield Map.of("id", receipt.getMessageId().toString());
+      }
+      case "answer" -> {
+        calls.remove(request.call).complete(request.answer.toUpperCase(Locale.ROOT));
+        yield Map.of();
+      }
       case "receive" -> {
         var messages = consumer(request).receive(request.max, invisible(request));
         yield Map.of("deliveries", messages.stream().map(this::delivery).toList());
@@ -119,25 +156,53 @@ public final class Driver {
     };
   }
 
-  private Map<String, ?> started(Closeable client) {
-    clients.add(client);
-    return Map.of("client", clients.size() - 1);
+  private Map<String, ?> started(Request request, Closeable client) {
+    clients.put(request.client, client);
+    return Map.of();
+  }
+
+  /** Asks the test what the handler or checker of the client that {@code start} made returns. */
+  private String call(Request start, MessageView view) {
+    int number = numbers.incrementAndGet();
+    var answer = new CompletableFuture<String>();
+    calls.put(number, answer);
+    output.println(
+        GSON.toJson(Map.of("call", number, "client", start.client, "delivery", delivery(view))));
+    return answer.join();
+  }
+
+  private Producer producer(Request request) {
+    return (Producer) clients.get(request.client);
   }
 
   private SimpleConsumer consumer(Request request) {
     return (SimpleConsumer) clients.get(request.client);
   }
 
-  private SendReceipt send(Request request) throws ClientException {
-    var producer = (Producer) clients.get(request.client);
+  private Map<String, ?> send(Request request) throws ClientException {
+    Producer producer = producer(request);
     Message message = toMessage(request.message);
-    return request.transactional
-        ? producer.send(message, producer.beginTransaction())
-        : producer.send(message);
+    var reply = new HashMap<String, Object>();
+    SendReceipt receipt;
+    if (request.transactional) {
+      Transaction transaction = producer.beginTransaction();
+      receipt = producer.send(message, transaction);
+      int number = numbers.incrementAndGet();
+      transactions.put(number, transaction);
+      reply.put("transaction", number);
+    } else {
+      receipt = producer.send(message);
+    }
+    reply.put("id", receipt.getMessageId().toString());
+    if (request.message.deliver_at_ms != null) {
+      reply.put("recall_handle", receipt.getRecallHandle());
+    }
+    return reply;
   }
 
   private Delivery delivery(MessageView view) {
-    received.add(view);
+    int index = numbers.incrementAndGet();
+    received.put(index, view);
     ByteBuffer buffer = view.getBody();
     byte[] body = new byte[buffer.remaining()];
     buffer.get(body);
@@ -146,7 +211,7 @@ public final class Driver {
         view.getProperties(), view.getMessageGroup().orElse(null),
         view.getDeliveryTimestamp().orElse(null));
     return new Delivery(
-        received.size() - 1, view.getMessageId().toString(), view.getDeliveryAttempt(),
+        index, view.getMessageId().toString(), view.getDeliveryAttempt(),
         view.getBornTimestamp(), view.getBornHost(), ((MessageViewImpl) view).isCorrupted(),
         fields);
   }
@@ -161,7 +226,9 @@ public final class Driver {
   }
 
   private static Map<String, FilterExpression> subscription(Request request) {
-    return Map.of(request.topic, new FilterExpression(request.filter));
+    var type =
+        request.filter_type.equals("sql") ? FilterExpressionType.SQL92 : FilterExpressionType.TAG;
+    return Map.of(request.topic, new FilterExpression(request.filter, type));
   }
 
   private static Duration invisible(Request request) {

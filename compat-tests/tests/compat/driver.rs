@@ -1,61 +1,36 @@
 //! The test's end of a driver: a small program around one official client library.
 //!
-//! A request is a JSON object on a line, with its operation in `op`. The reply is a line with
-//! `{"Ok": {...}}` or `{"Err": {"code": ..., "text": ...}}`. A driver ends with its input.
+//! `README.md` has the protocol.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod client;
+mod message;
+
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Stdio};
-use std::sync::{Mutex, mpsc};
+use std::process::{Child, ChildStdout, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, mpsc};
 use std::{fs, thread};
 
-use gimbal_chaos_tests::{PATIENCE, wait_for};
+use gimbal_chaos_tests::PATIENCE;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::TOPIC;
+pub use self::client::{AN_HOUR, Call, Client, Receipt};
+pub use self::message::{Delivery, Filter, Message, ids, sorted, unix_ms};
 use crate::language::Language;
 
-/// An invisible time that no test outlasts.
-pub const AN_HOUR: u32 = 3600;
 const LOG_LINES_SHOWN: usize = 30;
 
-/// One process, which does one thing at a time for any number of clients.
+/// One process, which serves any number of clients and threads. Dropping it is a `kill -9`.
 pub struct Driver {
     language: Language,
     home: TempDir,
-    process: Mutex<(Child, mpsc::Receiver<String>)>,
-}
-
-pub struct Client<'a> {
-    driver: &'a Driver,
-    index: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Message {
-    pub topic: String,
-    #[serde(with = "hex")]
-    pub body: Vec<u8>,
-    pub tag: Option<String>,
-    pub keys: BTreeSet<String>,
-    pub properties: BTreeMap<String, String>,
-    pub message_group: Option<String>,
-    pub deliver_at_ms: Option<u64>,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct Delivery {
-    index: u64,
-    pub id: String,
-    pub attempt: u32,
-    pub born_at_ms: u64,
-    pub born_host: String,
-    /// The client found that the body does not match its digest.
-    pub corrupted: bool,
-    pub message: Message,
+    process: Mutex<Child>,
+    numbers: AtomicU64,
+    recipients: Arc<Mutex<Recipients>>,
 }
 
 /// What the client threw.
@@ -66,6 +41,12 @@ pub struct Refusal {
     pub text: String,
 }
 
+#[derive(Default)]
+struct Recipients {
+    by_request: HashMap<u64, mpsc::Sender<Result<Value, Refusal>>>,
+    by_client: HashMap<u64, mpsc::Sender<Call>>,
+}
+
 impl Driver {
     pub fn start(language: Language) -> Self {
         let home = TempDir::with_prefix("gimbal-client-").unwrap();
@@ -73,10 +54,10 @@ impl Driver {
         let mut command = language.driver(home.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr);
         let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let (sender, replies) = mpsc::channel();
-        thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Self { language, home, process: Mutex::new((child, replies)) }
+        let recipients = Arc::default();
+        let (output, shared) = (child.stdout.take().unwrap(), Arc::clone(&recipients));
+        thread::spawn(move || distribute(output, &shared));
+        Self { language, home, process: Mutex::new(child), numbers: AtomicU64::new(1), recipients }
     }
 
     /// The client's schema, as encoded `FileDescriptorProto`s.
@@ -85,44 +66,74 @@ impl Driver {
         files.iter().map(|file| hex::decode(file).unwrap()).collect()
     }
 
-    pub fn producer(&self, endpoints: &str) -> Client<'_> {
-        self.client(json!({"op": "producer", "endpoints": endpoints, "topic": TOPIC})).unwrap()
+    #[track_caller]
+    pub fn producer(&self, endpoints: &str, topic: &str) -> Client<'_> {
+        self.try_producer(endpoints, topic).unwrap()
     }
 
-    pub fn consumer(&self, endpoints: &str, group: &str) -> Client<'_> {
-        self.subscribe("simple_consumer", endpoints, group, "*").unwrap()
+    pub fn try_producer(&self, endpoints: &str, topic: &str) -> Result<Client<'_>, Refusal> {
+        self.client(json!({"op": "producer", "endpoints": endpoints, "topic": topic}))
+    }
+
+    /// A simple consumer of every message.
+    #[track_caller]
+    pub fn consumer(&self, endpoints: &str, topic: &str, group: &str) -> Client<'_> {
+        self.subscribe("simple_consumer", endpoints, topic, group, Filter::ALL).unwrap()
+    }
+
+    /// The same with a long poll, and so with a deadline that a large reply meets on a busy machine.
+    #[track_caller]
+    pub fn patient_consumer(&self, endpoints: &str, topic: &str, group: &str) -> Client<'_> {
+        let request = json!({
+            "op": "simple_consumer", "endpoints": endpoints, "topic": topic, "group": group,
+            "filter": "*", "filter_type": "tag", "wait_s": 20,
+        });
+        self.client(request).unwrap()
     }
 
     pub fn subscribe(
         &self,
         kind: &str,
         endpoints: &str,
+        topic: &str,
         group: &str,
-        filter: &str,
+        filter: Filter,
     ) -> Result<Client<'_>, Refusal> {
+        let (filter_type, filter) = match filter {
+            Filter::Tag(tags) => ("tag", tags),
+            Filter::Sql(sql) => ("sql", sql),
+        };
+        let wait_s = if self.language.allows_for_a_late_poll() { 1 } else { 3 };
         self.client(json!({
-            "op": kind, "endpoints": endpoints, "topic": TOPIC, "group": group, "filter": filter,
-            "wait_s": 1,
+            "op": kind, "endpoints": endpoints, "topic": topic, "group": group, "filter": filter,
+            "filter_type": filter_type, "wait_s": wait_s,
         }))
     }
 
-    fn client(&self, request: Value) -> Result<Client<'_>, Refusal> {
-        Ok(Client { driver: self, index: field(self.ask(request)?, "client") })
+    fn client(&self, mut request: Value) -> Result<Client<'_>, Refusal> {
+        let (number, (sender, calls)) = (self.numbers.fetch_add(1, Relaxed), mpsc::channel());
+        self.recipients.lock().unwrap().by_client.insert(number, sender);
+        request["client"] = number.into();
+        self.ask(request)?;
+        Ok(Client::new(self, number, calls))
     }
 
-    fn ask(&self, request: Value) -> Result<Value, Refusal> {
-        let (child, replies) = &mut *self.process.lock().unwrap();
-        child.stdin.as_mut().unwrap().write_all(format!("{request}\n").as_bytes()).unwrap();
-        let reply = replies
-            .recv_timeout(PATIENCE)
-            .unwrap_or_else(|error| panic!("no reply to {}: {error}", request["op"]));
-        serde_json::from_str(&reply).unwrap_or_else(|error| panic!("{error}: {reply}"))
+    fn ask(&self, mut request: Value) -> Result<Value, Refusal> {
+        let (id, (sender, reply)) = (self.numbers.fetch_add(1, Relaxed), mpsc::channel());
+        self.recipients.lock().unwrap().by_request.insert(id, sender);
+        request["id"] = id.into();
+        let line = format!("{request}\n");
+        let written =
+            self.process.lock().unwrap().stdin.as_mut().unwrap().write_all(line.as_bytes());
+        written.expect("the driver has ended");
+        let reply = reply.recv_timeout(PATIENCE);
+        reply.unwrap_or_else(|error| panic!("no reply to {}: {error}", request["op"]))
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        let (child, _) = self.process.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let child = self.process.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
         let _ = child.kill();
         let _ = child.wait();
         if !thread::panicking() {
@@ -134,80 +145,26 @@ impl Drop for Driver {
             let tail = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];
             eprintln!("----- end of the client's {file} -----\n{}", tail.join("\n"));
         }
+        self.home.disable_cleanup(true);
+        eprintln!("The client's logs are kept in {}", self.home.path().display());
     }
 }
 
-impl Client<'_> {
-    /// Returns the message's id.
-    pub fn send(&self, message: &Message) -> Result<String, Refusal> {
-        let reply = self.ask("send", json!({"message": message, "transactional": false}))?;
-        Ok(field(reply, "id"))
+/// Hands each line of a driver's output to whoever waits for it.
+fn distribute(output: ChildStdout, recipients: &Mutex<Recipients>) {
+    for line in BufReader::new(output).lines().map_while(Result::ok) {
+        let mut line: Value =
+            serde_json::from_str(&line).unwrap_or_else(|error| panic!("{error}: {line}"));
+        if let Some(id) = line["id"].as_u64() {
+            let recipient = recipients.lock().unwrap().by_request.remove(&id).unwrap();
+            let _ = recipient.send(field(line, "reply"));
+        } else {
+            let client = line["client"].take().as_u64().unwrap();
+            let call = serde_json::from_value(line).unwrap();
+            let _ = recipients.lock().unwrap().by_client[&client].send(call);
+        }
     }
-
-    pub fn send_in_transaction(&self, message: &Message) -> Result<String, Refusal> {
-        let reply = self.ask("send", json!({"message": message, "transactional": true}))?;
-        Ok(field(reply, "id"))
-    }
-
-    /// One poll, which waits a second for a first message.
-    pub fn receive(&self, max: usize, invisible_s: u32) -> Result<Vec<Delivery>, Refusal> {
-        let reply = self.ask("receive", json!({"max": max, "invisible_s": invisible_s}))?;
-        Ok(field(reply, "deliveries"))
-    }
-
-    /// Polls until it has `count` messages.
-    #[track_caller]
-    pub fn take(&self, count: usize, invisible_s: u32) -> Vec<Delivery> {
-        let mut taken = Vec::new();
-        wait_for(&format!("{count} messages"), || {
-            taken.extend(self.receive(count - taken.len(), invisible_s).unwrap());
-            if taken.len() < count { Err(format!("{} came", taken.len())) } else { Ok(()) }
-        });
-        assert_eq!(taken.len(), count);
-        taken
-    }
-
-    #[track_caller]
-    pub fn assert_nothing_to_receive(&self) {
-        let deliveries = self.receive(32, AN_HOUR).unwrap();
-        assert!(deliveries.is_empty(), "{deliveries:?}");
-    }
-
-    pub fn ack(&self, delivery: &Delivery) -> Result<(), Refusal> {
-        self.ask("ack", json!({"delivery": delivery.index})).map(drop)
-    }
-
-    pub fn change_invisible(&self, delivery: &Delivery, invisible_s: u32) -> Result<(), Refusal> {
-        let request = json!({"delivery": delivery.index, "invisible_s": invisible_s});
-        self.ask("change_invisible", request).map(drop)
-    }
-
-    pub fn close(self) {
-        self.ask("close", json!({})).unwrap();
-    }
-
-    fn ask(&self, op: &str, mut request: Value) -> Result<Value, Refusal> {
-        request["op"] = op.into();
-        request["client"] = self.index.into();
-        self.driver.ask(request)
-    }
-}
-
-impl Message {
-    pub fn new(body: impl Into<Vec<u8>>) -> Self {
-        Self { topic: TOPIC.to_owned(), body: body.into(), ..Self::default() }
-    }
-}
-
-/// Sorted, with any repeats.
-pub fn ids(deliveries: &[Delivery]) -> Vec<String> {
-    sorted(deliveries.iter().map(|delivery| delivery.id.clone()))
-}
-
-pub fn sorted(ids: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut ids = Vec::from_iter(ids);
-    ids.sort();
-    ids
+    *recipients.lock().unwrap() = Recipients::default();
 }
 
 fn field<T: DeserializeOwned>(mut reply: Value, name: &str) -> T {

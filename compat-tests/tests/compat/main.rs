@@ -2,15 +2,20 @@
 //!
 //! A scenario is written once, and runs in every language through that language's driver.
 
+mod abilities;
 mod bad_input;
 mod driver;
-mod failover;
+mod flow;
 mod flows;
+mod inspect;
 mod language;
+mod listener;
 mod port;
 mod raw;
 mod refusals;
 mod schema;
+mod stage;
+mod standby;
 
 use gimbal_chaos_tests::Cluster;
 
@@ -28,22 +33,24 @@ fn access_point(cluster: &Cluster) -> String {
     cluster.addresses().join(";")
 }
 
-/// Makes a test of each function for each language, named like `flows::shared_work::java`.
+/// Makes a test of a function for each language, named like `flows::undisturbed::java`.
+macro_rules! in_languages {
+    ($scenario:ident: $($test:ident = $language:ident),*) => {
+        mod $scenario {$(
+            #[test]
+            fn $test() {
+                $crate::language::Language::$language.run(super::$scenario);
+            }
+        )*}
+    };
+}
+use in_languages;
+
 macro_rules! in_every_language {
     ($($scenario:ident),* $(,)?) => {$(
-        mod $scenario {
-            use $crate::language::Language;
-
-            #[test]
-            fn java() {
-                Language::Java.run(super::$scenario);
-            }
-
-            #[test]
-            fn python() {
-                Language::Python.run(super::$scenario);
-            }
-        }
+        $crate::in_languages!(
+            $scenario: java = Java, python = Python, go = Go, node = Node, rust = Rust
+        );
     )*};
 }
 use in_every_language;

@@ -6,10 +6,10 @@ use prost::Message;
 use prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorProto, FileDescriptorSet};
 
 use crate::driver::Driver;
-use crate::in_every_language;
+use crate::in_languages;
 use crate::language::Language;
 
-in_every_language!(the_schema_is_the_clients);
+in_languages!(the_schema_is_the_clients: java = Java, python = Python, go = Go);
 
 fn the_schema_is_the_clients(language: Language) {
     let ours = facts(FileDescriptorSet::decode(gimbal_proto::DESCRIPTORS).unwrap().file);
@@ -25,13 +25,13 @@ fn the_schema_is_the_clients(language: Language) {
 
 fn newer_than_client(language: Language) -> &'static [&'static str] {
     match language {
-        Language::Java => &[],
-        Language::Python => &[
+        Language::Python | Language::Go => &[
             "Code.INVALID_CLIENT_PROPERTIES",
             "Settings.ClientPropertiesEntry.key",
             "Settings.ClientPropertiesEntry.value",
             "Settings.client_properties",
         ],
+        _ => &[],
     }
 }
 

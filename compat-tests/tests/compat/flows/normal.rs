@@ -1,55 +1,47 @@
-//! `kill -9` in mid-traffic. The applications here retry no send.
+//! Plain messages in a steady stream. The application repeats no send, if its client can.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gimbal_chaos_tests::{BROKERS, Cluster, wait_for};
+use gimbal_chaos_tests::wait_for;
 
-use crate::driver::{AN_HOUR, Client, Driver, Message, ids, sorted};
-use crate::flows::send_some;
-use crate::language::Language;
-use crate::{access_point, cluster, in_every_language};
-
-in_every_language!(the_master_is_killed, the_clients_own_node_is_killed);
+use super::basics::send_some;
+use crate::driver::{AN_HOUR, Client, ids, sorted};
+use crate::flow::Flow;
 
 const SENDS_BETWEEN_STEPS: usize = 20;
+/// Leaves the other flows some of the processor.
+const PAUSE_BETWEEN_SENDS: Duration = Duration::from_millis(10);
 
-fn the_master_is_killed(language: Language) {
-    ride_through(language, |cluster, _| cluster.kill_master());
-}
-
-/// Wherever a client is connected, one of these rounds takes its node away.
-fn the_clients_own_node_is_killed(language: Language) {
-    ride_through(language, |cluster, round| {
-        cluster.kill(BROKERS[round]);
-        cluster.wait_until_out_of_sync(BROKERS[round]);
-        BROKERS[round]
-    });
-}
-
-fn ride_through(language: Language, kill: impl Fn(&mut Cluster, usize) -> &'static str) {
-    let mut cluster = cluster();
-    let endpoints = access_point(&cluster);
-    let [sending, working, holding] = [(); 3].map(|()| Driver::start(language));
-    let producer = sending.producer(&endpoints);
-    let worker = working.consumer(&endpoints, "workers");
-    let holder = holding.consumer(&endpoints, "holders");
-    let mut sent = send_some(&producer, BROKERS.len());
-    let held = holder.take(BROKERS.len(), AN_HOUR);
+pub fn run(flow: &Flow) {
+    let producer = flow.producer();
+    let (worker, holder) = (flow.consumer("workers"), flow.consumer("holders"));
+    let mut sent = send_some(flow, &producer, flow.rounds());
+    let held = holder.take(flow.rounds(), AN_HOUR);
+    flow.ready();
 
     let (stop, sends) = (AtomicBool::new(false), AtomicUsize::new(0));
-    let (mut work, mut slowest) = (Work::default(), Duration::ZERO);
+    let (mut work, mut slowest, mut doubtful) = (Work::default(), Duration::ZERO, BTreeSet::new());
     thread::scope(|scope| {
         let stopper = SetOnDrop(&stop);
         let sender = scope.spawn(|| {
-            while !stop.load(SeqCst) {
-                let body = format!("number {}", sends.load(SeqCst));
-                let started = Instant::now();
-                sent.push(producer.send(&Message::new(body)).expect("no send may fail"));
+            for number in (0..).take_while(|_| !stop.load(SeqCst)) {
+                let (body, started) = (format!("number {number}"), Instant::now());
+                match producer.send(&flow.message(body.clone())) {
+                    Ok(receipt) => {
+                        sent.push(receipt.id);
+                        sends.fetch_add(1, SeqCst);
+                    }
+                    Err(refusal) => {
+                        assert!(!flow.language.hides_a_dead_node(), "a send failed: {refusal:?}");
+                        assert!(flow.is_from_fault(&refusal), "{refusal:?}");
+                        doubtful.insert(body);
+                    }
+                }
                 slowest = slowest.max(started.elapsed());
-                sends.fetch_add(1, SeqCst);
+                thread::sleep(PAUSE_BETWEEN_SENDS);
             }
         });
         scope.spawn(|| {
@@ -65,19 +57,20 @@ fn ride_through(language: Language, kill: impl Fn(&mut Cluster, usize) -> &'stat
                 if count < goal { Err(format!("{count} so far")) } else { Ok(()) }
             });
         };
-        for (round, earlier) in held.iter().enumerate() {
+        for earlier in &held {
             wait_for_traffic();
-            let killed = kill(&mut cluster, round);
+            flow.fault();
             wait_for_traffic();
-            holder.change_invisible(earlier, AN_HOUR).expect("an earlier handle still works");
-            holder.ack(earlier).expect("an earlier handle still works");
-            cluster.rejoin(killed);
+            if flow.language.changes_invisible_time() {
+                flow.once(|| holder.change_invisible(earlier, AN_HOUR));
+            }
+            flow.once(|| holder.ack(earlier));
         }
         drop(stopper);
     });
 
     let sent = sorted(sent);
-    eprintln!("{} sends, of which the slowest took {slowest:?}", sent.len());
+    eprintln!("{} sends, {} failed; the slowest took {slowest:?}", sent.len(), doubtful.len());
     wait_for("the workers to see every message", || {
         work.poll(&worker);
         let missing = sent.iter().filter(|id| !work.seen.contains(*id)).count();
@@ -85,10 +78,18 @@ fn ride_through(language: Language, kill: impl Fn(&mut Cluster, usize) -> &'stat
     });
     // The holders never let a lease run out, so they see each stored message once.
     let mut stored = held;
-    stored.extend(holder.take(sent.len() - stored.len(), AN_HOUR));
-    holder.assert_nothing_to_receive();
+    wait_for("the holders to see every message", || {
+        loop {
+            let batch = flow.once(|| holder.receive(32, AN_HOUR));
+            if batch.is_empty() {
+                break;
+            }
+            // A send that failed may have been stored, once.
+            stored.extend(batch.into_iter().filter(|it| !doubtful.remove(it.text())));
+        }
+        if stored.len() < sent.len() { Err(format!("{} came", stored.len())) } else { Ok(()) }
+    });
     assert_eq!(ids(&stored), sent);
-    cluster.assert_no_crash();
 }
 
 /// What a consumer that works through the faults has done.
