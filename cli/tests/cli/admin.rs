@@ -8,13 +8,20 @@ fn status_names_the_master_and_the_brokers() {
     let mut status = server.run(&["status", "--json"]).json();
     let peer_address = status["replica_groups"][0]["brokers"][0]["peer_address"].take();
     assert!(peer_address.as_str().unwrap().starts_with("127.0.0.1:"));
+    let window = status["replica_groups"][0]["summary"]["duplicate_window_ms"].take();
+    assert!(window.is_u64());
+    let summary = json!({
+        "duplicate_window_ms": null, "delayed_messages": 0, "undecided_transactions": 0,
+        "exhausted_transactions": 0, "parked_keys": 0, "filter_mismatches": 0,
+    });
+    assert!(!server.cli("status").text().contains("Alert"));
     let broker = json!({
         "id": "b1", "address": server.address("listen"), "peer_address": null,
         "live": true, "suspect": false, "damaged": false,
     });
     let group = json!({
         "name": "g1", "epoch": 1, "master": "b1", "in_sync": ["b1"], "min_in_sync": 1,
-        "waiting_for": null, "brokers": [broker],
+        "waiting_for": null, "brokers": [broker], "summary": summary,
     });
     assert_eq!(status, json!({ "controller_leader": 1, "replica_groups": [group] }));
 }
@@ -53,7 +60,7 @@ fn a_group_begins_where_it_was_told_to() {
     assert_eq!(server.drain("orders", "late"), "new\n");
 
     let groups = server.run(&["group", "list", "--json"]).json()["groups"].take();
-    assert_eq!(groups[0], json!({ "name": "late", "from": "latest" }));
+    assert_eq!([&groups[0]["name"], &groups[0]["from"]], ["late", "latest"]);
     assert_eq!(groups.as_array().unwrap().len(), 3);
 }
 
@@ -62,10 +69,9 @@ fn a_start_given_too_late_moves_nothing_and_says_so() {
     let server = Server::standalone(&[]);
     server.send("orders", "old").text();
     assert_eq!(server.drain("orders", "g"), "old\n");
-    assert_eq!(
-        server.run(&["group", "create", "g", "--from", "earliest"]).text(),
-        "GROUP  FROM\ng      earliest\nTopics that the group has already read keep their position.\n"
-    );
+    let text = server.run(&["group", "create", "g", "--from", "earliest"]).text();
+    assert!(text.contains("\ng      earliest  "), "{text}");
+    assert!(text.ends_with("\nTopics that the group has already read keep their position.\n"));
     assert_eq!(server.drain("orders", "g"), "");
 }
 
@@ -90,12 +96,35 @@ fn features_that_are_not_built_are_refused() {
     let server = Server::standalone(&[]);
     run(&mut gimbal(&["handover"]), b"").refused(&["handover is not built yet"]);
     server.run(&["handover", "--to", "b2"]).refused(&["handover is not built yet"]);
-    for flag in ["--max-attempts=3", "--retry-delays=1s,5s", "--on-exhausted=park"] {
-        server.run(&["group", "create", "g", flag]).refused(&["not built yet"]);
+}
+
+#[test]
+fn a_group_keeps_its_settings_and_bad_ones_create_nothing() {
+    let server = Server::standalone(&[]);
+    for (flag, part) in [
+        ("--max-attempts=0", "--max-attempts"),
+        ("--max-attempts=10001", "10000"),
+        ("--retry-delays=5", "units"),
+        ("--retry-delays=8d", "7 days"),
+        ("--on-exhausted=drop", "retry-forever"),
+        ("--batch-per-key=2000", "1024"),
+    ] {
+        server.run(&["group", "create", "g", flag]).refused(&[part]);
     }
-    run(&mut server.command(&["send", "orders", "--message-group", "k"]), b"x")
-        .refused(&["not sent"]);
-    assert_eq!(server.run(&["group", "list", "--json"]).json(), json!({ "groups": [] }));
+    assert_eq!(server.json("group list"), json!({ "groups": [] }));
+    server.cli("group describe g").refused(&["no consumer group"]);
+
+    let create = "group create g --max-attempts 3 --retry-delays 500ms,90s --on-exhausted Dead-Letter --batch-per-key 4";
+    let mut group = json!({
+        "name": "g", "from": null, "max_attempts": 3, "retry_delays_ms": [500, 90_000],
+        "on_exhausted": "dead-letter", "batch_per_key": 4,
+    });
+    assert_eq!(server.json(create), group);
+    assert!(server.cli(create).text().contains("500ms,1m30s"));
+    server.cli("group create g").refused(&["exists"]);
+    (group["dead_letters"], group["topics"]) = (json!(0), json!([]));
+    assert_eq!(server.json("group describe g"), group);
+    assert_eq!(server.json("group create plain")["max_attempts"], 17);
 }
 
 #[test]

@@ -41,3 +41,23 @@ fn impossible_loads_are_refused() {
         .refused(&["split"]);
     server.run(&["bench", "--size", "8", "--consumers", "1"]).refused(&["--size"]);
 }
+
+#[test]
+fn delayed_and_ordered_loads_run_in_an_existing_group() {
+    let server = Server::standalone(&[]);
+    server.cli("bench --group g").refused(&["--consumers"]);
+    server.cli("bench --group g --consumers 1").refused(&["no consumer group"]);
+    server.cli("bench --message-groups 0").refused(&["--message-groups"]);
+    server.cli("group create g").text();
+    let load = "--messages 30 --batch 4 --message-groups 3 --delay 300ms --consumers 2 --group g";
+    let received = server.json(&format!("bench {load}"))["end_to_end"].take();
+    assert_eq!([&received["messages"], &received["early"]], [30, 0]);
+    let longest = |field: &str| received[field]["max"].as_f64().unwrap();
+    assert!(longest("latency_ms") >= 299.0 && longest("lateness_ms") < longest("latency_ms"));
+
+    assert_eq!(column(&server.json("group list")["groups"], "name"), serde_json::json!(["g"]));
+    let records = server.cli("consume bench --group audit --count 30 --json").text();
+    for key in ["key-0", "key-1", "key-2"] {
+        assert_eq!(records.matches(&format!("\"message_group\":\"{key}\"")).count(), 10);
+    }
+}

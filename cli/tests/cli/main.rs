@@ -3,8 +3,14 @@
 mod admin;
 mod bench;
 mod cluster;
+mod dead_letters;
+mod delayed;
+mod filters;
 mod messages;
+mod ordered;
+mod push;
 mod sdk;
 mod servers;
 mod settings;
 mod support;
+mod transactions;

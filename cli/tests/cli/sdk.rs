@@ -6,10 +6,6 @@ use rustix::process::Signal;
 
 use crate::support::*;
 
-async fn connect(server: &Server) -> Client {
-    Client::builder([server.address("listen")]).with_timeout(PATIENCE).connect().await.unwrap()
-}
-
 #[tokio::test]
 async fn sends_take_effect_in_the_order_of_their_calls_not_of_their_polls() {
     let server = Server::standalone(&[]);

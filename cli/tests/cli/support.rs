@@ -6,6 +6,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use gimbal_client::{Client, Delivery, SimpleConsumer};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -38,6 +39,35 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(10));
     }
+}
+
+pub async fn connect(server: &Server) -> Client {
+    Client::builder([server.address("listen")]).with_timeout(PATIENCE).connect().await.unwrap()
+}
+
+pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.expect("gave up waiting")
+}
+
+pub fn body(delivery: &Delivery) -> String {
+    String::from_utf8(delivery.message().body().to_vec()).unwrap()
+}
+
+/// Receives until `count` deliveries have been reported as failed.
+pub async fn fail(consumer: &SimpleConsumer, mut count: usize) {
+    while count > 0 {
+        let deliveries = consumer.receive(count as u32, PATIENCE).await.unwrap();
+        assert!(!deliveries.is_empty(), "{count} deliveries never came");
+        futures_util::future::try_join_all(deliveries.iter().map(|it| consumer.nack(it)))
+            .await
+            .unwrap();
+        count -= deliveries.len();
+    }
+}
+
+/// One field of each object in a list.
+pub fn column(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
 
 /// A port that is taken for as long as the listener lives, and where nothing ever answers.
@@ -203,6 +233,21 @@ impl Server {
 
     pub fn run(&self, args: &[&str]) -> Outcome {
         run(&mut self.command(args), b"")
+    }
+
+    /// Runs a command whose words have no space in them.
+    pub fn cli(&self, words: &str) -> Outcome {
+        self.run(&words.split(' ').collect::<Vec<_>>())
+    }
+
+    #[track_caller]
+    pub fn json(&self, words: &str) -> Value {
+        self.cli(&format!("{words} --json")).json()
+    }
+
+    #[track_caller]
+    pub fn summary(&self) -> Value {
+        self.json("status")["replica_groups"][0]["summary"].take()
     }
 
     pub fn send(&self, topic: &str, input: impl AsRef<[u8]>) -> Outcome {
