@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gimbal_chaos_tests::{Cluster, PATIENCE, block_on, wait_for};
-use gimbal_client::{Filter, Message, SimpleConsumer, TopicOptions};
+use gimbal_client::{Client, Filter, Message, SimpleConsumer, TopicOptions};
 use tokio::sync::watch;
 
 const TOPIC: &str = "orders";
@@ -67,7 +67,7 @@ fn a_push_consumers_message_stays_held_across_a_kill() {
     let (attempts, may_finish) = (Arc::new(Mutex::new(Vec::new())), watch::Sender::new(false));
 
     // One on each broker, each with room for a single message.
-    let start = |client: gimbal_client::Client| {
+    let start = |client: Client| {
         let (attempts, may_finish) = (attempts.clone(), may_finish.clone());
         let consumer = client.push_consumer(TOPIC, GROUP).with_concurrency(1).with_prefetch(0);
         let started = consumer.start(move |delivery| {
@@ -85,9 +85,9 @@ fn a_push_consumers_message_stays_held_across_a_kill() {
     });
 
     cluster.kill_master();
-    // Longer than a member lasts that has lost its connection and does not show up again.
+    // Longer than the 30 s that a new master gives each member to show up.
     let rival = client.simple_consumer(TOPIC, GROUP);
-    let taken = block_on(rival.receive(3, Duration::from_secs(13))).unwrap();
+    let taken = block_on(rival.receive(3, Duration::from_secs(32))).unwrap();
     assert!(taken.is_empty(), "held messages went to another member: {taken:?}");
     let in_flight = || block_on(client.describe_group(GROUP)).unwrap().subscriptions[0].in_flight;
     assert_eq!(in_flight(), 3);
