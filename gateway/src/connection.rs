@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,12 +11,10 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
-use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use crate::authority::MendAuthority;
 use crate::link::Link;
+use crate::tls::Tls;
 use crate::{Gateway, presence};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,31 +32,14 @@ const WRONG_PROTOCOL: &[u8] = b"HTTP/1.1 400 Bad Request\r\n\
     This port of Gimbal speaks gRPC: use a RocketMQ 5.x gRPC client or the gimbal command.\n\
     /healthz is on the --http address.\n";
 
-/// Several official clients use TLS by default and accept any certificate.
-pub fn self_signed_tls() -> TlsAcceptor {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])
-        .expect("the system supplies random numbers");
-    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-    #[allow(deprecated, reason = "ring has no post-quantum exchange, but it builds simply")]
-    let provider = crypto::ring::default_provider();
-    let mut config = ServerConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .expect("ring supports the default versions")
-        .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key)
-        .expect("the key was made with the certificate");
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    Arc::new(config).into()
-}
-
-pub async fn serve(socket: TcpStream, tls: TlsAcceptor, gateway: Gateway) {
+pub async fn serve(socket: TcpStream, tls: Tls, gateway: Gateway) {
     let peer = socket.peer_addr().ok();
     if let Err(error) = serve_either(socket, tls, gateway).await {
         tracing::debug!(?peer, %error, "a client connection ended");
     }
 }
 
-async fn serve_either(socket: TcpStream, tls: TlsAcceptor, gateway: Gateway) -> io::Result<()> {
+async fn serve_either(socket: TcpStream, tls: Tls, gateway: Gateway) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
     let mut first = [0];

@@ -9,6 +9,7 @@ mod http;
 mod link;
 mod presence;
 mod rocketmq;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,7 @@ use crate::grpc::{HttpRequest, HttpResponse};
 pub use crate::http::serve_http;
 use crate::link::Link;
 use crate::rocketmq::Clients;
+use crate::tls::Tls;
 
 const MAX_CONNECTIONS: usize = 10_000;
 /// What a node holds of RocketMQ requests that have not arrived in full.
@@ -40,7 +42,7 @@ pub struct GatewayConfig {
 
 /// Serves RocketMQ's gRPC clients and Gimbal's SDK, with and without TLS, until it is dropped.
 pub async fn serve(config: GatewayConfig, broker: Broker) {
-    let tls = connection::self_signed_tls();
+    let tls = Tls::self_signed();
     let mut health = broker.health();
     let read_budget = Arc::new(Semaphore::new(READ_BUDGET_BYTES));
     let gateway = Gateway {

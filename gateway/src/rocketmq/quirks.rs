@@ -12,7 +12,7 @@ use gimbal_proto::rocketmq::{
 };
 use gimbal_proto::v1::Sign;
 use hyper::HeaderMap;
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use openssl::sha::Sha1;
 
 use super::time;
 
@@ -119,7 +119,9 @@ pub fn send_retry_policy() -> RetryPolicy {
 /// Node needs a digest, and no two clients spell a CRC32 alike. All take upper-case SHA-1.
 pub fn body_digest(body: &[u8]) -> Digest {
     let mut checksum = String::with_capacity(40);
-    for byte in digest(&SHA1_FOR_LEGACY_USE_ONLY, body).as_ref() {
+    let mut hasher = Sha1::new();
+    hasher.update(body);
+    for byte in hasher.finish() {
         write!(checksum, "{byte:02X}").expect("a String takes any text");
     }
     Digest { r#type: DigestType::Sha1.into(), checksum }
