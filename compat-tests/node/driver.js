@@ -209,9 +209,16 @@ async function perform(request) {
   try {
     return { Ok: (await operations[request.op](request)) ?? {} };
   } catch (error) {
-    const code = error instanceof rocketmq.ClientException ? error.code : null;
-    return { Err: { code, text: String(error) } };
+    return { Err: { code: codeOf(error), text: String(error) } };
   }
+}
+
+/** @param {unknown} error */
+function codeOf(error) {
+  if (error instanceof rocketmq.ClientException) return error.code;
+  // A refused recall is a plain Error, with the code in its text.
+  const found = /\(code: (\d{5})\)$/.exec(String(error));
+  return found && Number(found[1]);
 }
 
 /** @param {object} line */

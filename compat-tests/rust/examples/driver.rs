@@ -10,7 +10,7 @@ use std::{io, process};
 use rocketmq::conf::{ClientOption, ProducerOption, SimpleConsumerOption};
 use rocketmq::error::ClientError;
 use rocketmq::model::common::{FilterExpression, FilterType};
-use rocketmq::model::message::{self, MessageBuilder, MessageView};
+use rocketmq::model::message::{self, AckMessageEntry, MessageBuilder, MessageView};
 use rocketmq::model::transaction::{Transaction, TransactionResolution};
 use rocketmq::{Producer, SimpleConsumer};
 use serde::{Deserialize, Serialize};
@@ -191,6 +191,7 @@ impl Driver {
             "born_at_ms": view.born_timestamp() * 1000,
             "born_host": view.born_host(),
             "corrupted": false,
+            "receipt_handle": view.receipt_handle(),
             "message": Message::of(&view),
         })
     }
