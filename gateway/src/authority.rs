@@ -1,15 +1,20 @@
 //! Mends an `:authority` that hyper would refuse.
 //!
 //! Given several addresses, gRPC's C core (under the Python and C++ clients) names them all:
-//! `10.0.0.1:8081,10.0.0.2:8081`. That is no URI authority, so hyper resets the stream, and has no
-//! setting against it. The gateway never reads the header, so its punctuation is overwritten on the
-//! way in. The length stays the same, which keeps both ends' header tables in step.
+//! `10.0.0.1:8081,10.0.0.2:8081`. So does Go. That is no URI authority, so hyper resets the stream,
+//! and has no setting against it. The gateway never reads the header, so its punctuation is
+//! overwritten on the way in. The length stays the same, which keeps both ends' header tables in
+//! step.
+
+mod huffman;
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, ReadBuf};
+
+use self::huffman::Huffman;
 
 const FRAME_HEADER_BYTES: usize = 9;
 const HEADERS_FRAME: u8 = 1;
@@ -25,8 +30,10 @@ pub struct MendAuthority<R> {
     header_length: usize,
     payload_left: usize,
     expected: Expected,
-    /// As far as it has been read, the current field is an authority in plain text.
+    /// As far as it has been read, the current field is an authority.
     in_authority: bool,
+    /// Present if the current text is coded.
+    huffman: Option<Huffman>,
 }
 
 /// The next byte of a header block (RFC 7541, section 6).
@@ -65,6 +72,7 @@ impl<R> MendAuthority<R> {
             payload_left: 0,
             expected: Expected::Nothing,
             in_authority: false,
+            huffman: None,
         }
     }
 
@@ -93,7 +101,7 @@ impl<R> MendAuthority<R> {
         if self.header_length == 0 {
             let [high, middle, low, kind, flags, ..] = self.header;
             self.payload_left = u32::from_be_bytes([0, high, middle, low]) as usize;
-            // The C core uses neither flag, and the authority is in a block's first frame.
+            // Neither library uses these flags, and the authority is in a block's first frame.
             let plain_headers = kind == HEADERS_FRAME && flags & PADDED_OR_PRIORITY == 0;
             self.expected = if plain_headers { Expected::Field } else { Expected::Nothing };
         }
@@ -107,8 +115,9 @@ impl<R> MendAuthority<R> {
             Expected::RestOfIndex { value_follows: true } => Expected::Length(Part::Value),
             Expected::RestOfIndex { value_follows: false } => Expected::Field,
             Expected::Length(part) => {
-                // Here the high bit means Huffman coding, which the C core keeps for binary values.
-                self.in_authority &= !high_bit;
+                // Here the high bit means Huffman coding, which neither library uses for this name.
+                self.huffman = high_bit.then(Huffman::default);
+                self.in_authority &= !high_bit || part == Part::Value;
                 match low_bits {
                     0x7f => Expected::RestOfLength { part, length: low_bits, shift: 0 },
                     length => self.start_text(part, length),
@@ -126,6 +135,10 @@ impl<R> MendAuthority<R> {
             Expected::Text { part, left } => {
                 if self.in_authority && part == Part::Name {
                     self.in_authority = *byte == AUTHORITY[AUTHORITY.len() - left];
+                } else if self.in_authority
+                    && let Some(huffman) = &mut self.huffman
+                {
+                    huffman.mend(byte);
                 } else if self.in_authority && !byte.is_ascii_alphanumeric() {
                     *byte = b'-';
                 }
@@ -189,7 +202,7 @@ mod tests {
     }
 
     /// Every kind of field around two authorities, and look-alikes that must stay as they are.
-    fn conversation(authority: &[u8; 7]) -> Vec<u8> {
+    fn conversation(authority: &[u8; 7], coded: &str) -> Vec<u8> {
         let decoy = b"\x40\x0a:authority\x07a:1,b:2";
         let block = [
             &b"\x3f\xe1\x1f\x83\xff\x81\x01\x40\x05:path\x04/a/b\x0f\x10\x03a/b"[..],
@@ -200,6 +213,8 @@ mod tests {
             authority,
             b"\x01\x07",
             authority,
+            b"\x41\x86",
+            &huffman::tests::encode(coded),
             b"\x40\x02te\x03a,b",
         ];
         let frames = [
@@ -215,11 +230,11 @@ mod tests {
 
     #[test]
     fn only_authorities_change_however_the_bytes_arrive() {
-        let sent = conversation(b"a:1,b:2");
+        let sent = conversation(b"a:1,b:2", "1:1;1:1");
         for read_size in 1..=sent.len() {
             let (mut bytes, mut mender) = (sent.clone(), MendAuthority::new(()));
             bytes.chunks_mut(read_size).for_each(|chunk| mender.mend(chunk));
-            assert_eq!(bytes, conversation(b"a-1-b-2"), "in reads of {read_size}");
+            assert_eq!(bytes, conversation(b"a-1-b-2", "1B1;1B1"), "in reads of {read_size}");
         }
     }
 }
