@@ -1,5 +1,5 @@
 //! Where the official clients differ from each other, and the one answer that suits them all.
-//! One quirk lies below gRPC, and is in `crate::authority`.
+//! Two quirks lie below gRPC, in `crate::authority` and `crate::tls`.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
@@ -77,11 +77,14 @@ impl Language {
         match self {
             // C# dials only the first address.
             Self::CSharp => return None,
+            // Rust opens a telemetry stream for each spelling of the nodes, and reads only its
+            // access point's. Check-backs on another would be lost.
+            Self::Rust => return None,
             // Node joins the addresses with commas and gives the result to gRPC as a DNS name,
             // unless it starts with another scheme.
             Self::Node if ipv4 => addresses[0].host.insert_str(0, "ipv4:"),
             Self::Node => return None,
-            Self::Go | Self::Python | Self::Rust | Self::Other => {}
+            Self::Go | Self::Python | Self::Other => {}
         }
         let scheme = if ipv4 { AddressScheme::IPv4 } else { AddressScheme::IPv6 };
         Some(Endpoints { scheme: scheme.into(), addresses })
@@ -142,7 +145,7 @@ mod tests {
         let nodes = ["10.0.0.1:8081", "10.0.0.2:8081"];
         assert_eq!(hosts("JAVA", &nodes).unwrap(), ["10.0.0.1", "10.0.0.2"]);
         assert_eq!(hosts("HTTP", &nodes).unwrap(), ["ipv4:10.0.0.1", "10.0.0.2"]);
-        assert_eq!(hosts("DOTNET", &nodes), None);
+        assert_eq!([hosts("DOTNET", &nodes), hosts("RUST", &nodes)], [None, None]);
         assert_eq!(hosts("GO", &["[::1]:8081"]).unwrap(), ["::1"]);
         assert_eq!(hosts("HTTP", &["[::1]:8081"]), None);
     }
