@@ -11,6 +11,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::io::InspectReader;
 
 use crate::authority::MendAuthority;
 use crate::link::Link;
@@ -18,8 +19,9 @@ use crate::tls::Tls;
 use crate::{Gateway, presence};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A client that vanished is noticed within twice this time.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// The answer to a ping shows that a quiet push consumer's reply arrived, before its lease ends.
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(55);
 const MAX_STREAMS: u32 = 4096;
 const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
@@ -58,15 +60,16 @@ where
 {
     // hyper would wait for the preface without limit, so it is read here and replayed.
     timeout_at(deadline, read_preface(&mut stream)).await??;
-    let (reader, writer) = tokio::io::split(stream);
-    let stream = tokio::io::join(HTTP2_PREFACE.chain(MendAuthority::new(reader)), writer);
     let guard = Link::open(presence::on_lost(gateway.broker.clone()));
+    let (link, (reader, writer)) = (guard.link().clone(), tokio::io::split(stream));
+    let reader = InspectReader::new(reader, move |bytes| link.note_input(bytes.len()));
+    let stream = tokio::io::join(HTTP2_PREFACE.chain(MendAuthority::new(reader)), writer);
     let gateway = Gateway { link: guard.link().clone(), ..gateway };
     let service = service_fn(|request| gateway.clone().answer(request).map(Ok::<_, Infallible>));
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
         .max_concurrent_streams(MAX_STREAMS)
         // A client that gives up on all its calls at once is not an attacker.
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)

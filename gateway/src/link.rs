@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 /// A client past this limit is noticed by its silence instead.
 const MAX_CLIENTS: usize = 1024;
-/// Pairs of client and topic. Past this limit a reply is confirmed by time alone.
+/// Pairs of client and topic. Past this limit a reply is confirmed by other input alone.
 const MAX_POLLED: usize = 4096;
 
 /// A connection, or an Exchange stream.
@@ -18,6 +18,7 @@ pub struct Link(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     ended: bool,
+    input_bytes: u64,
     /// The consumers, each with the topics that it has polled.
     clients: HashMap<String, HashMap<String, Option<LastReply>>>,
     polled: usize,
@@ -47,8 +48,14 @@ impl Link {
         LinkGuard { link: Self::default(), on_lost }
     }
 
-    pub fn is_open(&self) -> bool {
-        !self.state().ended
+    pub fn note_input(&self, bytes: usize) {
+        self.state().input_bytes += bytes as u64;
+    }
+
+    /// How much the client has sent. `None` once the link has ended.
+    pub fn input_bytes(&self) -> Option<u64> {
+        let state = self.state();
+        (!state.ended).then_some(state.input_bytes)
     }
 
     pub fn note_consumer(&self, client_id: &str) {
@@ -78,6 +85,10 @@ impl Link {
 
     pub fn has_polled(&self, client_id: &str, topic: &str) -> bool {
         self.state().clients.get(client_id).is_some_and(|topics| topics.contains_key(topic))
+    }
+
+    pub fn has_polled_any(&self, client_id: &str) -> bool {
+        self.state().clients.contains_key(client_id)
     }
 
     /// Resolves with the client's next poll of the topic, or fails if that will not be told.
@@ -139,9 +150,9 @@ mod tests {
             link.note_poll(&(index / 2).to_string(), "orders", "");
         }
         link.note_consumer("one too many");
-        assert!(link.is_open() && lost.borrow().is_empty());
+        assert!(link.input_bytes().is_some() && lost.borrow().is_empty());
         drop(guard);
-        assert!(!link.is_open());
+        assert_eq!(link.input_bytes(), None);
         let mut lost: Vec<usize> = lost.take().iter().map(|id| id.parse().unwrap()).collect();
         lost.sort_unstable();
         assert_eq!(lost, Vec::from_iter(0..MAX_CLIENTS));

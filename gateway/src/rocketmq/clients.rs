@@ -29,6 +29,8 @@ pub struct Client {
     pub outlets: watch::Sender<Vec<(Outlet, Role)>>,
     pub topics: HashSet<String>,
     pub invitations: Invitations,
+    /// A push consumer keeps the mode of its first settings.
+    pub started_in_fifo: Option<bool>,
     has_warned: bool,
     /// They end when this is dropped.
     polls: JoinSet<()>,

@@ -1,14 +1,13 @@
 //! A push consumer never extends a lease, so its messages are held for as long as it lives. That is
 //! safe only once they have reached it: a reply can be lost with this node or its connection.
 
-use std::future::pending;
 use std::time::Duration;
 
 use gimbal_broker::Broker;
 use gimbal_proto::v1::{Code, Confirm, Request};
 use http_body_util::BodyExt;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tonic::body::Body;
 
 use crate::grpc::HttpResponse;
@@ -16,8 +15,10 @@ use crate::link::{Link, Sequel};
 
 /// Messages return after this long unless they are confirmed.
 pub const UNCONFIRMED_MS: u64 = 10_000;
-/// A connection that is open this long after a reply has carried it.
+/// A client that is heard from this long after a reply has it. An open connection shows nothing: its
+/// path may be dropping everything.
 const ARRIVES_WITHIN: Duration = Duration::from_millis(500);
+const LISTEN_EVERY: Duration = Duration::from_millis(100);
 /// A late confirmation still counts while nobody else has been given the messages.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
@@ -58,13 +59,21 @@ async fn has_arrived(
     if completed.await.is_err() {
         return false;
     }
-    let told = async {
-        match sequel.await {
-            Ok(sequel) => sequel,
-            Err(_) => pending().await,
-        }
-    };
-    timeout(ARRIVES_WITHIN, told).await.map_or_else(|_| link.is_open(), |it| it == Sequel::MovedOn)
+    tokio::select! {
+        biased;
+        Ok(sequel) = sequel => sequel == Sequel::MovedOn,
+        heard = is_heard_from(link) => heard,
+    }
+}
+
+/// Pings make a live client speak, and end the link of a dead one.
+async fn is_heard_from(link: &Link) -> bool {
+    sleep(ARRIVES_WITHIN).await;
+    let before = link.input_bytes();
+    while before.is_some() && link.input_bytes() == before {
+        sleep(LISTEN_EVERY).await;
+    }
+    link.input_bytes().is_some()
 }
 
 async fn confirm(broker: &Broker, confirm: Confirm) {
@@ -86,8 +95,8 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn arrival_takes_a_whole_reply_and_then_a_new_poll_or_a_lasting_connection() {
-        let arrived = async |whole: bool, next_poll: Option<&str>, lasts: bool| {
+    async fn arrival_takes_a_whole_reply_and_then_a_new_poll_or_later_input() {
+        let arrived = async |whole: bool, next_poll: Option<&str>, speaks: bool| {
             let guard = Link::open(drop);
             let link = guard.link().clone();
             link.note_poll("c", "orders", "first");
@@ -95,8 +104,15 @@ mod tests {
             let (complete, completed) = oneshot::channel();
             whole.then(|| complete.send(()));
             next_poll.inspect(|attempt_id| link.note_poll("c", "orders", attempt_id));
-            let _guard = lasts.then_some(guard);
-            has_arrived(completed, sequel, &link).await
+            let client = async {
+                // This crossed the reply on its way.
+                link.note_input(1);
+                sleep(Duration::from_secs(3)).await;
+                link.note_input(speaks.into());
+                sleep(Duration::from_secs(55)).await;
+                drop(guard);
+            };
+            tokio::join!(has_arrived(completed, sequel, &link), client).0
         };
         assert!(arrived(true, None, true).await);
         assert!(arrived(true, Some("second"), false).await);

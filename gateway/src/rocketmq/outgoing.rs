@@ -29,6 +29,10 @@ pub fn half(topic: &Resource, transaction: &Transaction) -> Result<Message, Stat
     Ok(message)
 }
 
+pub fn key(encoded: Bytes) -> Option<String> {
+    decode::<v1::Message>(encoded).ok().map(|it| it.message_group).filter(|key| !key.is_empty())
+}
+
 fn message(topic: &Resource, encoded: Bytes, stored_at_ms: u64) -> Result<Message, Status> {
     let stored: v1::Message = decode(encoded)?;
     let body = body::expand(&stored.body, stored.codec())?;

@@ -36,9 +36,10 @@ pub fn configure(
     RetryPolicy { max_attempts, strategy: Some(strategy(language, &delays_ms)) }
 }
 
-/// A client that would break a key's order within a batch gets batches of one.
-pub fn takes_one_at_a_time(language: Language, group: &ConsumerGroup) -> bool {
-    group.batch_per_key > 1 && !keeps_order_in_a_batch(language, group)
+/// A client that would break a key's order within a batch gets batches of one. So does any that is not
+/// known to have started in FIFO mode, since its group may have changed under it.
+pub fn takes_one_at_a_time(language: Language, group: &ConsumerGroup, is_fifo: bool) -> bool {
+    group.batch_per_key > 1 && !(is_fifo && keeps_order_in_a_batch(language, group))
 }
 
 /// Whether a client that ran out of `max_attempts` has done all that its group asks. It has not if
@@ -105,7 +106,8 @@ mod tests {
         use OnExhausted::{DeadLetter, Park, RetryForever};
         let mode = |language, batch_per_key, on_exhausted| {
             let group = group(batch_per_key, on_exhausted);
-            (told(language, &group).0, takes_one_at_a_time(Language::of(language), &group))
+            let fifo = told(language, &group).0;
+            (fifo, takes_one_at_a_time(Language::of(language), &group, fifo))
         };
         let (plain, fifo, single) = ((false, false), (true, false), (false, true));
         for language in ["JAVA", "GO", "PYTHON", "HTTP"] {
@@ -118,6 +120,12 @@ mod tests {
             [fifo, single]
         );
         assert_eq!(mode("GO", 4, DeadLetter), single);
+    }
+
+    #[test]
+    fn a_group_that_changes_under_a_client_is_read_one_at_a_time() {
+        assert!(takes_one_at_a_time(Language::Other, &group(4, OnExhausted::DeadLetter), false));
+        assert!(takes_one_at_a_time(Language::Other, &group(4, OnExhausted::Park), true));
     }
 
     #[test]

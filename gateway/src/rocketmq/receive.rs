@@ -31,8 +31,13 @@ async fn answer(caller: &Caller, request: ReceiveMessageRequest) -> Result<HttpR
     let echoed = caller.echo(echoed.unwrap_or_default());
     let is_push = request.auto_renew;
     let mut receive = to_receive(request, caller.client_id.clone(), caller.timeout)?;
-    if is_push && push::takes_one_at_a_time(caller.language, &caller.group(&receive.group)) {
-        receive.max_messages = 1;
+    if is_push {
+        let fifo =
+            caller.gateway.clients.with(&caller.client_id, |it| it.started_in_fifo).flatten();
+        let group = caller.group(&receive.group);
+        if push::takes_one_at_a_time(caller.language, &group, fifo == Some(true)) {
+            receive.max_messages = 1;
+        }
     }
     let (topic, group) = (receive.topic.clone(), receive.group.clone());
     let attempt_id = receive.attempt_id.clone();
@@ -118,17 +123,24 @@ fn frames(
         let mut status = status::ok();
         while let Some(delivery) = deliveries.next() {
             let (queue, offset) = (delivery.queue, delivery.offset);
-            let receipt_handle = delivery.receipt_handle.clone();
+            let (receipt_handle, encoded) =
+                (delivery.receipt_handle.clone(), delivery.message.clone());
             match outgoing::delivered(&topic, delivery) {
                 Ok(message) => {
                     let rest = Some((deliveries, topic, give_back, true));
                     return Some((vec![Content::Message(message)], rest));
                 }
-                // It will return. The rest of the batch is not held up.
+                // It will return, and its key's followers after it. Nothing else is held up.
                 Err(refusal) => {
                     let (topic, cause) = (&topic.name, &refusal.message);
                     tracing::warn!(topic, queue, offset, cause, "cannot deliver a message");
                     give_back(receipt_handle);
+                    if let Some(key) = outgoing::key(encoded) {
+                        let is_free = |it: &Delivery| {
+                            outgoing::key(it.message.clone()).as_ref() != Some(&key)
+                        };
+                        deliveries = Vec::from_iter(deliveries.filter(is_free)).into_iter();
+                    }
                     status = Status::new(Code::MessageCorrupted, refusal.message);
                 }
             }
@@ -185,6 +197,18 @@ mod tests {
         let both = transcript(vec![bad.clone(), good]).await;
         assert_eq!(both, ["given back", "good", "time", "20000"]);
         assert_eq!(transcript(vec![bad]).await, ["given back", "time", "40016"]);
+    }
+
+    #[tokio::test]
+    async fn an_unreadable_message_is_not_overtaken_by_its_key() {
+        let keyed = |key: &str, body| {
+            let (message_group, codec) = (key.into(), Codec::Gzip.into());
+            let stored = v1::Message { body, codec, message_group, ..v1::Message::default() };
+            Delivery { message: stored.encode_to_vec().into(), ..Delivery::default() }
+        };
+        let batch =
+            vec![keyed("a", "bad".into()), keyed("a", gzip(b"a2")), keyed("b", gzip(b"b1"))];
+        assert_eq!(transcript(batch).await, ["given back", "b1", "time", "20000"]);
     }
 
     #[test]

@@ -90,6 +90,10 @@ impl Session {
         match &agreed.pub_sub {
             Some(PubSub::Subscription(subscription)) => {
                 clients.attach(&client_id, &self.outlet, Role::Consumer);
+                // One that has polled already started elsewhere, with settings unknown here.
+                let fifo =
+                    subscription.fifo() && !self.caller.gateway.link.has_polled_any(&client_id);
+                clients.with(&client_id, |client| *client.started_in_fifo.get_or_insert(fifo));
                 self.subscribe(subscription).await;
             }
             Some(PubSub::Publishing(publishing)) => {
