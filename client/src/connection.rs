@@ -15,7 +15,8 @@ use crate::member::Members;
 const TICK: Duration = Duration::from_millis(50);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
 const DISCOVERY_TIMEOUT_MS: u32 = 1000;
-const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// Less than the 3 s for which a member outlives the news that an earlier stream of it has ended.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 
 #[expect(clippy::large_enum_variant, reason = "nearly every command is a call")]
 pub(crate) enum Command {

@@ -17,7 +17,7 @@ impl Client {
             return Err(Error::unreadable_answer());
         };
         let letters = page.letters.into_iter().map(DeadLetter::from_wire).collect::<Result<_>>()?;
-        Ok(DeadLetterPage { letters, next_offset: page.next_offset })
+        Ok(DeadLetterPage { letters, next_offset: page.next_offset, end_offset: page.end_offset })
     }
 
     /// Discards up to 1,000 dead letters, and counts them. Those that are gone already are passed
@@ -55,6 +55,8 @@ pub struct DeadLetterPage {
     pub letters: Vec<DeadLetter>,
     /// Where the next page begins; absent after the last.
     pub next_offset: Option<u64>,
+    /// Letters that come later get this offset or a higher one.
+    pub end_offset: u64,
 }
 
 /// A message that a consumer group gave up on.

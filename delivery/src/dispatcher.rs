@@ -13,7 +13,7 @@ mod withheld;
 use std::collections::BTreeMap;
 
 use gimbal_store::Cold;
-use gimbal_store::record::{Policy, Record, TopicId};
+use gimbal_store::record::{Location, Policy, Record, TopicId};
 
 use self::checks::Checks;
 use self::hot_keys::HotKeys;
@@ -22,6 +22,9 @@ use self::presence::Presence;
 use crate::{CallerId, GroupRequest, Refusal, Reply, Request, Sign, TopicRequest, Turn};
 
 const MAX_COLD_REQUESTS: usize = 100_000;
+/// Far less than the store keeps warm, or what is fetched last would push out what is needed first.
+const PREFETCHED_BYTES: u64 = 16 << 20;
+const PREFETCHED_RECORDS: usize = 512;
 
 /// Makes one epoch's decisions. It holds nothing that must outlive its master.
 pub struct Dispatcher {
@@ -33,6 +36,8 @@ pub struct Dispatcher {
     /// Requests that wait for a message to be read from disk, and whether to try them again.
     cold: BTreeMap<CallerId, Request>,
     warmed: bool,
+    /// How many dead letters each unfinished request has removed so far.
+    removed: BTreeMap<CallerId, u32>,
     /// `None` while the first timer is being read from disk.
     next_timer_ms: Option<u64>,
 }
@@ -70,6 +75,7 @@ impl Dispatcher {
             hot_keys: HotKeys::new(turn.now_ms),
             cold: BTreeMap::new(),
             warmed: false,
+            removed: BTreeMap::new(),
             next_timer_ms: Some(0),
         }
     }
@@ -94,21 +100,22 @@ impl Dispatcher {
     fn decide(&mut self, caller: CallerId, request: &Request, turn: &mut Turn<'_>) -> Decided {
         Ok(Some(match request {
             Request::Topic { topic, request } => {
-                return self.decide_for_topic(
-                    caller,
-                    definitions::topic_id(topic, turn)?,
-                    request,
-                    turn,
-                );
+                match (definitions::topic_id(topic, turn.state), request) {
+                    (Ok(topic), _) => return self.decide_for_topic(caller, topic, request, turn),
+                    // The group has had no dead letter yet.
+                    (Err(_), TopicRequest::ListDeadLetters { .. }) => {
+                        Reply::DeadLetters { letters: Vec::new(), next: None, end: 0 }
+                    }
+                    (Err(_), TopicRequest::RemoveDeadLetters { .. }) => Reply::Removed(0),
+                    (Err(refusal), _) => return Err(refusal.into()),
+                }
             }
             Request::Group { topic, group, request } => {
-                return self.decide_for_group(
-                    caller,
-                    definitions::topic_id(topic, turn)?,
-                    group,
-                    request,
-                    turn,
-                );
+                if matches!(request, GroupRequest::Receive(_) | GroupRequest::Subscribe(_)) {
+                    definitions::await_dead_letters(topic, turn)?;
+                }
+                let topic = definitions::topic_id(topic, turn.state)?;
+                return self.decide_for_group(caller, topic, group, request, turn);
             }
             Request::DefineTopic(definition) => {
                 definitions::define_topic(definition, turn);
@@ -157,7 +164,12 @@ impl Dispatcher {
             TopicRequest::ListHotKeys => self.hot_keys.list(topic, turn.now_ms),
             TopicRequest::ListDeadLetters { from } => dead_letters::list(topic, from, turn)?,
             TopicRequest::RemoveDeadLetters { ref offsets, redrive } => {
-                dead_letters::remove(topic, offsets, redrive, turn)?
+                let count = self.removed.entry(caller).or_default();
+                if !dead_letters::remove(topic, offsets, redrive, count, turn)? {
+                    self.warmed = true;
+                    return Err(Stop::Cold);
+                }
+                Reply::Removed(self.removed.remove(&caller).unwrap_or_default())
             }
         }))
     }
@@ -182,7 +194,9 @@ impl Dispatcher {
             GroupRequest::Receive(ref receive) => {
                 let (id, reader) = join(&receive.member, turn)?;
                 self.presence.note_receive(reader.client, turn.now_ms, receive.wait_ms);
-                return Ok(self.polls.add(caller, id, reader, receive, turn)?);
+                let client = reader.client;
+                let repeated = self.polls.add(caller, id, reader, receive, turn)?;
+                return Ok(repeated.inspect(|_| self.presence.note_handout(client, turn.now_ms)));
             }
             GroupRequest::Subscribe(ref member) => join(member, turn).map(|_| Reply::Done)?,
             GroupRequest::Confirm(ticket) => settling::confirm(known, ticket, turn),
@@ -209,6 +223,7 @@ impl Dispatcher {
 
     /// Forgets a request that waits, and says whether there was one.
     pub fn cancel(&mut self, caller: CallerId) -> bool {
+        self.removed.remove(&caller);
         self.polls.remove(caller)
             || self.checks.remove(caller)
             || self.cold.remove(&caller).is_some()
@@ -244,7 +259,20 @@ impl Dispatcher {
     /// When `serve` or `expire` next has something to do on time, if no request comes before. The
     /// rest (check-backs, silent clients) is content with a call every 100 ms.
     pub fn next_wake_ms(&self) -> Option<u64> {
-        self.polls.next_wake_ms().into_iter().chain(self.next_timer_ms).min()
+        let retry = (self.warmed && !self.cold.is_empty()).then_some(0);
+        [self.polls.next_wake_ms(), self.next_timer_ms, retry].into_iter().flatten().min()
+    }
+}
+
+/// Has the first few of these records fetched together.
+fn prefetch(records: impl Iterator<Item = Location>, turn: &Turn<'_>) {
+    let mut bytes = 0;
+    for at in records.take(PREFETCHED_RECORDS) {
+        turn.journal.prefetch(at);
+        bytes += u64::from(at.length);
+        if bytes >= PREFETCHED_BYTES {
+            break;
+        }
     }
 }
 

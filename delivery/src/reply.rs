@@ -53,6 +53,7 @@ pub enum Reply {
     DeadLetters {
         letters: Vec<Stored>,
         next: Option<u64>,
+        end: u64,
     },
     Removed(u32),
 }

@@ -61,6 +61,7 @@ pub(crate) enum Standing<'a> {
     Stale,
 }
 
+const MAX_BATCH_PER_KEY: usize = 1024;
 const DUE_NOW: Phase = Phase::Waiting { until_ms: 0 };
 
 impl Subscription {
@@ -143,11 +144,11 @@ impl Subscription {
     }
 
     pub fn dead_letter(&mut self, slot: Slot, reason: Reason) {
-        // The consumer that reported the failure may repeat its report.
-        if reason == Reason::Failed {
-            self.stop(slot, DUE_NOW)
-        } else {
-            self.take_back(slot)
+        match reason {
+            // In these two cases the handle stays good, for a repeat of the report.
+            Reason::GaveUp => {}
+            Reason::Failed => self.stop(slot, DUE_NOW),
+            Reason::NotAcknowledged | Reason::Skipped(_) => self.take_back(slot),
         }
         self.settle(slot);
     }
@@ -166,12 +167,17 @@ impl Subscription {
     /// Ends a delivery without success. Those of its key that went out behind it must come again
     /// behind it, and that costs them no attempt.
     fn stop(&mut self, slot: Slot, phase: Phase) {
+        let was_leased = matches!(self.open[&slot].phase, Phase::Leased { .. });
         self.update(slot, |open| open.phase = phase);
+        if !was_leased {
+            return;
+        }
         let Some(key) = self.keys.by_id.get(&(self.open[&slot].marks.key, slot.queue)) else {
             return;
         };
         let behind = key.open.iter().skip_while(|offset| **offset != slot.offset).skip(1);
-        for offset in behind.copied().collect::<Vec<_>>() {
+        // No receive has more of one key, and redriven letters can make the line far longer.
+        for offset in behind.take(MAX_BATCH_PER_KEY).copied().collect::<Vec<_>>() {
             let follower = Slot { offset, ..slot };
             if matches!(self.open[&follower].phase, Phase::Leased { .. }) {
                 self.update(follower, |open| {

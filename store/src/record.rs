@@ -171,6 +171,8 @@ pub enum OnExhausted {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     Failed,
+    /// Its consumer made the attempts by itself, and goes on with the rest of its batch.
+    GaveUp,
     NotAcknowledged,
     /// By the operator's request with this id.
     Skipped(u64),

@@ -180,6 +180,12 @@ fn member(
     start: Option<v1::Start>,
 ) -> Result<Member, Failure> {
     names::check_client(&client_id)?;
+    if client_id.is_empty() {
+        return Err(Failure::new(
+            Code::BadRequest,
+            "a consumer has no client id; give each one of its own",
+        ));
+    }
     Ok(Member {
         client_id,
         filter: filter_text(filter)?,

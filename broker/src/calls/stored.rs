@@ -48,7 +48,7 @@ impl Published {
 
 pub(super) fn exhaustion((reason, at_ms): (Reason, u64)) -> Exhaustion {
     let reason = match reason {
-        Reason::Failed => v1::Reason::Failed,
+        Reason::Failed | Reason::GaveUp => v1::Reason::Failed,
         Reason::NotAcknowledged => v1::Reason::NotAcknowledged,
         Reason::Skipped(_) => v1::Reason::Skipped,
     };

@@ -92,7 +92,7 @@ impl Calls {
     ) -> Result<Answer, Failure> {
         let request = TopicRequest::ListDeadLetters { from: list.from_offset };
         Ok(self.ask_topic(dead_letter_topic(&list.group)?, request, deadline, |reply| {
-            let delivery::Reply::DeadLetters { letters, next } = reply else {
+            let delivery::Reply::DeadLetters { letters, next, end } = reply else {
                 return Err(unexpected_reply());
             };
             let letter = |Published { content, offset, origin, .. }| DeadLetter {
@@ -104,7 +104,7 @@ impl Calls {
                 .iter()
                 .map(|it| Published::read(it).map(letter))
                 .collect::<Result<_, _>>()?;
-            Ok(Reply::DeadLetters(DeadLetters { letters, next_offset: next }))
+            Ok(Reply::DeadLetters(DeadLetters { letters, next_offset: next, end_offset: end }))
         }))
     }
 

@@ -56,18 +56,18 @@ impl Selection {
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             bail!("--since is not before --until, so nothing could match; swap them");
         }
-        // Newer letters come last, so counting leaves them out.
-        let mut left = client.describe_group(group).await?.dead_letters;
-        let last = self.offset.iter().copied().max().unwrap_or(u64::MAX);
+        // A mistyped group would otherwise look like one without dead letters.
+        client.describe_group(group).await?;
+        let mut end = self.offset.iter().max().map_or(u64::MAX, |last| last.saturating_add(1));
         let mut next = Some(self.offset.iter().copied().min().unwrap_or(0));
-        while let Some(from) = next.filter(|from| left > 0 && *from <= last) {
+        while let Some(from) = next.filter(|from| *from < end) {
             let page = client.dead_letters(group, from).await?;
-            for letter in page.letters.iter().take(left as usize).filter(|it| self.matches(it)) {
+            end = end.min(page.end_offset);
+            for letter in page.letters.iter().filter(|it| it.offset < end && self.matches(it)) {
                 if visit(letter)?.is_break() {
                     return Ok(());
                 }
             }
-            left = left.saturating_sub(page.letters.len() as u64);
             next = page.next_offset;
         }
         Ok(())

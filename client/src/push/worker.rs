@@ -1,7 +1,7 @@
 //! The task behind a push consumer: it receives, runs handlers and settles, all within its limits.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -33,6 +33,8 @@ pub(super) struct Worker {
     handlers: JoinSet<Handled>,
     /// The first message of each is with a handler.
     running: HashMap<task::Id, Run>,
+    /// After an outage the broker may deliver anew what a handler still has, and that must wait.
+    running_keys: HashSet<String>,
     to_ack: Vec<Delivery>,
     to_nack: Vec<Delivery>,
 }
@@ -47,6 +49,7 @@ impl Worker {
             waiting: VecDeque::new(),
             handlers: JoinSet::new(),
             running: HashMap::new(),
+            running_keys: HashSet::new(),
             to_ack: Vec::new(),
             to_nack: Vec::new(),
         }
@@ -129,8 +132,13 @@ impl Worker {
 
     fn start_handlers(&mut self) {
         while self.handlers.len() < self.limits.concurrency
-            && let Some(run) = self.waiting.pop_front()
+            && let Some(index) = self
+                .waiting
+                .iter()
+                .position(|run| key_of(run).is_none_or(|key| !self.running_keys.contains(key)))
         {
+            let run = self.waiting.remove(index).expect("it was found just now");
+            self.running_keys.extend(key_of(&run).map(str::to_owned));
             let (handler, delivery) = (self.handler.clone(), run[0].clone());
             let task = self.handlers.spawn(async move { handler(delivery).await });
             self.running.insert(task.id(), run);
@@ -141,6 +149,7 @@ impl Worker {
         let (task, handled) =
             outcome.unwrap_or_else(|panic| (panic.id(), Err(panic.to_string().into())));
         let mut run = self.running.remove(&task).expect("every handler has a run");
+        key_of(&run).map(|key| self.running_keys.remove(key));
         let delivery = run.pop_front().expect("a run is never empty");
         match handled {
             Ok(()) => {
@@ -156,4 +165,8 @@ impl Worker {
             }
         }
     }
+}
+
+fn key_of(run: &Run) -> Option<&str> {
+    run[0].message().message_group()
 }

@@ -6,9 +6,13 @@ use gimbal_store::record::{
 use gimbal_store::{Cold, Entry};
 
 use super::definitions::define_dead_letters;
+use super::prefetch;
 use super::sending::publish;
 use crate::reply::{MAX_LISTED, Page};
 use crate::{DEAD_LETTER_PREFIX, Reply, State, Turn};
+
+/// In one round.
+const MAX_REDRIVEN_BYTES: u32 = 4 << 20;
 
 /// A group that fails its own dead letters retries them, since there is nowhere further to go.
 pub(super) fn are_its_own(id: SubscriptionId, state: &State) -> bool {
@@ -43,30 +47,36 @@ pub(super) fn list(topic: TopicId, from: u64, turn: &Turn<'_>) -> Result<Reply, 
         }
         offset = removed.skip(offset + 1);
     }
-    Ok(Reply::DeadLetters { letters, next: (offset < end).then_some(offset) })
+    Ok(Reply::DeadLetters { letters, next: (offset < end).then_some(offset), end })
 }
 
-/// All are read before any is removed, so that the count is whole.
+/// Adds to `count` as it goes, and says whether it has finished; if not, call it again.
 pub(super) fn remove(
     topic: TopicId,
     offsets: &[u64],
     redrive: bool,
+    count: &mut u32,
     turn: &mut Turn<'_>,
-) -> Result<Reply, Cold> {
-    let letters = &turn.state.topics[topic];
-    let mut offsets = offsets.to_vec();
-    offsets.sort_unstable();
-    offsets.dedup();
-    offsets.retain(|offset| *offset < letters.ends[0] && !letters.removed.contains(*offset));
-    let target = |offset: &u64| redrive.then(|| redrive_target(topic, *offset, turn)).transpose();
-    // Every cold one is asked for at once.
-    let targets: Vec<_> = offsets.iter().map(target).collect();
-    for (&offset, redrive) in
-        offsets.iter().zip(targets.into_iter().collect::<Result<Vec<_>, _>>()?)
-    {
+) -> Result<bool, Cold> {
+    let mut read_bytes = 0;
+    for (index, &offset) in offsets.iter().enumerate() {
+        let letters = &turn.state.topics[topic];
+        if offset >= letters.ends[0] || letters.removed.contains(offset) {
+            continue;
+        }
+        if read_bytes >= MAX_REDRIVEN_BYTES {
+            return Ok(false);
+        }
+        let redrive =
+            redrive.then(|| redrive_target(topic, offset, turn)).transpose().inspect_err(|_| {
+                let rest = offsets[index..].iter().filter(|offset| **offset < letters.ends[0]);
+                prefetch(rest.map_while(|offset| Some(entry(topic, *offset, turn).ok()?.at)), turn);
+            })?;
+        read_bytes += redrive.map_or(0, |(_, message)| message.at.length);
         turn.log(Record::DeadLetterRemoved { topic, offset, redrive }, &[]);
+        *count += 1;
     }
-    Ok(Reply::Removed(offsets.len() as u32))
+    Ok(true)
 }
 
 /// The message returns to its old place in its subscription, but is read from its newer copy.

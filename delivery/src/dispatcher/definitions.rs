@@ -52,14 +52,18 @@ pub(super) fn define_group(
 }
 
 /// Dead letters can be waited for before there are any.
-pub(super) fn topic_id(name: &str, turn: &mut Turn<'_>) -> Result<TopicId, Refusal> {
+pub(super) fn await_dead_letters(topic: &str, turn: &mut Turn<'_>) -> Result<(), Refusal> {
     let topics = &turn.state.topics.ids;
-    match (topics.get(name), name.strip_prefix(DEAD_LETTER_PREFIX)) {
-        (Some(id), _) => Ok(*id),
-        (None, Some(_)) if topics.len() >= MAX_TOPICS => Err(Refusal::limit(MAX_TOPICS, "topics")),
-        (None, Some(group)) => Ok(define_dead_letters(group, turn)),
-        (None, None) => Err(Refusal::UnknownTopic(name.to_owned())),
+    match topic.strip_prefix(DEAD_LETTER_PREFIX).filter(|_| !topics.contains_key(topic)) {
+        Some(_) if topics.len() >= MAX_TOPICS => return Err(Refusal::limit(MAX_TOPICS, "topics")),
+        Some(group) => _ = define_dead_letters(group, turn),
+        None => {}
     }
+    Ok(())
+}
+
+pub(super) fn topic_id(name: &str, state: &State) -> Result<TopicId, Refusal> {
+    state.topics.ids.get(name).copied().ok_or_else(|| Refusal::UnknownTopic(name.to_owned()))
 }
 
 pub(super) fn subscription(topic: TopicId, group: &str, state: &State) -> Option<SubscriptionId> {

@@ -25,6 +25,7 @@ pub(super) struct Polls {
     lines: BTreeSet<(TopicId, GroupId, FilterKey, CallerId)>,
     deadlines: BTreeSet<(u64, CallerId)>,
     overdue: BTreeSet<CallerId>,
+    by_request: BTreeMap<(SubscriptionId, u64), CallerId>,
     /// When a subscription's next message falls due.
     alarms: BTreeSet<(u64, SubscriptionId)>,
     alarm_of: BTreeMap<SubscriptionId, u64>,
@@ -50,11 +51,15 @@ impl Polls {
         subscription: SubscriptionId,
         reader: Reader,
         receive: &Receive,
-        turn: &Turn<'_>,
+        turn: &mut Turn<'_>,
     ) -> Result<Option<Reply>, Refusal> {
         let Receive { max_messages, hold, request, wait_ms, .. } = *receive;
         if let Some(reply) = leased_to(subscription, request, turn) {
             return Ok(Some(reply));
+        }
+        // The earlier copy has been given up on, and a reply to it would be lost.
+        if let Some(&earlier) = self.by_request.get(&(subscription, request)) {
+            self.dismiss(earlier, turn);
         }
         if self.polls.len() >= MAX_POLLS {
             return Err(Refusal::limit(MAX_POLLS, "waiting receives"));
@@ -65,19 +70,22 @@ impl Polls {
             caller,
             Poll { subscription, reader, max_messages, hold, request, deadline_ms },
         );
+        self.by_request.insert((subscription, request), caller);
         self.deadlines.insert((deadline_ms, caller));
         self.changed.insert(subscription);
         Ok(None)
     }
 
     pub fn remove(&mut self, caller: CallerId) -> bool {
-        let Some(Poll { subscription, reader, deadline_ms, .. }) = self.polls.remove(&caller)
+        let Some(Poll { subscription, reader, request, deadline_ms, .. }) =
+            self.polls.remove(&caller)
         else {
             return false;
         };
         self.lines.remove(&(subscription.topic, subscription.group, reader.filter_key, caller));
         self.deadlines.remove(&(deadline_ms, caller));
         self.overdue.remove(&caller);
+        self.by_request.remove(&(subscription, request));
         true
     }
 
@@ -213,7 +221,7 @@ fn exhaust_last_chances(id: SubscriptionId, turn: &mut Turn<'_>) -> Option<Halt>
         let &(_, slot) =
             subscription.last_chances.first().filter(|(until_ms, _)| *until_ms <= turn.now_ms)?;
         bytes += u64::from(subscription.open[&slot].at.length);
-        if settling::fail(id, slot, Reason::NotAcknowledged, false, turn).is_err() {
+        if settling::fail(id, slot, Reason::NotAcknowledged, turn).is_err() {
             return Some(Halt::Cold);
         }
     }

@@ -127,8 +127,9 @@ impl Selection<'_, '_> {
             let due = (filter, 0, Slot::default())..(filter, self.turn.now_ms + 1, Slot::default());
             for (.., slot) in subscription.due.range(due) {
                 let message = subscription.open[slot].placed(*slot);
-                // The members that it was kept for have left.
-                let wanted_by = if is_mine { Some(filter) } else { self.wanted_by(&message)? };
+                // Otherwise the members that it was kept for have left, or it was purged.
+                let is_wanted = is_mine && !self.topic.removed.contains(slot.offset);
+                let wanted_by = if is_wanted { Some(filter) } else { self.wanted_by(&message)? };
                 if !self.give(message, wanted_by)? {
                     self.handout.dropped.push(*slot);
                 }

@@ -53,7 +53,7 @@ pub(super) fn nack(
 ) -> Result<Reply, Stop> {
     match (known, standing(known, handle, turn.state)) {
         (Some(id), Standing::Current(open)) if matches!(open.phase, Phase::Leased { .. }) => {
-            fail(id, handle.slot, Reason::Failed, give_up, turn)?;
+            fail(id, handle.slot, if give_up { Reason::GaveUp } else { Reason::Failed }, turn)?;
         }
         (_, Standing::Stale) => return Err(Refusal::StaleHandle.into()),
         // A repeat.
@@ -74,7 +74,7 @@ pub(super) fn change_invisible(
     match open.phase {
         // A held message has no time to change: its consumer is giving it back.
         Phase::Leased { .. } if turn.state.subscriptions[&id].is_held(handle.ticket) => {
-            fail(id, handle.slot, Reason::Failed, false, turn)?;
+            fail(id, handle.slot, Reason::Failed, turn)?;
         }
         Phase::Leased { .. } => {
             turn.consume(
@@ -96,7 +96,6 @@ pub(super) fn fail(
     id: SubscriptionId,
     slot: Slot,
     reason: Reason,
-    give_up: bool,
     turn: &mut Turn<'_>,
 ) -> Result<(), Cold> {
     let (subscription, policy) =
@@ -105,7 +104,8 @@ pub(super) fn fail(
     // One that went out behind others of its key is not the one to park the key at.
     let is_first =
         open.marks.key == 0 || subscription.keys.head((open.marks.key, slot.queue)) == Some(slot);
-    let is_exhausted = is_first && (give_up || open.attempt >= policy.max_attempts);
+    let is_exhausted =
+        is_first && (reason == Reason::GaveUp || open.attempt >= policy.max_attempts);
     match policy.on_exhausted {
         OnExhausted::Park if is_exhausted && open.marks.key != 0 => {
             turn.consume(id, Consumption::Parked { slot, reason })
@@ -117,7 +117,8 @@ pub(super) fn fail(
         }
         _ => {
             let rung = (open.attempt as usize).clamp(1, policy.retry_delays_ms.len()) - 1;
-            let delay_ms = if reason == Reason::Failed { policy.retry_delays_ms[rung] } else { 0 };
+            let delay_ms =
+                if reason == Reason::NotAcknowledged { 0 } else { policy.retry_delays_ms[rung] };
             turn.consume(id, Consumption::Failed { slot, retry_ms: turn.now_ms + delay_ms });
         }
     }

@@ -3,8 +3,8 @@
 use gimbal_store::StoredRecord;
 use gimbal_store::record::{Cause, Record, Ticket, Withheld};
 
-use super::Stop;
 use super::sending::publish;
+use super::{Stop, prefetch};
 use crate::state::Ending;
 use crate::timers::Timer;
 use crate::transactions::{Stage, Transaction};
@@ -12,7 +12,6 @@ use crate::{Decision, Refusal, Reply, Turn};
 
 /// In one round, so that other traffic flows between the timers of one instant.
 const MAX_FIRED_BYTES: usize = 1 << 20;
-const PREFETCHED_TIMERS: usize = 1024;
 const PREFETCH_AHEAD_MS: u64 = 1000;
 
 /// Says when the next one is due, unless that is still to be read from disk.
@@ -29,7 +28,7 @@ pub(super) fn fire_timers(turn: &mut Turn<'_>) -> Option<u64> {
                 .timers
                 .iter()
                 .take_while(|it| it.due_ms <= turn.now_ms + PREFETCH_AHEAD_MS);
-            soon.take(PREFETCHED_TIMERS).for_each(|timer| turn.journal.prefetch(timer.at));
+            prefetch(soon.map(|timer| timer.at), turn);
             return None;
         };
         let Record::Scheduled { message: Withheld { topic, spread, marks, .. }, .. } = record
@@ -65,6 +64,8 @@ pub(super) fn end_transaction(
         (Err(refusal), _) => return Err(refusal.into()),
     };
     match decision {
+        // It counts as rolled back already, and stays for the operator to see.
+        Decision::Rollback if stage == Stage::Exhausted && !by_operator => {}
         Decision::Rollback => turn.log(Record::RolledBack { ticket }, &[]),
         Decision::Commit if stage == Stage::Exhausted && !by_operator => {
             return Err(Refusal::ChecksExhausted.into());

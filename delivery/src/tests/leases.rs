@@ -90,6 +90,18 @@ fn a_waiting_receive_is_served_by_a_send_or_a_lease_that_runs_out() {
 }
 
 #[test]
+fn a_repeated_receive_takes_the_place_of_its_waiting_original() {
+    let mut rig = Rig::new(1);
+    let receive = Receive { wait_ms: 1000, ..rig.poll(1) };
+    let [original, repeat] =
+        [(); 2].map(|()| rig.start(to_group("g", GroupRequest::Receive(receive.clone()))));
+    assert_eq!(rig.answer(original), Some(Ok(Reply::Received(vec![]))));
+    rig.send(&["a"]);
+    let reply = rig.answer(repeat).unwrap().unwrap();
+    assert_eq!(bodies(&rig.read(reply)), ["a"]);
+}
+
+#[test]
 fn a_new_group_starts_where_its_users_expect() {
     let mut rig = Rig::new(3);
     let define = |rig: &mut Rig, name, start| rig.define(name, start, policy(OnExhausted::Park, 1));

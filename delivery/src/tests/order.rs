@@ -52,7 +52,7 @@ fn a_parked_key_is_released_or_skipped_once() {
     give_up(&mut rig, &next[0]);
     rig.fail_over();
     assert_eq!(rig.unpark("g", "a", true, 3), Ok(Reply::Done), "a repeat skips nothing more");
-    assert_eq!(parked(&mut rig), [("a/2".into(), 1, Reason::Failed)]);
+    assert_eq!(parked(&mut rig), [("a/2".into(), 1, Reason::GaveUp)]);
     assert!(matches!(&rig.dead_letters("g")[..], [(body, ..)] if body == "a/1"));
 }
 
@@ -96,6 +96,17 @@ fn a_failure_takes_back_what_went_out_behind_it() {
         assert_eq!((bodies(&got), got[0].attempt), (vec![expected.0], expected.1));
         rig.ack("g", got[0].handle);
     }
+}
+
+#[test]
+fn a_consumer_that_gives_up_on_a_message_keeps_the_rest_of_its_batch() {
+    let mut rig = Rig::new(1);
+    rig.define("g", None, policy(OnExhausted::DeadLetter, 2));
+    rig.send(&["a/1", "a/2", "a/3"]);
+    let batch = rig.receive("g", 9);
+    give_up(&mut rig, &batch[0]);
+    assert!(rig.receive("g", 9).is_empty() && rig.ack("g", batch[1].handle));
+    assert_eq!((bodies(&rig.receive("g", 9)), rig.dead_letters("g").len()), (vec!["a/3"], 1));
 }
 
 #[test]

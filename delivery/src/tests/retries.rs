@@ -83,3 +83,28 @@ fn dead_letters_are_purged_or_redriven_to_their_group_alone() {
     assert_eq!(bodies(&read_dead_letters(&mut rig, "reader")), ["kept"]);
     assert_eq!(rig.dead_letters("g").len(), 1);
 }
+
+#[test]
+fn a_large_redrive_from_a_cold_log_goes_on_until_it_is_whole() {
+    let mut rig = Rig::new(1);
+    rig.send(&(0..5).map(|number| number.to_string().repeat(2 << 20)).collect::<Vec<_>>());
+    while let [got] = &rig.receive("g", 1)[..] {
+        rig.call(to_group("g", GroupRequest::Nack { handle: got.handle, give_up: true })).unwrap();
+    }
+    let open = read_dead_letters(&mut rig, "reader");
+    rig.chill(1);
+    assert_eq!(rig.remove_dead_letters("g", &[0, 1, 2, 3, 4], true), Reply::Removed(5));
+    rig.pass(1000);
+    assert_eq!((open.len(), read_dead_letters(&mut rig, "reader").len()), (1, 0));
+}
+
+#[test]
+fn asking_for_dead_letters_that_never_were_changes_nothing() {
+    let mut rig = Rig::new(1);
+    let log_bytes = rig.log_bytes();
+    assert!(rig.dead_letters("typo").is_empty());
+    assert_eq!(
+        (rig.remove_dead_letters("typo", &[0], true), rig.log_bytes()),
+        (Reply::Removed(0), log_bytes)
+    );
+}

@@ -305,7 +305,9 @@ impl Rig {
         while let Some(from) = next {
             let reply = self
                 .call(to_topic(&format!("%DLQ%{group}"), TopicRequest::ListDeadLetters { from }));
-            let Ok(Reply::DeadLetters { letters, next: more }) = reply else { panic!("{reply:?}") };
+            let Ok(Reply::DeadLetters { letters, next: more, .. }) = reply else {
+                panic!("{reply:?}")
+            };
             all.extend(letters.iter().map(|stored| match self.record(stored).record {
                 Record::Published { slot, cause: Cause::DeadLettered(origin), .. } => {
                     (self.body(stored), slot.offset, origin)

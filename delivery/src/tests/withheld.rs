@@ -108,6 +108,7 @@ fn only_checks_that_reach_a_producer_are_counted() {
         (vec![], Err(Refusal::ChecksExhausted))
     );
 
+    assert!(rig.decide(ticket, Rollback).is_ok(), "a producer's rollback leaves it to be seen");
     rig.call(to_topic("t", TopicRequest::CheckAgain { ticket })).unwrap();
     assert_eq!(due_checks(&mut rig, &[]), [(ticket, 0)]);
     assert!(rig.receive("g", 9).is_empty() && rig.decide(ticket, Commit).is_ok());
