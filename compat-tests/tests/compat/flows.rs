@@ -28,8 +28,11 @@ const KINDS: &[Script] = &[
     ("retried", retried::run),
     ("dead-letters", dead_letters::run),
 ];
-const PUSH: &[Script] =
-    &[("slow-handler", push::a_message_is_kept), ("killed-member", push::a_member_is_killed)];
+const PUSH: &[Script] = &[
+    ("slow-handler", push::a_message_is_kept),
+    ("killed-member", push::a_member_is_killed),
+    ("ordered-batches", ordered::in_batches),
+];
 const WITHOUT_PUSH: &[Script] = &[("no-push", push::is_not_offered)];
 
 fn undisturbed(language: Language) {

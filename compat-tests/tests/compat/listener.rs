@@ -96,7 +96,8 @@ impl<'a> Listener<'a> {
     #[track_caller]
     pub fn assert_quiet(&mut self, time: Duration) {
         let handling = self.next_within(time);
-        assert!(handling.is_none(), "{} got {handling:?}", self.group);
+        let seen = Vec::from_iter(self.seen.iter().map(|it| (it.text(), it.attempt)));
+        assert!(handling.is_none(), "the last of these came to {} unasked: {seen:?}", self.group);
     }
 
     /// The broker has nothing more for the group, so no duplicate can follow.

@@ -61,6 +61,36 @@ pub fn run(flow: &Flow) {
     assert_eq!(flow.dead_letters(&group), []);
 }
 
+/// With several messages of a key in a batch, most push consumers retry and give up by themselves.
+pub fn in_batches(flow: &Flow) {
+    let group = flow.group("ledger");
+    flow.gimbal(&format!(
+        "group create {group} --batch-per-key 4 \
+         --max-attempts 2 --retry-delays 1s --on-exhausted dead-letter"
+    ));
+    let producer = flow.producer();
+    for number in 0..6 {
+        let message = flow.message(number.to_string());
+        flow.send(&producer, &Message { message_group: Some("key".into()), ..message });
+    }
+    let mut listener = Listener::start(flow, "ledger", Filter::ALL);
+    listener.accept(1);
+    let first = listener.expect("1", 1);
+    let due_ms = listener.fail(first, 1);
+    let last = listener.next();
+    assert!(last.delivery.arrived_at_ms >= due_ms, "it came early: {last:?}");
+    flow.ready();
+    flow.fault();
+
+    listener.fail(last, 1);
+    listener.accept(4);
+    listener.assert_finished();
+    let texts = Vec::from_iter(listener.seen.iter().map(|delivery| delivery.text()));
+    assert_eq!(texts, ["0", "1", "1", "2", "3", "4", "5"]);
+    let letters = flow.dead_letters(&group).into_iter();
+    assert_eq!(Vec::from_iter(letters.map(|letter| letter.origin.unwrap().offset)), [1]);
+}
+
 fn send(flow: &Flow, producer: &Client, numbers: Range<u32>) {
     for (number, key) in numbers.flat_map(|number| KEYS.map(|key| (number, key))) {
         let message = flow.message(format!("{key} {number}"));
