@@ -4,11 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gimbal_delivery::Settings;
-use gimbal_proto::v1::{
-    ClusterView, ConsumerGroup, Failure, Member, PROTOCOL_VERSION, Registration, Reply, Request,
-    Topic,
-};
-use gimbal_replication::Node;
+use gimbal_proto::v1::{ClusterView, ConsumerGroup, Failure, Registration, Reply, Request, Topic};
 use gimbal_store::{MAX_SEGMENT_BYTES, OsDisk, Owner, Store, StoreError};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -168,8 +164,9 @@ impl Broker {
         error.expect("it was waited for")
     }
 
-    /// Syncs the log and records a clean stop.
+    /// Hands over if it is master and another can be, syncs the log, and records a clean stop.
     pub async fn shutdown(&self) -> Result<(), BrokerError> {
+        self.0.calls.hand_over_own_group().await;
         self.0.writer.stop().await;
         self.0.failure.borrow().clone().map_or(Ok(()), Err)
     }
@@ -215,18 +212,11 @@ impl BrokerConfig {
     }
 
     fn registration(&self, replica: &Replica) -> Registration {
-        let Node { broker, directory, incarnation } = replica.node().clone();
-        let identity = replica.store().identity();
         Registration {
-            protocol_version: PROTOCOL_VERSION,
-            cluster_id: replica.store().cluster_id(),
-            replica_group: self.replica_group.clone(),
-            member: Some(Member { broker, directory, incarnation }),
             client_address: self.client_address.clone(),
             peer_address: self.peer_address.clone(),
             min_in_sync: self.min_in_sync,
-            unclean_stop: identity.unclean_stop,
-            lost_synced_data: identity.lost_synced_data,
+            ..replica.registration()
         }
     }
 }

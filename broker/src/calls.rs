@@ -5,6 +5,7 @@ mod admin;
 mod consuming;
 mod definitions;
 mod handle;
+mod handover;
 mod names;
 mod sending;
 mod stored;
@@ -65,6 +66,8 @@ impl Calls {
             Request::DescribeGroup(it) => {
                 Ok(self.clone().describe_group(it.group, deadline).boxed())
             }
+            Request::Handover(it) => Ok(self.clone().hand_over(it, deadline).boxed()),
+            Request::ForceElection(it) => Ok(self.clone().force_election(it, deadline).boxed()),
             Request::Status(_) => Ok(self.clone().status(deadline).boxed()),
             Request::CreateTopic(topic) => Ok(self.clone().create_topic(topic, deadline).boxed()),
             Request::CreateGroup(group) => Ok(self.clone().create_group(group, deadline).boxed()),

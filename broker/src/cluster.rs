@@ -6,10 +6,7 @@ use std::time::Duration;
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::controller_client::ControllerClient;
-use gimbal_proto::v1::{
-    ChangeRequest, ClusterView, Code, Empty, Failure, Member, Registration, Report, SyncSetChange,
-};
-use gimbal_replication::{Node, Proposal};
+use gimbal_proto::v1::{ChangeRequest, ClusterView, Code, Empty, Failure, Registration, Report};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
@@ -192,32 +189,19 @@ impl Cluster {
     pub async fn propose(self, replica_group: String, mut status: watch::Receiver<Published>) {
         loop {
             let wanted = status.wait_for(|it| it.status.proposal.is_some()).await;
-            let Ok(Some(proposal)) = wanted.map(|it| it.status.proposal.clone()) else { return };
-            let Proposal { epoch, version, members } = proposal.clone();
-            let member =
-                |Node { broker, directory, incarnation }| Member { broker, directory, incarnation };
-            let (replica_group, members) =
-                (replica_group.clone(), members.into_iter().map(member).collect());
-            let change = Change::SyncSet(SyncSetChange { replica_group, epoch, version, members });
+            let Ok(wanted) = wanted.map(|it| it.status.clone()) else { return };
+            let change =
+                Change::SyncSet(wanted.sync_set_change(&replica_group).expect("it was waited for"));
             // The master learns the outcome from the view, whatever the reply says.
             if self.change(change, Instant::now() + SILENCE).await.is_err() {
                 sleep(REPORT_EVERY).await;
             }
-            let decided = status.wait_for(|it| it.status.proposal.as_ref() != Some(&proposal));
+            let decided = status.wait_for(|it| it.status.proposal != wanted.proposal);
             _ = timeout(REPORT_EVERY, decided).await;
         }
     }
 }
 
 fn report(Published { status, at }: &Published, registration: Option<Registration>) -> Report {
-    // A writer that is stuck publishes nothing, which must count as no progress.
-    let age_ms = at.elapsed().as_millis() as u64;
-    Report {
-        registration,
-        epoch: status.epoch,
-        log_epoch: status.log_epoch,
-        log_end: status.log_end,
-        stalled_ms: status.stalled_ms.map(|stalled_ms| stalled_ms + age_ms),
-        master_progress_age_ms: status.master_progress_age_ms.map(|it| it.saturating_add(age_ms)),
-    }
+    Report { registration, ..status.report(at.elapsed().as_millis() as u64) }
 }

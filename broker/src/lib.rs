@@ -16,3 +16,14 @@ mod writer;
 
 pub use broker::{Broker, BrokerConfig, BrokerError, DEFAULT_SEGMENT_BYTES, TransactionChecks};
 pub use health::Health;
+
+/// For Gimbal's own simulator. Nothing in it is stable.
+#[cfg(feature = "simulation")]
+pub mod simulation {
+    pub use crate::peer::forward::{Denial, Outcome};
+    pub use crate::replica::{Effect, Event, Now, Replica, Status};
+
+    pub fn settings() -> gimbal_delivery::Settings {
+        crate::TransactionChecks::default().into_settings()
+    }
+}

@@ -1,6 +1,6 @@
 //! The peer port: replication and forwarding, each on a connection of its own.
 
-mod forward;
+pub(crate) mod forward;
 mod framing;
 mod handshake;
 

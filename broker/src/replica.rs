@@ -6,28 +6,35 @@ mod following;
 mod journal;
 mod leading;
 mod ledger;
+mod mending;
+mod status;
 #[cfg(test)]
 mod tests;
 mod waiting;
 
 use bytes::Bytes;
-use gimbal_delivery::{CallerId, Request, Settings, Summary};
-use gimbal_proto::v1::{ClusterView, Member, ReplicaGroup};
-use gimbal_replication::{LinkId, Node, Proposal, SyncSet, ToMaster, ToSlave};
+use gimbal_delivery::{CallerId, Reply, Request, Settings, Summary};
+use gimbal_proto::v1::{ClusterView, Member, PROTOCOL_VERSION, Registration, ReplicaGroup};
+use gimbal_replication::{LinkId, Node, SyncSet, ToMaster, ToSlave};
 use gimbal_store::{Done, Epoch, Job, Position, Store, StoreError};
 
 use self::following::Following;
+pub(crate) use self::leading::HANDOVER_MS;
 use self::leading::Leading;
 use self::ledger::Ledger;
+use self::mending::Mending;
+pub use self::status::Status;
+use self::status::member_of;
 use crate::peer::Outcome;
 
 const CHECKPOINT_MS: u64 = 100;
 
-pub(crate) struct Replica {
+pub struct Replica {
     node: Node,
     settings: Settings,
     ledger: Ledger,
     role: Role,
+    mending: Mending,
     checkpoint_ms: u64,
 }
 
@@ -38,27 +45,42 @@ enum Role {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Now {
+pub struct Now {
     /// For timeouts: it never jumps.
     pub steady_ms: u64,
     /// For what is written to the log.
     pub unix_ms: u64,
 }
 
-pub(crate) enum Event {
+pub enum Event {
     View(std::sync::Arc<ClusterView>),
-    Request { caller: CallerId, hold_ms: u32, request: Request },
+    Request {
+        caller: CallerId,
+        hold_ms: u32,
+        request: Request,
+    },
     Cancel(CallerId),
-    SlaveConnected { link: LinkId, epoch: Epoch, node: Node },
+    /// Drain, and ask to be replaced, perhaps by this broker.
+    Resign(Option<String>),
+    SlaveConnected {
+        link: LinkId,
+        epoch: Epoch,
+        node: Node,
+    },
     FromSlave(LinkId, ToMaster),
-    MasterConnected { link: LinkId, epoch: Epoch },
+    MasterConnected {
+        link: LinkId,
+        epoch: Epoch,
+    },
     FromMaster(LinkId, ToSlave),
     Closed(LinkId),
     Done(Done),
+    /// A peer's copy of the log from this position on.
+    Borrowed(Position, Bytes),
     SeedLoaded(LinkId, Result<Option<Bytes>, StoreError>),
 }
 
-pub(crate) enum Effect {
+pub enum Effect {
     /// If `cold`, the deliveries' bytes may have to come from disk, so first touch them elsewhere.
     Answer {
         caller: CallerId,
@@ -68,24 +90,11 @@ pub(crate) enum Effect {
     ToSlave(LinkId, ToSlave),
     ToMaster(LinkId, ToMaster),
     Close(LinkId),
+    /// Ask the group's other brokers for their copy of the log from here on.
+    Borrow(Position),
     /// The commit path waits for it, so it must not queue behind other work.
     Sync(Job),
     Background(Box<dyn FnOnce() -> Event + Send>),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Status {
-    pub cluster_id: u64,
-    pub epoch: Epoch,
-    pub log_epoch: Epoch,
-    pub log_end: Position,
-    /// Only a master has these three.
-    pub stalled_ms: Option<u64>,
-    pub blocker: Option<String>,
-    pub proposal: Option<Proposal>,
-    pub is_slave: bool,
-    /// Only a slave with a link to its master has it.
-    pub master_progress_age_ms: Option<u64>,
 }
 
 impl Replica {
@@ -98,6 +107,7 @@ impl Replica {
             settings,
             ledger: Ledger::load(store)?,
             role: Role::Idle,
+            mending: Mending::default(),
             checkpoint_ms: 0,
         })
     }
@@ -121,15 +131,37 @@ impl Replica {
         let epoch_now = ledger.store.identity().epoch;
         match (event, &mut self.role) {
             (Event::View(view), _) => return self.on_view(&view, now, out),
+            (Event::Borrowed(position, copy), _) => {
+                out.extend(ledger.store.repair_job(position, copy).map(in_background))
+            }
+            (
+                Event::Request { caller, request: Request::Suspect(position), .. },
+                Role::Master(_),
+            ) => {
+                ledger.store.suspect(position);
+                out.push(Effect::Answer { caller, outcome: Ok(Reply::Done), cold: false });
+            }
             (Event::Done(done), role) => {
+                let was_scrubbing = !ledger.store.is_scrub_done();
                 ledger.store.finish(done)?;
+                self.mending.on_done(was_scrubbing, &ledger.store, now);
                 if let Role::Master(leading) = role {
                     leading.dispatcher.warmed();
                 }
             }
+            (
+                Event::Request { caller, request: Request::Resign { epoch, successor }, .. },
+                Role::Master(leading),
+            ) => {
+                if epoch == epoch_now {
+                    leading.resign(successor, now);
+                }
+                out.push(Effect::Answer { caller, outcome: Ok(Reply::Done), cold: false });
+            }
             (Event::Request { caller, hold_ms, request }, Role::Master(leading)) => {
                 leading.on_request(caller, request, now.steady_ms + u64::from(hold_ms), out);
             }
+            (Event::Resign(successor), Role::Master(leading)) => leading.resign(successor, now),
             (Event::Cancel(caller), Role::Master(leading)) => leading.cancel(caller),
             (Event::SlaveConnected { link, epoch, node }, Role::Master(leading))
                 if epoch == epoch_now && node.directory != current =>
@@ -171,7 +203,7 @@ impl Replica {
         let Some(group) = group.filter(|group| group.epoch >= known_epoch) else { return Ok(()) };
         let master = group.master.as_ref().map(node_of);
         if group.epoch > known_epoch || master.is_none() {
-            self.resign(out)?;
+            self.step_down(out)?;
         }
         self.ledger.store.registered(view.cluster_id, group.epoch)?;
         match (&mut self.role, master) {
@@ -201,7 +233,7 @@ impl Replica {
     }
 
     /// Unanswered requests are dropped; their routers repeat them to the next master.
-    fn resign(&mut self, out: &mut Vec<Effect>) -> Result<(), StoreError> {
+    fn step_down(&mut self, out: &mut Vec<Effect>) -> Result<(), StoreError> {
         match std::mem::replace(&mut self.role, Role::Idle) {
             Role::Master(leading) => {
                 out.extend(leading.links().map(Effect::Close));
@@ -226,9 +258,9 @@ impl Replica {
         if matches!(self.role, Role::Slave(_)) {
             jobs.extend(ledger.store.eviction_job());
         }
-        for job in jobs {
-            out.push(Effect::Background(Box::new(|| Event::Done(job.run()))));
-        }
+        jobs.extend(self.mending.scrub_job(&mut ledger.store, now));
+        out.extend(jobs.into_iter().map(in_background));
+        self.mending.ask_peers(&ledger.store, now, out);
         if now.steady_ms >= self.checkpoint_ms + CHECKPOINT_MS {
             self.checkpoint_ms = now.steady_ms;
             ledger.store.write_checkpoint()?;
@@ -256,6 +288,7 @@ impl Replica {
             Role::Master(leading) => Status {
                 stalled_ms: Some(leading.master.stalled_ms()),
                 blocker: leading.master.blocker().map(ToString::to_string),
+                resigns_for: leading.resigns_for(store),
                 proposal: leading.master.proposal().cloned(),
                 ..log
             },
@@ -265,6 +298,25 @@ impl Replica {
                 ..log
             },
         }
+    }
+
+    /// All but the broker's addresses and settings. Take it before the first view.
+    pub fn registration(&self) -> Registration {
+        let identity = self.store().identity();
+        Registration {
+            protocol_version: PROTOCOL_VERSION,
+            cluster_id: self.store().cluster_id(),
+            replica_group: identity.replica_group.clone(),
+            member: Some(member_of(&self.node)),
+            unclean_stop: identity.unclean_stop,
+            lost_synced_data: identity.lost_synced_data,
+            ..Registration::default()
+        }
+    }
+
+    #[cfg(feature = "simulation")]
+    pub fn encode_state(&self) -> Bytes {
+        self.ledger.state.freeze().encode()
     }
 
     pub fn summary(&self, now: Now) -> Summary {
@@ -277,20 +329,8 @@ impl Replica {
     }
 }
 
-impl Status {
-    pub fn mastered_epoch(&self) -> Option<Epoch> {
-        self.stalled_ms.map(|_| self.epoch)
-    }
-
-    /// Whether others should hear of the change at once.
-    pub fn is_news_after(&self, earlier: &Self) -> bool {
-        let part = |it: &Self| {
-            (it.epoch, it.mastered_epoch(), it.is_slave, it.master_progress_age_ms.is_some())
-        };
-        part(self) != part(earlier)
-            || self.blocker != earlier.blocker
-            || self.proposal != earlier.proposal
-    }
+fn in_background(job: Job) -> Effect {
+    Effect::Background(Box::new(|| Event::Done(job.run())))
 }
 
 fn node_of(member: &Member) -> Node {

@@ -9,9 +9,10 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use gimbal_delivery::Summary;
 use gimbal_replication::{LinkId, ToMaster, ToSlave};
-use gimbal_store::{Epoch, Job, StoreError};
+use gimbal_store::{Epoch, Job, Position, StoreError};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{oneshot, watch};
@@ -23,7 +24,7 @@ use self::sessions::Sessions;
 use crate::clock::unix_ms;
 use crate::cluster::Views;
 use crate::peer::{Forward, Local, Returned};
-use crate::replica::{Effect, Event, Now, Replica, Status};
+use crate::replica::{Effect, Event, HANDOVER_MS, Now, Replica, Status};
 
 /// Stalls are noticed, and pulses sent, this often at least.
 const TICK: Duration = Duration::from_millis(50);
@@ -56,6 +57,7 @@ enum Input {
     SessionOpened(LinkId, Epoch, UnboundedSender<Returned>),
     Forwarded(LinkId, Forward),
     SessionClosed(LinkId),
+    Lend(Position, oneshot::Sender<Bytes>),
     Summarize(oneshot::Sender<Summary>),
     Stop,
 }
@@ -112,6 +114,14 @@ impl Writer {
         let (reply, summary) = oneshot::channel();
         self.send(Input::Summarize(reply));
         timeout(SUMMARY_PATIENCE, summary).await.ok()?.ok()
+    }
+
+    /// If this node is master, lets another take over, or gives up after a while.
+    pub async fn hand_over(&self) {
+        self.send(Input::Event(Event::Resign(None)));
+        let mut status = self.status();
+        let replaced = status.wait_for(|it| it.status.mastered_epoch().is_none());
+        _ = timeout(Duration::from_millis(HANDOVER_MS), replaced).await;
     }
 
     pub async fn stop(&self) {
@@ -227,6 +237,10 @@ impl Driver {
                 self.sessions.take(id, forward).map_or(Ok(()), handle)?
             }
             Input::SessionClosed(id) => self.sessions.close(id).into_iter().try_for_each(handle)?,
+            Input::Lend(position, reply) => {
+                let read = self.replica.store().lender(position);
+                tokio::task::spawn_blocking(|| reply.send(read()));
+            }
             Input::Summarize(reply) => _ = reply.send(self.replica.summary(now)),
             Input::Stop => {}
         }
@@ -249,6 +263,7 @@ impl Driver {
                     self.to_slaves.remove(&link);
                     self.to_master.remove(&link);
                 }
+                Effect::Borrow(position) => self.links.borrow(position),
                 Effect::Sync(job) => self.syncs.send(job).expect("the syncer outlives the driver"),
                 Effect::Background(work) => {
                     let writer = self.links.writer.clone();

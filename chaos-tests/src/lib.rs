@@ -16,6 +16,7 @@ mod node;
 mod ports;
 mod reaper;
 mod recorder;
+pub mod simulation;
 mod slot;
 mod status;
 mod wait;

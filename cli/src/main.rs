@@ -5,7 +5,9 @@ mod connect;
 mod consume;
 mod dead_letter;
 mod group;
+mod inspect;
 mod local_cluster;
+mod mastership;
 mod output;
 mod recall;
 mod records;
@@ -21,7 +23,7 @@ mod values;
 use std::io::Write;
 use std::process::{self, ExitCode};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
@@ -68,12 +70,12 @@ enum Command {
     Consume(consume::Args),
     /// Measure rate, latency and server CPU
     Bench(bench::Args),
-    /// Not built yet
-    #[command(hide = true)]
-    Handover {
-        #[arg(hide = true, allow_hyphen_values = true)]
-        arguments: Vec<String>,
-    },
+    /// Have a master finish its work and make way for another broker
+    Handover(mastership::HandoverArgs),
+    /// Elect a broker that may lack data, when no safe one will come back
+    ForceElection(mastership::ForceArgs),
+    /// Verify or dump the log of a stopped broker
+    Inspect(inspect::Args),
 }
 
 fn main() -> ExitCode {
@@ -117,9 +119,9 @@ fn run(command: Command) -> Result<()> {
             Command::Send(args) => send::run(args).await,
             Command::Consume(args) => consume::run(args).await,
             Command::Bench(args) => bench::run(args).await,
-            Command::Handover { .. } => {
-                bail!("handover is not built yet; stop the master, and another broker takes over")
-            }
+            Command::Handover(args) => mastership::hand_over(args).await,
+            Command::ForceElection(args) => mastership::force(args).await,
+            Command::Inspect(args) => inspect::run(args),
         }
     });
     // A write to a pipe that nobody reads must not hold up the exit.

@@ -29,6 +29,41 @@ impl Client {
         }
     }
 
+    /// Has the master that `group` shows finish its work and make way for `to`, or for any broker that
+    /// is in sync. Gives the group as it is afterwards.
+    pub async fn hand_over(
+        &self,
+        group: &ReplicaGroupStatus,
+        to: Option<&str>,
+    ) -> Result<ReplicaGroupStatus> {
+        self.change_master(Request::Handover, group, to.unwrap_or_default()).await
+    }
+
+    /// Makes `to` master of a group that has no working one. **Whatever its log lacks is lost.**
+    pub async fn force_election(
+        &self,
+        group: &ReplicaGroupStatus,
+        to: &str,
+    ) -> Result<ReplicaGroupStatus> {
+        self.change_master(Request::ForceElection, group, to).await
+    }
+
+    async fn change_master(
+        &self,
+        request: fn(v1::Handover) -> Request,
+        group: &ReplicaGroupStatus,
+        to: &str,
+    ) -> Result<ReplicaGroupStatus> {
+        let handover =
+            v1::Handover { replica_group: group.name.clone(), to: to.into(), epoch: group.epoch };
+        let Reply::Status(view) = self.call(request(handover)).await? else {
+            return Err(Error::unreadable_answer());
+        };
+        let after =
+            view.replica_group(&group.name).cloned().ok_or_else(Error::unreadable_answer)?;
+        Ok(ReplicaGroupStatus::from_wire(after))
+    }
+
     pub(crate) async fn view(&self) -> Result<ClusterView> {
         match self.call(Request::Status(Empty {})).await? {
             Reply::Status(view) => Ok(view),

@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
-    ChangeReply, ChangeRequest, ClusterView, Code, Failure, Report, Update, controller_server,
+    ChangeReply, ChangeRequest, ClusterView, Code, Failure, Handover, Report, Update,
+    controller_server,
 };
 use prost::Message;
 use tokio::sync::{Semaphore, oneshot, watch};
@@ -114,6 +115,9 @@ impl BrokerService {
         let creation = match request.change {
             Some(Change::Read(_)) => return self.node.catch_up().await.map(Ok),
             Some(Change::SyncSet(it)) => return self.node.write(Command::ChangeSyncSet(it)).await,
+            Some(Change::ForceElection(Handover { replica_group: group, to: broker, epoch })) => {
+                return self.node.write(Command::Force { group, epoch, broker }).await;
+            }
             Some(Change::CreateTopic(topic)) => Command::CreateTopic(topic),
             Some(Change::CreateGroup(group)) => Command::CreateConsumerGroup(group),
             None => {

@@ -78,6 +78,8 @@ pub struct Stored {
 pub struct Delivery {
     pub handle: Handle,
     pub attempt: u32,
+    /// The mark of its message group.
+    pub key: u64,
     pub stored: Stored,
 }
 

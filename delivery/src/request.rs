@@ -8,6 +8,7 @@ use gimbal_store::record::{
     ClientKey, FilterText, Fingerprint, GroupDefinition, Marks, Slot, Start, Ticket,
     TopicDefinition,
 };
+use gimbal_store::{Epoch, Position};
 use serde::{Deserialize, Serialize};
 
 /// Names one request. Later requests have higher ids.
@@ -16,13 +17,31 @@ pub type CallerId = u64;
 /// Each is safe to repeat. Names, sizes and filters have been checked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    Topic { topic: String, request: TopicRequest },
-    Group { topic: String, group: String, request: GroupRequest },
+    Topic {
+        topic: String,
+        request: TopicRequest,
+    },
+    Group {
+        topic: String,
+        group: String,
+        request: GroupRequest,
+    },
+    /// The broker acts on these two itself, and they never reach the dispatcher.
+    Suspect(Position),
+    Resign {
+        epoch: Epoch,
+        successor: Option<String>,
+    },
     DefineTopic(TopicDefinition),
     DefineGroup(GroupDefinition),
     ListGroups,
-    DescribeGroup { group: String },
-    Presence { client: ClientKey, sign: Sign },
+    DescribeGroup {
+        group: String,
+    },
+    Presence {
+        client: ClientKey,
+        sign: Sign,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use gimbal_planted::Bug;
 use gimbal_store::Logged;
 use gimbal_store::record::{
     Cause, Consumption, Fingerprint, GroupDefinition, GroupId, Reason, Record, Slot,
@@ -145,6 +146,7 @@ impl State {
                 self.duplicates.insert(fingerprint, outcome, self.clock.elapsed_ms);
             }
             Cause::Due { ticket, due_ms } => self.timers.remove(due_ms, ticket),
+            Cause::Committed { .. } if Bug::CommitTwice.is_planted() => {}
             Cause::Committed { ticket } => {
                 self.transactions_mut().remove(ticket);
                 self.end(ticket.0, Ending::Done);

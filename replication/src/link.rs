@@ -1,4 +1,4 @@
-use gimbal_store::Position;
+use gimbal_store::{Position, Room};
 
 use crate::{Fault, Node, Progress, STALL_MS};
 
@@ -12,6 +12,7 @@ pub(crate) struct Link {
     pub sent: Position,
     pub acked: Progress,
     pub heard_ms: u64,
+    pub room: Room,
     /// Not a member yet, but close enough that the master waits for it.
     pub joining: bool,
     /// A position that the master had synced and the slave had not, and since when.
@@ -38,6 +39,7 @@ impl Link {
             sent: 0,
             acked: Progress::default(),
             heard_ms: now_ms,
+            room: Room::default(),
             joining: false,
             debt: None,
             close: false,

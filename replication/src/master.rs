@@ -2,7 +2,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use bytes::Bytes;
-use gimbal_store::{Epoch, LogShape, Position};
+use gimbal_planted::Bug;
+use gimbal_store::{Epoch, LogShape, Position, Room};
 
 use crate::link::{Link, Phase};
 use crate::sync_set::includes;
@@ -45,6 +46,8 @@ pub enum Effect {
     Close(LinkId, Fault),
     /// Fetch the newest snapshot, and pass it to [`Master::seed`].
     LoadSeed(LinkId),
+    /// Check the log here.
+    Suspect(Position),
 }
 
 /// What an answer waits for.
@@ -103,6 +106,7 @@ impl Master {
     /// Answers that wait for `durability` may go out for everything up to here.
     pub fn reached(&self, durability: Durability) -> Position {
         let early = match durability {
+            Durability::Committed if Bug::AnswerBeforeFsync.is_planted() => self.everywhere.written,
             Durability::Committed => 0,
             Durability::WrittenEverywhere => self.everywhere.written,
             // What a failover can take from producers is bounded by this.
@@ -115,6 +119,12 @@ impl Master {
 
     pub fn blocker(&self) -> Option<&Blocker> {
         self.blocked.as_ref().map(|(blocker, _)| blocker)
+    }
+
+    /// The slave in the sync set with the least space, and how much that is.
+    pub fn tightest_slave(&self) -> Option<(Room, &str)> {
+        let links = self.awaited_slaves().filter_map(|node| self.link_to(node));
+        links.map(|link| (link.room, link.node.broker.as_str())).min()
     }
 
     /// For how long this master has been unable to commit.
@@ -176,6 +186,14 @@ impl Master {
             (Phase::AwaitingSeed | Phase::Following, ToMaster::Ack(acked)) => {
                 link.acknowledge(acked)
             }
+            (_, ToMaster::Room(room)) => {
+                link.room = room;
+                Ok(())
+            }
+            (_, ToMaster::Unsound(position)) => {
+                out.push(Effect::Suspect(position));
+                Ok(())
+            }
             _ => Err(Fault::OutOfTurn),
         };
         if let Err(fault) = result {
@@ -235,7 +253,10 @@ impl Master {
     }
 
     fn advance_commit(&mut self) {
-        let members = self.awaited_slaves().map(|node| self.link_to(node));
+        let members = self
+            .awaited_slaves()
+            .filter(|node| !Bug::ShrinkWithoutController.is_planted() || self.answers(node))
+            .map(|node| self.link_to(node));
         let joiners = self.links.values().filter(|link| link.joining).map(Some);
         let least = members.chain(joiners).fold(self.local, |least, link| {
             let acked = link.map(|link| link.acked).unwrap_or_default();
@@ -293,11 +314,13 @@ impl Master {
     fn find_blocker(&self) -> Option<Blocker> {
         let silent = self.awaited_slaves().filter(|node| !self.answers(node));
         let missing: Vec<_> = silent.map(|node| node.broker.as_str()).collect();
-        if missing.is_empty() {
+        let answering = 1 + self.awaited_slaves().count() - missing.len();
+        // A forced election leaves a set of one, whatever the minimum.
+        let needed = self.set.min_in_sync;
+        if missing.is_empty() && answering >= needed {
             return None;
         }
-        let answering = 1 + self.awaited_slaves().count() - missing.len();
-        let (needed, missing) = (self.set.min_in_sync, missing.join(", "));
+        let missing = if missing.is_empty() { "the others".into() } else { missing.join(", ") };
         Some(if answering < needed {
             Blocker::TooFew { answering, needed, missing }
         } else {
@@ -322,7 +345,7 @@ impl Master {
         }
         for (&id, link) in self.links.iter_mut().filter(|(_, it)| it.phase != Phase::Welcomed) {
             let limit = self.local.written.min(link.acked.written + WINDOW_BYTES);
-            while link.phase == Phase::Following && link.sent < limit {
+            while link.phase == Phase::Following && link.room > Room::Nothing && link.sent < limit {
                 let position = link.sent;
                 let Some(bytes) = read(position..limit.min(position + CHUNK_BYTES)) else { break };
                 link.sent += bytes.len() as u64;

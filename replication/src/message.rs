@@ -1,7 +1,7 @@
 //! What master and slave say to each other. New variants go at the end of their enum.
 
 use bytes::Bytes;
-use gimbal_store::{BadBatch, LogShape, Position};
+use gimbal_store::{BadBatch, LogShape, Position, Room};
 use serde::{Deserialize, Serialize};
 
 /// One run of a broker on one data directory.
@@ -53,6 +53,10 @@ pub enum ToMaster {
         from: Position,
     },
     Ack(Progress),
+    /// Sent when it changes; a link starts with room for everything.
+    Room(Room),
+    /// The batch here arrived unsound, so the master's copy is damaged.
+    Unsound(Position),
 }
 
 /// Why a link is closed.

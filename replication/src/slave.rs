@@ -1,5 +1,6 @@
 use bytes::{Buf, Bytes, BytesMut};
-use gimbal_store::{BadBatch, Batch, LogShape, Position, Snapshot};
+use gimbal_planted::Bug;
+use gimbal_store::{BadBatch, Batch, LogShape, Position, Room, Snapshot};
 
 use crate::divergence::common_end;
 use crate::{Fault, Progress, ToMaster, ToSlave};
@@ -18,6 +19,7 @@ pub struct Slave {
     committed: Position,
     acked: Progress,
     answer_owed: bool,
+    reported_room: Room,
     heard_ms: u64,
     /// When the master last pulsed, and for how long it had been stalled then.
     pulse: (u64, u64),
@@ -41,6 +43,7 @@ impl Slave {
             committed: 0,
             acked: Progress::default(),
             answer_owed: false,
+            reported_room: Room::default(),
             heard_ms: now_ms,
             pulse: (now_ms, 0),
         }
@@ -58,7 +61,11 @@ impl Slave {
         match (message, self.end) {
             (ToSlave::Welcome(theirs), None) => {
                 let (ours, committed) = own_log();
-                let cut = common_end(&ours, &theirs);
+                let cut = if Bug::SkipTruncation.is_planted() {
+                    ours.end
+                } else {
+                    common_end(&ours, &theirs)
+                };
                 if cut < committed {
                     return Err(Fault::WouldDropCommitted { cut, committed });
                 }
@@ -133,6 +140,10 @@ impl Slave {
             self.acked = own;
             ToMaster::Ack(own)
         })
+    }
+
+    pub fn report_room(&mut self, room: Room) -> Option<ToMaster> {
+        (std::mem::replace(&mut self.reported_room, room) != room).then_some(ToMaster::Room(room))
     }
 
     /// How long ago the master was last seen able to commit.

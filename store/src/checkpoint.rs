@@ -24,9 +24,8 @@ pub(crate) struct Watermarks {
 
 impl Checkpoint {
     pub fn open(disk: &dyn Disk) -> io::Result<Self> {
-        let saved = disk.read(PATH)?.and_then(|mut file| envelope::unwrap(KIND, &mut file));
-        let was_missing = saved.is_none();
-        let marks = saved.map(|(marks, _)| marks).unwrap_or_default();
+        let saved = read(disk)?;
+        let (marks, was_missing) = (saved.unwrap_or_default(), saved.is_none());
         let file = disk.open(PATH, 0)?;
         disk.sync_folder("")?;
         Ok(Self { file, marks, was_missing })
@@ -50,4 +49,9 @@ impl Checkpoint {
         self.write(marks)?;
         self.file.sync()
     }
+}
+
+pub(crate) fn read(disk: &dyn Disk) -> io::Result<Option<Watermarks>> {
+    let saved = disk.read(PATH)?.and_then(|mut file| envelope::unwrap(KIND, &mut file));
+    Ok(saved.map(|(marks, _)| marks))
 }

@@ -19,6 +19,7 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Makes the folder's creations, removals and renames durable.
     fn sync_folder(&self, folder: &str) -> io::Result<()>;
+    fn free_bytes(&self) -> io::Result<u64>;
 }
 
 pub trait File: Send + Sync {
@@ -26,6 +27,8 @@ pub trait File: Send + Sync {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Copies the bytes. Unlike a view it reports a bad sector, and maps nothing into the process.
+    fn read(&self, range: Range<u64>) -> io::Result<Bytes>;
     /// Does not touch the bytes, so it never waits for the disk; reading them may.
     fn view(&self, range: Range<u64>) -> Bytes;
     /// A hint that these synced bytes need not stay in memory.

@@ -1,4 +1,5 @@
 use crate::index::SegmentIndex;
+use crate::store::Scrubbed;
 use crate::warmth::Extent;
 use crate::{Position, StoreError};
 
@@ -18,6 +19,8 @@ pub(crate) enum Outcome {
     Synced(Position),
     Warmed(Vec<Extent>),
     Evicted,
+    Scrubbed(Scrubbed),
+    Repaired(Position),
     IndexReady(SegmentIndex),
     SnapshotSaved { bytes: u64 },
 }

@@ -9,6 +9,7 @@ mod envelope;
 mod error;
 mod identity;
 mod index;
+mod inspect;
 mod job;
 mod log;
 #[cfg(any(test, feature = "memory-disk"))]
@@ -28,12 +29,13 @@ pub use disk::{Disk, File};
 pub use error::StoreError;
 pub use identity::{Identity, Owner};
 pub use index::{Entries, Entry, Seek};
+pub use inspect::{Inspection, inspect};
 pub use job::{Done, Job};
 pub use log::MAX_SEGMENT_BYTES;
 #[cfg(any(test, feature = "memory-disk"))]
 pub use memory_disk::MemoryDisk;
 pub use os_disk::OsDisk;
-pub use shape::{Epoch, EpochStart, LogShape, Position};
+pub use shape::{Epoch, EpochStart, LogShape, Position, Room};
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use warmth::Cold;

@@ -7,9 +7,12 @@ use bytes::Bytes;
 
 use crate::{Disk, File};
 
-/// A disk that knows which of its bytes and names are durable.
+/// A disk that knows which of its bytes and names are durable, and fails when it is told to.
 #[derive(Default)]
-pub struct MemoryDisk(Mutex<Names>);
+pub struct MemoryDisk {
+    names: Mutex<Names>,
+    faults: Arc<Mutex<Faults>>,
+}
 
 #[derive(Default)]
 struct Names {
@@ -18,67 +21,119 @@ struct Names {
 }
 
 #[derive(Default)]
-struct MemoryFile(Mutex<Content>);
+struct Faults {
+    changes_left: Option<u32>,
+    failing_sync: bool,
+    free_bytes: Option<u64>,
+}
 
-#[derive(Default)]
+struct MemoryFile {
+    content: Mutex<Content>,
+    faults: Arc<Mutex<Faults>>,
+}
+
 struct Content {
     current: Vec<u8>,
     durable: Vec<u8>,
+    /// What the next sync will write.
+    dirty: Option<Range<usize>>,
 }
 
 impl MemoryDisk {
-    /// What a power cut would leave. Of the bytes appended to a file since its last sync,
-    /// `surviving` is told how many there are and says how many reached the platter.
-    pub fn after_power_cut(&self, mut surviving: impl FnMut(usize) -> usize) -> Self {
-        let mut files = BTreeMap::new();
-        for (path, file) in &lock(&self.0).durable {
-            let content = lock(&file.0);
+    /// What a power cut would leave. For each file, `surviving` is told how many of its bytes are
+    /// not synced, and says which of them reached the platter.
+    pub fn after_power_cut(&self, mut surviving: impl FnMut(usize) -> Range<usize>) -> Self {
+        let disk = Self::default();
+        for (path, file) in &lock(&self.names).durable {
+            let content = lock(&file.content);
             let mut bytes = content.durable.clone();
-            if let Some(appended) = content.current.strip_prefix(content.durable.as_slice()) {
-                bytes.extend_from_slice(&appended[..surviving(appended.len())]);
+            if let Some(dirty) = &content.dirty {
+                let Range { start, end } = surviving(dirty.len());
+                copy_range(&content.current, &mut bytes, dirty.start + start..dirty.start + end);
             }
-            files.insert(path.clone(), MemoryFile::holding(bytes));
+            disk.replace(path, &bytes).expect("a new disk has no faults");
         }
-        Self(Mutex::new(Names { current: files.clone(), durable: files }))
+        disk
+    }
+
+    /// After this many more changes every one fails, which stops its user between any two.
+    pub fn fail_after(&self, changes: Option<u32>) {
+        lock(&self.faults).changes_left = changes;
+    }
+
+    /// As on Linux, what that sync should have written is then taken for clean.
+    pub fn fail_next_sync(&self) {
+        lock(&self.faults).failing_sync = true;
+    }
+
+    /// What `free_bytes` says from now on; `None` for plenty.
+    pub fn set_free_bytes(&self, free_bytes: Option<u64>) {
+        lock(&self.faults).free_bytes = free_bytes;
+    }
+
+    pub fn has_failing_sync(&self) -> bool {
+        lock(&self.faults).failing_sync
+    }
+
+    fn new_file(&self, bytes: &[u8]) -> Arc<MemoryFile> {
+        let content = Content { current: bytes.into(), durable: bytes.into(), dirty: None };
+        Arc::new(MemoryFile { content: content.into(), faults: self.faults.clone() })
+    }
+
+    fn change_names(&self) -> io::Result<MutexGuard<'_, Names>> {
+        lock(&self.faults).allow_change().map(|()| lock(&self.names))
+    }
+}
+
+impl Faults {
+    fn allow_change(&mut self) -> io::Result<()> {
+        let Some(left) = &mut self.changes_left else { return Ok(()) };
+        *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the disk has stopped"))?;
+        Ok(())
     }
 }
 
 impl Disk for MemoryDisk {
     fn open(&self, path: &str, _capacity: u64) -> io::Result<Arc<dyn File>> {
-        Ok(lock(&self.0).current.entry(path.to_owned()).or_default().clone())
+        let mut names = self.change_names()?;
+        Ok(names.current.entry(path.to_owned()).or_insert_with(|| self.new_file(&[])).clone())
     }
 
     fn read(&self, path: &str) -> io::Result<Option<Bytes>> {
-        Ok(lock(&self.0).current.get(path).map(|file| lock(&file.0).current.clone().into()))
+        let names = lock(&self.names);
+        Ok(names.current.get(path).map(|file| lock(&file.content).current.clone().into()))
     }
 
     fn replace(&self, path: &str, content: &[u8]) -> io::Result<()> {
-        let file = MemoryFile::holding(content.to_vec());
-        let mut names = lock(&self.0);
+        let (mut names, file) = (self.change_names()?, self.new_file(content));
         names.current.insert(path.to_owned(), file.clone());
         names.durable.insert(path.to_owned(), file);
         Ok(())
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
-        let names = lock(&self.0);
+        let names = lock(&self.names);
         Ok(names.current.keys().filter_map(|path| name_in(folder, path)).map(Into::into).collect())
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {
-        lock(&self.0).current.remove(path);
+        self.change_names()?.current.remove(path);
         Ok(())
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        let mut names = lock(&self.0);
+        let mut names = self.change_names()?;
         let file = names.current.remove(from).ok_or(io::ErrorKind::NotFound)?;
         names.current.insert(to.to_owned(), file);
         Ok(())
     }
 
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(lock(&self.faults).free_bytes.unwrap_or(u64::MAX))
+    }
+
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
-        let Names { current, durable } = &mut *lock(&self.0);
+        let Names { current, durable } = &mut *self.change_names()?;
         durable.retain(|path, _| name_in(folder, path).is_none());
         let inside = current.iter().filter(|(path, _)| name_in(folder, path).is_some());
         durable.extend(inside.map(|(path, file)| (path.clone(), file.clone())));
@@ -87,37 +142,57 @@ impl Disk for MemoryDisk {
 }
 
 impl MemoryFile {
-    fn holding(bytes: Vec<u8>) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Content { current: bytes.clone(), durable: bytes })))
+    fn change(&self) -> io::Result<MutexGuard<'_, Content>> {
+        lock(&self.faults).allow_change().map(|()| lock(&self.content))
     }
 }
 
 impl File for MemoryFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(lock(&self.0).current.len() as u64)
+        Ok(lock(&self.content).current.len() as u64)
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let current = &mut lock(&self.0).current;
-        let range = offset as usize..offset as usize + bytes.len();
-        current.resize(current.len().max(range.end), 0);
-        current[range].copy_from_slice(bytes);
+        let Content { current, dirty, .. } = &mut *self.change()?;
+        let (start, end) = (offset as usize, offset as usize + bytes.len());
+        current.resize(current.len().max(end), 0);
+        current[start..end].copy_from_slice(bytes);
+        *dirty = Some(dirty.take().map_or(start..end, |it| it.start.min(start)..it.end.max(end)));
         Ok(())
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        lock(&self.0).current.truncate(size as usize);
+        let (Content { current, dirty, .. }, size) = (&mut *self.change()?, size as usize);
+        current.truncate(size);
+        *dirty = dirty.take().map(|it| it.start..it.end.min(size)).filter(|it| !it.is_empty());
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        let Content { current, durable } = &mut *lock(&self.0);
-        durable.clone_from(current);
+        let Content { current, durable, dirty } = &mut *self.change()?;
+        let dirty = dirty.take().unwrap_or_default();
+        if std::mem::take(&mut lock(&self.faults).failing_sync) {
+            return Err(io::Error::other("input/output error"));
+        }
+        durable.resize(current.len(), 0);
+        copy_range(current, durable, dirty);
         Ok(())
     }
 
+    fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        Ok(self.view(range))
+    }
+
     fn view(&self, range: Range<u64>) -> Bytes {
-        Bytes::copy_from_slice(&lock(&self.0).current[range.start as usize..range.end as usize])
+        let current = &lock(&self.content).current;
+        Bytes::copy_from_slice(&current[range.start as usize..range.end as usize])
+    }
+}
+
+fn copy_range(from: &[u8], to: &mut Vec<u8>, range: Range<usize>) {
+    if !range.is_empty() {
+        to.resize(to.len().max(range.end), 0);
+        to[range.clone()].copy_from_slice(&from[range]);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{Disk, File, StoreError};
 /// A real data directory, locked against other processes for as long as this lives.
 pub struct OsDisk {
     root: PathBuf,
-    _lock: fs::File,
+    lock: fs::File,
 }
 
 impl OsDisk {
@@ -25,7 +25,7 @@ impl OsDisk {
         // The directory itself is locked: a lock file could be deleted under a running broker.
         let lock = fs::File::open(root)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { root: root.to_owned(), _lock: lock }),
+            Ok(()) => Ok(Self { root: root.to_owned(), lock }),
             Err(TryLockError::WouldBlock) => Err(StoreError::Locked),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
@@ -82,6 +82,11 @@ impl Disk for OsDisk {
         fs::rename(self.root.join(from), self.prepare(to)?)
     }
 
+    fn free_bytes(&self) -> io::Result<u64> {
+        let found = rustix::fs::fstatvfs(&self.lock)?;
+        Ok(found.f_bavail.saturating_mul(found.f_frsize))
+    }
+
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
         unless_missing(fs::File::open(self.root.join(folder)))?.map_or(Ok(()), |it| it.sync_all())
     }
@@ -110,6 +115,11 @@ impl File for OsFile {
         self.file.sync_data()
     }
 
+    fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.file.read_exact_at(&mut bytes, range.start).map(|()| bytes.into())
+    }
+
     fn view(&self, range: Range<u64>) -> Bytes {
         self.map.slice(range.start as usize..range.end as usize)
     }
@@ -124,7 +134,8 @@ impl File for OsFile {
 #[allow(unsafe_code)]
 fn map(file: &fs::File, length: u64) -> io::Result<Bytes> {
     // SAFETY: the directory lock keeps other brokers out. Only written bytes are viewed, and they
-    // change only in a truncation, which never reaches the committed bytes that readers hold.
+    // change only in a truncation, which never reaches the committed bytes that readers hold, or
+    // in a repair, whose bytes a reader checks by their checksum.
     let map = unsafe { MmapOptions::new().len(length as usize).map(file)? };
     Ok(Bytes::from_owner(map))
 }

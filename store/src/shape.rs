@@ -19,3 +19,13 @@ pub struct EpochStart {
     pub epoch: Epoch,
     pub position: Position,
 }
+
+/// What a disk still has space for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Room {
+    Nothing,
+    /// Consumers' progress, a snapshot, and copies of messages that are stored already.
+    Reserve,
+    #[default]
+    Everything,
+}

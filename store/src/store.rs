@@ -1,9 +1,12 @@
 mod background;
 mod reading;
+mod repair;
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use self::repair::Scrub;
+pub(crate) use self::repair::Scrubbed;
 use crate::batch::{Header, OpenBatch};
 use crate::checkpoint::{Checkpoint, Watermarks};
 use crate::index::Index;
@@ -11,10 +14,14 @@ use crate::log::Log;
 use crate::record::{Cause, Record};
 use crate::recovery::{self, Recovered};
 use crate::warmth::Warmth;
-use crate::{Batch, Disk, Epoch, Identity, LogShape, Logged, Owner, Position, StoreError};
+use crate::{Batch, Disk, Epoch, Identity, LogShape, Logged, Owner, Position, Room, StoreError};
 
 const DISCARDED_FOLDER: &str = "discarded";
 const MAX_DISCARDED_FILES: usize = 64;
+/// Room for what a master has on its way to a slave when that says it is full.
+const LAST_BYTES: u64 = 24 << 20;
+/// For acknowledgements, beside one segment's worth of copying.
+const RESERVE_BYTES: u64 = 16 << 20;
 
 /// One replica's log. Its positions keep this order: synced ≤ written ≤ end, where the bytes
 /// between written and end are staged in memory.
@@ -35,8 +42,12 @@ pub struct Store {
     syncing: bool,
     /// The index files of segments before this are saved, or being saved.
     indexes_saved: Position,
-    /// While a snapshot is being saved, `None`.
-    last_snapshot_bytes: Option<u64>,
+    is_saving_snapshot: bool,
+    /// Of the last one saved.
+    snapshot_bytes: u64,
+    /// Where the log would end if it took all the space that was free when that was last measured.
+    full_at: Position,
+    scrub: Scrub,
     hot_from: Position,
     warmth: RefCell<Warmth>,
 }
@@ -49,6 +60,7 @@ impl Store {
         let Recovered { index, read_from } =
             recovery::recover(&*disk, &mut identity, &mut log, &mut checkpoint)?;
         Ok(Self {
+            full_at: log.end().saturating_add(disk.free_bytes()?),
             synced: checkpoint.marks.synced,
             committed: checkpoint.marks.committed,
             disk,
@@ -63,7 +75,9 @@ impl Store {
             generation: 0,
             syncing: false,
             indexes_saved: 0,
-            last_snapshot_bytes: Some(0),
+            is_saving_snapshot: false,
+            snapshot_bytes: 0,
+            scrub: Scrub::default(),
             hot_from: read_from,
             warmth: RefCell::default(),
         })
@@ -228,8 +242,18 @@ impl Store {
         Ok(answered)
     }
 
-    /// Call it a few times a second.
+    pub fn room(&self) -> Room {
+        let kept_bytes = LAST_BYTES + 2 * self.snapshot_bytes;
+        match self.full_at.saturating_sub(self.end()).checked_sub(kept_bytes) {
+            None => Room::Nothing,
+            Some(spare_bytes) if spare_bytes < RESERVE_BYTES + self.segment_bytes => Room::Reserve,
+            Some(_) => Room::Everything,
+        }
+    }
+
+    /// Call it a few times a second. It also measures the free space.
     pub fn write_checkpoint(&mut self) -> Result<(), StoreError> {
+        self.full_at = self.written().saturating_add(self.disk.free_bytes()?);
         Ok(self.checkpoint.write(self.watermarks())?)
     }
 

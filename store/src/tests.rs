@@ -123,7 +123,7 @@ fn a_power_cut_keeps_all_that_was_synced_and_a_prefix_of_the_rest() {
         commit(&mut store);
         fill(&mut store, synced..synced + 20);
 
-        let mut store = open(&Arc::new(disk.after_power_cut(|bytes| random.usize(0..=bytes))));
+        let mut store = open(&Arc::new(disk.after_power_cut(|bytes| 0..random.usize(0..=bytes))));
         let found = bodies(&mut store);
         assert!(found.len() as u64 >= synced, "seed {seed}");
         assert_eq!(found, numbers(0..found.len() as u64), "seed {seed}");
@@ -149,7 +149,7 @@ fn a_truncated_record_never_returns() {
         store.registered(42, 2).unwrap();
         publish(&mut store, kept, "new", false);
         run_jobs(&mut store);
-        let mut store = open(&Arc::new(disk.after_power_cut(|bytes| bytes)));
+        let mut store = open(&Arc::new(disk.after_power_cut(|bytes| 0..bytes)));
         assert_eq!(bodies(&mut store), [numbers(0..kept), vec!["new".into()]].concat());
         assert_eq!(store.shape().epochs.last(), Some(&EpochStart { epoch: 2, position: cut }));
         assert!(!store.identity().lost_synced_data);
@@ -211,6 +211,17 @@ fn a_missing_segment_is_lost_data() {
         fill(&mut store, kept..30);
         assert_eq!(bodies(&mut store), numbers(0..30));
     }
+}
+
+#[test]
+fn what_a_failed_fsync_dropped_is_written_again() {
+    let (disk, mut store) = joined();
+    fill(&mut store, 0..5);
+    disk.fail_next_sync();
+    let failed = store.sync_job().unwrap().run();
+    assert!(matches!(store.finish(failed), Err(StoreError::SyncFailed(_))));
+    assert!(open(&disk).identity().lost_synced_data);
+    assert_eq!(bodies(&mut open(&Arc::new(disk.after_power_cut(|_| 0..0)))), numbers(0..5));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use gimbal_delivery::{self as delivery, GroupRequest, Handle, Member, mark};
@@ -18,6 +19,8 @@ use super::definitions::{filter_text, start_of};
 use super::handle::Codec;
 use super::stored::Published;
 use super::{Answer, Calls, done, names, unexpected_reply};
+
+const REPORT_WITHIN: Duration = Duration::from_secs(30);
 
 impl Calls {
     pub(super) fn receive(
@@ -48,7 +51,7 @@ impl Calls {
             filter,
             ..
         } = receive;
-        let codec = codec_for(&topic, &group)?;
+        codec_for(&topic, &group)?;
         if hold != delivery::Hold::WhileAlive {
             check_invisible(invisible_ms, 1..=MAX_INVISIBLE_MS)?;
         }
@@ -68,10 +71,56 @@ impl Calls {
             hold,
             wait_ms: wait_ms.min(MAX_WAIT_MS).into(),
         });
-        let shows_origin = topic.starts_with(DEAD_LETTER_PREFIX);
+        let (calls, names) = (self.clone(), (topic.clone(), group.clone()));
         Ok(self.ask_group(topic, group, request, deadline, move |reply| {
-            received(reply, codec, shows_origin)
+            calls.received(reply, &names.0, &names.1)
         }))
+    }
+
+    /// A damaged record holds up no other key. It is left out, the master is told to mend it, and it
+    /// counts as failed, since its consumer would otherwise hold it without knowing.
+    fn received(
+        self: &Arc<Self>,
+        reply: delivery::Reply,
+        topic: &str,
+        group: &str,
+    ) -> Result<Reply, Failure> {
+        let delivery::Reply::Received(leased) = reply else { return Err(unexpected_reply()) };
+        let codec = Codec::for_receipts(topic, group);
+        let (mut deliveries, mut damage) = (Vec::with_capacity(leased.len()), None);
+        let mut failed_keys = Vec::new();
+        for delivery::Delivery { handle, attempt, key, stored } in leased {
+            if failed_keys.contains(&key) {
+                continue;
+            }
+            match Published::read(&stored) {
+                Ok(published) => deliveries.push(Delivery {
+                    message: published.content,
+                    receipt_handle: codec.receipt_handle(handle),
+                    queue: handle.slot.queue.into(),
+                    offset: handle.slot.offset,
+                    attempt,
+                    stored_at_ms: published.stored_ms,
+                    origin: published.origin.filter(|_| topic.starts_with(DEAD_LETTER_PREFIX)),
+                }),
+                Err(failure) => {
+                    damage = Some(failure);
+                    // The failure takes back those behind it.
+                    failed_keys.extend((key != 0).then_some(key));
+                    let deadline = Instant::now() + REPORT_WITHIN;
+                    // Both are queued at once, and need no answer.
+                    drop(self.ask_every_master(
+                        delivery::Request::Suspect(stored.at.position),
+                        deadline,
+                    ));
+                    let nack = GroupRequest::Nack { handle, give_up: false };
+                    drop(self.ask_group(topic.into(), group.into(), nack, deadline, done));
+                }
+            }
+        }
+        damage
+            .filter(|_| deliveries.is_empty())
+            .map_or(Ok(Reply::Received(Received { deliveries })), Err)
     }
 
     pub(super) fn subscribe(
@@ -217,27 +266,4 @@ fn foreign_handle() -> Failure {
         Code::InvalidReceiptHandle,
         "this receipt handle was not given out for this topic and group; pass a delivery's handle unchanged",
     )
-}
-
-/// A damaged record holds up no other key: it is left out, and its lease runs on.
-fn received(reply: delivery::Reply, codec: Codec, shows_origin: bool) -> Result<Reply, Failure> {
-    let delivery::Reply::Received(leased) = reply else { return Err(unexpected_reply()) };
-    let (mut deliveries, mut damage) = (Vec::with_capacity(leased.len()), None);
-    for delivery::Delivery { handle, attempt, stored } in leased {
-        match Published::read(&stored) {
-            Ok(published) => deliveries.push(Delivery {
-                message: published.content,
-                receipt_handle: codec.receipt_handle(handle),
-                queue: handle.slot.queue.into(),
-                offset: handle.slot.offset,
-                attempt,
-                stored_at_ms: published.stored_ms,
-                origin: published.origin.filter(|_| shows_origin),
-            }),
-            Err(failure) => damage = Some(failure),
-        }
-    }
-    damage
-        .filter(|_| deliveries.is_empty())
-        .map_or(Ok(Reply::Received(Received { deliveries })), Err)
 }

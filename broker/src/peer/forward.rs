@@ -24,11 +24,11 @@ pub(crate) enum Returned {
     Pulse(Option<String>),
 }
 
-pub(crate) type Outcome = Result<Reply, Denial>;
+pub type Outcome = Result<Reply, Denial>;
 
 /// This copy of the request had no effect.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Denial {
+pub enum Denial {
     Refused(Refusal),
     Blocked(String),
     Overloaded,

@@ -36,11 +36,11 @@ impl Connection {
         Ok(Self { stream, buffer: BytesMut::new() })
     }
 
-    pub(super) async fn read<T: Frame>(&mut self, max_bytes: usize) -> io::Result<T> {
+    pub async fn read<T: Frame>(&mut self, max_bytes: usize) -> io::Result<T> {
         read_frame(&mut self.stream, &mut self.buffer, max_bytes).await
     }
 
-    pub(super) async fn write(&mut self, frame: impl Frame) -> io::Result<()> {
+    pub async fn write(&mut self, frame: impl Frame) -> io::Result<()> {
         let mut out = Outgoing::default();
         out.push(frame);
         out.flush(&mut self.stream).await
@@ -153,6 +153,9 @@ impl Outgoing {
 }
 
 impl Frame for ToMaster {}
+
+/// Lent log bytes.
+impl Frame for Bytes {}
 
 impl Frame for ToSlave {
     fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {

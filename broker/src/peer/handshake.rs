@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use gimbal_proto::v1::{ClusterView, PROTOCOL_VERSION};
 use gimbal_replication::Node;
-use gimbal_store::Epoch;
+use gimbal_store::{Epoch, Position};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -36,6 +36,8 @@ pub(crate) struct Hello {
 pub(crate) enum Purpose {
     Replicate,
     Forward,
+    /// The peer's committed log from here on, in one frame. Any replica answers.
+    Borrow(Position),
 }
 
 /// The master's answer to a hello; a refusal says why.

@@ -59,6 +59,9 @@ impl Following {
                 Step::Seed(snapshot) => ledger.seed = Some(snapshot),
             }
         }
+        if let Err(Fault::BadBatch(position, _)) = result {
+            out.push(Effect::ToMaster(link, ToMaster::Unsound(position)));
+        }
         self.close_on(result, out);
         Ok(())
     }
@@ -71,6 +74,7 @@ impl Following {
     ) -> Result<(), StoreError> {
         out.extend(ledger.store.sync_job().map(Effect::Sync));
         let Some((link, slave)) = &mut self.link else { return Ok(()) };
+        out.extend(slave.report_room(ledger.store.room()).map(|it| Effect::ToMaster(*link, it)));
         out.extend(slave.acknowledge(ledger.progress()).map(|ack| Effect::ToMaster(*link, ack)));
         ledger.store.mark_committed(slave.committed());
         let alive = slave.check_alive(now.steady_ms);

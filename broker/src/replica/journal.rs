@@ -13,8 +13,8 @@ const FILTER_READ_AHEAD_BYTES: u64 = 1 << 20;
 /// The store, as delivery sees it.
 pub(super) struct StoreJournal<'a> {
     pub store: &'a mut Store,
-    /// A damaged record looks cold to delivery, and is noted here.
-    pub damage: &'a Cell<Option<Position>>,
+    /// A damaged record looks cold to delivery until it is mended, and is noted here.
+    pub damage: Cell<Option<Position>>,
 }
 
 impl StoreJournal<'_> {

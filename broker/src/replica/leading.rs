@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use gimbal_delivery::{Answer, CallerId, Dispatcher, Request, Settings};
+use gimbal_delivery::{Answer, CallerId, Dispatcher, Request, Settings, TopicRequest};
 use gimbal_replication::{
     self as replication, Durability, LinkId, Master, Node, SyncSet, ToMaster,
 };
-use gimbal_store::{LogShape, Store, StoreError};
+use gimbal_store::{LogShape, Room, Store, StoreError};
 
 use super::ledger::Ledger;
 use super::waiting::{Held, Unreleased};
@@ -19,6 +19,8 @@ const MAX_UNCOMMITTED_BYTES: u64 = 32 << 20;
 /// While a sync is under way, records gather up to this before they are written.
 const GATHER_BYTES: u64 = 128 << 10;
 const PROBE_MS: u64 = 1000;
+/// Well within the 3 s for which RocketMQ clients wait, so that a handover that fails costs no request.
+pub(crate) const HANDOVER_MS: u64 = 2000;
 
 pub(super) struct Leading {
     pub master: Master,
@@ -30,6 +32,8 @@ pub(super) struct Leading {
     answers: Vec<Answer>,
     /// When the last sync or probe began.
     synced_ms: u64,
+    /// In a handover: the successor, or "" for any, and when to give up and serve again.
+    resigning: Option<(String, u64)>,
 }
 
 impl Leading {
@@ -55,6 +59,7 @@ impl Leading {
             replication: Vec::new(),
             answers: Vec::new(),
             synced_ms: now.steady_ms,
+            resigning: None,
         })
     }
 
@@ -77,6 +82,16 @@ impl Leading {
     pub fn cancel(&mut self, caller: CallerId) {
         self.held.remove(caller);
         self.dispatcher.cancel(caller);
+    }
+
+    pub fn resign(&mut self, successor: Option<String>, now: Now) {
+        self.resigning.get_or_insert((successor.unwrap_or_default(), now.steady_ms + HANDOVER_MS));
+    }
+
+    /// Only once every member has the whole log, so that no mode loses anything.
+    pub fn resigns_for(&self, store: &Store) -> Option<String> {
+        let (successor, _) = self.resigning.as_ref()?;
+        (self.master.committed() == store.end()).then(|| successor.clone())
     }
 
     pub fn on_sync_set(&mut self, set: SyncSet) {
@@ -109,9 +124,9 @@ impl Leading {
         out: &mut Vec<Effect>,
     ) -> Result<(), StoreError> {
         self.master.advance(ledger.progress(), now.steady_ms);
-        self.decide(ledger, now);
-        ledger.check_undamaged()?;
-        self.refuse_overdue(now, out);
+        self.resigning.take_if(|(_, until_ms)| now.steady_ms >= *until_ms);
+        self.decide(ledger, now, out);
+        self.refuse_overdue(&ledger.store, now, out);
 
         let report_written = self.unreleased.awaits(Durability::WrittenEverywhere);
         let staged_bytes = ledger.store.end() - ledger.store.written();
@@ -152,15 +167,37 @@ impl Leading {
         Ok(())
     }
 
-    fn can_decide(&self, store: &Store) -> bool {
-        let committed = self.master.committed().max(store.committed());
-        self.master.blocker().is_none() && (store.end() - committed < MAX_UNCOMMITTED_BYTES)
+    /// Names the member of the sync set whose disk has less room than is `needed`, if one has.
+    fn lack_of_room(&self, store: &Store, needed: Room) -> Option<String> {
+        let own = (store.room(), store.identity().broker.as_str());
+        let (room, broker) = self.master.tightest_slave().map_or(own, |slave| slave.min(own));
+        (room < needed).then(|| {
+            format!("the disk of {broker} is full; free some space there, and sends resume")
+        })
     }
 
-    fn decide(&mut self, ledger: &mut Ledger, now: Now) {
+    fn can_decide(&self, store: &Store) -> bool {
+        let committed = self.master.committed().max(store.committed());
+        self.master.blocker().is_none()
+            && self.resigning.is_none()
+            && self.lack_of_room(store, Room::Reserve).is_none()
+            && (store.end() - committed < MAX_UNCOMMITTED_BYTES)
+    }
+
+    fn decide(&mut self, ledger: &mut Ledger, now: Now, out: &mut Vec<Effect>) {
         while self.can_decide(&ledger.store)
             && let Some((caller, request)) = self.held.pop()
         {
+            if matches!(request, Request::Topic { request: TopicRequest::Send { .. }, .. })
+                && let Some(reason) = self.lack_of_room(&ledger.store, Room::Everything)
+            {
+                out.push(Effect::Answer {
+                    caller,
+                    outcome: Err(Denial::Blocked(reason)),
+                    cold: false,
+                });
+                continue;
+            }
             ledger.turn(now.unix_ms, &mut self.answers, |turn| {
                 self.dispatcher.handle(caller, request, turn)
             });
@@ -176,17 +213,19 @@ impl Leading {
         self.answers.drain(..).for_each(|answer| self.unreleased.push(answer, end));
     }
 
-    fn refuse_overdue(&mut self, now: Now, out: &mut Vec<Effect>) {
+    fn refuse_overdue(&mut self, store: &Store, now: Now, out: &mut Vec<Effect>) {
         while let Some(caller) = self.held.pop_overdue(now.steady_ms) {
             let reason = match self.master.blocker() {
                 Some(blocker) => blocker.to_string(),
+                None if let Some(reason) = self.lack_of_room(store, Room::Reserve) => reason,
+                None if self.resigning.is_some() => "the master is handing over; try again".into(),
                 None => "the replicas' disks cannot keep up; send less, or try again".into(),
             };
             out.push(Effect::Answer { caller, outcome: Err(Denial::Blocked(reason)), cold: false });
         }
     }
 
-    fn pass_on_replication(&mut self, store: &Store, out: &mut Vec<Effect>) {
+    fn pass_on_replication(&mut self, store: &mut Store, out: &mut Vec<Effect>) {
         for effect in self.replication.drain(..) {
             out.push(match effect {
                 replication::Effect::Send(link, message) => Effect::ToSlave(link, message),
@@ -194,6 +233,10 @@ impl Leading {
                     tracing::warn!("closing the link to a slave: {fault}");
                     self.links.remove(&link);
                     Effect::Close(link)
+                }
+                replication::Effect::Suspect(position) => {
+                    store.suspect(position);
+                    continue;
                 }
                 replication::Effect::LoadSeed(link) => {
                     let load = store.snapshot_loader();

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use gimbal_delivery::{Answer, FrozenState, State, Turn};
+use gimbal_planted::Bug;
 use gimbal_replication::Progress;
 use gimbal_store::{Epoch, Job, Position, Snapshot, Store, StoreError};
 
@@ -19,7 +20,6 @@ pub(super) struct Ledger {
     last_frozen: Position,
     /// While the log is still short of a master's snapshot, nothing needs applying.
     pub seed: Option<Snapshot>,
-    damage: Cell<Option<Position>>,
 }
 
 impl Ledger {
@@ -33,7 +33,6 @@ impl Ledger {
             frozen: None,
             last_frozen: 0,
             seed: None,
-            damage: Cell::new(None),
         };
         ledger.reload()?;
         Ok(ledger)
@@ -96,13 +95,10 @@ impl Ledger {
         answers: &mut Vec<Answer>,
         decide: impl FnOnce(&mut Turn<'_>) -> T,
     ) -> T {
-        let journal = &mut StoreJournal { store: &mut self.store, damage: &self.damage };
-        decide(&mut Turn::new(&mut self.state, journal, now_ms, answers))
-    }
-
-    /// A master that cannot read a message that it must copy stops, so that another takes over.
-    pub fn check_undamaged(&self) -> Result<(), StoreError> {
-        self.damage.get().map_or(Ok(()), |position| Err(StoreError::Corrupt(position)))
+        let mut journal = StoreJournal { store: &mut self.store, damage: Cell::new(None) };
+        let decided = decide(&mut Turn::new(&mut self.state, &mut journal, now_ms, answers));
+        journal.damage.get().into_iter().for_each(|position| self.store.suspect(position));
+        decided
     }
 
     /// Writes a master's decisions, which it has applied already.
@@ -130,7 +126,11 @@ impl Ledger {
                 "dropped sends that may have been answered early; they are saved in discarded/"
             ),
         }
-        if self.applied > cut { self.reload() } else { Ok(()) }
+        if self.applied > cut && !Bug::KeepStateAfterTruncation.is_planted() {
+            self.reload()
+        } else {
+            Ok(())
+        }
     }
 
     fn freeze_if_due(&mut self) {

@@ -121,6 +121,7 @@ impl Group {
             Effect::ToMaster(link, it) => {
                 self.events.extend(ends(link).map(|(to, _)| (to, Event::FromSlave(link, it))))
             }
+            Effect::Borrow(_) => panic!("nothing is damaged"),
             Effect::Close(link) => _ = self.links.remove(&link),
             Effect::Sync(job) if self.slow_disks.contains(&index) => {
                 self.held_syncs.push((index, job))
@@ -147,7 +148,7 @@ impl Group {
     }
 
     fn power_cut(&mut self, index: usize) {
-        self.replace_disk(index, self.disks[index].after_power_cut(|_| 0));
+        self.replace_disk(index, self.disks[index].after_power_cut(|_| 0..0));
     }
 
     fn ask(&mut self, request: Request) -> CallerId {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use gimbal_proto::limits::MAX_FRAME_BYTES;
+use gimbal_proto::v1::BrokerInfo;
 use gimbal_replication::LinkId;
-use gimbal_store::Epoch;
+use gimbal_store::{Epoch, Position};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, sleep};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Input, Writer};
 use crate::cluster::Views;
@@ -17,6 +19,7 @@ use crate::peer::{self, Hello, Local, Purpose};
 use crate::replica::Event;
 
 const MAX_PEER_CONNECTIONS: usize = 1024;
+const LENDING: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LAST_RETRY: Duration = Duration::from_millis(500);
 
@@ -67,10 +70,15 @@ impl Links {
     }
 
     async fn serve(&self, stream: TcpStream) -> io::Result<()> {
-        let (connection, hello) =
+        let (mut connection, hello) =
             peer::read_hello(stream, async |hello| self.admit(hello).await).await?;
         let Hello { purpose, epoch, node, .. } = hello;
         match purpose {
+            Purpose::Borrow(position) => {
+                let (reply, copy) = oneshot::channel();
+                self.writer.send(Input::Lend(position, reply));
+                timeout(LENDING, connection.write(copy.await.unwrap_or_default())).await?
+            }
             Purpose::Forward => {
                 let (session, returns) = self.writer.open_session(epoch);
                 connection.carry(returns, |forward| session.send(forward)).await
@@ -90,18 +98,43 @@ impl Links {
 
     async fn admit(&self, hello: &Hello) -> Result<(), String> {
         let Local { node, replica_group } = &*self.local;
-        let is_master =
-            hello.replica_group == *replica_group && self.writer.masters(hello.epoch).await;
+        let is_own_group = hello.replica_group == *replica_group;
+        let can_serve = is_own_group
+            && (matches!(hello.purpose, Purpose::Borrow(_))
+                || self.writer.masters(hello.epoch).await);
         if hello.cluster_id != self.writer.status.borrow().status.cluster_id {
             return Err(format!("{} is of another cluster; check --peer-advertise", node.broker));
         }
-        if !is_master {
+        if !can_serve {
             return Err(format!(
                 "{} is not master of {:?} in epoch {}",
                 node.broker, hello.replica_group, hello.epoch
             ));
         }
         Ok(())
+    }
+
+    /// Asks every other broker of the group; the first sound copy is used.
+    pub fn borrow(&self, position: Position) {
+        let (view, Local { node, replica_group }) = (self.views.borrow().clone(), &*self.local);
+        let Some(group) = view.replica_group(replica_group) else { return };
+        let is_other =
+            |info: &&BrokerInfo| info.member.as_ref().is_some_and(|it| it.broker != node.broker);
+        for peer in group.brokers.iter().filter(is_other) {
+            let (links, address) = (self.clone(), peer.peer_address.clone());
+            let hello = Hello {
+                purpose: Purpose::Borrow(position),
+                cluster_id: view.cluster_id,
+                replica_group: replica_group.clone(),
+                epoch: group.epoch,
+                node: node.clone(),
+            };
+            tokio::task::spawn_local(timeout(LENDING, async move {
+                let copy = peer::connect(&address, hello).await?.read(MAX_FRAME_BYTES).await?;
+                links.tell(Event::Borrowed(position, copy));
+                io::Result::Ok(())
+            }));
+        }
     }
 
     /// Keeps a link to this epoch's master, until the task is aborted.

@@ -92,10 +92,11 @@ fn illegal_names_and_unknown_topics_are_refused() {
 }
 
 #[test]
-fn features_that_are_not_built_are_refused() {
+fn a_handover_needs_a_group_and_a_successor() {
     let server = Server::standalone(&[]);
-    run(&mut gimbal(&["handover"]), b"").refused(&["handover is not built yet"]);
-    server.run(&["handover", "--to", "b2"]).refused(&["handover is not built yet"]);
+    server.run(&["handover"]).refused(&["no slave is live"]);
+    server.run(&["handover", "--replica-group", "g2"]).refused(&["no replica group"]);
+    run(&mut gimbal(&["inspect", "no-such-directory"]), b"").refused(&["has no commitlog"]);
 }
 
 #[test]

@@ -40,6 +40,7 @@ pub struct Elector {
 
 /// What a replica group needs now.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each replica group")]
 pub enum Verdict {
     /// The master stays.
     Keep,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::roster::{Presence, Roster, shows_progress, shows_stall};
 use super::{GRACE, Liveness, PATIENCE, TAKEOVER, Verdict};
 use crate::metadata::{Broker, Command, Election, Group, Metadata, Process};
+use gimbal_planted::Bug;
 
 pub(super) struct Situation<'a> {
     pub metadata: &'a Metadata,
@@ -36,6 +37,7 @@ enum Doubt {
     Disconnected,
     Silent,
     Stalled,
+    Resigned,
 }
 
 impl Situation<'_> {
@@ -46,6 +48,9 @@ impl Situation<'_> {
         let only_suspects_since = timers.only_suspects_since.take().unwrap_or(self.now);
         if self.group.epoch == 0 {
             return self.start();
+        }
+        if let Some(successor) = self.successor() {
+            return self.elect(successor, Doubt::Resigned, "a healthy member");
         }
         let Some(doubt) = self.doubt(self.now.saturating_sub(timers.epoch_seen_at)) else {
             return Verdict::Keep;
@@ -96,6 +101,14 @@ impl Situation<'_> {
         }
         let is_gone = self.roster.liveness(master, self.now) == Liveness::Gone;
         (is_gone && epoch_age >= GRACE).then_some(Doubt::Silent)
+    }
+
+    /// Who takes over from a master that asks to be replaced.
+    fn successor(&self) -> Option<&Broker> {
+        let report = &self.roster.live(self.group.master.as_ref()?, self.now)?.report;
+        let wanted = report.resigns_for.as_ref().filter(|_| report.epoch == self.group.epoch)?;
+        let is_wanted = |member: &Broker| wanted.is_empty() || *wanted == member.process.broker;
+        self.longest(|member| is_wanted(member) && !member.suspect && !self.is_master(member))
     }
 
     fn is_vetoed(&self) -> bool {
@@ -162,6 +175,7 @@ impl Situation<'_> {
             Doubt::Disconnected => "lost its connection",
             Doubt::Silent => "fell silent",
             Doubt::Stalled => "cannot commit",
+            Doubt::Resigned => "handed over",
         };
         let reason =
             format!("{} {fault}; chose {}: {merit}", self.master_name(), candidate.process.broker);
@@ -186,7 +200,8 @@ impl Situation<'_> {
     }
 
     fn undamaged_members(&self) -> impl Iterator<Item = &Broker> {
-        self.group.members().filter(|member| !member.damaged)
+        let outsiders = self.group.brokers.values().filter(|_| Bug::ElectNonMember.is_planted());
+        self.group.members().chain(outsiders).filter(|member| !member.damaged)
     }
 
     fn live_slaves(&self) -> impl Iterator<Item = (&Broker, &Presence)> {

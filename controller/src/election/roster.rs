@@ -70,7 +70,8 @@ impl Roster {
         if has_returned {
             presence.live_since = now;
         }
-        let signals = |it: &Report| (it.epoch, shows_stall(it), shows_progress(it));
+        let signals =
+            |it: &Report| (it.epoch, shows_stall(it), shows_progress(it), it.resigns_for.is_some());
         let matters = has_returned || signals(&presence.report) != signals(&report);
         presence.report = report;
         presence.heard_at = now;

@@ -25,6 +25,12 @@ pub enum Command {
     ChangeSyncSet(#[serde(with = "protobuf")] SyncSetChange),
     CreateTopic(#[serde(with = "protobuf")] Topic),
     CreateConsumerGroup(#[serde(with = "protobuf")] ConsumerGroup),
+    /// An operator ends `epoch`, and makes a broker master whatever its log lacks.
+    Force {
+        group: String,
+        epoch: u32,
+        broker: String,
+    },
 }
 
 /// A compare-and-set: it takes effect only if the facts that it was decided on still hold.

@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use gimbal_planted::Bug;
 use gimbal_proto::v1::{BrokerInfo, Failure, Member, ReplicaGroup};
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +72,7 @@ impl Group {
         let candidate = &election.candidate;
         let still_holds = (self.epoch, self.sync_set_version)
             == (election.epoch, election.sync_set_version)
-            && self.sync_set.contains(&candidate.replica())
+            && (self.sync_set.contains(&candidate.replica()) || Bug::ElectNonMember.is_planted())
             && self.registered(candidate).is_some_and(|broker| {
                 !broker.damaged && broker.suspect == election.candidate_is_suspect
             });
@@ -90,6 +91,16 @@ impl Group {
         }
         self.vouch_for(candidate);
         self.open_epoch(candidate);
+        Ok(())
+    }
+
+    /// The others may hold what it lacks, and so must join anew.
+    pub(super) fn force(&mut self, epoch: u32, broker: &str) -> Result<(), Failure> {
+        let chosen = self.brokers.get(broker).filter(|_| epoch == self.epoch && epoch > 0);
+        let process = chosen.ok_or_else(overtaken)?.process.clone();
+        self.sync_set = [process.replica()].into();
+        self.vouch_for(&process);
+        self.open_epoch(&process);
         Ok(())
     }
 

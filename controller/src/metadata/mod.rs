@@ -59,6 +59,10 @@ impl Metadata {
                 self.group_mut(&election.group)?.elect(election)?;
                 true
             }
+            Command::Force { group, epoch, broker } => {
+                self.group_mut(group)?.force(*epoch, broker)?;
+                true
+            }
             Command::ChangeSyncSet(change) => {
                 let group = self.group_mut(&change.replica_group)?;
                 group.claim_version(change.epoch, change.version)?;

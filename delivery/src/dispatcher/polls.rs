@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gimbal_planted::Bug;
 use gimbal_store::record::{
     ClientKey, Consumption, FilterKey, GroupId, Reason, SubscriptionId, TopicId,
 };
@@ -169,7 +170,12 @@ impl Polls {
             let poll = &self.polls[&caller];
             if let Some(reply) = leased_to(id, poll.request, turn) {
                 presence.note_handout(poll.reader.client, turn.now_ms);
-                turn.answer(caller, Ok(reply));
+                let early = Bug::DeliverBeforeCommit.is_planted();
+                turn.answer_at(
+                    if early { Release::Now } else { Release::Committed },
+                    caller,
+                    Ok(reply),
+                );
                 self.remove(caller);
                 continue;
             }
@@ -237,6 +243,7 @@ fn leased_to(id: SubscriptionId, request: u64, turn: &Turn<'_>) -> Option<Reply>
         .map(|(slot, open, _)| Delivery {
             handle: Handle { ticket, slot },
             attempt: open.attempt,
+            key: open.marks.key,
             stored: open.at.into(),
         })
         .collect();

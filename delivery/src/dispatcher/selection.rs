@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gimbal_planted::Bug;
 use gimbal_store::record::{
     FilterKey, Followers, Handout, OnExhausted, Placed, QueueId, Slot, SubscriptionId,
 };
@@ -236,6 +237,7 @@ impl Selection<'_, '_> {
         };
         let mut allowance = match self.allowances.get(&key) {
             Some(allowance) => *allowance,
+            None if Bug::IgnoreKeyOrder.is_planted() => 1,
             None if self.subscription.keys.by_id.contains_key(&key) => 0,
             None => self.batch_per_key,
         };

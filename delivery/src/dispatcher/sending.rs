@@ -1,3 +1,4 @@
+use gimbal_planted::Bug;
 use gimbal_store::record::{Cause, Marks, Record, Slot, TopicId, Withheld};
 
 use super::Settings;
@@ -21,7 +22,10 @@ pub(super) fn send(
     let mut release = Release::Send { sync_acks, sync_flush };
     let mut receipts = Vec::with_capacity(messages.len());
     for &Outgoing { fingerprint, marks, spread, due_ms, ref content } in messages {
-        let first = turn.state.first_receipt(&fingerprint, turn.now_ms);
+        let first = turn
+            .state
+            .first_receipt(&fingerprint, turn.now_ms)
+            .filter(|_| !Bug::ForgetRepeats.is_planted());
         if first.is_none() && half.is_none() && due_ms <= turn.now_ms {
             let cause = Cause::Sent { fingerprint, early: !(sync_acks && sync_flush) };
             receipts.push(Receipt::Queued(publish(topic, spread, marks, cause, content, turn)));

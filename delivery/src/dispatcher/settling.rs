@@ -1,5 +1,6 @@
 //! How a delivery ends: acknowledged, retried, parked or dead-lettered.
 
+use gimbal_planted::Bug;
 use gimbal_store::Cold;
 use gimbal_store::record::{Consumption, OnExhausted, Reason, Slot, SubscriptionId, Ticket};
 
@@ -34,6 +35,8 @@ pub(super) fn acknowledge(known: Known, handles: &[Handle], turn: &mut Turn<'_>)
     let (mut slots, mut refused) = (Vec::with_capacity(handles.len()), Vec::new());
     for (index, handle) in (0..).zip(handles) {
         match standing(known, *handle, turn.state) {
+            Standing::Current(open)
+                if Bug::ForgetAcknowledgements.is_planted() && open.attempt == 2 => {}
             Standing::Current(_) => slots.push(handle.slot),
             Standing::Settled => {}
             Standing::Stale => refused.push(index),

@@ -1,5 +1,6 @@
 //! How a delayed or half message ends: published, recalled or rolled back.
 
+use gimbal_planted::Bug;
 use gimbal_store::StoredRecord;
 use gimbal_store::record::{Cause, Record, Ticket, Withheld};
 
@@ -19,7 +20,9 @@ pub(super) fn fire_timers(turn: &mut Turn<'_>) -> Option<u64> {
     let mut fired_bytes = 0;
     loop {
         let Timer { due_ms, ticket, at } = *turn.state.timers.iter().next()?;
-        if due_ms > turn.now_ms || fired_bytes >= MAX_FIRED_BYTES {
+        if due_ms > turn.now_ms + u64::from(Bug::FireEarly.is_planted())
+            || fired_bytes >= MAX_FIRED_BYTES
+        {
             return Some(due_ms);
         }
         let Ok(StoredRecord { record, content }) = turn.journal.read(at) else {

@@ -136,7 +136,7 @@ impl Store {
     /// How much log should lie between two snapshots, so that they cost little beside it; `None`
     /// while one is being saved.
     pub fn snapshot_interval(&self) -> Option<u64> {
-        self.last_snapshot_bytes.map(|bytes| self.segment_bytes.max(16 * bytes))
+        (!self.is_saving_snapshot).then(|| self.segment_bytes.max(16 * self.snapshot_bytes))
     }
 
     pub fn snapshot_job(
@@ -146,7 +146,7 @@ impl Store {
         encode_state: impl FnOnce() -> Bytes + Send + 'static,
     ) -> Job {
         assert!(position <= self.committed.min(self.synced), "a snapshot outran its log");
-        self.last_snapshot_bytes = None;
+        self.is_saving_snapshot = true;
         let disk = self.disk.clone();
         Job::new(self.generation, move || {
             let snapshot = Snapshot { epoch, position, state: encode_state() };
@@ -166,7 +166,11 @@ impl Store {
                 }
             }
             Ok(Outcome::Evicted) => {}
-            Ok(Outcome::SnapshotSaved { bytes }) => self.last_snapshot_bytes = Some(bytes),
+            Ok(Outcome::Scrubbed(scrubbed)) => self.on_scrubbed(scrubbed),
+            Ok(Outcome::Repaired(position)) => self.on_repaired(position),
+            Ok(Outcome::SnapshotSaved { bytes }) => {
+                (self.snapshot_bytes, self.is_saving_snapshot) = (bytes, false)
+            }
             Ok(Outcome::Warmed(extents)) => {
                 extents.into_iter().for_each(|extent| self.warmth.get_mut().mark(extent));
             }

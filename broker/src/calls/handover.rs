@@ -1,0 +1,114 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use gimbal_delivery as delivery;
+use gimbal_proto::v1::change_request::Change;
+use gimbal_proto::v1::{ClusterView, Code, Failure, Handover, ReplicaGroup, Reply};
+use tokio::time::{Instant, timeout_at};
+
+use super::Calls;
+use crate::replica::HANDOVER_MS;
+use crate::router::Job;
+
+impl Calls {
+    pub(super) async fn hand_over(
+        self: Arc<Self>,
+        handover: Handover,
+        deadline: Instant,
+    ) -> Result<Reply, Failure> {
+        let Handover { replica_group: name, to, epoch } = handover;
+        let group = &self.fresh_group(&name, deadline).await?;
+        let is_master = group.master.as_ref().is_some_and(|master| master.broker == to);
+        if group.epoch == epoch && !is_master {
+            if !successors(group).any(|broker| to.is_empty() || broker == to) {
+                let who = if to.is_empty() {
+                    "no slave is".into()
+                } else {
+                    format!("{to:?} is not a slave that is")
+                };
+                return Err(refusal(format!(
+                    "{who} live, healthy and in sync in {name}; `gimbal status` shows each broker's state"
+                )));
+            }
+            let successor = Some(to).filter(|to| !to.is_empty());
+            let (job, answer) = Job::new(delivery::Request::Resign { epoch, successor }, deadline);
+            self.routers.of(&name).submit(job);
+            answer.await?;
+            let is_over = |view: &Arc<ClusterView>| {
+                view.replica_group(&name).is_some_and(|it| it.epoch > epoch)
+            };
+            let (mut views, patience) =
+                (self.cluster.views(), Duration::from_millis(2 * HANDOVER_MS));
+            if timeout_at(deadline.min(Instant::now() + patience), views.wait_for(is_over))
+                .await
+                .is_err()
+            {
+                return Err(refusal("the master could not drain in time, and stays; check its slaves with `gimbal status`".into()));
+            }
+        }
+        self.status(deadline).await
+    }
+
+    pub(super) async fn force_election(
+        self: Arc<Self>,
+        force: Handover,
+        deadline: Instant,
+    ) -> Result<Reply, Failure> {
+        let group = self.fresh_group(&force.replica_group, deadline).await?;
+        if group.epoch == force.epoch {
+            if group.waiting_for.is_empty() {
+                return Err(refusal(format!(
+                    "{} has a working master; use a handover to change it",
+                    group.name
+                )));
+            }
+            if !group.broker(&force.to).is_some_and(|broker| broker.live) {
+                return Err(refusal(format!(
+                    "{:?} is no live broker of {}; start it first",
+                    force.to, group.name
+                )));
+            }
+            tracing::warn!(broker = force.to, "an operator forces an election");
+            self.cluster.change(Change::ForceElection(force), deadline).await?;
+        }
+        self.status(deadline).await
+    }
+
+    async fn fresh_group(&self, name: &str, deadline: Instant) -> Result<ReplicaGroup, Failure> {
+        if !self.cluster.refresh(deadline).await {
+            return Err(Failure::new(
+                Code::Unavailable,
+                "an election needs the controllers; check that a majority of them runs",
+            ));
+        }
+        let group = self.cluster.view().replica_group(name).cloned();
+        group.ok_or_else(|| {
+            refusal(format!("there is no replica group {name:?}; `gimbal status` shows them"))
+        })
+    }
+
+    /// Before a planned stop. Without a fit successor there is nothing to wait for.
+    pub async fn hand_over_own_group(&self) {
+        let view = self.cluster.view();
+        let group = view.replica_group(&self.routers.local.replica_group);
+        if self.cluster.is_attached()
+            && group.is_some_and(|group| successors(group).next().is_some())
+        {
+            self.routers.writer.hand_over().await;
+        }
+    }
+}
+
+fn refusal(problem: String) -> Failure {
+    Failure::new(Code::BadRequest, problem)
+}
+
+fn successors(group: &ReplicaGroup) -> impl Iterator<Item = &str> {
+    let fit = group.brokers.iter().filter(|info| info.live && !info.suspect && !info.damaged);
+    let slaves = fit
+        .filter_map(|info| info.member.as_ref())
+        .filter(|member| Some(*member) != group.master.as_ref());
+    let members =
+        slaves.filter(|slave| group.sync_set.iter().any(|it| it.directory == slave.directory));
+    members.map(|member| member.broker.as_str())
+}

@@ -1,0 +1,60 @@
+use gimbal_proto::v1::{Member, Report, SyncSetChange};
+use gimbal_replication::{Node, Proposal};
+use gimbal_store::{Epoch, Position};
+
+/// What a replica tells the controllers and the rest of its broker.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    pub cluster_id: u64,
+    pub epoch: Epoch,
+    pub log_epoch: Epoch,
+    pub log_end: Position,
+    /// Only a master has these four.
+    pub resigns_for: Option<String>,
+    pub stalled_ms: Option<u64>,
+    pub blocker: Option<String>,
+    pub proposal: Option<Proposal>,
+    pub is_slave: bool,
+    /// Only a slave with a link to its master has it.
+    pub master_progress_age_ms: Option<u64>,
+}
+
+impl Status {
+    pub fn mastered_epoch(&self) -> Option<Epoch> {
+        self.stalled_ms.map(|_| self.epoch)
+    }
+
+    /// Whether others should hear of the change at once.
+    pub fn is_news_after(&self, earlier: &Self) -> bool {
+        let part = |it: &Self| {
+            (it.epoch, it.mastered_epoch(), it.is_slave, it.master_progress_age_ms.is_some())
+        };
+        part(self) != part(earlier)
+            || self.blocker != earlier.blocker
+            || self.proposal != earlier.proposal
+            || self.resigns_for != earlier.resigns_for
+    }
+
+    /// A writer that is stuck says nothing, so the status's own age counts as time without progress.
+    pub fn report(&self, age_ms: u64) -> Report {
+        Report {
+            registration: None,
+            resigns_for: self.resigns_for.clone(),
+            epoch: self.epoch,
+            log_epoch: self.log_epoch,
+            log_end: self.log_end,
+            stalled_ms: self.stalled_ms.map(|stalled_ms| stalled_ms + age_ms),
+            master_progress_age_ms: self.master_progress_age_ms.map(|it| it.saturating_add(age_ms)),
+        }
+    }
+
+    pub fn sync_set_change(&self, replica_group: &str) -> Option<SyncSetChange> {
+        let Proposal { epoch, version, ref members } = *self.proposal.as_ref()?;
+        let members = members.iter().map(member_of).collect();
+        Some(SyncSetChange { replica_group: replica_group.into(), epoch, version, members })
+    }
+}
+
+pub(super) fn member_of(node: &Node) -> Member {
+    Member { broker: node.broker.clone(), directory: node.directory, incarnation: node.incarnation }
+}

@@ -1,0 +1,166 @@
+//! After the faults: the group must come back, and must hold what the application was told.
+
+use std::collections::BTreeMap;
+
+use gimbal_delivery::Decision;
+use gimbal_store::Disk;
+
+use super::World;
+use super::application::{BUSINESS, Kind, Number, PLAIN, Seen, Told};
+
+/// Far more than a recovery takes; only a group that is stuck meets it.
+const PATIENCE_MS: u64 = 60_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub messages: usize,
+    pub epochs: u32,
+    /// Answered, and gone. Whether that may be depends on their mode and on what happened.
+    pub lost_plain_sends: usize,
+    /// Of the whole log, which two runs of a seed share.
+    pub log_digest: u64,
+}
+
+macro_rules! require {
+    ($holds:expr, $($problem:tt)*) => {
+        if !$holds {
+            return Err(format!($($problem)*));
+        }
+    };
+}
+
+impl World {
+    /// Lifts every fault, waits for the work to drain, and checks all but the plain sends' survival.
+    pub fn finish(mut self) -> Result<Outcome, String> {
+        self.calm_down();
+        self.stop_sending();
+        require!(
+            self.pass_until(PATIENCE_MS, Self::is_whole),
+            "the group does not recover: {:?}",
+            self.control.group()
+        );
+        require!(
+            self.pass_until(PATIENCE_MS, |world| world.application.is_idle()),
+            "calls stay unanswered"
+        );
+        require!(
+            self.pass_until(PATIENCE_MS, Self::has_consumed_all),
+            "a message never reaches its consumer"
+        );
+        [PLAIN, BUSINESS].into_iter().for_each(|topic| self.audit_topic(topic));
+        require!(
+            self.pass_until(PATIENCE_MS, |world| world.application.audits_done == 2),
+            "the audit never ends"
+        );
+
+        let mut stored = BTreeMap::new();
+        for seen in self.application.audited.values().flatten() {
+            require!(
+                stored.insert(seen.number, *seen).is_none(),
+                "message {} is stored twice",
+                seen.number
+            );
+        }
+        let lost_plain_sends = self.check_sends(&stored)?;
+        self.check_deliveries(&stored)?;
+        require!(
+            self.pass_until(PATIENCE_MS, |world| world.common_log().is_some()),
+            "the replicas differ"
+        );
+        let log_digest = self.common_log().expect("they agreed just now");
+        Ok(Outcome {
+            messages: stored.len(),
+            epochs: self.control.group().map_or(0, |it| it.epoch),
+            lost_plain_sends,
+            log_digest,
+        })
+    }
+
+    pub fn stop_sending(&mut self) {
+        self.application.is_sending = false;
+    }
+
+    fn has_consumed_all(&self) -> bool {
+        let is_due = |(_, (kind, told)): &(&Number, &(Kind, Told))| {
+            *kind != Kind::Plain && must_be_stored(*told)
+        };
+        self.application
+            .messages
+            .iter()
+            .filter(is_due)
+            .all(|(number, _)| self.application.acknowledged.contains_key(number))
+    }
+
+    /// Counts the plain sends that are lost.
+    fn check_sends(&self, stored: &BTreeMap<Number, Seen>) -> Result<usize, String> {
+        let mut lost = 0;
+        for (number, &(kind, told)) in &self.application.messages {
+            let found = stored.get(number);
+            let is_in_place = found.is_some_and(
+                |seen| !matches!(told, Told::Queued(slot) if slot != seen.handle.slot),
+            );
+            match kind {
+                _ if !must_be_stored(told) => {
+                    require!(found.is_none(), "message {number} is visible, though it was {told:?}")
+                }
+                Kind::Plain => lost += usize::from(!is_in_place),
+                _ => require!(
+                    is_in_place,
+                    "message {number} ({kind:?}) is lost, though it was {told:?}"
+                ),
+            }
+            if let (Kind::Delayed(due_ms), Some(seen)) = (kind, found) {
+                require!(seen.stored_ms >= due_ms, "message {number} was published early");
+            }
+        }
+        Ok(lost)
+    }
+
+    fn check_deliveries(&self, stored: &BTreeMap<Number, Seen>) -> Result<(), String> {
+        let application = &self.application;
+        let mut deliveries = application.deliveries.clone();
+        deliveries.sort_by_key(|seen| seen.handle.ticket);
+        let mut newest_of_key = BTreeMap::new();
+        for Seen { number, handle, call, .. } in deliveries {
+            let place = stored.get(&number).map(|seen| seen.handle.slot);
+            require!(
+                place == Some(handle.slot),
+                "a consumer saw message {number} at {:?}, and it is at {place:?}",
+                handle.slot
+            );
+            let acknowledged = application.acknowledged.get(&number);
+            require!(
+                acknowledged.is_none_or(|at| call < *at),
+                "message {number} came back after its acknowledgement"
+            );
+            if let (Kind::Ordered(key), _) = application.messages[&number] {
+                let before = newest_of_key.insert(key, number).unwrap_or(0);
+                require!(
+                    before <= number,
+                    "message {number} of key {key} was delivered after {before}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The digest of the log, if every replica has the same log and the same delivery state.
+    fn common_log(&self) -> Option<u64> {
+        let mut digests = self.brokers.iter().map(|broker| {
+            let mut log = 0;
+            for name in broker.disk.list("commitlog").ok()? {
+                log = xxhash_rust::xxh3::xxh3_64_with_seed(
+                    &broker.disk.read(&format!("commitlog/{name}")).ok()??,
+                    log,
+                );
+            }
+            Some((log, broker.process.as_ref()?.replica.encode_state()))
+        });
+        let first = digests.next()??;
+        digests.all(|other| other.as_ref() == Some(&first)).then_some(first.0)
+    }
+}
+
+fn must_be_stored(told: Told) -> bool {
+    matches!(told, Told::Queued(_) | Told::Withheld | Told::Decided(Decision::Commit))
+}

@@ -1,0 +1,261 @@
+//! Does for each simulated replica what the writer thread does for a real one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gimbal_broker::simulation::{Effect, Event, Now, Replica, Status, settings};
+use gimbal_store::{MemoryDisk, Owner, Store, StoreError};
+
+use super::World;
+use super::control::Attachment;
+use super::network::{ConnectionId, Host};
+
+pub(super) const REPLICA_GROUP: &str = "g";
+const UNIX_ORIGIN_MS: u64 = 1_800_000_000_000;
+
+/// A machine, and the process on it, if any.
+pub(super) struct Broker {
+    pub disk: Arc<MemoryDisk>,
+    pub process: Option<Process>,
+    pub clock_offset_ms: i64,
+    pub paused_until_ms: u64,
+    pub syncs_stall_until_ms: u64,
+    segment_bytes: u64,
+}
+
+pub(super) struct Process {
+    pub replica: Replica,
+    pub incarnation: u64,
+    pub status: Status,
+    pub attachment: Attachment,
+    /// Which of the application's calls each unanswered request is, and how it came.
+    pub callers: BTreeMap<u64, (ConnectionId, u64)>,
+    link_to_master: Option<ConnectionId>,
+    inbox: Vec<Event>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Clean,
+    /// The page cache survives.
+    Crash,
+    /// Some of what was not synced survives, perhaps out of order.
+    PowerCut,
+    /// Nothing survives that was not synced.
+    WorstPowerCut,
+    DiskLost,
+}
+
+impl Broker {
+    pub fn new(segment_bytes: u64) -> Self {
+        Self {
+            disk: Arc::default(),
+            process: None,
+            clock_offset_ms: 0,
+            paused_until_ms: 0,
+            syncs_stall_until_ms: 0,
+            segment_bytes,
+        }
+    }
+}
+
+pub(super) fn name_of(index: Host) -> String {
+    format!("b{index}")
+}
+
+impl World {
+    pub(super) fn clock_of(&self, index: Host) -> Now {
+        let unix_ms = (UNIX_ORIGIN_MS + self.now_ms)
+            .saturating_add_signed(self.brokers[index].clock_offset_ms);
+        Now { steady_ms: self.now_ms, unix_ms }
+    }
+
+    pub fn start(&mut self, index: Host) {
+        if self.brokers[index].process.is_some() {
+            return;
+        }
+        self.note(format_args!("b{index} starts"));
+        let (incarnation, now) = (self.next_id(), self.clock_of(index));
+        let broker = &mut self.brokers[index];
+        let owner = Owner {
+            broker: name_of(index),
+            replica_group: REPLICA_GROUP.into(),
+            new_directory: incarnation,
+        };
+        let opened = Store::open(broker.disk.clone(), owner, broker.segment_bytes);
+        match opened.and_then(|store| Replica::new(store, incarnation, settings())) {
+            Ok(replica) => {
+                let (status, attachment) = (replica.status(now), Attachment::new(&replica));
+                let (callers, link_to_master, inbox) = Default::default();
+                broker.process = Some(Process {
+                    replica,
+                    incarnation,
+                    status,
+                    attachment,
+                    callers,
+                    link_to_master,
+                    inbox,
+                });
+            }
+            Err(error) => self.on_disk_error(index, error),
+        }
+    }
+
+    pub fn stop(&mut self, index: Host, stop: Stop) {
+        self.note(format_args!("b{index} stops: {stop:?}"));
+        let process = self.brokers[index].process.take();
+        if let Some(process) =
+            process.filter(|it| stop == Stop::Clean && !it.replica.store().is_syncing())
+        {
+            // A failure here is one more way to crash.
+            _ = process.replica.close();
+        }
+        let (broker, random) = (&mut self.brokers[index], &mut self.random);
+        broker.paused_until_ms = 0;
+        broker.disk.fail_after(None);
+        match stop {
+            Stop::Clean | Stop::Crash => {}
+            Stop::PowerCut => {
+                broker.disk = Arc::new(broker.disk.after_power_cut(|bytes| {
+                    let end = random.usize(..=bytes);
+                    if random.bool() { 0..end } else { random.usize(..=end)..end }
+                }));
+            }
+            Stop::WorstPowerCut => broker.disk = Arc::new(broker.disk.after_power_cut(|_| 0..0)),
+            Stop::DiskLost => broker.disk = Arc::default(),
+        }
+        let vanished = !matches!(stop, Stop::Clean | Stop::Crash);
+        self.nemesis.memories_lost += u32::from(vanished);
+        self.hang_up_all(index, vanished);
+    }
+
+    /// Only a fault that was injected may stop a broker.
+    fn on_disk_error(&mut self, index: Host, error: StoreError) {
+        assert!(
+            matches!(error, StoreError::Io(_) | StoreError::SyncFailed(_)),
+            "b{index}: {error}"
+        );
+        let stop = if self.random.bool() { Stop::Crash } else { Stop::PowerCut };
+        self.stop(index, stop);
+        self.start_later(index);
+    }
+
+    pub(super) fn start_later(&mut self, index: Host) {
+        let limit = if self.random.bool() { 100 } else { 3000 };
+        let delay_ms = self.random.u64(..limit);
+        self.after(delay_ms, move |world| world.start(index));
+    }
+
+    /// The process, unless it is paused or gone.
+    pub(super) fn running(&mut self, index: Host) -> Option<&mut Process> {
+        let broker = &mut self.brokers[index];
+        broker.process.as_mut().filter(|_| broker.paused_until_ms <= self.now_ms)
+    }
+
+    /// Events that arrive together make one round.
+    pub(super) fn tell(&mut self, index: Host, event: Event) {
+        let Some(process) = &mut self.brokers[index].process else { return };
+        process.inbox.push(event);
+        if process.inbox.len() == 1 {
+            self.after(0, move |world| world.round(index));
+        }
+    }
+
+    fn tell_later(&mut self, index: Host, delay_ms: u64, work: impl FnOnce() -> Event + 'static) {
+        let incarnation =
+            move |world: &Self| world.brokers[index].process.as_ref().map(|it| it.incarnation);
+        let asked_by = incarnation(self);
+        self.after(delay_ms, move |world| {
+            if incarnation(world) == asked_by {
+                world.tell(index, work());
+            }
+        });
+    }
+
+    pub(super) fn tick(&mut self, index: Host) {
+        self.round(index);
+        self.heartbeat(index);
+        self.follow(index);
+    }
+
+    fn round(&mut self, index: Host) {
+        let now = self.clock_of(index);
+        let Some(Process { replica, inbox, status, .. }) = self.running(index) else { return };
+        let mut effects = Vec::new();
+        let handled =
+            inbox.drain(..).try_for_each(|event| replica.handle(event, now, &mut effects));
+        if let Err(error) = handled.and_then(|()| replica.finish_round(now, &mut effects)) {
+            return self.on_disk_error(index, error);
+        }
+        let earlier = std::mem::replace(status, replica.status(now));
+        let (is_news, is_behind) =
+            (status.is_news_after(&earlier), replica.wake_in_ms(now) == Some(0));
+        effects.into_iter().for_each(|effect| self.perform(index, effect));
+        if is_news {
+            self.report(index);
+            self.follow(index);
+        }
+        if is_behind {
+            self.after(1, move |world| world.round(index));
+        }
+    }
+
+    fn perform(&mut self, index: Host, effect: Effect) {
+        match effect {
+            Effect::Answer { caller, outcome, .. } => self.answer(index, caller, outcome),
+            Effect::ToSlave(link, it) => self.transmit(link, index, move |world, to| {
+                world.tell(to, Event::FromMaster(link, it))
+            }),
+            Effect::ToMaster(link, it) => self
+                .transmit(link, index, move |world, to| world.tell(to, Event::FromSlave(link, it))),
+            Effect::Close(link) => {
+                self.hang_up(link, index, false);
+                self.on_link_closed(index, link);
+            }
+            Effect::Borrow(position) => {
+                for peer in super::BROKERS.into_iter().filter(|peer| *peer != index) {
+                    if let Some(read) =
+                        self.running(peer).map(|it| it.replica.store().lender(position))
+                    {
+                        let (copy, delay_ms) = (read(), self.latency_ms());
+                        self.tell_later(index, delay_ms, move || Event::Borrowed(position, copy));
+                    }
+                }
+            }
+            Effect::Sync(job) => {
+                let stall_ms = self.brokers[index].syncs_stall_until_ms.saturating_sub(self.now_ms);
+                let delay_ms = stall_ms + self.latency_ms();
+                self.tell_later(index, delay_ms, || Event::Done(job.run()));
+            }
+            Effect::Background(work) => {
+                let delay_ms = 10 * self.latency_ms();
+                self.tell_later(index, delay_ms, work);
+            }
+        }
+    }
+
+    /// A slave without a link makes one, if its master is reachable and knows its part.
+    fn follow(&mut self, slave: Host) {
+        let Some(process) =
+            self.running(slave).filter(|it| it.status.is_slave && it.link_to_master.is_none())
+        else {
+            return;
+        };
+        let (epoch, node) = (process.status.epoch, process.replica.node().clone());
+        let is_master = |index: &Host| {
+            self.running(*index).is_some_and(|it| it.status.mastered_epoch() == Some(epoch))
+        };
+        let Some(master) = super::BROKERS.into_iter().find(is_master) else { return };
+        let Some(link) = self.connect([slave, master], Self::on_link_closed) else { return };
+        self.running(slave).expect("it ran just now").link_to_master = Some(link);
+        self.tell(slave, Event::MasterConnected { link, epoch });
+        self.tell(master, Event::SlaveConnected { link, epoch, node });
+    }
+
+    fn on_link_closed(&mut self, index: Host, link: ConnectionId) {
+        if let Some(process) = &mut self.brokers[index].process {
+            process.link_to_master.take_if(|current| *current == link);
+        }
+        self.tell(index, Event::Closed(link));
+    }
+}

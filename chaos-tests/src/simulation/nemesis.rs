@@ -1,0 +1,187 @@
+use gimbal_broker::simulation::Event;
+use gimbal_store::Disk;
+
+use super::brokers::name_of;
+use super::network::{CONTROLLER, Host};
+use super::{BROKERS, Stop, World};
+
+#[derive(Default)]
+pub(super) struct Nemesis {
+    /// How often a machine's page cache was lost.
+    pub memories_lost: u32,
+    /// A byte that was changed: whose, where, and to what.
+    rot: Option<(Host, String, usize, u8)>,
+}
+
+impl World {
+    /// One fault after another, some close enough to overlap. Afterwards all are lifted.
+    pub fn suffer(&mut self, duration_ms: u64) {
+        let (end_ms, calm_ms) = (self.now_ms + duration_ms, 300 << self.random.u32(..4));
+        while self.now_ms < end_ms {
+            let wait_ms = self.random.u64(..calm_ms);
+            self.pass(wait_ms);
+            self.strike();
+        }
+    }
+
+    pub(super) fn calm_down(&mut self) {
+        self.note("the faults end");
+        self.heal_network();
+        self.start_controllers();
+        for index in BROKERS {
+            let broker = &mut self.brokers[index];
+            (broker.paused_until_ms, broker.syncs_stall_until_ms) = (0, 0);
+            broker.disk.fail_after(None);
+            self.start(index);
+        }
+    }
+
+    fn strike(&mut self) {
+        let anyone = self.random.usize(..BROKERS.len());
+        let victim = self.master().filter(|_| self.random.bool()).unwrap_or(anyone);
+        let lasts_ms = self.random.u64(100..3000);
+        let until_ms = self.now_ms + lasts_ms;
+        // A group outlives the loss of all its disks but one, so they are lost one at a time.
+        let may_damage = self.is_whole()
+            && !self.has_rot()
+            && !self.brokers.iter().any(|it| it.disk.has_failing_sync());
+        match self.random.u8(..23) {
+            0 => self.restart(victim, Stop::Clean),
+            1 | 2 => self.restart(victim, Stop::Crash),
+            3 | 4 => self.restart(victim, Stop::PowerCut),
+            5 => {
+                // Slow disks leave more for the power cut to take.
+                BROKERS.into_iter().for_each(|index| self.stall_syncs(index, lasts_ms / 10));
+                self.pass(lasts_ms / 11);
+                BROKERS.into_iter().for_each(|index| self.restart(index, Stop::PowerCut));
+            }
+            6 if may_damage => self.restart(victim, Stop::DiskLost),
+            7 if may_damage => self.lose_side_files(victim),
+            8 if may_damage => {
+                self.note(format_args!("b{victim}'s next fsync fails"));
+                self.brokers[victim].disk.fail_next_sync();
+            }
+            9 | 10 => {
+                self.note(format_args!("b{victim} will stop between two disk operations"));
+                let changes = self.random.u32(..40);
+                if self.random.bool() {
+                    self.restart(victim, Stop::Crash);
+                }
+                self.brokers[victim].disk.fail_after(Some(changes));
+            }
+            11 => {
+                self.note(format_args!("b{victim} is paused for {lasts_ms} ms"));
+                self.brokers[victim].paused_until_ms = until_ms;
+            }
+            12 => self.stall_syncs(victim, lasts_ms),
+            13 => {
+                self.brokers[victim].clock_offset_ms = self.random.i64(-5000..5000);
+                self.note(format_args!(
+                    "b{victim}'s clock is off by {} ms",
+                    self.brokers[victim].clock_offset_ms
+                ));
+            }
+            14 => {
+                self.note(format_args!("the controllers are down for {lasts_ms} ms"));
+                self.stop_controllers();
+                self.after(lasts_ms, Self::start_controllers);
+            }
+            15 => {
+                let successor = self.random.bool().then_some(anyone);
+                self.hand_over(successor);
+            }
+            19 if may_damage => self.rot(victim),
+            20 => {
+                self.note(format_args!("b{victim}'s disk is full for {lasts_ms} ms"));
+                let free_bytes = self.random.choice([1 << 20, 30 << 20]);
+                self.brokers[victim].disk.set_free_bytes(free_bytes);
+                self.after(lasts_ms, move |world| world.brokers[victim].disk.set_free_bytes(None));
+            }
+            16..19 => self.partition(victim, lasts_ms),
+            _ => self.reset_a_connection(),
+        }
+    }
+
+    fn restart(&mut self, index: Host, stop: Stop) {
+        self.stop(index, stop);
+        self.start_later(index);
+    }
+
+    pub fn hand_over(&mut self, successor: Option<usize>) {
+        if let Some(master) = self.master() {
+            self.note(format_args!("b{master} hands over to {successor:?}"));
+            self.tell(master, Event::Resign(successor.map(name_of)));
+        }
+    }
+
+    pub fn stall_syncs(&mut self, index: usize, for_ms: u64) {
+        self.note(format_args!("b{index}'s fsyncs stall for {for_ms} ms"));
+        self.brokers[index].syncs_stall_until_ms = self.now_ms + for_ms;
+    }
+
+    /// Nothing that it sends reaches another broker.
+    pub fn mute(&mut self, index: usize) {
+        BROKERS.into_iter().for_each(|other| self.block(index, other));
+    }
+
+    fn rot(&mut self, index: Host) {
+        self.restart(index, Stop::Crash);
+        let disk = self.brokers[index].disk.clone();
+        let Some(name) = self.random.choice(disk.list("commitlog").expect("listing never fails"))
+        else {
+            return;
+        };
+        let path = format!("commitlog/{name}");
+        let mut bytes = disk.read(&path).ok().flatten().expect("it was listed").to_vec();
+        let Some(offset) = self.random.choice(0..bytes.len()) else { return };
+        bytes[offset] ^= 1 << self.random.u32(..8);
+        disk.replace(&path, &bytes).expect("a stop lifts the disk's faults");
+        self.note(format_args!("b{index} has a bad bit in {path} at {offset}"));
+        self.nemesis.rot = Some((index, path, offset, bytes[offset]));
+    }
+
+    fn has_rot(&self) -> bool {
+        self.nemesis.rot.as_ref().is_some_and(|(index, path, offset, bad)| {
+            let file = self.brokers[*index].disk.read(path).ok().flatten();
+            file.is_some_and(|bytes| bytes.get(*offset) == Some(bad))
+        })
+    }
+
+    fn lose_side_files(&mut self, index: Host) {
+        self.restart(index, Stop::Crash);
+        for folder in ["", "index", "snapshots"] {
+            let disk = self.brokers[index].disk.clone();
+            let mut names = disk.list(folder).expect("listing never fails");
+            names.retain(|_| self.random.bool());
+            for name in names {
+                let path = format!("{folder}/{name}");
+                self.note(format_args!("b{index} loses {path}"));
+                disk.remove(path.trim_start_matches('/')).expect("a stop lifts the disk's faults");
+            }
+        }
+    }
+
+    /// Cuts off one broker wholly, or some of its links in one direction or both.
+    fn partition(&mut self, victim: Host, lasts_ms: u64) {
+        let is_whole = self.random.bool();
+        for other in BROKERS.into_iter().chain([CONTROLLER]).filter(|other| *other != victim) {
+            for (from, to) in [(victim, other), (other, victim)] {
+                if is_whole || self.random.bool() {
+                    self.note(format_args!(
+                        "nothing gets from {from} to {to} for up to {lasts_ms} ms"
+                    ));
+                    self.block(from, to);
+                }
+            }
+        }
+        self.after(lasts_ms, Self::heal_network);
+    }
+
+    /// Whether what has happened allows the loss of a plain send that was answered.
+    pub(super) fn may_lose_plain_sends(&self) -> bool {
+        match self.application.mode {
+            mode if !mode.sync_acks => self.control.group().is_some_and(|group| group.epoch > 1),
+            mode => !mode.sync_flush && self.nemesis.memories_lost >= 2,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::application::{Application, Mode};
+use super::brokers::Broker;
+use super::control::Control;
+use super::nemesis::Nemesis;
+use super::network::Network;
+
+pub const BROKERS: [usize; 3] = [0, 1, 2];
+
+type Action = Box<dyn FnOnce(&mut World)>;
+
+/// Everything happens as an action at some millisecond, and all chance comes from one generator.
+pub struct World {
+    pub(super) now_ms: u64,
+    pub(super) random: Rng,
+    pub(super) brokers: [Broker; 3],
+    pub(super) network: Network,
+    pub(super) control: Control,
+    pub(super) application: Application,
+    pub(super) nemesis: Nemesis,
+    agenda: BTreeMap<(u64, u64), Action>,
+    last_id: u64,
+}
+
+impl World {
+    /// The brokers are starting, and the application sends its plain messages in `mode`.
+    pub fn new(seed: u64, mode: Mode) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let segment_bytes = 1 << random.u32(10..16);
+        let mut world = Self {
+            now_ms: 0,
+            random,
+            brokers: BROKERS.map(|_| Broker::new(segment_bytes)),
+            network: Network::default(),
+            control: Control::new(mode),
+            application: Application::new(mode),
+            nemesis: Nemesis::default(),
+            agenda: BTreeMap::new(),
+            last_id: 0,
+        };
+        BROKERS.into_iter().for_each(|index| world.start(index));
+        world.every(20, Self::hold_elections);
+        world.every(50, |world| BROKERS.into_iter().for_each(|index| world.tick(index)));
+        world.every(25, Self::use_cluster);
+        world
+    }
+
+    pub(super) fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// Actions of one millisecond keep their order.
+    pub(super) fn after(&mut self, delay_ms: u64, action: impl FnOnce(&mut Self) + 'static) {
+        let id = self.next_id();
+        self.agenda.insert((self.now_ms + delay_ms, id), Box::new(action));
+    }
+
+    fn every(&mut self, period_ms: u64, action: fn(&mut Self)) {
+        self.after(period_ms, move |world| {
+            action(world);
+            world.every(period_ms, action);
+        });
+    }
+
+    pub fn pass(&mut self, ms: u64) {
+        let end_ms = self.now_ms + ms;
+        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end_ms) {
+            let ((time_ms, _), action) = next.remove_entry();
+            self.now_ms = time_ms;
+            action(self);
+        }
+        self.now_ms = end_ms;
+    }
+
+    /// Says whether it came to hold in time.
+    pub fn pass_until(&mut self, limit_ms: u64, holds: impl Fn(&Self) -> bool) -> bool {
+        let end_ms = self.now_ms + limit_ms;
+        while !holds(self) && self.now_ms < end_ms {
+            self.pass(50);
+        }
+        holds(self)
+    }
+
+    /// Mostly short, and now and then long.
+    pub(super) fn latency_ms(&mut self) -> u64 {
+        let limit = if self.random.u8(..50) == 0 { 80 } else { 4 };
+        self.random.u64(..limit)
+    }
+
+    pub(super) fn note(&self, what: impl std::fmt::Display) {
+        tracing::info!("{:>6} ms: {what}", self.now_ms);
+    }
+}

@@ -1,0 +1,192 @@
+//! Finds damage in the committed log, and mends it with a peer's copy. Committed bytes are the same
+//! on every replica, so any peer will do.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::Store;
+use crate::job::Outcome;
+use crate::{BadBatch, Batch, File, Job, Position, StoreError};
+
+const SCRUB_BYTES: u64 = 4 << 20;
+const LENT_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Scrub {
+    /// What is left of the current pass.
+    pass: Range<Position>,
+    /// Batches from which to check the rest of their segment, ahead of the pass.
+    suspects: BTreeSet<Position>,
+    /// The first bad batch of each damaged stretch.
+    damaged: BTreeSet<Position>,
+    is_busy: bool,
+}
+
+/// A segment's committed bytes from one batch on.
+struct Stretch {
+    file: Arc<dyn File>,
+    base: Position,
+    range: Range<Position>,
+}
+
+/// What a scrub job found.
+pub(crate) struct Scrubbed {
+    next: Position,
+    is_damaged: bool,
+    /// Of the stretch.
+    end: Position,
+    was_suspect: bool,
+}
+
+impl Store {
+    fn stretch_from(&self, position: Position) -> Option<Stretch> {
+        let settled = self.committed.min(self.synced);
+        let segment = self.log.segments_from(position).first().filter(|_| position < settled)?;
+        let range = position..segment.range.end.min(settled);
+        Some(Stretch { file: segment.file.clone(), base: segment.range.start, range })
+    }
+
+    /// A record here did not read back.
+    pub fn suspect(&mut self, position: Position) {
+        let Some(Stretch { base, .. }) = self.stretch_from(position) else { return };
+        if self.scrub.damaged.range(base..=position).next().is_none() {
+            self.scrub.suspects.insert(base);
+        }
+    }
+
+    pub fn damaged(&self) -> impl ExactSizeIterator<Item = Position> {
+        self.scrub.damaged.iter().copied()
+    }
+
+    pub fn is_scrub_done(&self) -> bool {
+        self.scrub.pass.is_empty()
+    }
+
+    pub fn begin_scrub(&mut self) {
+        self.scrub.pass = 0..self.committed.min(self.synced);
+    }
+
+    /// Checks the next few batches of a suspect segment or, if it is time to, of the pass.
+    pub fn scrub_job(&mut self, advance_pass: bool) -> Option<Job> {
+        if self.scrub.is_busy {
+            return None;
+        }
+        let suspect = self.scrub.suspects.pop_first();
+        let in_pass = (advance_pass && !self.is_scrub_done()).then_some(self.scrub.pass.start);
+        let stretch = self.stretch_from(suspect.or(in_pass)?)?;
+        self.scrub.is_busy = true;
+        Some(Job::new(self.generation, move || {
+            let (sound, is_damaged) = stretch.sound_start(SCRUB_BYTES);
+            let (next, end) = (stretch.range.start + sound.len() as u64, stretch.range.end);
+            Ok(Outcome::Scrubbed(Scrubbed {
+                next,
+                is_damaged,
+                end,
+                was_suspect: suspect.is_some(),
+            }))
+        }))
+    }
+
+    pub(super) fn on_scrubbed(
+        &mut self,
+        Scrubbed { next, is_damaged, end, was_suspect }: Scrubbed,
+    ) {
+        let scrub = &mut self.scrub;
+        scrub.is_busy = false;
+        if is_damaged && scrub.damaged.insert(next) {
+            tracing::error!(
+                position = next,
+                "the log is damaged; asking the other replicas for their copy"
+            );
+        }
+        // Where the batch after a damaged one starts is known only once that is mended.
+        let next = if is_damaged { end } else { next };
+        if !was_suspect {
+            scrub.pass.start = next;
+        } else if next < end {
+            scrub.suspects.insert(next);
+        }
+    }
+
+    /// For a peer: the sound batches from `position` on, if any. It waits for the disk.
+    pub fn lender(&self, position: Position) -> impl FnOnce() -> Bytes + Send + use<> {
+        let stretch = self.stretch_from(position);
+        move || stretch.map(|stretch| stretch.sound_start(LENT_BYTES).0).unwrap_or_default()
+    }
+
+    /// `None` unless `copy` starts with the very batch that is damaged.
+    pub fn repair_job(&mut self, position: Position, copy: Bytes) -> Option<Job> {
+        let stretch =
+            self.stretch_from(position).filter(|_| self.scrub.damaged.contains(&position))?;
+        let (mut rest, mut end) = (copy.clone(), position);
+        while let Some(batch) = Batch::parse(&rest, end)
+            .ok()
+            .filter(|it| it.end() <= stretch.range.end && self.is_own(it))
+        {
+            rest.advance(batch.bytes.len());
+            end = batch.end();
+        }
+        (end > position).then(|| {
+            self.scrub.damaged.remove(&position);
+            Job::new(self.generation, move || {
+                stretch
+                    .file
+                    .write_at(position - stretch.base, &copy[..(end - position) as usize])?;
+                stretch.file.sync().map_err(StoreError::SyncFailed)?;
+                Ok(Outcome::Repaired(position))
+            })
+        })
+    }
+
+    fn is_own(&self, batch: &Batch) -> bool {
+        let epoch_there =
+            self.index.epochs.iter().rfind(|start| start.position <= batch.header.position);
+        epoch_there.is_some_and(|start| start.epoch == batch.epoch())
+            && self.index.lineage == Some(batch.header.lineage)
+    }
+
+    pub(super) fn on_repaired(&mut self, position: Position) {
+        tracing::info!(position, "mended the log with a peer's copy");
+        self.scrub.damaged.remove(&position);
+        self.scrub.suspects.insert(position);
+    }
+}
+
+impl Stretch {
+    /// Its first sound batches, about `limit` bytes of them, and whether a bad one follows.
+    fn sound_start(&self, limit: u64) -> (Bytes, bool) {
+        let Range { start, end } = self.range;
+        let mut wanted = limit;
+        loop {
+            // A sector that cannot be read is damage too, and writing it anew often mends it.
+            let Ok(bytes) = self.read(start..end.min(start + wanted)) else {
+                return (Bytes::new(), true);
+            };
+            let mut sound = 0;
+            let problem = loop {
+                match Batch::parse(&bytes.slice(sound..), start + sound as u64) {
+                    Ok(batch) => sound += batch.bytes.len(),
+                    Err(problem) => break problem,
+                }
+            };
+            let next = start + sound as u64;
+            match problem {
+                BadBatch::Short { needed } if next + needed as u64 <= end && sound == 0 => {
+                    wanted = needed as u64
+                }
+                BadBatch::Short { needed } if next + needed as u64 <= end => {
+                    return (bytes.slice(..sound), false);
+                }
+                _ => return (bytes.slice(..sound), next < end),
+            }
+        }
+    }
+
+    fn read(&self, range: Range<Position>) -> io::Result<Bytes> {
+        self.file.read(range.start - self.base..range.end - self.base)
+    }
+}
