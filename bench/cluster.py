@@ -13,6 +13,7 @@ from typing import Any
 GIMBAL = os.environ.get("GIMBAL_TEST_BINARY", "gimbal")
 
 Json = dict[str, Any]
+Figures = dict[str, float]
 
 
 @dataclass
@@ -26,6 +27,12 @@ class Cluster:
 
     def run(self, *arguments: str, server: str | None = None) -> Json:
         return finish(self.start(*arguments, server=server))
+
+    def summary(self) -> Json:
+        master, _ = self.master_and_slave()
+        status = self.run("status", server=master["address"])
+        summary: Json = status["replica_groups"][0]["summary"]
+        return summary
 
     def master_and_slave(self) -> tuple[Json, Json]:
         name = self.run("status")["replica_groups"][0]["master"]

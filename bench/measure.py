@@ -9,9 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from cluster import cluster, finish, server
-
-Figures = dict[str, float]
+from backlogs import parked_key, pending_timers
+from cluster import Figures, cluster, finish, server
 
 
 def sends(batch: int, in_flight: int, via_slave: bool) -> Figures:
@@ -56,6 +55,8 @@ MEASUREMENTS: dict[str, Callable[[], Figures]] = {
     "kill -9 of the master, client on it": lambda: failover(via_slave=False),
     "kill -9 of the master, client on a slave": lambda: failover(via_slave=True),
     "standalone": standalone,
+    "a million pending timers": pending_timers,
+    "a million followers of a parked key": parked_key,
 }
 
 
