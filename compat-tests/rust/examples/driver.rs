@@ -168,7 +168,14 @@ impl Driver {
         let Consumer { client, topic, filter } = &*self.consumers.get(request.client);
         let invisible = Duration::from_secs(request.invisible_s);
         let views = client.receive_with(topic, filter, request.max, invisible).await?;
-        Ok(json!({"deliveries": Vec::from_iter(views.into_iter().map(|it| self.delivery(it)))}))
+        let deliveries = views.into_iter().map(|view| {
+            // Only here: the client panics if asked for the handle of a check-back's message.
+            let handle = view.receipt_handle();
+            let mut delivery = self.delivery(view);
+            delivery["receipt_handle"] = handle.into();
+            delivery
+        });
+        Ok(json!({"deliveries": Vec::from_iter(deliveries)}))
     }
 
     fn check(&self, client: u64, view: MessageView) -> TransactionResolution {
@@ -191,7 +198,6 @@ impl Driver {
             "born_at_ms": view.born_timestamp() * 1000,
             "born_host": view.born_host(),
             "corrupted": false,
-            "receipt_handle": view.receipt_handle(),
             "message": Message::of(&view),
         })
     }

@@ -77,8 +77,8 @@ impl Language {
         match self {
             // C# dials only the first address.
             Self::CSharp => return None,
-            // Rust opens a telemetry stream for each spelling of the nodes, and reads only its
-            // access point's. Check-backs on another would be lost.
+            // Rust opens a session for each spelling of the nodes. It panics if a receive has to
+            // open one and draws a dead node.
             Self::Rust => return None,
             // Node joins the addresses with commas and gives the result to gRPC as a DNS name,
             // unless it starts with another scheme.
