@@ -132,7 +132,7 @@ impl Replica {
         match (event, &mut self.role) {
             (Event::View(view), _) => return self.on_view(&view, now, out),
             (Event::Borrowed(position, copy), _) => {
-                out.extend(ledger.store.repair_job(position, copy).map(in_background))
+                out.extend(ledger.store.repair_job(position, copy).map(Effect::Sync))
             }
             (
                 Event::Request { caller, request: Request::Suspect(position), .. },

@@ -116,12 +116,15 @@ impl Writer {
         timeout(SUMMARY_PATIENCE, summary).await.ok()?.ok()
     }
 
-    /// If this node is master, lets another take over, or gives up after a while.
-    pub async fn hand_over(&self) {
+    /// If this node is master, has its slaves catch up and, if one can, take over. It gives up after
+    /// a while.
+    pub async fn hand_over(&self, has_successor: bool) {
         self.send(Input::Event(Event::Resign(None)));
         let mut status = self.status();
-        let replaced = status.wait_for(|it| it.status.mastered_epoch().is_none());
-        _ = timeout(Duration::from_millis(HANDOVER_MS), replaced).await;
+        let done = status.wait_for(|Published { status, .. }| {
+            status.mastered_epoch().is_none() || !has_successor && status.resigns_for.is_some()
+        });
+        _ = timeout(Duration::from_millis(HANDOVER_MS), done).await;
     }
 
     pub async fn stop(&self) {

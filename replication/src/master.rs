@@ -345,7 +345,9 @@ impl Master {
         }
         for (&id, link) in self.links.iter_mut().filter(|(_, it)| it.phase != Phase::Welcomed) {
             let limit = self.local.written.min(link.acked.written + WINDOW_BYTES);
-            while link.phase == Phase::Following && link.room > Room::Nothing && link.sent < limit {
+            // A member's last bytes of room are for what is written already, such as an opening record.
+            let has_room = link.room > Room::Nothing || includes(&self.set.members, &link.node);
+            while link.phase == Phase::Following && has_room && link.sent < limit {
                 let position = link.sent;
                 let Some(bytes) = read(position..limit.min(position + CHUNK_BYTES)) else { break };
                 link.sent += bytes.len() as u64;

@@ -6,7 +6,9 @@ use bytes::{Buf, Bytes};
 
 use crate::disk::{numbered, numbers_in};
 use crate::record::Record;
-use crate::{BadBatch, Batch, Disk, Logged, Position, StoreError, StoredRecord, checkpoint, log};
+use crate::{
+    BadBatch, Batch, Disk, Logged, Position, Snapshot, StoreError, StoredRecord, checkpoint, log,
+};
 
 /// What `inspect` found.
 #[derive(Debug, Default)]
@@ -27,7 +29,9 @@ pub fn inspect<E: From<StoreError>>(
     disk: &dyn Disk,
     mut visit: impl FnMut(Record, Logged, Bytes) -> Result<(), E>,
 ) -> Result<Inspection, E> {
-    let synced = checkpoint::read(disk).map_err(StoreError::from)?.unwrap_or_default().synced;
+    let marks = checkpoint::read(disk).map_err(StoreError::from)?;
+    let covered = Snapshot::load(disk).map_err(StoreError::from)?.map_or(0, |it| it.position);
+    let synced = marks.unwrap_or_default().synced.max(covered);
     let (mut found, mut last_byte) = (Inspection { synced, ..Inspection::default() }, synced);
     for base in numbers_in(disk, log::FOLDER).map_err(StoreError::from)? {
         let mut bytes =
@@ -59,6 +63,9 @@ pub fn inspect<E: From<StoreError>>(
             (found.batches, found.end) = (found.batches + 1, batch.end());
             bytes.advance(batch.bytes.len());
         }
+    }
+    if marks.is_none() {
+        found.synced = found.synced.max(found.end);
     }
     found.gaps.extend((found.end < last_byte).then_some(found.end..last_byte));
     Ok(found)

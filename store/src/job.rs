@@ -20,7 +20,7 @@ pub(crate) enum Outcome {
     Warmed(Vec<Extent>),
     Evicted,
     Scrubbed(Scrubbed),
-    Repaired(Position),
+    Repaired(std::ops::Range<Position>),
     IndexReady(SegmentIndex),
     SnapshotSaved { bytes: u64 },
 }

@@ -225,6 +225,31 @@ fn what_a_failed_fsync_dropped_is_written_again() {
 }
 
 #[test]
+fn a_read_that_keeps_failing_deep_in_a_segment_gets_it_mended() {
+    let disks = [(); 2].map(|()| Arc::new(MemoryDisk::default()));
+    let [mut store, peer] = disks.clone().map(|disk| {
+        let mut store = Store::open(disk, owner("b1"), MAX_SEGMENT_BYTES).unwrap();
+        store.registered(42, 1).unwrap();
+        (0..10).for_each(|offset| publish(&mut store, offset, &"x".repeat(1 << 20), false));
+        commit(&mut store);
+        store
+    });
+    let (path, rotten) = (numbered("commitlog", 0), 9 << 20);
+    disks[0].open(&path, 0).unwrap().write_at(rotten, b"rot").unwrap();
+    for _ in 0..5 {
+        store.suspect(rotten);
+        let job = store.scrub_job(false);
+        store.suspect(rotten);
+        job.into_iter().for_each(|job| store.finish(job.run()).unwrap());
+    }
+    let position = store.damaged().next().expect("the scrub gets that far");
+    assert!(store.repair_job(position, peer.lender(0)()).is_none());
+    let mended = store.repair_job(position, peer.lender(position)()).unwrap().run();
+    store.finish(mended).unwrap();
+    assert!(disks[0].read(&path).unwrap() == disks[1].read(&path).unwrap());
+}
+
+#[test]
 fn a_log_without_its_checkpoint_is_suspect() {
     let (disk, mut store) = joined();
     fill(&mut store, 0..5);

@@ -87,15 +87,12 @@ impl Calls {
         })
     }
 
-    /// Before a planned stop. Without a fit successor there is nothing to wait for.
+    /// Before a planned stop.
     pub async fn hand_over_own_group(&self) {
         let view = self.cluster.view();
         let group = view.replica_group(&self.routers.local.replica_group);
-        if self.cluster.is_attached()
-            && group.is_some_and(|group| successors(group).next().is_some())
-        {
-            self.routers.writer.hand_over().await;
-        }
+        let has_successor = group.is_some_and(|group| successors(group).next().is_some());
+        self.routers.writer.hand_over(has_successor && self.cluster.is_attached()).await;
     }
 }
 

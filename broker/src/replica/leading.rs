@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use gimbal_delivery::{Answer, CallerId, Dispatcher, Request, Settings, TopicRequest};
+use gimbal_delivery::{Answer, CallerId, Dispatcher, Release, Request, Settings, TopicRequest};
 use gimbal_replication::{
     self as replication, Durability, LinkId, Master, Node, SyncSet, ToMaster,
 };
@@ -34,6 +34,8 @@ pub(super) struct Leading {
     synced_ms: u64,
     /// In a handover: the successor, or "" for any, and when to give up and serve again.
     resigning: Option<(String, u64)>,
+    /// The election that it asked for may come even after it has given up waiting.
+    has_resigned: bool,
 }
 
 impl Leading {
@@ -60,6 +62,7 @@ impl Leading {
             answers: Vec::new(),
             synced_ms: now.steady_ms,
             resigning: None,
+            has_resigned: false,
         })
     }
 
@@ -142,6 +145,7 @@ impl Leading {
         self.sync_or_probe(store, now, out)?;
         self.master.transmit(report_written, |range| store.read(range).ok(), &mut self.replication);
         self.pass_on_replication(store, out);
+        self.has_resigned |= self.resigns_for(store).is_some();
         while let Some(answer) = self.unreleased.pop_released(&self.master) {
             out.push(release(answer, store));
         }
@@ -210,7 +214,12 @@ impl Leading {
             self.dispatcher.expire(turn);
         });
         let end = ledger.store.end();
-        self.answers.drain(..).for_each(|answer| self.unreleased.push(answer, end));
+        for mut answer in self.answers.drain(..) {
+            if self.has_resigned && answer.release != Release::Now {
+                answer.release = Release::Committed;
+            }
+            self.unreleased.push(answer, end);
+        }
     }
 
     fn refuse_overdue(&mut self, store: &Store, now: Now, out: &mut Vec<Effect>) {

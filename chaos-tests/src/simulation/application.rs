@@ -88,6 +88,8 @@ pub(super) struct Application {
     pub mode: Mode,
     pub is_sending: bool,
     pub messages: BTreeMap<Number, (Kind, Told)>,
+    /// When each send was last answered, and by which epoch's master.
+    pub answered: BTreeMap<Number, (Epoch, u64)>,
     pub deliveries: Vec<Seen>,
     /// With an id that is later than those of all the calls made before the answer.
     pub acknowledged: BTreeMap<Number, u64>,
@@ -106,6 +108,7 @@ impl Application {
             mode,
             is_sending: true,
             messages: BTreeMap::new(),
+            answered: BTreeMap::new(),
             deliveries: Vec::new(),
             acknowledged: BTreeMap::new(),
             audited: BTreeMap::new(),
@@ -290,7 +293,13 @@ impl World {
         else {
             return;
         };
+        let answered = (self.running(master).map_or(0, |it| it.status.epoch), self.now_ms);
         self.transmit(session, master, move |world, _| {
+            if let Some(Call { purpose: Purpose::Send(number), .. }) =
+                world.application.calls.get(&id)
+            {
+                world.application.answered.insert(*number, answered);
+            }
             world.application.heard_ms = world.now_ms;
             world.on_outcome(id, outcome);
         });

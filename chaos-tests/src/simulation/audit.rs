@@ -93,7 +93,7 @@ impl World {
 
     /// Counts the plain sends that are lost.
     fn check_sends(&self, stored: &BTreeMap<Number, Seen>) -> Result<usize, String> {
-        let mut lost = 0;
+        let mut lost = Vec::new();
         for (number, &(kind, told)) in &self.application.messages {
             let found = stored.get(number);
             let is_in_place = found.is_some_and(
@@ -103,7 +103,9 @@ impl World {
                 _ if !must_be_stored(told) => {
                     require!(found.is_none(), "message {number} is visible, though it was {told:?}")
                 }
-                Kind::Plain => lost += usize::from(!is_in_place),
+                Kind::Plain => {
+                    lost.extend((!is_in_place).then(|| self.application.answered[number]))
+                }
                 _ => require!(
                     is_in_place,
                     "message {number} ({kind:?}) is lost, though it was {told:?}"
@@ -113,7 +115,15 @@ impl World {
                 require!(seen.stored_ms >= due_ms, "message {number} was published early");
             }
         }
-        Ok(lost)
+        lost.sort_unstable();
+        for of_one_master in lost.chunk_by(|one, other| one.0 == other.0) {
+            let span_ms = of_one_master[of_one_master.len() - 1].1 - of_one_master[0].1;
+            require!(
+                span_ms <= 1000 || self.application.mode.sync_acks,
+                "a failover lost {span_ms} ms of answered sends"
+            );
+        }
+        Ok(lost.len())
     }
 
     fn check_deliveries(&self, stored: &BTreeMap<Number, Seen>) -> Result<(), String> {

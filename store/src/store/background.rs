@@ -167,7 +167,7 @@ impl Store {
             }
             Ok(Outcome::Evicted) => {}
             Ok(Outcome::Scrubbed(scrubbed)) => self.on_scrubbed(scrubbed),
-            Ok(Outcome::Repaired(position)) => self.on_repaired(position),
+            Ok(Outcome::Repaired(mended)) => self.on_repaired(mended),
             Ok(Outcome::SnapshotSaved { bytes }) => {
                 (self.snapshot_bytes, self.is_saving_snapshot) = (bytes, false)
             }

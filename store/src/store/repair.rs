@@ -39,7 +39,8 @@ pub(crate) struct Scrubbed {
     is_damaged: bool,
     /// Of the stretch.
     end: Position,
-    was_suspect: bool,
+    /// Where it began, unless it was a step of the pass.
+    suspect: Option<Position>,
 }
 
 impl Store {
@@ -52,8 +53,10 @@ impl Store {
 
     /// A record here did not read back.
     pub fn suspect(&mut self, position: Position) {
-        let Some(Stretch { base, .. }) = self.stretch_from(position) else { return };
-        if self.scrub.damaged.range(base..=position).next().is_none() {
+        let Some(Stretch { base, range, .. }) = self.stretch_from(position) else { return };
+        // The same read fails in every round, and must not set back the check that it started.
+        let is_under_way = self.scrub.suspects.range(base..range.end).next().is_some();
+        if !is_under_way && self.scrub.damaged.range(base..=position).next().is_none() {
             self.scrub.suspects.insert(base);
         }
     }
@@ -75,26 +78,18 @@ impl Store {
         if self.scrub.is_busy {
             return None;
         }
-        let suspect = self.scrub.suspects.pop_first();
+        let suspect = self.scrub.suspects.first().copied();
         let in_pass = (advance_pass && !self.is_scrub_done()).then_some(self.scrub.pass.start);
         let stretch = self.stretch_from(suspect.or(in_pass)?)?;
         self.scrub.is_busy = true;
         Some(Job::new(self.generation, move || {
             let (sound, is_damaged) = stretch.sound_start(SCRUB_BYTES);
             let (next, end) = (stretch.range.start + sound.len() as u64, stretch.range.end);
-            Ok(Outcome::Scrubbed(Scrubbed {
-                next,
-                is_damaged,
-                end,
-                was_suspect: suspect.is_some(),
-            }))
+            Ok(Outcome::Scrubbed(Scrubbed { next, is_damaged, end, suspect }))
         }))
     }
 
-    pub(super) fn on_scrubbed(
-        &mut self,
-        Scrubbed { next, is_damaged, end, was_suspect }: Scrubbed,
-    ) {
+    pub(super) fn on_scrubbed(&mut self, Scrubbed { next, is_damaged, end, suspect }: Scrubbed) {
         let scrub = &mut self.scrub;
         scrub.is_busy = false;
         if is_damaged && scrub.damaged.insert(next) {
@@ -105,10 +100,12 @@ impl Store {
         }
         // Where the batch after a damaged one starts is known only once that is mended.
         let next = if is_damaged { end } else { next };
-        if !was_suspect {
-            scrub.pass.start = next;
-        } else if next < end {
-            scrub.suspects.insert(next);
+        match suspect {
+            Some(suspect) => {
+                scrub.suspects.remove(&suspect);
+                scrub.suspects.extend((next < end).then_some(next));
+            }
+            None => scrub.pass.start = next,
         }
     }
 
@@ -118,7 +115,8 @@ impl Store {
         move || stretch.map(|stretch| stretch.sound_start(LENT_BYTES).0).unwrap_or_default()
     }
 
-    /// `None` unless `copy` starts with the very batch that is damaged.
+    /// `None` unless `copy` starts with the very batch that is damaged. Run it in line with the syncs:
+    /// Linux tells only one fsync of a failed write.
     pub fn repair_job(&mut self, position: Position, copy: Bytes) -> Option<Job> {
         let stretch =
             self.stretch_from(position).filter(|_| self.scrub.damaged.contains(&position))?;
@@ -137,7 +135,7 @@ impl Store {
                     .file
                     .write_at(position - stretch.base, &copy[..(end - position) as usize])?;
                 stretch.file.sync().map_err(StoreError::SyncFailed)?;
-                Ok(Outcome::Repaired(position))
+                Ok(Outcome::Repaired(position..end))
             })
         })
     }
@@ -149,10 +147,13 @@ impl Store {
             && self.index.lineage == Some(batch.header.lineage)
     }
 
-    pub(super) fn on_repaired(&mut self, position: Position) {
-        tracing::info!(position, "mended the log with a peer's copy");
-        self.scrub.damaged.remove(&position);
-        self.scrub.suspects.insert(position);
+    pub(super) fn on_repaired(&mut self, mended: Range<Position>) {
+        tracing::info!(position = mended.start, "mended the log with a peer's copy");
+        self.scrub.damaged.remove(&mended.start);
+        // The rest of the segment has not been looked at yet.
+        if self.stretch_from(mended.end).is_some_and(|rest| rest.base <= mended.start) {
+            self.scrub.suspects.insert(mended.end);
+        }
     }
 }
 
