@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gimbal_broker::simulation::{Denial, Event, Outcome};
 use gimbal_delivery::{
-    Decision, GroupRequest, Half, Handle, Hold, Member, Outgoing, Receipt, Receive, Refusal, Reply,
-    Request, TopicRequest, mark,
+    Decision, Delivery, GroupRequest, Half, Handle, Hold, Member, Outgoing, Receipt, Receive,
+    Refusal, Reply, Request, Stored, TopicRequest, mark,
 };
 use gimbal_store::record::{
     FilterText, GroupDefinition, Marks, OnExhausted, Policy, Record, Slot, Start, Ticket,
@@ -373,21 +373,26 @@ impl World {
 
     fn on_received(&mut self, purpose: Purpose, call: u64, reply: Reply) {
         let Reply::Received(deliveries) = reply else { panic!("a receive was answered {reply:?}") };
-        let seen = deliveries.iter().map(|delivery| {
-            let Some(StoredRecord { record: Record::Published { stored_ms, .. }, content }) =
-                StoredRecord::parse(&delivery.stored.record)
-            else {
-                panic!("a delivery is no sound message");
-            };
-            let number = Number::from_le_bytes(content[..].try_into().expect("a body is a number"));
-            Seen { number, handle: delivery.handle, stored_ms, call }
-        });
-        let seen: Vec<_> = seen.collect();
+        let (mut seen, mut failed_keys) = (Vec::new(), Vec::new());
+        for Delivery { handle, key, stored, .. } in &deliveries {
+            match StoredRecord::parse(&stored.record) {
+                _ if *key != 0 && failed_keys.contains(key) => {}
+                Some(StoredRecord { record: Record::Published { stored_ms, .. }, content }) => {
+                    let number =
+                        Number::from_le_bytes(content[..].try_into().expect("a body is a number"));
+                    seen.push(Seen { number, handle: *handle, stored_ms, call });
+                }
+                _ => {
+                    failed_keys.push(*key);
+                    self.report_damage(purpose, *handle, stored);
+                }
+            }
+        }
         let Purpose::Audit(topic) = purpose else {
             seen.iter().for_each(|seen| self.settle(seen));
             return self.application.deliveries.extend(seen);
         };
-        if seen.is_empty() {
+        if deliveries.is_empty() {
             self.application.audits_done += 1;
             return;
         }
@@ -398,6 +403,22 @@ impl World {
         );
         self.application.audited.entry(topic).or_default().extend(seen);
         self.audit_topic(topic);
+    }
+
+    /// As the broker that a consumer talks to does.
+    fn report_damage(&mut self, purpose: Purpose, handle: Handle, stored: &Stored) {
+        assert!(self.nemesis.rot.is_some(), "a delivery is damaged, though no disk was");
+        self.call(Purpose::Settle(None), Request::Suspect(stored.at.position));
+        let (topic, group) = if let Purpose::Audit(topic) = purpose {
+            (topic, "audit")
+        } else {
+            (BUSINESS, "consumer")
+        };
+        let request = GroupRequest::Nack { handle, give_up: false };
+        self.call(
+            Purpose::Settle(None),
+            Request::Group { topic: topic.into(), group: group.into(), request },
+        );
     }
 
     fn settle(&mut self, &Seen { number, handle, .. }: &Seen) {

@@ -23,11 +23,15 @@ const FAULTS_MS: u64 = 12_000;
 /// Runs one seed: faults under load, then calm, then the audit.
 pub fn run(seed: u64) -> Result<Outcome, String> {
     let result = catch_unwind(|| {
-        let mut world = World::new(seed, Mode::ALL[(seed % 4) as usize]);
+        let mode = Mode::ALL[(seed % 4) as usize];
+        let mut world = World::new(seed, mode);
         world.suffer(FAULTS_MS);
-        let may_lose = world.may_lose_plain_sends();
+        let memories_lost = world.nemesis.memories_lost;
+        let may_lose = |epochs| {
+            if mode.sync_acks { !mode.sync_flush && memories_lost >= 2 } else { epochs > 1 }
+        };
         match world.finish()? {
-            Outcome { lost_plain_sends: lost @ 1.., .. } if !may_lose => {
+            Outcome { lost_plain_sends: lost @ 1.., epochs, .. } if !may_lose(epochs) => {
                 Err(format!("{lost} answered sends are lost, which their mode does not allow"))
             }
             outcome => Ok(outcome),

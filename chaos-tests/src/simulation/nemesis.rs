@@ -10,7 +10,7 @@ pub(super) struct Nemesis {
     /// How often a machine's page cache was lost.
     pub memories_lost: u32,
     /// A byte that was changed: whose, where, and to what.
-    rot: Option<(Host, String, usize, u8)>,
+    pub rot: Option<(Host, String, usize, u8)>,
 }
 
 impl World {
@@ -175,13 +175,5 @@ impl World {
             }
         }
         self.after(lasts_ms, Self::heal_network);
-    }
-
-    /// Whether what has happened allows the loss of a plain send that was answered.
-    pub(super) fn may_lose_plain_sends(&self) -> bool {
-        match self.application.mode {
-            mode if !mode.sync_acks => self.control.group().is_some_and(|group| group.epoch > 1),
-            mode => !mode.sync_flush && self.nemesis.memories_lost >= 2,
-        }
     }
 }
