@@ -14,22 +14,34 @@ from cluster import GIMBAL, Cluster, Figures, cluster
 MILLION = 1_000_000
 PAIRS = 10
 BATCHES = ["--batch", "100", "--in-flight", "16"]
+FILL = ["bench", "--topic", "timers", "--messages", str(MILLION), *BATCHES]
 
 
 def pending_timers() -> Figures:
-    fill = ["bench", "--topic", "timers", "--messages", str(MILLION), *BATCHES]
     with cluster() as plain, cluster() as burdened:
-        plain.run(*fill)
-        burdened.run(*fill, "--delay", "2h")
-        assert burdened.summary()["delayed_messages"] == MILLION
-        figures = compare(plain, burdened, ["--topic", "timers"])
-        due_soon = ["--delay", "2s", "--rate", "5000", "--consumers", "4", "--duration", "10s"]
-        fired = burdened.run("bench", "--topic", "soon", *due_soon)["end_to_end"]
-    return figures | {
+        plain.run(*FILL)
+        set_timers(burdened)
+        return compare(plain, burdened, ["--topic", "timers"])
+
+
+def timer_lateness() -> Figures:
+    """Beside the latency of messages that are not delayed, which is what the disk allows."""
+    load = ["--rate", "5000", "--consumers", "4", "--duration", "10s"]
+    with cluster() as nodes:
+        set_timers(nodes)
+        fired = nodes.run("bench", "--topic", "soon", "--delay", "2s", *load)["end_to_end"]
+        undelayed = nodes.run("bench", "--topic", "now", *load)["end_to_end"]
+    return {
         "due to receipt, p50 ms": fired["lateness_ms"]["p50"],
         "due to receipt, p99 ms": fired["lateness_ms"]["p99"],
         "timers fired early": fired["early"],
+        "send to receipt, p99 ms": undelayed["latency_ms"]["p99"],
     }
+
+
+def set_timers(nodes: Cluster) -> None:
+    nodes.run(*FILL, "--delay", "2h")
+    assert nodes.summary()["delayed_messages"] == MILLION
 
 
 def parked_key() -> Figures:

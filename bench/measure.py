@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from backlogs import parked_key, pending_timers
+from backlogs import parked_key, pending_timers, timer_lateness
 from cluster import Figures, cluster, finish, server
 
 
@@ -55,6 +55,7 @@ MEASUREMENTS: dict[str, Callable[[], Figures]] = {
     "kill -9 of the master, client on it": lambda: failover(via_slave=False),
     "kill -9 of the master, client on a slave": lambda: failover(via_slave=True),
     "standalone": standalone,
+    "5,000 timers a second, with 1,000,000 pending": timer_lateness,
     "a million pending timers": pending_timers,
     "a million followers of a parked key": parked_key,
 }
