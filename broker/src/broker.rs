@@ -121,7 +121,7 @@ impl Broker {
         tasks.spawn(health::track(trouble, cluster.clone(), health_sender));
         tasks.spawn(cluster.clone().propose(local.replica_group.clone(), writer.status()));
         let (attachment, refused) =
-            (cluster.clone().attach(registration, writer.status()), failure.clone());
+            (cluster.clone().attach(registration, writer.clone()), failure.clone());
         tasks.spawn(async move { fail(&refused, attachment.await) });
 
         let calls = Arc::new(Calls::new(cluster.clone(), routers, config.auto_create_topics));

@@ -8,6 +8,7 @@ mod handle;
 mod handover;
 mod names;
 mod sending;
+mod status;
 mod stored;
 mod stuck;
 mod topics;
@@ -15,6 +16,7 @@ mod withheld;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all, ready};
@@ -22,11 +24,14 @@ use gimbal_delivery::{self as delivery, GroupRequest, Refusal, TopicRequest};
 use gimbal_proto::v1::{Code, Empty, Failure, Reply, Request};
 use tokio::time::Instant;
 
-pub(crate) use self::definitions::{group_definition, topic_definition};
+pub(crate) use self::definitions::{consumer_group, group_definition, topic_definition, topic_of};
 pub(crate) use self::names::check_name;
 use crate::cluster::Cluster;
 use crate::router::{Job, Routers};
 use crate::usage;
+
+/// The wait for a master, by a call that is of use without one.
+const BRIEFLY: Duration = Duration::from_millis(400);
 
 pub(crate) struct Calls {
     cluster: Cluster,
@@ -110,17 +115,27 @@ impl Calls {
         answer.map(|reply| translate(reply?)).boxed()
     }
 
+    fn ask_master(
+        &self,
+        replica_group: &str,
+        request: delivery::Request,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<delivery::Reply, Failure>> + use<> {
+        let (job, answer) = Job::new(request, deadline);
+        self.routers.of(replica_group).submit(job);
+        answer
+    }
+
     fn ask_every_master(
         &self,
         request: delivery::Request,
         deadline: Instant,
     ) -> impl Future<Output = Result<Vec<delivery::Reply>, Failure>> + use<> {
         let view = self.cluster.view();
-        let answers = view.replica_groups.iter().map(|group| {
-            let (job, answer) = Job::new(request.clone(), deadline);
-            self.routers.of(&group.name).submit(job);
-            answer
-        });
+        let answers = view
+            .replica_groups
+            .iter()
+            .map(|group| self.ask_master(&group.name, request.clone(), deadline));
         join_all(answers.collect::<Vec<_>>()).map(|replies| replies.into_iter().collect())
     }
 }

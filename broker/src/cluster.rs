@@ -6,19 +6,23 @@ use std::time::Duration;
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::controller_client::ControllerClient;
-use gimbal_proto::v1::{ChangeRequest, ClusterView, Code, Empty, Failure, Registration, Report};
+use gimbal_proto::v1::{
+    ChangeRequest, ClusterView, Code, Empty, Failure, Registration, Report, Testimony,
+};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::BrokerError;
-use crate::writer::Published;
+use crate::calls::{consumer_group, topic_of};
+use crate::writer::{Published, Writer};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 /// A leader says something four times a second.
 const SILENCE: Duration = Duration::from_millis(1500);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
+const TESTIFY_EVERY: Duration = Duration::from_secs(1);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) type Views = watch::Receiver<Arc<ClusterView>>;
@@ -71,12 +75,8 @@ impl Cluster {
 
     /// Keeps a heartbeat going to whichever controller leads. It ends only if that one refuses
     /// this broker for good.
-    pub async fn attach(
-        self,
-        mut registration: Registration,
-        mut status: watch::Receiver<Published>,
-    ) -> BrokerError {
-        let mut warn_at = Instant::now() + SILENCE;
+    pub async fn attach(self, mut registration: Registration, writer: Writer) -> BrokerError {
+        let (mut status, mut warn_at) = (writer.status(), Instant::now() + SILENCE);
         loop {
             for controller in self.controllers.iter() {
                 let ended = self.heartbeat(controller, &mut registration, &mut status).await;
@@ -88,6 +88,15 @@ impl Cluster {
                 }
                 if self.leader.send_replace(None).is_some() {
                     warn_at = Instant::now() + SILENCE;
+                } else if ended.code() == tonic::Code::Aborted {
+                    if Instant::now() >= warn_at {
+                        warn_at = Instant::now() + WARN_EVERY;
+                        tracing::warn!("{}", ended.message());
+                    }
+                    let testimony = testimony(&registration, &self.view(), &writer).await;
+                    _ = timeout(SILENCE, client_of(controller).testify(testimony)).await;
+                    sleep(TESTIFY_EVERY).await;
+                    break;
                 } else if Instant::now() >= warn_at {
                     warn_at = Instant::now() + WARN_EVERY;
                     let (address, cause) = (controller.uri().authority(), ended.message());
@@ -109,8 +118,7 @@ impl Cluster {
         registration: &mut Registration,
         status: &mut watch::Receiver<Published>,
     ) -> tonic::Status {
-        let mut client = ControllerClient::new(controller.connect_lazy())
-            .max_decoding_message_size(MAX_FRAME_BYTES);
+        let mut client = client_of(controller);
         let (reports, outgoing) = mpsc::channel(1);
         let mut first = Some(registration.clone());
         let reporting = async {
@@ -130,7 +138,13 @@ impl Cluster {
             let mut updates = timeout(SILENCE, attach).await.map_err(silent)??.into_inner();
             while let Some(update) = timeout(SILENCE, updates.message()).await.map_err(silent)?? {
                 if let Some(view) = update.view {
-                    registration.cluster_id = view.cluster_id;
+                    // Until its group starts, a broker has nothing that ties it to a cluster.
+                    if view
+                        .replica_group(&registration.replica_group)
+                        .is_some_and(|it| it.epoch > 0)
+                    {
+                        registration.cluster_id = view.cluster_id;
+                    }
                     self.publish(view);
                     self.leader.send_if_modified(|leader| leader.replace(client.clone()).is_none());
                 }
@@ -200,6 +214,25 @@ impl Cluster {
             _ = timeout(REPORT_EVERY, decided).await;
         }
     }
+}
+
+fn client_of(controller: &Endpoint) -> ControllerClient<Channel> {
+    ControllerClient::new(controller.connect_lazy()).max_decoding_message_size(MAX_FRAME_BYTES)
+}
+
+/// Without a report, if the writer is stuck: that is no testimony.
+async fn testimony(registration: &Registration, view: &ClusterView, writer: &Writer) -> Testimony {
+    let Some((topics, groups)) = writer.look(|replica| replica.state().definitions()).await else {
+        return Testimony::default();
+    };
+    let mut view = view.clone();
+    // Revision 0 marks what the log has made by itself.
+    let topics = topics.into_iter().filter(|topic| topic.revision > 0);
+    view.topics.extend(topics.map(|topic| topic_of(topic, &registration.replica_group)));
+    view.consumer_groups
+        .extend(groups.into_iter().filter(|it| it.revision > 0).map(consumer_group));
+    let report = report(&writer.status().borrow(), Some(registration.clone()));
+    Testimony { report: Some(report), view: Some(view) }
 }
 
 fn report(Published { status, at }: &Published, registration: Option<Registration>) -> Report {

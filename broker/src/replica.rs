@@ -2,6 +2,7 @@
 //!
 //! It is handed events and the time, and returns effects; its only I/O is the store's disk.
 
+mod digests;
 mod following;
 mod journal;
 mod leading;
@@ -13,7 +14,7 @@ mod tests;
 mod waiting;
 
 use bytes::Bytes;
-use gimbal_delivery::{CallerId, Reply, Request, Settings, Summary};
+use gimbal_delivery::{CallerId, Reply, Request, Settings, State};
 use gimbal_proto::v1::{ClusterView, Member, PROTOCOL_VERSION, Registration, ReplicaGroup};
 use gimbal_replication::{LinkId, Node, SyncSet, ToMaster, ToSlave};
 use gimbal_store::{Done, Epoch, Job, Position, Store, StoreError};
@@ -141,6 +142,10 @@ impl Replica {
                 ledger.store.suspect(position);
                 out.push(Effect::Answer { caller, outcome: Ok(Reply::Done), cold: false });
             }
+            (Event::Request { caller, request: Request::Survey, .. }, Role::Master(leading)) => {
+                let outcome = Ok(Reply::Survey(leading.survey(ledger, now)));
+                out.push(Effect::Answer { caller, outcome, cold: false });
+            }
             (Event::Done(done), role) => {
                 let was_scrubbing = !ledger.store.is_scrub_done();
                 ledger.store.finish(done)?;
@@ -200,7 +205,8 @@ impl Replica {
         let identity = self.ledger.store.identity();
         let known_epoch = identity.epoch;
         let group = view.replica_group(&identity.replica_group);
-        let Some(group) = group.filter(|group| group.epoch >= known_epoch) else { return Ok(()) };
+        // Until its group starts, a directory belongs to no cluster.
+        let Some(group) = group.filter(|it| it.epoch >= known_epoch.max(1)) else { return Ok(()) };
         let master = group.master.as_ref().map(node_of);
         if group.epoch > known_epoch || master.is_none() {
             self.step_down(out)?;
@@ -319,8 +325,13 @@ impl Replica {
         self.ledger.state.freeze().encode()
     }
 
-    pub fn summary(&self, now: Now) -> Summary {
-        self.ledger.state.summary(now.unix_ms)
+    #[cfg(feature = "simulation")]
+    pub fn state_mismatches(&self) -> u32 {
+        self.ledger.digests.mismatches
+    }
+
+    pub fn state(&self) -> &State {
+        &self.ledger.state
     }
 
     /// No sync may be under way.

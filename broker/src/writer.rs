@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use gimbal_delivery::Summary;
 use gimbal_replication::{LinkId, ToMaster, ToSlave};
 use gimbal_store::{Epoch, Job, Position, StoreError};
 use tokio::net::TcpListener;
@@ -28,7 +27,7 @@ use crate::replica::{Effect, Event, HANDOVER_MS, Now, Replica, Status};
 
 /// Stalls are noticed, and pulses sent, this often at least.
 const TICK: Duration = Duration::from_millis(50);
-const SUMMARY_PATIENCE: Duration = Duration::from_millis(250);
+const LOOK_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_ROUND_INPUTS: usize = 4096;
 /// A peer may hear of an election just before its winner does.
 const VIEW_LAG: Duration = Duration::from_secs(1);
@@ -58,7 +57,7 @@ enum Input {
     Forwarded(LinkId, Forward),
     SessionClosed(LinkId),
     Lend(Position, oneshot::Sender<Bytes>),
-    Summarize(oneshot::Sender<Summary>),
+    Look(Box<dyn FnOnce(&Replica) + Send>),
     Stop,
 }
 
@@ -109,11 +108,11 @@ impl Writer {
         self.status.clone()
     }
 
-    /// Of this node's own replica, unless its writer is stuck or gone.
-    pub async fn summary(&self) -> Option<Summary> {
-        let (reply, summary) = oneshot::channel();
-        self.send(Input::Summarize(reply));
-        timeout(SUMMARY_PATIENCE, summary).await.ok()?.ok()
+    /// Looks at this node's own replica, unless its writer is stuck or gone.
+    pub async fn look<T: Send + 'static>(&self, look: fn(&Replica) -> T) -> Option<T> {
+        let (reply, seen) = oneshot::channel();
+        self.send(Input::Look(Box::new(move |replica| _ = reply.send(look(replica)))));
+        timeout(LOOK_PATIENCE, seen).await.ok()?.ok()
     }
 
     /// If this node is master, has its slaves catch up and, if one can, take over. It gives up after
@@ -244,7 +243,7 @@ impl Driver {
                 let read = self.replica.store().lender(position);
                 tokio::task::spawn_blocking(|| reply.send(read()));
             }
-            Input::Summarize(reply) => _ = reply.send(self.replica.summary(now)),
+            Input::Look(look) => look(&self.replica),
             Input::Stop => {}
         }
         Ok(())

@@ -11,6 +11,7 @@ mod mastership;
 mod output;
 mod recall;
 mod records;
+mod recover;
 mod send;
 mod server;
 mod settings;
@@ -74,6 +75,8 @@ enum Command {
     Handover(mastership::HandoverArgs),
     /// Elect a broker that may lack data, when no safe one will come back
     ForceElection(mastership::ForceArgs),
+    /// Rebuild the metadata from the brokers, when every controller is lost
+    Recover(recover::Args),
     /// Verify or dump the log of a stopped broker
     Inspect(inspect::Args),
 }
@@ -121,6 +124,7 @@ fn run(command: Command) -> Result<()> {
             Command::Bench(args) => bench::run(args).await,
             Command::Handover(args) => mastership::hand_over(args).await,
             Command::ForceElection(args) => mastership::force(args).await,
+            Command::Recover(args) => recover::run(args).await,
             Command::Inspect(args) => inspect::run(args),
         }
     });

@@ -60,6 +60,16 @@ pub fn unix_ms(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
+pub fn size(bytes: u64) -> String {
+    match bytes.checked_ilog2().unwrap_or(0) / 10 {
+        0 => format!("{bytes} B"),
+        step => {
+            let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][step as usize - 1];
+            format!("{:.1} {unit}", bytes as f64 / (1u64 << (10 * step)) as f64)
+        }
+    }
+}
+
 /// "1 message", "2 messages".
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -21,6 +21,10 @@ fn to_json(status: &ClusterStatus) -> Value {
             "live": broker.live,
             "suspect": broker.suspect,
             "damaged": broker.damaged,
+            "lag_bytes": broker.lag_bytes,
+            "disk_full": broker.disk_full,
+            "corrupt_batches": broker.corrupt_batches,
+            "state_mismatches": broker.state_mismatches,
         })
     };
     let groups = status.replica_groups.iter().map(|group| {
@@ -31,6 +35,7 @@ fn to_json(status: &ClusterStatus) -> Value {
             "in_sync": group.in_sync,
             "min_in_sync": group.min_in_sync,
             "waiting_for": group.waiting_for,
+            "trouble": group.trouble,
             "summary": group.summary.map(|summary| json!({
                 "duplicate_window_ms": summary.duplicate_window.as_millis() as u64,
                 "delayed_messages": summary.delayed_messages,
@@ -64,8 +69,11 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
     let mut text = format!(
         "Replica group {name}: {master}, epoch {epoch}, {in_sync} in sync (minimum {min_in_sync})\n"
     );
-    if let Some(reason) = &group.waiting_for {
-        text += &format!("Waiting for: {reason}\n");
+    if let Some(reason) = &group.trouble {
+        text += &format!("Not serving: {reason}\n");
+    }
+    if let Some(reason) = group.waiting_for.as_ref().filter(|_| group.master.is_some()) {
+        text += &format!("The election waits for: {reason}\n");
     }
     if let Some(summary) = group.summary {
         text += &summary_text(&summary);
@@ -76,10 +84,17 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
         let mut state = vec![if broker.live { "live" } else { "down" }];
         state.extend(broker.suspect.then_some("suspect"));
         state.extend(broker.damaged.then_some("damaged"));
-        [&broker.id, role, in_sync, &state.join(", "), &broker.address, &broker.peer_address]
+        state.extend(broker.disk_full.then_some("disk full"));
+        state.extend((broker.corrupt_batches > 0).then_some("mending its log"));
+        state.extend((broker.state_mismatches > 0).then_some("state differed"));
+        let lag = broker.lag_bytes.map_or("-".into(), output::size);
+        [&broker.id, role, in_sync, &lag, &state.join(", "), &broker.address, &broker.peer_address]
             .map(str::to_owned)
     });
-    text + &output::table(["BROKER", "ROLE", "IN SYNC", "STATE", "ADDRESS", "PEER ADDRESS"], rows)
+    text + &output::table(
+        ["BROKER", "ROLE", "IN SYNC", "LAG", "STATE", "ADDRESS", "PEER ADDRESS"],
+        rows,
+    )
 }
 
 fn summary_text(summary: &Summary) -> String {

@@ -98,9 +98,11 @@ pub struct ReplicaGroupStatus {
     pub min_in_sync: u32,
     /// What the election waits for, while there is no working master.
     pub waiting_for: Option<String>,
+    /// Why sends are not served, while they are not.
+    pub trouble: Option<String>,
     /// Sorted by id.
     pub brokers: Vec<BrokerStatus>,
-    /// Known only for the group of the broker that answered.
+    /// Absent while the master does not answer.
     pub summary: Option<Summary>,
 }
 
@@ -133,6 +135,7 @@ impl ReplicaGroupStatus {
             in_sync,
             min_in_sync: group.min_in_sync,
             waiting_for: Some(group.waiting_for).filter(|reason| !reason.is_empty()),
+            trouble: Some(group.trouble).filter(|reason| !reason.is_empty()),
             brokers: group.brokers.into_iter().map(BrokerStatus::from_wire).collect(),
             summary: group.summary.map(|summary| Summary {
                 duplicate_window: Duration::from_millis(summary.duplicate_window_ms),
@@ -164,11 +167,20 @@ pub struct BrokerStatus {
     pub suspect: bool,
     /// It may have lost fsynced writes and has not caught up since.
     pub damaged: bool,
+    /// How many bytes of the log it is behind; absent unless it is or follows the master.
+    pub lag_bytes: Option<u64>,
+    /// It has no room for further sends.
+    pub disk_full: bool,
+    /// Batches of its log that are found corrupt and not mended yet.
+    pub corrupt_batches: u32,
+    /// How often its state has differed from the master's since its process started.
+    pub state_mismatches: u32,
 }
 
 impl BrokerStatus {
     fn from_wire(info: v1::BrokerInfo) -> Self {
         let member = info.member.unwrap_or_default();
+        let condition = info.condition.unwrap_or_default();
         Self {
             id: member.broker,
             incarnation: member.incarnation,
@@ -177,6 +189,10 @@ impl BrokerStatus {
             live: info.live,
             suspect: info.suspect,
             damaged: info.damaged,
+            lag_bytes: info.condition.map(|it| it.lag_bytes),
+            disk_full: condition.disk_full,
+            corrupt_batches: condition.corrupt_batches,
+            state_mismatches: condition.state_mismatches,
         }
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
-    ChangeReply, ChangeRequest, ClusterView, Code, Failure, Handover, Report, Update,
-    controller_server,
+    ChangeReply, ChangeRequest, ClusterView, Code, Empty, Failure, Handover, RecoverRequest,
+    Recovery, Report, Testimony, Update, controller_server,
 };
 use prost::Message;
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Mutex, Semaphore, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -18,6 +18,7 @@ use crate::election::{Liveness, StreamId};
 use crate::leader::Leader;
 use crate::metadata::{Command, Process};
 use crate::node::Node;
+use crate::testimonies::Testimonies;
 
 /// Leaves room for delay within the 250 ms that brokers are promised.
 const KEEPALIVE: Duration = Duration::from_millis(200);
@@ -29,6 +30,7 @@ const MAX_WAITING_CREATIONS: usize = 1024;
 pub struct BrokerService {
     node: Arc<Node>,
     creations: Semaphore,
+    testimonies: Mutex<Testimonies>,
 }
 
 #[tonic::async_trait]
@@ -64,11 +66,47 @@ impl controller_server::Controller for BrokerService {
         leader.wake();
         Ok(Response::new(ChangeReply { failure: outcome.err(), view }))
     }
+
+    async fn testify(&self, request: Request<Testimony>) -> Result<Response<Empty>, Status> {
+        if self.node.metadata.borrow().is_unused() {
+            self.testimonies.lock().await.add(request.into_inner());
+        }
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn recover(
+        &self,
+        request: Request<RecoverRequest>,
+    ) -> Result<Response<Recovery>, Status> {
+        let (leader, mut confirmed) = (self.leader()?, request.into_inner().brokers);
+        self.node.catch_up().await?;
+        let mut testimonies = self.testimonies.lock().await;
+        let (plan, witnesses) = testimonies.plan(&self.node.metadata.borrow()).map_err(never)?;
+        if !confirmed.is_empty() {
+            confirmed.sort();
+            if confirmed != witnesses {
+                return Err(Status::failed_precondition(format!(
+                    "the brokers that have called are now {}; try again",
+                    witnesses.join(", ")
+                )));
+            }
+            let view = plan.view.clone().unwrap_or_default();
+            self.node.write(Command::Recover(view)).await?.map_err(never)?;
+            *testimonies = Testimonies::default();
+            tracing::warn!(?witnesses, "an operator has recovered the cluster from its brokers");
+            leader.publish();
+        }
+        Ok(Response::new(plan))
+    }
 }
 
 impl BrokerService {
     pub fn new(node: Arc<Node>) -> Self {
-        Self { node, creations: Semaphore::new(MAX_WAITING_CREATIONS) }
+        Self {
+            node,
+            creations: Semaphore::new(MAX_WAITING_CREATIONS),
+            testimonies: Mutex::default(),
+        }
     }
 
     fn leader(&self) -> Result<Arc<Leader>, Status> {
@@ -87,11 +125,18 @@ impl BrokerService {
     }
 
     async fn register(&self, leader: &Leader, first: Report) -> Result<StreamId, Status> {
-        let never = |failure: Failure| Status::failed_precondition(failure.message);
         // A refusal is final, so it must not rest on what a deposed leader knows.
         self.node.catch_up().await?;
         let _one_at_a_time = leader.admission.lock().await;
         let (process, holder) = leader.observe(|elector, metadata, now| {
+            let cluster_id = first.registration.as_ref().map_or(0, |it| it.cluster_id);
+            if metadata.is_unused() && ![0, metadata.cluster_id()].contains(&cluster_id) {
+                return Err(Status::aborted(
+                    "these controllers are new, and this broker's log is of an earlier cluster; if \
+                     that one's controllers are lost, run `gimbal recover`, and otherwise check \
+                     --controllers",
+                ));
+            }
             let process = metadata.admit(&first).map_err(never)?;
             let holder = metadata.broker(&process.broker).map(|(_, it)| it.process.clone());
             if let Some(holder) = holder.as_ref().filter(|it| it.directory != process.directory) {
@@ -131,6 +176,10 @@ impl BrokerService {
         };
         self.node.write(creation).await
     }
+}
+
+fn never(failure: Failure) -> Status {
+    Status::failed_precondition(failure.message)
 }
 
 /// A broker with a new disk may take its id back, but not from a process that still runs.

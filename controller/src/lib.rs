@@ -16,6 +16,7 @@ mod node;
 mod peer_service;
 mod raft;
 mod storage;
+mod testimonies;
 
 pub use controller::{Controller, ControllerConfig};
 pub use error::ControllerError;

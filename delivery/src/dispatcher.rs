@@ -124,7 +124,9 @@ impl Dispatcher {
             Request::DefineGroup(definition) => {
                 definitions::define_group(definition, turn).map(|_| Reply::Done)?
             }
-            Request::Suspect(_) | Request::Resign { .. } => unreachable!("it is the broker's"),
+            Request::Survey | Request::Suspect(_) | Request::Resign { .. } => {
+                unreachable!("it is the broker's")
+            }
             Request::ListGroups => reports::groups(turn.state),
             Request::DescribeGroup { group } => Reply::Group(reports::group(group, turn.state)),
             Request::Presence { client, sign } => {

@@ -23,8 +23,8 @@ pub use dispatcher::{Dispatcher, Settings};
 pub use filter::{Attributes, Filter, FilterError};
 pub use journal::{Journal, Turn};
 pub use reply::{
-    Answer, Delivery, GroupReport, KeyReport, Receipt, Refusal, Release, Reply, Stored,
-    SubscriptionReport, Undecided,
+    Answer, Delivery, GroupReport, KeyReport, Receipt, Refusal, Release, ReplicaReport, Reply,
+    Stored, SubscriptionReport, Survey, Undecided,
 };
 pub use request::{
     CallerId, Decision, GroupRequest, Half, Handle, Hold, Member, Outgoing, Receive, Request, Sign,

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use gimbal_store::record::{FilterText, GroupDefinition, Location, Reason, Slot, Ticket};
 use serde::{Deserialize, Serialize};
 
-use crate::{CallerId, Handle};
+use crate::{CallerId, Handle, Summary};
 
 /// Below the 4 MiB that some clients accept in a reply. A larger message goes alone.
 const MAX_PAGE_BYTES: u64 = 3 << 20;
@@ -56,6 +56,26 @@ pub enum Reply {
         end: u64,
     },
     Removed(u32),
+    Survey(Survey),
+}
+
+/// A replica group as its master sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Survey {
+    pub summary: Summary,
+    /// Why sends are refused, if they are.
+    pub trouble: Option<String>,
+    /// The master and the slaves that follow it.
+    pub replicas: Vec<ReplicaReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaReport {
+    pub broker: String,
+    pub lag_bytes: u64,
+    pub is_full: bool,
+    pub corrupt_batches: u32,
+    pub state_mismatches: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

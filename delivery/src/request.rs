@@ -26,7 +26,8 @@ pub enum Request {
         group: String,
         request: GroupRequest,
     },
-    /// The broker acts on these two itself, and they never reach the dispatcher.
+    /// The broker acts on these three itself, and they never reach the dispatcher.
+    Survey,
     Suspect(Position),
     Resign {
         epoch: Epoch,

@@ -39,7 +39,7 @@ pub struct State {
 pub struct FrozenState(State);
 
 /// What an operator should know at a glance.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
     /// How far back a repeated send is recognised.
     pub duplicate_window_ms: u64,
@@ -135,6 +135,7 @@ impl State {
                     self.subscription_mut(subscription).redrive(message);
                 }
             }
+            Record::Checkpoint | Record::Digest(_) => {}
         }
     }
 
@@ -230,6 +231,11 @@ impl State {
             filter_mismatches: subscriptions.filter(|it| it.members.filters.len() > 1).count()
                 as u64,
         }
+    }
+
+    pub fn definitions(&self) -> (Vec<TopicDefinition>, Vec<GroupDefinition>) {
+        let topics = self.topics.items.iter().map(|topic| topic.definition.clone());
+        (topics.collect(), self.groups.items.iter().map(|it| it.definition.clone()).collect())
     }
 
     pub fn freeze(&self) -> FrozenState {

@@ -14,7 +14,7 @@ mod tests;
 
 pub use link::LinkId;
 pub use master::{Blocker, Durability, Effect, Master};
-pub use message::{Fault, Node, Progress, ToMaster, ToSlave};
+pub use message::{Condition, Fault, Node, Progress, ToMaster, ToSlave};
 pub use slave::{Slave, Step};
 pub use sync_set::{Proposal, SyncSet};
 

@@ -1,6 +1,6 @@
-use gimbal_store::{Position, Room};
+use gimbal_store::Position;
 
-use crate::{Fault, Node, Progress, STALL_MS};
+use crate::{Condition, Fault, Node, Progress, STALL_MS};
 
 /// Names one connection. Never reused within a process.
 pub type LinkId = u64;
@@ -12,7 +12,7 @@ pub(crate) struct Link {
     pub sent: Position,
     pub acked: Progress,
     pub heard_ms: u64,
-    pub room: Room,
+    pub condition: Condition,
     /// Not a member yet, but close enough that the master waits for it.
     pub joining: bool,
     /// A position that the master had synced and the slave had not, and since when.
@@ -39,7 +39,7 @@ impl Link {
             sent: 0,
             acked: Progress::default(),
             heard_ms: now_ms,
-            room: Room::default(),
+            condition: Condition::default(),
             joining: false,
             debt: None,
             close: false,

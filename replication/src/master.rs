@@ -7,7 +7,9 @@ use gimbal_store::{Epoch, LogShape, Position, Room};
 
 use crate::link::{Link, Phase};
 use crate::sync_set::includes;
-use crate::{Fault, LinkId, Node, Progress, Proposal, STALL_MS, SyncSet, ToMaster, ToSlave};
+use crate::{
+    Condition, Fault, LinkId, Node, Progress, Proposal, STALL_MS, SyncSet, ToMaster, ToSlave,
+};
 
 const PULSE_MS: u64 = 100;
 /// A link that is silent for this long is closed. Until then a stalled slave may catch up on it.
@@ -124,7 +126,14 @@ impl Master {
     /// The slave in the sync set with the least space, and how much that is.
     pub fn tightest_slave(&self) -> Option<(Room, &str)> {
         let links = self.awaited_slaves().filter_map(|node| self.link_to(node));
-        links.map(|link| (link.room, link.node.broker.as_str())).min()
+        links.map(|link| (link.condition.room, link.node.broker.as_str())).min()
+    }
+
+    /// Each slave that follows, how many bytes it has still to fsync, and what ails it.
+    pub fn slaves(&self) -> impl Iterator<Item = (&Node, u64, Condition)> {
+        let following = self.links.values().filter(|link| link.phase != Phase::Welcomed);
+        following
+            .map(|it| (&it.node, self.local.synced.saturating_sub(it.acked.synced), it.condition))
     }
 
     /// For how long this master has been unable to commit.
@@ -186,8 +195,12 @@ impl Master {
             (Phase::AwaitingSeed | Phase::Following, ToMaster::Ack(acked)) => {
                 link.acknowledge(acked)
             }
-            (_, ToMaster::Room(room)) => {
-                link.room = room;
+            (_, ToMaster::Condition(condition)) => {
+                link.condition = condition;
+                Ok(())
+            }
+            (_, ToMaster::Reseed) => {
+                out.extend((link.phase == Phase::Following).then_some(Effect::LoadSeed(id)));
                 Ok(())
             }
             (_, ToMaster::Unsound(position)) => {
@@ -346,7 +359,8 @@ impl Master {
         for (&id, link) in self.links.iter_mut().filter(|(_, it)| it.phase != Phase::Welcomed) {
             let limit = self.local.written.min(link.acked.written + WINDOW_BYTES);
             // A member's last bytes of room are for what is written already, such as an opening record.
-            let has_room = link.room > Room::Nothing || includes(&self.set.members, &link.node);
+            let has_room =
+                link.condition.room > Room::Nothing || includes(&self.set.members, &link.node);
             while link.phase == Phase::Following && has_room && link.sent < limit {
                 let position = link.sent;
                 let Some(bytes) = read(position..limit.min(position + CHUNK_BYTES)) else { break };

@@ -20,11 +20,21 @@ pub struct Progress {
     pub synced: Position,
 }
 
+/// What ails a replica.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    pub room: Room,
+    /// Found, and not mended yet.
+    pub corrupt_batches: u32,
+    /// Checkpoints at which its state differed from the master's, since the process started.
+    pub state_mismatches: u32,
+}
+
 /// The `bytes` fields travel beside the encoded message, so that they are not copied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToSlave {
     Welcome(LogShape),
-    /// A piece of a snapshot, for an empty slave.
+    /// A piece of a snapshot, for an empty slave or one that asks.
     Seed {
         last: bool,
         #[serde(skip)]
@@ -53,10 +63,12 @@ pub enum ToMaster {
         from: Position,
     },
     Ack(Progress),
-    /// Sent when it changes; a link starts with room for everything.
-    Room(Room),
+    /// Sent when it changes; a link starts with the default.
+    Condition(Condition),
     /// The batch here arrived unsound, so the master's copy is damaged.
     Unsound(Position),
+    /// The slave's state is wrong, and it wants the master's snapshot.
+    Reseed,
 }
 
 /// Why a link is closed.

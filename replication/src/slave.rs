@@ -1,9 +1,9 @@
 use bytes::{Buf, Bytes, BytesMut};
 use gimbal_planted::Bug;
-use gimbal_store::{BadBatch, Batch, LogShape, Position, Room, Snapshot};
+use gimbal_store::{BadBatch, Batch, LogShape, Position, Snapshot};
 
 use crate::divergence::common_end;
-use crate::{Fault, Progress, ToMaster, ToSlave};
+use crate::{Condition, Fault, Progress, ToMaster, ToSlave};
 
 const MAX_SEED_BYTES: usize = 1 << 30;
 /// A master pulses ten times a second; after this much silence the link is made anew.
@@ -19,7 +19,7 @@ pub struct Slave {
     committed: Position,
     acked: Progress,
     answer_owed: bool,
-    reported_room: Room,
+    reported: Condition,
     heard_ms: u64,
     /// When the master last pulsed, and for how long it had been stalled then.
     pulse: (u64, u64),
@@ -43,7 +43,7 @@ impl Slave {
             committed: 0,
             acked: Progress::default(),
             answer_owed: false,
-            reported_room: Room::default(),
+            reported: Condition::default(),
             heard_ms: now_ms,
             pulse: (now_ms, 0),
         }
@@ -72,7 +72,7 @@ impl Slave {
                 self.end = Some(cut);
                 out.push(Step::TruncateAndFollow(cut));
             }
-            (ToSlave::Seed { last, bytes }, Some(0)) if self.seed.len() < MAX_SEED_BYTES => {
+            (ToSlave::Seed { last, bytes }, Some(_)) if self.seed.len() < MAX_SEED_BYTES => {
                 self.seed.extend_from_slice(&bytes);
                 if last {
                     let file = std::mem::take(&mut self.seed).freeze();
@@ -142,8 +142,9 @@ impl Slave {
         })
     }
 
-    pub fn report_room(&mut self, room: Room) -> Option<ToMaster> {
-        (std::mem::replace(&mut self.reported_room, room) != room).then_some(ToMaster::Room(room))
+    pub fn report(&mut self, condition: Condition) -> Option<ToMaster> {
+        let is_news = std::mem::replace(&mut self.reported, condition) != condition;
+        is_news.then_some(ToMaster::Condition(condition))
     }
 
     /// How long ago the master was last seen able to commit.

@@ -1,4 +1,5 @@
 use crate::index::SegmentIndex;
+use crate::record::Digest;
 use crate::store::Scrubbed;
 use crate::warmth::Extent;
 use crate::{Position, StoreError};
@@ -22,7 +23,7 @@ pub(crate) enum Outcome {
     Scrubbed(Scrubbed),
     Repaired(std::ops::Range<Position>),
     IndexReady(SegmentIndex),
-    SnapshotSaved { bytes: u64 },
+    SnapshotSaved { bytes: u64, digest: Digest },
 }
 
 impl Job {

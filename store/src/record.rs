@@ -72,6 +72,10 @@ pub enum Record {
         offset: u64,
         redrive: Option<(SubscriptionId, Placed)>,
     },
+    /// Ends its batch. Every replica takes a snapshot here.
+    Checkpoint,
+    /// What the master's state came to at an earlier checkpoint.
+    Digest(Digest),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,6 +130,13 @@ impl Record {
             _ => None,
         }
     }
+}
+
+/// The checksum of the encoded state after every record before `position`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest {
+    pub position: Position,
+    pub checksum: u32,
 }
 
 /// Ids are given out by the log, and never reused.

@@ -11,7 +11,7 @@ use crate::batch::{Header, OpenBatch};
 use crate::checkpoint::{Checkpoint, Watermarks};
 use crate::index::Index;
 use crate::log::Log;
-use crate::record::{Cause, Record};
+use crate::record::{Cause, Digest, Record};
 use crate::recovery::{self, Recovered};
 use crate::warmth::Warmth;
 use crate::{Batch, Disk, Epoch, Identity, LogShape, Logged, Owner, Position, Room, StoreError};
@@ -45,6 +45,7 @@ pub struct Store {
     is_saving_snapshot: bool,
     /// Of the last one saved.
     snapshot_bytes: u64,
+    digest: Option<Digest>,
     /// Where the log would end if it took all the space that was free when that was last measured.
     full_at: Position,
     scrub: Scrub,
@@ -77,6 +78,7 @@ impl Store {
             indexes_saved: 0,
             is_saving_snapshot: false,
             snapshot_bytes: 0,
+            digest: None,
             scrub: Scrub::default(),
             hot_from: read_from,
             warmth: RefCell::default(),

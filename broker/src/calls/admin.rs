@@ -1,4 +1,4 @@
-//! Calls about the cluster, its topics and its groups.
+//! Calls about topics and groups.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,27 +7,17 @@ use gimbal_delivery as delivery;
 use gimbal_proto::limits::{DEFAULT_QUEUES, MAX_QUEUES};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
-    ClusterView, Code, ConsumerGroup, ConsumerGroups, Failure, GroupDescription, GroupMember, Mode,
-    Reply, Subscription, Summary, Topic,
+    Code, ConsumerGroup, ConsumerGroups, Failure, GroupDescription, GroupMember, Mode, Reply,
+    Subscription, Topic,
 };
 use tokio::time::Instant;
 
-use super::definitions::{check_settings, consumer_group, filter_of, group_definition};
-use super::{Calls, names, unexpected_reply};
+use super::definitions::{
+    check_settings, consumer_group, filter_of, group_definition, topic_definition,
+};
+use super::{BRIEFLY, Calls, names, unexpected_reply};
 
 impl Calls {
-    pub(super) async fn status(self: Arc<Self>, deadline: Instant) -> Result<Reply, Failure> {
-        let is_fresh = self.cluster.refresh(deadline).await;
-        let mut view = ClusterView::clone(&self.cluster.view());
-        view.controller_leader.take_if(|_| !is_fresh);
-        let own =
-            view.replica_groups.iter_mut().find(|it| it.name == self.routers.local.replica_group);
-        if let Some(group) = own {
-            group.summary = self.routers.writer.summary().await.map(summary_of);
-        }
-        Ok(Reply::Status(view))
-    }
-
     pub(super) async fn create_topic(
         self: Arc<Self>,
         mut topic: Topic,
@@ -52,7 +42,13 @@ impl Calls {
         }
         let name = topic.name.clone();
         self.cluster.change(Change::CreateTopic(topic), deadline).await?;
-        self.topic(&name, deadline).await.map(Reply::Topic)
+        let topic = self.topic(&name, deadline).await?;
+        // So that the log knows it, should the controllers be lost. Its first use does the same.
+        let define = delivery::Request::DefineTopic(topic_definition(&topic));
+        _ = self
+            .ask_master(&topic.replica_group, define, deadline.min(Instant::now() + BRIEFLY))
+            .await;
+        Ok(Reply::Topic(topic))
     }
 
     pub(super) async fn create_group(
@@ -136,16 +132,5 @@ fn subscription(report: delivery::SubscriptionReport) -> Subscription {
         set_aside,
         parked_keys,
         members: members.collect(),
-    }
-}
-
-fn summary_of(summary: delivery::Summary) -> Summary {
-    Summary {
-        duplicate_window_ms: summary.duplicate_window_ms,
-        delayed_messages: summary.timers,
-        undecided_transactions: summary.undecided_transactions,
-        exhausted_transactions: summary.exhausted_transactions,
-        parked_keys: summary.parked_keys,
-        filter_mismatches: summary.filter_mismatches,
     }
 }

@@ -26,6 +26,18 @@ pub(crate) fn topic_definition(topic: &Topic) -> TopicDefinition {
     }
 }
 
+pub(crate) fn topic_of(definition: TopicDefinition, replica_group: &str) -> Topic {
+    let mode = |is_sync| i32::from(if is_sync { Mode::Sync } else { Mode::Async });
+    Topic {
+        name: definition.name,
+        queues: definition.queues.into(),
+        acks: mode(definition.sync_acks),
+        flush: mode(definition.sync_flush),
+        replica_group: replica_group.into(),
+        revision: definition.revision,
+    }
+}
+
 pub(crate) fn group_definition(group: &ConsumerGroup) -> GroupDefinition {
     let group = group.clone().with_defaults();
     let on_exhausted = match group.on_exhausted() {
@@ -40,7 +52,7 @@ pub(crate) fn group_definition(group: &ConsumerGroup) -> GroupDefinition {
     GroupDefinition { name, revision, start: start_of(start), policy }
 }
 
-pub(super) fn consumer_group(
+pub(crate) fn consumer_group(
     GroupDefinition { name, revision, start, policy }: GroupDefinition,
 ) -> ConsumerGroup {
     let start = start.map(|start| v1::Start {

@@ -8,7 +8,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Calls;
 use crate::replica::HANDOVER_MS;
-use crate::router::Job;
 
 impl Calls {
     pub(super) async fn hand_over(
@@ -31,9 +30,8 @@ impl Calls {
                 )));
             }
             let successor = Some(to).filter(|to| !to.is_empty());
-            let (job, answer) = Job::new(delivery::Request::Resign { epoch, successor }, deadline);
-            self.routers.of(&name).submit(job);
-            answer.await?;
+            self.ask_master(&name, delivery::Request::Resign { epoch, successor }, deadline)
+                .await?;
             let is_over = |view: &Arc<ClusterView>| {
                 view.replica_group(&name).is_some_and(|it| it.epoch > epoch)
             };

@@ -74,7 +74,10 @@ impl Following {
     ) -> Result<(), StoreError> {
         out.extend(ledger.store.sync_job().map(Effect::Sync));
         let Some((link, slave)) = &mut self.link else { return Ok(()) };
-        out.extend(slave.report_room(ledger.store.room()).map(|it| Effect::ToMaster(*link, it)));
+        out.extend(slave.report(ledger.condition()).map(|it| Effect::ToMaster(*link, it)));
+        if std::mem::take(&mut ledger.digests.wants_seed) {
+            out.push(Effect::ToMaster(*link, ToMaster::Reseed));
+        }
         out.extend(slave.acknowledge(ledger.progress()).map(|ack| Effect::ToMaster(*link, ack)));
         ledger.store.mark_committed(slave.committed());
         let alive = slave.check_alive(now.steady_ms);

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use gimbal_delivery::{Answer, CallerId, Dispatcher, Release, Request, Settings, TopicRequest};
+use gimbal_delivery::{
+    Answer, CallerId, Dispatcher, Release, ReplicaReport, Request, Settings, Survey, TopicRequest,
+};
 use gimbal_replication::{
-    self as replication, Durability, LinkId, Master, Node, SyncSet, ToMaster,
+    self as replication, Condition, Durability, LinkId, Master, Node, SyncSet, ToMaster,
 };
 use gimbal_store::{LogShape, Room, Store, StoreError};
 
@@ -126,9 +128,13 @@ impl Leading {
         now: Now,
         out: &mut Vec<Effect>,
     ) -> Result<(), StoreError> {
+        let written = ledger.store.written();
         self.master.advance(ledger.progress(), now.steady_ms);
         self.resigning.take_if(|(_, until_ms)| now.steady_ms >= *until_ms);
         self.decide(ledger, now, out);
+        if self.can_decide(&ledger.store) {
+            ledger.log_checkpoints(now.unix_ms)?;
+        }
         self.refuse_overdue(&ledger.store, now, out);
 
         let report_written = self.unreleased.awaits(Durability::WrittenEverywhere);
@@ -138,6 +144,8 @@ impl Leading {
             && (!ledger.store.is_syncing() || is_awaited || staged_bytes >= GATHER_BYTES)
         {
             ledger.flush()?;
+        }
+        if ledger.store.written() > written {
             self.master.advance(ledger.progress(), now.steady_ms);
         }
         let store = &mut ledger.store;
@@ -178,6 +186,27 @@ impl Leading {
         (room < needed).then(|| {
             format!("the disk of {broker} is full; free some space there, and sends resume")
         })
+    }
+
+    pub fn survey(&self, ledger: &Ledger, now: Now) -> Survey {
+        let report = |broker: &String, lag_bytes, condition: Condition| ReplicaReport {
+            broker: broker.clone(),
+            lag_bytes,
+            is_full: condition.room < Room::Everything,
+            corrupt_batches: condition.corrupt_batches,
+            state_mismatches: condition.state_mismatches,
+        };
+        let own = report(&ledger.store.identity().broker, 0, ledger.condition());
+        let slaves = self.master.slaves().map(|(node, lag, it)| report(&node.broker, lag, it));
+        let blocker = self.master.blocker().map(ToString::to_string);
+        let stall = (self.master.stalled_ms() >= replication::STALL_MS).then(|| {
+            "nothing has been committed for over a second; check the replicas' disks".into()
+        });
+        Survey {
+            summary: ledger.state.summary(now.unix_ms),
+            trouble: blocker.or(self.lack_of_room(&ledger.store, Room::Everything)).or(stall),
+            replicas: slaves.chain([own]).collect(),
+        }
     }
 
     fn can_decide(&self, store: &Store) -> bool {

@@ -4,9 +4,11 @@ use std::cell::Cell;
 
 use gimbal_delivery::{Answer, FrozenState, State, Turn};
 use gimbal_planted::Bug;
-use gimbal_replication::Progress;
+use gimbal_replication::{Condition, Progress};
+use gimbal_store::record::Record;
 use gimbal_store::{Epoch, Job, Position, Snapshot, Store, StoreError};
 
+use super::digests::Digests;
 use super::journal::StoreJournal;
 
 pub(super) struct Ledger {
@@ -20,6 +22,7 @@ pub(super) struct Ledger {
     last_frozen: Position,
     /// While the log is still short of a master's snapshot, nothing needs applying.
     pub seed: Option<Snapshot>,
+    pub digests: Digests,
 }
 
 impl Ledger {
@@ -33,6 +36,7 @@ impl Ledger {
             frozen: None,
             last_frozen: 0,
             seed: None,
+            digests: Digests::default(),
         };
         ledger.reload()?;
         Ok(ledger)
@@ -60,6 +64,14 @@ impl Ledger {
         Progress { written: self.store.written(), synced: self.store.synced() }
     }
 
+    pub fn condition(&self) -> Condition {
+        Condition {
+            room: self.store.room(),
+            corrupt_batches: self.store.damaged().len() as u32,
+            state_mismatches: self.digests.mismatches,
+        }
+    }
+
     pub fn apply_committed(&mut self) -> Result<(), StoreError> {
         let committed = self.store.committed();
         if let Some(seed) = self.seed.take_if(|seed| seed.position <= committed) {
@@ -79,13 +91,20 @@ impl Ledger {
     fn apply_up_to(&mut self, end: Position) -> Result<(), StoreError> {
         while self.applied < end {
             let batch = self.store.batch(self.applied)?;
+            let mut is_checkpoint = false;
             for item in batch.records() {
                 let (record, logged) = item?;
+                is_checkpoint = matches!(record, Record::Checkpoint);
+                if let Record::Digest(digest) = record {
+                    self.digests.on_logged(digest);
+                }
                 self.state.apply(record, logged);
             }
             (self.applied, self.applied_epoch) = (batch.end(), batch.epoch());
+            if is_checkpoint {
+                self.freeze();
+            }
         }
-        self.freeze_if_due();
         Ok(())
     }
 
@@ -105,8 +124,26 @@ impl Ledger {
     pub fn flush(&mut self) -> Result<(), StoreError> {
         self.store.flush()?;
         (self.applied, self.applied_epoch) = (self.store.written(), self.store.last_epoch());
-        self.freeze_if_due();
         Ok(())
+    }
+
+    /// A master's part in the snapshots: it says where they are taken, and what its own came to.
+    pub fn log_checkpoints(&mut self, now_ms: u64) -> Result<(), StoreError> {
+        if let Some(digest) = self.digests.take_unlogged() {
+            self.log(Record::Digest(digest), now_ms);
+        }
+        let interval = self.store.snapshot_interval().filter(|_| self.frozen.is_none());
+        if interval.is_some_and(|interval| self.store.end() - self.last_frozen >= interval) {
+            self.log(Record::Checkpoint, now_ms);
+            self.flush()?;
+            self.freeze();
+        }
+        Ok(())
+    }
+
+    fn log(&mut self, record: Record, now_ms: u64) {
+        let logged = self.store.stage(&record, &[], now_ms);
+        self.state.apply(record, logged);
     }
 
     pub fn truncate(&mut self, cut: Position) -> Result<(), StoreError> {
@@ -133,19 +170,14 @@ impl Ledger {
         }
     }
 
-    fn freeze_if_due(&mut self) {
-        let interval = self.store.snapshot_interval().filter(|_| self.frozen.is_none());
-        if interval.is_some_and(|interval| self.applied - self.last_frozen >= interval) {
-            self.freeze();
-        }
-    }
-
     fn freeze(&mut self) {
         self.frozen = Some((self.applied_epoch, self.applied, self.state.freeze()));
         self.last_frozen = self.applied;
     }
 
     pub fn snapshot_job(&mut self) -> Option<Job> {
+        self.store.take_digest().into_iter().for_each(|digest| self.digests.on_own(digest));
+        self.store.snapshot_interval()?;
         let settled = self.store.committed().min(self.store.synced());
         let (epoch, position, state) =
             self.frozen.take_if(|(_, position, _)| *position <= settled)?;

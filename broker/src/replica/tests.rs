@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use gimbal_delivery::{GroupRequest, Hold, Outgoing, Receive, Reply, TopicRequest};
-use gimbal_store::record::{FilterText, Marks, Start, TopicDefinition};
-use gimbal_store::{MemoryDisk, Owner, StoredRecord};
+use gimbal_store::record::{FilterText, Location, Marks, Record, Start, TopicDefinition};
+use gimbal_store::{Logged, MemoryDisk, Owner, StoredRecord};
 
 use super::*;
 use crate::peer::Denial;
@@ -312,4 +312,30 @@ fn a_seeded_slave_takes_over_with_the_leases_of_its_master() {
     group.elect(C, &[A, B, C]);
     assert_eq!(group.read("g").first().unwrap(), "waiting 0");
     group.assert_logs_equal();
+}
+
+#[test]
+fn a_slave_whose_state_differs_is_found_out_and_takes_its_masters() {
+    let mut group = Group::new(true, true);
+    let stray = Record::TopicDefined {
+        topic: 1,
+        definition: TopicDefinition {
+            name: "stray".into(),
+            ..group.replicas[B].state().definitions().0.remove(0)
+        },
+    };
+    let logged =
+        Logged { at: Location { position: 0, length: 0 }, epoch: 1, time_ms: group.now_ms };
+    group.replicas[B].ledger.state.apply(stray, logged);
+    (0..100).for_each(|number| _ = group.send(&number.to_string()));
+    group.pass(300);
+
+    let caller = group.ask(Request::Survey);
+    let Some(Ok(Reply::Survey(survey))) = group.answers.remove(&caller) else {
+        panic!("no survey")
+    };
+    let differed = survey.replicas.iter().filter(|it| it.state_mismatches > 0);
+    assert_eq!(Vec::from_iter(differed.map(|it| &it.broker)), ["b1"]);
+    let state_of = |index: usize| group.replicas[index].state().freeze().encode();
+    assert!(state_of(B) == state_of(A));
 }

@@ -187,6 +187,8 @@ impl World {
         if let Err(error) = handled.and_then(|()| replica.finish_round(now, &mut effects)) {
             return self.on_disk_error(index, error);
         }
+        // A replica would mend this by itself, and hide the bug.
+        assert_eq!(replica.state_mismatches(), 0, "a replica's state differs from its master's");
         let earlier = std::mem::replace(status, replica.status(now));
         let (is_news, is_behind) =
             (status.is_news_after(&earlier), replica.wake_in_ms(now) == Some(0));

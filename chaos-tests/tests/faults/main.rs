@@ -12,6 +12,7 @@ mod master;
 mod members;
 mod mending;
 mod order;
+mod recovery;
 mod retries;
 mod slaves;
 mod support;

@@ -133,6 +133,8 @@ fn a_full_disk_refuses_sends_lets_consumers_drain_and_recovers_by_itself() {
             assert!(accepted < 20, "{group}: the disk never fills");
         };
         assert!(refusal.contains(&format!("the disk of {small}")), "{refusal}");
+        let status = cluster.cli(&["status"]).success();
+        assert!(status.contains(&format!("Not serving: the disk of {small} is full")), "{status}");
         fs::remove_file(&ballast).unwrap();
         cluster.cli_with_input(&["send", "t"], "after").success();
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use gimbal_chaos_tests::{Cluster, Outcome, Payload, Workload, block_on, wait_for};
 use gimbal_client::Mode;
+use serde_json::Value;
 
 use crate::junk;
 use crate::support::{MODES, assert_unharmed, finish_all, workload_per_mode};
@@ -52,6 +53,8 @@ fn lose_both_slaves(stop: fn(&mut Cluster, &str), bring_back: fn(&mut Cluster, &
         }
     });
     assert!(reason.contains("sync"), "the refusal does not name its cause: {reason}");
+    let status = cluster.cli(&["status"]).success();
+    assert!(status.contains("Not serving: too few in-sync replicas answer"), "{status}");
 
     let receipts_when_noticed = receipts();
     junk::write_to(&cluster.peer_address(master));
@@ -85,6 +88,16 @@ fn a_paused_slave_causes_no_election() {
     workload.wait_for_progress();
     // Long enough for every failure detector to fire, and for the slave to wake up suspicious.
     thread::sleep(Duration::from_secs(3));
+    let status: Value =
+        serde_json::from_str(&cluster.cli(&["status", "--json"]).success()).unwrap();
+    let brokers = status["replica_groups"][0]["brokers"].as_array().unwrap();
+    let lag = &brokers.iter().find(|broker| broker["id"] == slave).unwrap()["lag_bytes"];
+    // The master hangs up on a slave that stays silent.
+    assert!(
+        lag.as_u64().is_none_or(|bytes| bytes > 0)
+            && status["replica_groups"][0]["trouble"].is_null(),
+        "{status}"
+    );
     cluster.resume(slave);
     cluster.wait_for_full_sync_set();
     workload.wait_for_progress();

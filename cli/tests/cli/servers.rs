@@ -123,6 +123,10 @@ fn a_directory_of_another_node_cluster_or_format_is_refused_unharmed() {
 
     let other_data = TempDir::new().unwrap();
     let other_cluster = Server::start(&mut controller("1", other_data.path()));
+    let (its_data, controllers) = (TempDir::new().unwrap(), other_cluster.address("listen"));
+    let its_broker =
+        Server::start(broker("b9", controllers, its_data.path()).arg("--min-in-sync=1"));
+    its_broker.cli("group create started").text();
     run(&mut broker("b1", other_cluster.address("listen"), data.path()), b"").refused(&["cluster"]);
 
     let identity_file = data.path().join("broker.json");

@@ -49,6 +49,9 @@ impl Situation<'_> {
         if self.group.epoch == 0 {
             return self.start();
         }
+        if !self.group.witnesses.is_empty() {
+            return self.conclude_recovery();
+        }
         if let Some(successor) = self.successor() {
             return self.elect(successor, Doubt::Resigned, "a healthy member");
         }
@@ -86,6 +89,25 @@ impl Situation<'_> {
             format!("the group starts with {have} empty brokers, led by {}", master.broker);
         let command = Command::Start { group: self.name.to_owned(), master, members };
         Verdict::Propose { command, reason }
+    }
+
+    /// A witness that reports the new epoch has stopped writing, so its log's end is final.
+    fn conclude_recovery(&self) -> Verdict {
+        let epoch = self.group.epoch;
+        let log_of = |id: &String| {
+            let report = &self.roster.live(&self.group.brokers.get(id)?.process, self.now)?.report;
+            (report.epoch == epoch).then_some((report.log_epoch, report.log_end))
+        };
+        let witnesses = self.group.witnesses.iter();
+        if let Some(absent) = witnesses.clone().find(|id| log_of(id).is_none()) {
+            return Verdict::Wait(format!("{absent} to report: a recovery elects the longest log"));
+        }
+        let broker = witnesses.min_by_key(|id| Reverse(log_of(id))).expect("there is one").clone();
+        let reason = format!("the controllers were recovered; chose {broker}: the longest log");
+        Verdict::Propose {
+            command: Command::Force { group: self.name.into(), epoch, broker },
+            reason,
+        }
     }
 
     fn doubt(&self, epoch_age: Duration) -> Option<Doubt> {

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use gimbal_proto::limits::{MAX_CONSUMER_GROUPS, MAX_FRAME_BYTES, MAX_TOPICS};
-use gimbal_proto::v1::{Code, ConsumerGroup, Failure, Mode, Topic, start};
+use gimbal_proto::v1::{ClusterView, Code, ConsumerGroup, Failure, Mode, Topic, start};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,14 @@ impl Catalog {
                 (it.acks(), it.flush()) == (Mode::Sync, Mode::Async) && it.replica_group == group
             })
             .map(|topic| topic.name.as_str())
+    }
+
+    pub fn restore(&mut self, ClusterView { topics, consumer_groups: groups, .. }: &ClusterView) {
+        self.topics = topics.iter().map(|it| (it.name.clone(), Protobuf(it.clone()))).collect();
+        self.consumer_groups =
+            groups.iter().map(|it| (it.name.clone(), Protobuf(it.clone()))).collect();
+        let sizes = topics.iter().map(Message::encoded_len);
+        self.encoded_bytes = sizes.chain(groups.iter().map(Message::encoded_len)).sum();
     }
 
     /// Returns whether the topic is new.

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use gimbal_proto::v1::{ConsumerGroup, Report, SyncSetChange, Topic};
+use gimbal_proto::v1::{ClusterView, ConsumerGroup, Report, SyncSetChange, Topic};
 use serde::{Deserialize, Serialize};
 
 use super::Process;
@@ -31,6 +31,8 @@ pub enum Command {
         epoch: u32,
         broker: String,
     },
+    /// Takes over the cluster of lost controllers.
+    Recover(#[serde(with = "protobuf")] ClusterView),
 }
 
 /// A compare-and-set: it takes effect only if the facts that it was decided on still hold.

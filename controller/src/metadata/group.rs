@@ -17,6 +17,8 @@ pub struct Group {
     pub sync_set: BTreeSet<Replica>,
     pub min_in_sync: u32,
     pub brokers: BTreeMap<String, Broker>,
+    /// After a recovery the sync set is unknown, so the longest log of these brokers is elected.
+    pub witnesses: BTreeSet<String>,
 }
 
 /// A broker as it last registered.
@@ -99,6 +101,7 @@ impl Group {
         let chosen = self.brokers.get(broker).filter(|_| epoch == self.epoch && epoch > 0);
         let process = chosen.ok_or_else(overtaken)?.process.clone();
         self.sync_set = [process.replica()].into();
+        self.witnesses.clear();
         self.vouch_for(&process);
         self.open_epoch(&process);
         Ok(())
@@ -153,7 +156,7 @@ impl Group {
             peer_address: broker.peer_address.clone(),
             suspect: broker.suspect,
             damaged: broker.damaged,
-            live: false,
+            ..BrokerInfo::default()
         };
         ReplicaGroup {
             name: name.to_owned(),

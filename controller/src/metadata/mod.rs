@@ -3,6 +3,7 @@
 mod catalog;
 mod command;
 mod group;
+mod recovery;
 mod registration;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use catalog::Catalog;
 pub use command::{Command, Election};
 pub use group::{Broker, Group, Process, Replica};
+pub(crate) use registration::MAX_BROKERS;
 
 /// The replicated state: replica groups, their brokers, topics and consumer groups.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,6 +72,7 @@ impl Metadata {
                 self.version = next_version;
                 return outcome;
             }
+            Command::Recover(view) => return self.recover(view),
             Command::CreateTopic(topic) => {
                 self.catalog.create_topic(topic, &self.groups, next_version)?
             }

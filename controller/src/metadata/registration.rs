@@ -5,7 +5,7 @@ use prost::Message;
 
 use super::{Broker, Group, Metadata, Process, refusal};
 
-const MAX_BROKERS: usize = 1024;
+pub(crate) const MAX_BROKERS: usize = 1024;
 const MAX_REGISTRATION_BYTES: usize = 2048;
 
 impl Metadata {

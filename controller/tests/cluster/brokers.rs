@@ -87,7 +87,6 @@ async fn an_id_passes_to_a_new_disk_only_when_its_broker_is_gone() {
     let holder = cluster.attach(a(1)).await.unwrap();
     let cases = [
         (a(2), "in use by a running broker"),
-        (Registration { cluster_id: 5, ..a(1) }, "belongs to cluster"),
         (Registration { protocol_version: 99, ..a(1) }, "protocol version 99"),
     ];
     for (registration, words) in cases {
@@ -95,6 +94,8 @@ async fn an_id_passes_to_a_new_disk_only_when_its_broker_is_gone() {
         assert_eq!(status.code(), Code::FailedPrecondition);
         assert!(status.message().contains(words), "{status}");
     }
+    let foreign = cluster.attach(Registration { cluster_id: 5, ..a(1) }).await.unwrap_err();
+    assert!(foreign.code() == Code::Aborted && foreign.message().contains("gimbal recover"));
     witness.view_where(|view| view.replica_groups[0].broker("a").is_some_and(|it| it.live)).await;
     drop(holder);
     witness.view_where(|view| !view.replica_groups[0].broker("a").unwrap().live).await;

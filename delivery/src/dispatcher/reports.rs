@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub(super) fn groups(state: &State) -> Reply {
-    Reply::Groups(state.groups.items.iter().map(|group| group.definition.clone()).collect())
+    Reply::Groups(state.definitions().1)
 }
 
 pub(super) fn group(name: &str, state: &State) -> Option<GroupReport> {

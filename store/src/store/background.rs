@@ -9,6 +9,7 @@ use super::Store;
 use crate::disk::numbered;
 use crate::index::{self, SegmentIndex};
 use crate::job::Outcome;
+use crate::record::Digest;
 use crate::warmth::Extent;
 use crate::{Disk, Done, Epoch, Job, Position, Snapshot, StoreError, log};
 
@@ -151,8 +152,14 @@ impl Store {
         Job::new(self.generation, move || {
             let snapshot = Snapshot { epoch, position, state: encode_state() };
             snapshot.save(&*disk)?;
-            Ok(Outcome::SnapshotSaved { bytes: snapshot.state.len() as u64 })
+            let digest = Digest { position, checksum: crc32fast::hash(&snapshot.state) };
+            Ok(Outcome::SnapshotSaved { bytes: snapshot.state.len() as u64, digest })
         })
+    }
+
+    /// Of the snapshot that was saved last, once.
+    pub fn take_digest(&mut self) -> Option<Digest> {
+        self.digest.take()
     }
 
     /// After an error the store must not be used again.
@@ -168,8 +175,9 @@ impl Store {
             Ok(Outcome::Evicted) => {}
             Ok(Outcome::Scrubbed(scrubbed)) => self.on_scrubbed(scrubbed),
             Ok(Outcome::Repaired(mended)) => self.on_repaired(mended),
-            Ok(Outcome::SnapshotSaved { bytes }) => {
-                (self.snapshot_bytes, self.is_saving_snapshot) = (bytes, false)
+            Ok(Outcome::SnapshotSaved { bytes, digest }) => {
+                (self.snapshot_bytes, self.is_saving_snapshot) = (bytes, false);
+                self.digest = Some(digest);
             }
             Ok(Outcome::Warmed(extents)) => {
                 extents.into_iter().for_each(|extent| self.warmth.get_mut().mark(extent));

@@ -1,0 +1,57 @@
+//! The controllers' view, with what each master knows of its group.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use gimbal_delivery::{self as delivery, Survey};
+use gimbal_proto::v1::{ClusterView, Condition, Failure, ReplicaGroup, Reply, Summary};
+use tokio::time::Instant;
+
+use super::{BRIEFLY, Calls};
+
+impl Calls {
+    pub(super) async fn status(self: Arc<Self>, deadline: Instant) -> Result<Reply, Failure> {
+        let is_fresh = self.cluster.refresh(deadline).await;
+        let mut view = ClusterView::clone(&self.cluster.view());
+        view.controller_leader.take_if(|_| !is_fresh);
+        let deadline = deadline.min(Instant::now() + BRIEFLY);
+        join_all(view.replica_groups.iter_mut().map(|group| self.survey(group, deadline))).await;
+        Ok(Reply::Status(view))
+    }
+
+    async fn survey(&self, group: &mut ReplicaGroup, deadline: Instant) {
+        if group.master.is_none() {
+            group.trouble = format!("it has no master, and waits for {}", group.waiting_for);
+            return;
+        }
+        let asked = self.ask_master(&group.name, delivery::Request::Survey, deadline).await;
+        let Ok(delivery::Reply::Survey(Survey { summary, trouble, replicas })) = asked else {
+            let seen = self.routers.of(&group.name).trouble().borrow().clone();
+            group.trouble = seen.unwrap_or("its master does not answer".into());
+            return;
+        };
+        group.summary = Some(summary_of(summary));
+        group.trouble = trouble.unwrap_or_default();
+        for info in &mut group.brokers {
+            let id = info.member.as_ref().map(|member| &member.broker);
+            info.condition =
+                replicas.iter().find(|it| Some(&it.broker) == id).map(|it| Condition {
+                    lag_bytes: it.lag_bytes,
+                    disk_full: it.is_full,
+                    corrupt_batches: it.corrupt_batches,
+                    state_mismatches: it.state_mismatches,
+                });
+        }
+    }
+}
+
+fn summary_of(summary: delivery::Summary) -> Summary {
+    Summary {
+        duplicate_window_ms: summary.duplicate_window_ms,
+        delayed_messages: summary.timers,
+        undecided_transactions: summary.undecided_transactions,
+        exhausted_transactions: summary.exhausted_transactions,
+        parked_keys: summary.parked_keys,
+        filter_mismatches: summary.filter_mismatches,
+    }
+}

@@ -1,0 +1,74 @@
+//! Every controller loses its disk.
+
+use gimbal_chaos_tests::{BROKERS, CONTROLLERS, Cluster, Output, Workload, wait_for};
+use serde_json::{Value, json};
+
+use crate::support::assert_unharmed;
+
+fn recover(cluster: &Cluster, flags: &[&str]) -> Output {
+    let controllers = CONTROLLERS.map(|node| cluster.address(node)).join(",");
+    cluster.cli(&[&["recover", "--controllers", &controllers], flags].concat())
+}
+
+fn lose_controllers(cluster: &mut Cluster) {
+    cluster.kill_nodes(&CONTROLLERS);
+    CONTROLLERS.iter().for_each(|node| cluster.wipe(node));
+    cluster.start_nodes(&CONTROLLERS);
+}
+
+fn wait_for_witnesses(cluster: &Cluster, brokers: &[&str]) -> Value {
+    wait_for("the brokers to testify", || {
+        let Output { stdout, stderr, .. } = recover(cluster, &["--json"]);
+        let plan: Value = serde_json::from_str(&stdout).map_err(|_| stderr)?;
+        if plan["replica_groups"][0]["brokers"] == json!(brokers) { Ok(plan) } else { Err(stdout) }
+    })
+}
+
+#[test]
+fn lost_controllers_are_recovered_under_load_with_no_failed_request() {
+    let mut cluster = Cluster::start();
+    let workload = Workload::start(&cluster);
+    let before = cluster.wait_for_full_sync_set();
+    assert!(recover(&cluster, &["--yes"]).stderr.contains("nothing to recover"));
+
+    lose_controllers(&mut cluster);
+    assert_eq!(wait_for_witnesses(&cluster, &BROKERS)["missing"], json!([]));
+    workload.wait_for_progress();
+    recover(&cluster, &["--yes"]).success();
+    cluster.wait_for_epoch_after(before.epoch);
+    cluster.wait_for_full_sync_set();
+    let killed = cluster.kill_master();
+    cluster.rejoin(killed);
+    assert_unharmed(cluster, workload);
+}
+
+#[test]
+fn a_recovery_after_a_restart_finds_the_longest_log_and_every_setting_in_it() {
+    let mut cluster = Cluster::start();
+    let group = cluster.wait_for_full_sync_set();
+    let (master, slaves) = (cluster.master_of(&group), cluster.slaves_of(&group));
+    let (behind, ahead) = (slaves[0], slaves[1]);
+    cluster.kill(behind);
+    cluster.wait_until_out_of_sync(behind);
+    cluster.cli(&["topic", "create", "unused", "--queues", "3", "--flush", "async"]).success();
+    cluster.cli(&["topic", "create", "letters"]).success();
+    cluster.cli(&["group", "create", "readers", "--max-attempts", "4"]).success();
+    cluster.cli_with_input(&["send", "letters"], "hello\n").success();
+    let settings =
+        |cluster: &Cluster| ["topic", "group"].map(|it| cluster.cli(&[it, "list"]).success());
+    let before = settings(&cluster);
+
+    // The master comes back empty, and before the others.
+    cluster.kill_nodes(&[master, ahead]);
+    cluster.wipe(master);
+    lose_controllers(&mut cluster);
+    cluster.start_nodes(&[master, behind, ahead]);
+    wait_for_witnesses(&cluster, &slaves);
+    recover(&cluster, &["--yes"]).success();
+
+    assert_eq!(cluster.wait_for_full_sync_set().master.as_deref(), Some(ahead));
+    assert_eq!(settings(&cluster), before);
+    let consume = ["consume", "letters", "--group", "readers", "--idle-exit", "1s"];
+    assert_eq!(cluster.cli(&consume).success(), "hello\n");
+    cluster.wait_for_identical_logs();
+}

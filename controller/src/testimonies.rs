@@ -1,0 +1,37 @@
+//! What the brokers of an earlier cluster have told new controllers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use gimbal_proto::v1::{Failure, Recovery, Testimony};
+use tokio::time::Instant;
+
+use crate::metadata::{MAX_BROKERS, Metadata};
+
+/// A broker testifies every second.
+const KEPT_FOR: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Testimonies(BTreeMap<String, (Testimony, Instant)>);
+
+impl Testimonies {
+    pub fn add(&mut self, testimony: Testimony) {
+        self.forget_old();
+        let member =
+            testimony.report.as_ref().and_then(|it| it.registration.as_ref()?.member.as_ref());
+        if let Some(member) = member.filter(|_| self.0.len() <= MAX_BROKERS) {
+            self.0.insert(member.broker.clone(), (testimony, Instant::now()));
+        }
+    }
+
+    /// The plan, and the ids of its witnesses.
+    pub fn plan(&mut self, metadata: &Metadata) -> Result<(Recovery, Vec<String>), Failure> {
+        self.forget_old();
+        let plan = metadata.plan_recovery(self.0.values().map(|(testimony, _)| testimony))?;
+        Ok((plan, self.0.keys().cloned().collect()))
+    }
+
+    fn forget_old(&mut self) {
+        self.0.retain(|_, (_, heard)| heard.elapsed() < KEPT_FOR);
+    }
+}
