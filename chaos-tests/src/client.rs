@@ -6,7 +6,7 @@ use std::time::Duration;
 use gimbal_client::{Client, ClientBuilder};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::{Cluster, wait_for};
+use crate::{BROKERS, Cluster, wait_for};
 
 /// Long enough for any failover on a busy machine, and within the broker's duplicate window.
 const TIMEOUT: Duration = Duration::from_secs(50);
@@ -50,6 +50,15 @@ impl Cluster {
         addresses.rotate_left(first);
         Client::builder(addresses)
     }
+}
+
+/// Three clients that ride through failovers on these addresses alone, and start at each in turn.
+pub(crate) fn patient_clients(addresses: &[String]) -> Vec<Client> {
+    let starting_at = |first| {
+        let addresses = addresses.iter().cycle().skip(first).take(addresses.len());
+        connect(Client::builder(addresses).with_discovery(false).with_timeout(TIMEOUT))
+    };
+    (0..BROKERS.len()).map(starting_at).collect()
 }
 
 fn connect(builder: ClientBuilder) -> Client {

@@ -1,5 +1,7 @@
 //! A set of `gimbal` processes in a temporary directory.
 
+mod rig;
+
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::Instant;
@@ -8,6 +10,9 @@ use std::{env, fs, thread};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+pub use self::rig::Rig;
+use crate::disk::Disk;
+use crate::network::Network;
 use crate::node::Node;
 use crate::ports::Ports;
 use crate::reaper::Reaper;
@@ -28,6 +33,9 @@ const LOG_LINES_SHOWN: usize = 40;
 pub struct Cluster {
     nodes: Vec<Node>,
     reaper: Reaper,
+    network: Option<Network>,
+    /// One for each node, or none. They are unmounted after the nodes die, and before `root` goes.
+    disks: Vec<Disk>,
     root: TempDir,
     ports: Ports,
     started: Instant,
@@ -44,20 +52,38 @@ impl Cluster {
 
     /// Like [`Cluster::start`], with more flags for every broker.
     pub fn start_with(broker_flags: &[&str]) -> Self {
+        Self::start_on(Rig::default(), broker_flags)
+    }
+
+    /// Like [`Cluster::start_with`], for faults of the network or the power.
+    pub fn start_on(rig: Rig, broker_flags: &[&str]) -> Self {
         let mut cluster = Self::empty();
+        cluster.network = rig.proxies.then(Network::default);
         let controllers = CONTROLLERS.map(|_| cluster.ports.next_address());
-        let peers: Vec<_> = (1..).zip(&controllers).map(|(id, at)| format!("{id}={at}")).collect();
+        let controllers_for = |cluster: &mut Self, node| -> Vec<_> {
+            let links = CONTROLLERS.into_iter().zip(&controllers);
+            links.map(|(controller, address)| cluster.link(node, controller, address)).collect()
+        };
         for ((id, name), address) in (1..).zip(CONTROLLERS).zip(&controllers) {
+            let peers = (1..).zip(controllers_for(&mut cluster, name));
+            let peers: Vec<_> = peers.map(|(id, at)| format!("{id}={at}")).collect();
             let mut node = Node::new(name, cluster.root.path(), address.clone());
             node.args = words(&format!("controller --id {id} --peers {}", peers.join(",")));
             cluster.nodes.push(node);
         }
         for name in BROKERS {
-            let (controllers, peer) = (controllers.join(","), cluster.ports.next_address());
-            let role = format!(
+            let controllers = controllers_for(&mut cluster, name).join(",");
+            let peer = cluster.ports.next_address();
+            let mut role = format!(
                 "broker --id {name} --replica-group g1 --controllers {controllers} --peer-listen {peer}"
             );
+            if let Some(network) = &mut cluster.network {
+                role += &format!(" --peer-advertise {}", network.links_from_brokers(name, &peer));
+            }
             cluster.add_broker(name, &role, broker_flags).peer_address = Some(peer);
+        }
+        if rig.disks {
+            cluster.give_each_node_a_disk();
         }
         cluster.start_nodes(&CONTROLLERS);
         cluster.start_nodes(&BROKERS);
@@ -80,6 +106,8 @@ impl Cluster {
             _slot: Slot::take(),
             nodes: Vec::new(),
             reaper: Reaper::start(),
+            network: None,
+            disks: Vec::new(),
             root: TempDir::with_prefix("gimbal-test-").expect("make a temporary directory"),
             ports: Ports::reserve(),
             started: Instant::now(),
@@ -103,7 +131,7 @@ impl Cluster {
         self.nodes.iter().map(|node| node.name).filter(|name| !CONTROLLERS.contains(name)).collect()
     }
 
-    /// The brokers that are neither down nor paused.
+    /// The brokers that are not down, paused or cut off.
     pub fn answering_brokers(&self) -> Vec<&'static str> {
         self.brokers().into_iter().filter(|name| self.node(name).can_answer()).collect()
     }
@@ -219,9 +247,13 @@ impl Cluster {
     }
 
     fn act_on(&mut self, node: &str, action: &str) -> &mut Node {
-        eprintln!("{:7.3}s {action} {node}", self.started.elapsed().as_secs_f64());
+        self.announce(&format!("{action} {node}"));
         let index = self.index(node);
         &mut self.nodes[index]
+    }
+
+    fn announce(&self, event: &str) {
+        eprintln!("{:7.3}s {event}", self.started.elapsed().as_secs_f64());
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the clients of one topic saw.
 
+use std::fmt;
 use std::time::SystemTime;
 
 use gimbal_client::Message;
@@ -71,7 +72,7 @@ pub enum Event {
 }
 
 /// What makes two sends the same message.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Payload {
     pub id: String,
     pub body: Vec<u8>,
@@ -148,6 +149,12 @@ impl Payload {
 
     pub fn message(&self) -> Message {
         Message::new(self.body.clone()).with_id(&self.id)
+    }
+}
+
+impl fmt::Debug for Payload {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:?} with body {:x}", self.id, xxhash_rust::xxh3::xxh3_64(&self.body))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Runs real `gimbal` processes on loopback, breaks them, and judges what their clients saw.
 //!
 //! A [`Cluster`] is the processes. A [`Workload`] keeps one of its topics busy through a
-//! [`Recorder`], which writes a [`History`] for [`check`] to judge.
+//! [`Recorder`], which writes a [`History`] for [`check`] to judge. The [`nemesis`] does all that
+//! under seeded faults.
 //!
 //! This is test code: whatever goes wrong panics with the reason.
 
@@ -11,7 +12,10 @@ mod client;
 mod cluster;
 mod command;
 mod commit_log;
+mod disk;
 mod history;
+pub mod nemesis;
+mod network;
 mod node;
 mod ports;
 mod reaper;
@@ -25,7 +29,7 @@ mod workload;
 pub use binary::gimbal_binary;
 pub use checker::{Violation, check};
 pub use client::block_on;
-pub use cluster::{BROKERS, CONTROLLERS, Cluster, STANDALONE};
+pub use cluster::{BROKERS, CONTROLLERS, Cluster, Rig, STANDALONE};
 pub use command::Output;
 pub use history::{Answer, Decision, Event, History, Outcome, Payload, Place};
 pub use recorder::Recorder;

@@ -18,6 +18,7 @@ pub(crate) struct Node {
     pub peer_address: Option<String>,
     pub http_address: Option<String>,
     pub args: Vec<String>,
+    pub is_cut_off: bool,
     process: Option<Child>,
     paused: bool,
 }
@@ -32,6 +33,7 @@ impl Node {
             peer_address: None,
             http_address: None,
             args: Vec::new(),
+            is_cut_off: false,
             process: None,
             paused: false,
         }
@@ -73,7 +75,7 @@ impl Node {
     }
 
     pub fn can_answer(&self) -> bool {
-        self.is_started() && !self.paused
+        self.is_started() && !self.paused && !self.is_cut_off
     }
 
     /// A node that ends without being told to has crashed, which no test expects.

@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gimbal_client::{Client, Delivery, ErrorKind, Message, Start};
+use gimbal_client::{Client, Delivery, ErrorKind, Message, Result, Start};
 
 pub(crate) use self::reader::Reader;
 use crate::{Event, History, Outcome, PATIENCE, Payload, Place};
 
+pub(crate) const AUDIT_GROUP: &str = "audit";
 const RECEIVE_WAIT: Duration = Duration::from_millis(250);
 
 /// Uses one topic through any client, and notes each result. Clones share the history.
@@ -21,18 +22,41 @@ pub struct Recorder(Arc<Shared>);
 struct Shared {
     topic: String,
     history: Mutex<History>,
+    timings: Mutex<Vec<Timing>>,
     /// Odd while answered sends may be lost.
     risk_phase: AtomicU32,
+}
+
+/// How long a send took.
+#[derive(Clone, Copy)]
+pub(crate) struct Timing {
+    pub ended: Instant,
+    pub latency: Duration,
+    /// Its messages, or 0 if it failed.
+    pub accepted: usize,
 }
 
 impl Recorder {
     pub fn new(topic: &str) -> Self {
         let topic = topic.to_owned();
-        Self(Arc::new(Shared { topic, history: Mutex::default(), risk_phase: AtomicU32::new(0) }))
+        let (history, timings) = Default::default();
+        Self(Arc::new(Shared { topic, history, timings, risk_phase: AtomicU32::new(0) }))
     }
 
     pub fn history(&self) -> MutexGuard<'_, History> {
         self.0.history.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn timings(&self) -> Vec<Timing> {
+        self.0.timings.lock().unwrap().clone()
+    }
+
+    async fn timed<T>(&self, messages: usize, send: impl Future<Output = Result<T>>) -> Result<T> {
+        let began = Instant::now();
+        let result = send.await;
+        let (ended, accepted) = (Instant::now(), if result.is_ok() { messages } else { 0 });
+        self.0.timings.lock().unwrap().push(Timing { ended, latency: ended - began, accepted });
+        result
     }
 
     /// Says whether the sends that are answered from now on may be lost.
@@ -65,7 +89,8 @@ impl Recorder {
         messages: Vec<Message>,
     ) -> Vec<Outcome> {
         let phase = self.0.risk_phase.load(Ordering::SeqCst);
-        let result = client.producer(&self.0.topic).send_batch(messages).await;
+        let producer = client.producer(&self.0.topic);
+        let result = self.timed(messages.len(), producer.send_batch(messages)).await;
         let safe = phase.is_multiple_of(2) && phase == self.0.risk_phase.load(Ordering::SeqCst);
 
         let outcomes: Vec<_> = match result {
@@ -95,17 +120,23 @@ impl Recorder {
         let outcome = self.send(client, &last).await;
         assert!(outcome.receipt().is_some(), "the send before the audit failed: {outcome:?}");
 
-        let consumer = client.simple_consumer(&self.0.topic, "audit").with_start(Start::Earliest);
+        let consumer =
+            client.simple_consumer(&self.0.topic, AUDIT_GROUP).with_start(Start::Earliest);
         let consumer = consumer.with_invisible_time(PATIENCE * 2);
         let mut audit: Vec<(Place, Payload)> = Vec::new();
-        let started = Instant::now();
-        while started.elapsed() < PATIENCE {
-            let all_committed = audit.iter().any(|(_, payload)| *payload == last);
+        let (mut all_committed, mut progressed) = (false, Instant::now());
+        while progressed.elapsed() < PATIENCE {
             let deliveries = consumer.receive(1024, RECEIVE_WAIT).await.expect("audit the topic");
             if all_committed && deliveries.is_empty() {
                 break;
             }
-            audit.extend(deliveries.iter().map(contents));
+            for (place, payload) in deliveries.iter().map(contents) {
+                all_committed |= payload == last;
+                progressed = Instant::now();
+                audit.push((place, payload));
+            }
+            // Each message was sent, so this many can only be the same ones over and over.
+            assert!(audit.len() <= 2 * self.history().events.len(), "the audit never ends");
             let refusals = consumer.ack(&deliveries).await.expect("ack in the audit");
             assert!(refusals.is_empty(), "the audit's acks were refused: {refusals:?}");
         }

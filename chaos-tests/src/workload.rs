@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use crate::client::RUNTIME;
 use crate::recorder::Reader;
 use crate::wait::poll;
-use crate::{Cluster, Payload, Recorder, Violation, block_on, check, wait_for};
+use crate::{Cluster, Event, Payload, Recorder, Violation, block_on, check, wait_for};
 
 /// Messages per send, for each producer. Each has one send in flight.
 const PRODUCERS: [usize; 6] = [1, 1, 1, 1, 1, 5];
@@ -26,8 +26,8 @@ const GROUPS: [&str; 2] = ["billing", "shipping"];
 const LEASE: Duration = Duration::from_secs(2);
 /// More messages than the producers, or the members of a group, can have in flight.
 const PROGRESS: usize = 80;
-const MAX_PAUSE_MS: u64 = 16;
-const MAX_LIFETIME: Duration = Duration::from_secs(600);
+const BRISK: Pace =
+    Pace { max_pause: Duration::from_millis(16), lifetime: Duration::from_secs(600) };
 const VIOLATIONS_SHOWN: usize = 20;
 
 /// Producers and two consumer groups that run in the background, spread over all brokers.
@@ -48,21 +48,22 @@ impl Workload {
 
     /// The same, from clients that wait no longer than an application's would.
     pub fn start_with_default_timeout(cluster: &Cluster) -> Self {
-        Self::start_from(cluster.default_client_per_broker(), "orders", TopicOptions::default())
+        let clients = cluster.default_client_per_broker();
+        Self::start_from(&clients, "orders", TopicOptions::default(), BRISK)
     }
 
     /// Creates the topic, and returns once messages flow.
     pub fn start_on(cluster: &Cluster, topic: &str, options: TopicOptions) -> Self {
-        Self::start_from(cluster.client_per_broker(), topic, options)
+        Self::start_from(&cluster.client_per_broker(), topic, options, BRISK)
     }
 
     /// Only the consumer groups, on a new topic. The test sends through [`Workload::recorder`].
     pub fn watch(cluster: &Cluster, topic: &str) -> Self {
-        Self::start_consumers(&cluster.client_per_broker(), topic, TopicOptions::default())
+        Self::start_consumers(&cluster.client_per_broker(), topic, TopicOptions::default(), BRISK)
     }
 
-    fn start_from(clients: Vec<Client>, topic: &str, options: TopicOptions) -> Self {
-        let mut workload = Self::start_consumers(&clients, topic, options);
+    fn start_from(clients: &[Client], topic: &str, options: TopicOptions, pace: Pace) -> Self {
+        let mut workload = Self::start_consumers(clients, topic, options, pace);
         for (producer, size) in PRODUCERS.into_iter().enumerate() {
             let recorder = workload.recorder.clone();
             let client = clients[producer % clients.len()].clone();
@@ -77,16 +78,16 @@ impl Workload {
         workload
     }
 
-    fn start_consumers(clients: &[Client], topic: &str, options: TopicOptions) -> Self {
+    fn start_consumers(clients: &[Client], topic: &str, options: TopicOptions, pace: Pace) -> Self {
         let client = clients[0].clone();
         block_on(client.create_topic(topic, options)).expect("create the workload's topic");
         let recorder = Recorder::new(topic);
-        let mut consumers = Loops::default();
+        let mut consumers = Loops::new(Pace { max_pause: BRISK.max_pause, ..pace });
         for (group, client) in CONSUMERS.into_iter().zip(clients.iter().cycle()) {
             let reader = Reader::new(&recorder, client, group, LEASE);
             consumers.spawn(move |_| reader.clone().consume());
         }
-        Self { recorder, client, producers: Loops::default(), consumers, checkers: Vec::new() }
+        Self { recorder, client, producers: Loops::new(pace), consumers, checkers: Vec::new() }
     }
 
     /// For a test's own sends, which are judged with the rest.
@@ -97,15 +98,21 @@ impl Workload {
     /// Waits until new sends are answered, and each group has acknowledged new deliveries.
     #[track_caller]
     pub fn wait_for_progress(&self) {
+        let since = self.recorder.history().events.len();
         let counts = || {
             let history = self.recorder.history();
-            let [billing, shipping] = GROUPS.map(|group| history.acked(group).count());
-            [history.receipts(), billing, shipping]
+            let new = || history.events[since..].iter();
+            let is_receipt = |it: &&Event| matches!(it, Event::Sent { outcome, .. } if outcome.receipt().is_some());
+            let [billing, shipping] = GROUPS.map(|wanted| {
+                new()
+                    .filter(|it| matches!(it, Event::Acked { group, .. } if group == wanted))
+                    .count()
+            });
+            [new().filter(is_receipt).count(), billing, shipping]
         };
-        let wanted = counts().map(|count| count + PROGRESS);
         wait_for("traffic to flow", || match counts() {
-            now if now.iter().zip(&wanted).all(|(now, wanted)| now >= wanted) => Ok(()),
-            now => Err(format!("receipts and acks are at {now:?} of {wanted:?}")),
+            now if now.iter().all(|count| *count >= PROGRESS) => Ok(()),
+            now => Err(format!("new receipts and acks are at {now:?} of {PROGRESS}")),
         });
     }
 
@@ -149,7 +156,8 @@ impl Workload {
 
         let history = self.recorder.history();
         eprintln!("{} receipts, {} messages stored", history.receipts(), audit.len());
-        Verdict { violations: check(&history, &audit, &GROUPS), drained: settled.and(drained) }
+        let violations = check(&history, &audit, &GROUPS);
+        Verdict { violations, drained: settled.and(drained), stored: audit.len() }
     }
 }
 
@@ -157,9 +165,15 @@ impl Workload {
 pub struct Verdict {
     violations: Vec<Violation>,
     drained: Result<(), String>,
+    stored: usize,
 }
 
 impl Verdict {
+    /// How many messages the topic holds.
+    pub fn stored(&self) -> usize {
+        self.stored
+    }
+
     /// Every promise was kept, and no request failed.
     #[track_caller]
     pub fn assert_flawless(self) {
@@ -177,25 +191,36 @@ impl Verdict {
     }
 }
 
-/// Tasks that each repeat one step, with short pauses. Dropping them aborts them.
-#[derive(Default)]
+#[derive(Clone, Copy)]
+struct Pace {
+    /// After each step.
+    max_pause: Duration,
+    lifetime: Duration,
+}
+
+/// Tasks that each repeat one step, with pauses. Dropping them aborts them.
 struct Loops {
+    pace: Pace,
     tasks: JoinSet<()>,
     stopped: Arc<AtomicBool>,
 }
 
 impl Loops {
+    fn new(pace: Pace) -> Self {
+        Self { pace, tasks: JoinSet::new(), stopped: Arc::default() }
+    }
+
     fn spawn<F>(&mut self, step: impl Fn(u64) -> F + Send + 'static)
     where
         F: Future<Output = ()> + Send,
     {
-        let (stopped, started) = (self.stopped.clone(), Instant::now());
+        let (stopped, started, pace) = (self.stopped.clone(), Instant::now(), self.pace);
         let mut random = fastrand::Rng::with_seed(self.tasks.len() as u64);
         let repeat = async move {
             let mut turn = 0;
-            while !stopped.load(Ordering::Relaxed) && started.elapsed() < MAX_LIFETIME {
+            while !stopped.load(Ordering::Relaxed) && started.elapsed() < pace.lifetime {
                 step(turn).await;
-                sleep(Duration::from_millis(random.u64(..=MAX_PAUSE_MS))).await;
+                sleep(pace.max_pause.mul_f64(random.f64())).await;
                 turn += 1;
             }
         };

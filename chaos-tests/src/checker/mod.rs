@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{Event, History, Outcome, Payload, Place};
 
 mod order;
+pub(crate) mod replicas;
 #[cfg(test)]
 mod tests;
 mod withheld;
@@ -86,6 +87,14 @@ pub enum Violation {
     },
     FiredEarly {
         id: String,
+    },
+    /// Two replicas hold different bytes, though traffic has stopped.
+    LogsDiffer {
+        difference: String,
+    },
+    /// The broker has folded another state from the log than its master.
+    StateDiffered {
+        broker: String,
     },
     /// The only violation that an outage excuses.
     RequestFailed {

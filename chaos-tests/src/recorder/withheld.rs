@@ -10,7 +10,8 @@ use crate::{Answer, Decision, Event, Payload, Recorder, block_on};
 
 impl Recorder {
     pub async fn send_half(&self, client: &Client, payload: &Payload) -> Option<Transaction> {
-        let result = client.producer(&self.0.topic).send_half(payload.message()).await;
+        let result =
+            self.timed(1, client.producer(&self.0.topic).send_half(payload.message())).await;
         self.note(Event::Withheld { payload: payload.clone(), due: None, answer: answer(&result) });
         result.ok()
     }
@@ -23,7 +24,7 @@ impl Recorder {
         due: SystemTime,
     ) -> Option<String> {
         let message = payload.message().with_deliver_at(due);
-        let result = client.producer(&self.0.topic).send(message).await;
+        let result = self.timed(1, client.producer(&self.0.topic).send(message)).await;
         let (payload, answer) = (payload.clone(), answer(&result));
         self.note(Event::Withheld { payload, due: Some(due), answer });
         result.ok()?.recall_handle

@@ -3,10 +3,11 @@
 use std::future::ready;
 use std::time::{Duration, SystemTime};
 
-use gimbal_client::{Client, GroupOptions};
+use gimbal_client::{Client, GroupOptions, TopicOptions};
 use tokio::time::sleep;
 
-use super::{GROUPS, Workload};
+use super::{BRISK, GROUPS, Pace, Workload};
+use crate::recorder::AUDIT_GROUP;
 use crate::{Cluster, Decision, Payload, Recorder, block_on};
 
 /// Of each ordered producer. Few, so that each often has a backlog.
@@ -15,17 +16,39 @@ const MAX_DELAY_MS: u64 = 2000;
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 /// Keeps nine more producers from starving a small machine.
 const PAUSE: Duration = Duration::from_millis(30);
+/// What all producers together send in one turn each, on average.
+const MESSAGES_PER_TURN: u32 = 22;
+/// Bounds the history's memory and the log, however long a run is.
+const MAX_MESSAGES: u32 = 200_000;
+/// Faults cost attempts, and no message may run out of them.
+const MAX_ATTEMPTS: u32 = 10_000;
+const AUDIT_BATCH_PER_KEY: u32 = 32;
 
 impl Workload {
     /// [`Workload::start`], with a producer of each other kind on every broker. Some transactions
     /// are left to a check-back, so the brokers should check soon.
     pub fn start_mixed(cluster: &Cluster) -> Self {
-        let clients = cluster.client_per_broker();
+        Self::start_mixed_at(&cluster.client_per_broker(), BRISK)
+    }
+
+    /// The same for a run of this length, over which it spreads a bounded number of messages.
+    pub(crate) fn start_mixed_for(clients: Vec<Client>, duration: Duration) -> Self {
+        // With one message of each key at a time, the audit would take longer than the run.
+        let options = GroupOptions::default().with_batch_per_key(AUDIT_BATCH_PER_KEY);
+        block_on(clients[0].create_group(AUDIT_GROUP, options)).expect("create a group");
+        let mean_pause = duration / (MAX_MESSAGES / MESSAGES_PER_TURN);
+        let max_pause = BRISK.max_pause.max(2 * mean_pause);
+        Self::start_mixed_at(&clients, Pace { max_pause, lifetime: duration + BRISK.lifetime })
+    }
+
+    fn start_mixed_at(clients: &[Client], pace: Pace) -> Self {
         for group in GROUPS {
-            let options = GroupOptions::default().with_retry_delays([RETRY_DELAY]);
+            let options = GroupOptions::default()
+                .with_retry_delays([RETRY_DELAY])
+                .with_max_attempts(MAX_ATTEMPTS);
             block_on(clients[0].create_group(group, options)).expect("create a group");
         }
-        let mut workload = Self::start(cluster);
+        let mut workload = Self::start_from(clients, "orders", TopicOptions::default(), pace);
         for (number, client) in clients.iter().enumerate() {
             let checker = workload.recorder.checker(client, |half| ready(Some(verdict(half))));
             workload.checkers.push(checker);

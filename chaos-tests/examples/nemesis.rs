@@ -1,0 +1,59 @@
+//! Deals seeded faults to a real cluster under load, and checks what its clients saw.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum, value_parser};
+use gimbal_chaos_tests::nemesis::{self, BROKER_FLAGS, Plan, Target};
+use gimbal_chaos_tests::{Cluster, Rig};
+
+#[derive(Parser)]
+#[command(name = "nemesis")]
+struct Args {
+    /// Fixes the faults and their order [default: a random one]
+    #[arg(long)]
+    seed: Option<u64>,
+
+    /// For how many seconds faults are dealt, up to two hours
+    #[arg(long, default_value = "60", value_parser = value_parser!(u64).range(1..=7200))]
+    seconds: u64,
+
+    #[arg(long, value_enum, default_value = "processes")]
+    target: TargetName,
+
+    /// Where to write the report, as SVG
+    #[arg(long, default_value = "nemesis.svg", value_parser = report_path)]
+    report: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TargetName {
+    /// Processes on loopback; with power cuts if this user may mount loop devices
+    Processes,
+}
+
+/// Tried now, so that a long run does not end without its report.
+fn report_path(text: &str) -> Result<PathBuf, String> {
+    let file = std::fs::File::options().create(true).append(true).open(text);
+    file.map(|_| text.into()).map_err(|error| format!("cannot write to it: {error}"))
+}
+
+fn main() {
+    let Args { seed, seconds, target, report } = Args::parse();
+    let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let name = target.to_possible_value().expect("no target is hidden");
+    let command = format!(
+        "cargo run -p gimbal-chaos-tests --example nemesis -- --seed {seed} --seconds {seconds} --target {}",
+        name.get_name()
+    );
+    eprintln!("{command}");
+    let mut target: Box<dyn Target> = match target {
+        TargetName::Processes => {
+            let rig = Rig { proxies: true, disks: Rig::can_have_disks() };
+            Box::new(Cluster::start_on(rig, &BROKER_FLAGS))
+        }
+    };
+    let duration = Duration::from_secs(seconds);
+    let plan = Plan { seed, duration, command, report: Some(report.clone()) };
+    println!("{}\nReport: {}", nemesis::run(&mut *target, &plan), report.display());
+}

@@ -1,0 +1,204 @@
+//! Which faults a seed stands for. They name roles, since who holds one depends on timing.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::Ability;
+
+const MAX_HOLD_MS: u64 = 4000;
+/// Longer than a cut-off broker keeps its clients, and than a controller waits for a ping.
+const LONG_HOLD_MS: u64 = 8000;
+const MAX_CALM_MS: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Kill,
+    Terminate,
+    Pause,
+    Handover,
+    Isolate,
+    Partition,
+    OneWayCut,
+    Reset,
+    PowerCut,
+    Wipe,
+    Rot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Aim {
+    Master,
+    Slave,
+    BothSlaves,
+    MasterAndSlave,
+    Brokers,
+    Leader,
+    MasterAndLeader,
+    SlaveAndLeader,
+    Controllers,
+    /// Always the same one: nothing shows when a wiped controller votes again, and until then the
+    /// other two must keep their disks.
+    LastController,
+    Everything,
+}
+
+impl Kind {
+    const ALL: [Self; 11] = {
+        use Kind::*;
+        [
+            Kill, Terminate, Pause, Handover, Isolate, Partition, OneWayCut, Reset, PowerCut, Wipe,
+            Rot,
+        ]
+    };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kill => "kill -9",
+            Self::Terminate => "SIGTERM",
+            Self::Pause => "pause",
+            Self::Handover => "handover",
+            Self::Isolate => "isolation",
+            Self::Partition => "partition",
+            Self::OneWayCut => "one-way cut",
+            Self::Reset => "reset",
+            Self::PowerCut => "power cut",
+            Self::Wipe => "wiped disk",
+            Self::Rot => "bit rot",
+        }
+    }
+
+    /// Such a fault takes data that was synced, so it must meet a cluster that has mended the last.
+    pub(super) fn damages(self) -> bool {
+        matches!(self, Self::Wipe | Self::Rot)
+    }
+
+    fn needs(self) -> Option<Ability> {
+        match self {
+            Self::Partition | Self::OneWayCut | Self::Reset => Some(Ability::CutLinks),
+            Self::PowerCut => Some(Ability::CutPower),
+            _ => None,
+        }
+    }
+
+    /// One that stands twice is twice as likely.
+    fn aims(self) -> &'static [Aim] {
+        use Aim::*;
+        match self {
+            Self::Kill => &[
+                Master,
+                Master,
+                Slave,
+                MasterAndSlave,
+                Leader,
+                MasterAndLeader,
+                Controllers,
+                Everything,
+            ],
+            Self::Terminate | Self::Isolate | Self::Reset => &[Master, Master, Slave, Leader],
+            Self::Pause => &[Master, Master, Slave, BothSlaves, Leader, MasterAndLeader],
+            Self::Handover => &[Slave],
+            Self::Partition => &[MasterAndLeader, MasterAndSlave, SlaveAndLeader, Brokers],
+            Self::OneWayCut => &[Master, Master, Slave, Leader],
+            Self::PowerCut => &[Master, MasterAndSlave, Brokers, Controllers, Everything],
+            Self::Wipe => &[Master, Slave, LastController],
+            Self::Rot => &[Master, Slave],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fault {
+    pub kind: Kind,
+    pub aim: Aim,
+    /// For the details, such as which slave or which byte.
+    pub seed: u64,
+    /// Until the episode's next fault, or its end.
+    pub hold: Duration,
+}
+
+/// Faults that pile up, and are lifted together.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Episode {
+    pub faults: Vec<Fault>,
+    /// If not, the next episode meets a cluster that is still recovering.
+    pub awaits_recovery: bool,
+    pub calm: Duration,
+}
+
+/// Deals the kinds like cards, so that even a short run has most of them.
+pub(super) struct Schedule {
+    random: Rng,
+    kinds: Vec<Kind>,
+    deck: Vec<Kind>,
+}
+
+impl Schedule {
+    pub fn new(seed: u64, can: impl Fn(Ability) -> bool) -> Self {
+        let kinds = Kind::ALL.into_iter().filter(|kind| kind.needs().is_none_or(&can)).collect();
+        Self { random: Rng::with_seed(seed), kinds, deck: Vec::new() }
+    }
+
+    pub fn next_episode(&mut self) -> Episode {
+        let mut faults = vec![self.deal()];
+        while faults.len() < 3 && !self.top().damages() && self.random.u8(..3) == 0 {
+            faults.push(self.deal());
+        }
+        let calm = Duration::from_millis(self.random.u64(..MAX_CALM_MS));
+        Episode { faults, awaits_recovery: self.random.u8(..3) > 0, calm }
+    }
+
+    fn top(&mut self) -> Kind {
+        if self.deck.is_empty() {
+            self.deck.clone_from(&self.kinds);
+            self.random.shuffle(&mut self.deck);
+        }
+        self.deck[0]
+    }
+
+    fn deal(&mut self) -> Fault {
+        let kind = self.top();
+        self.deck.remove(0);
+        let aim = *self.random.choice(kind.aims()).expect("each kind has an aim");
+        let hold_ms = match (kind, self.random.u8(..12)) {
+            (Kind::Handover | Kind::Reset, _) | (_, 0..3) => self.random.u64(..300),
+            (_, 3) => LONG_HOLD_MS,
+            _ => self.random.u64(..MAX_HOLD_MS),
+        };
+        Fault { kind, aim, seed: self.random.u64(..), hold: Duration::from_millis(hold_ms) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn episodes(seed: u64, is_able: bool) -> Vec<Episode> {
+        let mut schedule = Schedule::new(seed, |_| is_able);
+        (0..200).map(|_| schedule.next_episode()).collect()
+    }
+
+    #[test]
+    fn a_seed_fixes_the_faults() {
+        assert_eq!(episodes(1, true), episodes(1, true));
+        assert_ne!(episodes(1, true), episodes(2, true));
+    }
+
+    #[test]
+    fn a_target_gets_every_kind_that_it_can_do_and_no_other() {
+        let kinds = |is_able| -> BTreeSet<_> {
+            episodes(1, is_able).iter().flat_map(|it| &it.faults).map(|it| it.kind).collect()
+        };
+        assert_eq!(kinds(true), Kind::ALL.into());
+        assert!(kinds(false).iter().all(|kind| kind.needs().is_none()));
+    }
+
+    #[test]
+    fn damage_only_ever_opens_an_episode() {
+        let episodes = episodes(1, true);
+        assert!(episodes.iter().any(|it| it.faults.len() > 1));
+        assert!(episodes.iter().flat_map(|it| &it.faults[1..]).all(|it| !it.kind.damages()));
+    }
+}

@@ -1,0 +1,209 @@
+//! Deals faults to a target, and lifts them.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use gimbal_client::{Client, ClusterStatus};
+
+use super::damage::{self, Rot};
+use super::schedule::{Aim, Fault, Kind};
+use super::{Strike, Target};
+use crate::checker::replicas;
+use crate::{BROKERS, CONTROLLERS, block_on, wait_for};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+
+type Name = &'static str;
+
+pub(super) struct Striker<'a> {
+    pub target: &'a mut dyn Target,
+    pub strikes: Vec<Strike>,
+    /// As last seen.
+    pub epoch: u32,
+    master: Name,
+    leader: Name,
+    down: Vec<Name>,
+    paused: Vec<Name>,
+    isolated: Vec<Name>,
+    rot: Option<Rot>,
+}
+
+impl<'a> Striker<'a> {
+    pub fn new(target: &'a mut dyn Target) -> Self {
+        Self {
+            target,
+            strikes: Vec::new(),
+            epoch: 0,
+            master: BROKERS[0],
+            leader: CONTROLLERS[0],
+            down: Vec::new(),
+            paused: Vec::new(),
+            isolated: Vec::new(),
+            rot: None,
+        }
+    }
+
+    /// A fault that finds none of its victims running is left out.
+    pub fn strike(&mut self, fault: &Fault) {
+        let mut random = Rng::with_seed(fault.seed);
+        let mut victims = self.resolve(fault.aim, &mut random);
+        victims.retain(|node| match fault.kind {
+            Kind::PowerCut | Kind::Partition | Kind::OneWayCut => true,
+            Kind::Isolate if self.isolated.contains(node) => false,
+            _ => !self.down.contains(node) && !self.paused.contains(node),
+        });
+        let Some(&first) = victims.first() else { return };
+        let began = Instant::now();
+        match fault.kind {
+            Kind::Kill | Kind::Wipe | Kind::Rot => self.target.kill(&victims),
+            Kind::Terminate => self.target.terminate(first),
+            Kind::PowerCut => self.target.cut_power(&victims),
+            Kind::Pause => victims.iter().for_each(|node| self.target.pause(node)),
+            Kind::Isolate => self.target.isolate(first),
+            Kind::Partition => self.partition(&victims),
+            Kind::OneWayCut => self.cut_one_way(first, &mut random),
+            Kind::Reset => self.target.reset(first),
+            Kind::Handover => {
+                if let Err(refusal) = self.hand_over(first) {
+                    return eprintln!("no handover to {first}: {refusal}");
+                }
+            }
+        }
+        match fault.kind {
+            Kind::Wipe => damage::wipe(&self.target.data_dir(first)),
+            Kind::Rot => self.rot = Some(Rot::cause(&self.target.data_dir(first), &mut random)),
+            _ => {}
+        }
+        self.note(fault.kind, victims, began);
+    }
+
+    fn note(&mut self, kind: Kind, victims: Vec<Name>, began: Instant) {
+        eprintln!("nemesis: {} of {}", kind.name(), victims.join(", "));
+        match kind {
+            Kind::Kill | Kind::Terminate | Kind::PowerCut | Kind::Wipe | Kind::Rot => {
+                self.paused.retain(|node| !victims.contains(node));
+                self.down.retain(|node| !victims.contains(node));
+                self.down.extend(&victims);
+            }
+            Kind::Pause => self.paused.extend(&victims),
+            Kind::Isolate => self.isolated.extend(&victims),
+            Kind::Handover | Kind::Partition | Kind::OneWayCut | Kind::Reset => {}
+        }
+        let lifted = matches!(kind, Kind::Handover | Kind::Reset).then(Instant::now);
+        self.strikes.push(Strike { kind, victims, began, lifted });
+    }
+
+    pub fn lift_all(&mut self) {
+        self.target.heal();
+        self.isolated.clear();
+        self.paused.drain(..).for_each(|node| self.target.resume(node));
+        if !self.down.is_empty() {
+            self.target.start(&std::mem::take(&mut self.down));
+        }
+        for strike in &mut self.strikes {
+            strike.lifted.get_or_insert_with(Instant::now);
+        }
+    }
+
+    fn resolve(&self, aim: Aim, random: &mut Rng) -> Vec<Name> {
+        let Self { master, leader, .. } = *self;
+        let mut slaves: Vec<_> = BROKERS.into_iter().filter(|it| *it != master).collect();
+        random.shuffle(&mut slaves);
+        match aim {
+            Aim::Master => vec![master],
+            Aim::Slave => vec![slaves[0]],
+            Aim::BothSlaves => slaves,
+            Aim::MasterAndSlave => vec![master, slaves[0]],
+            Aim::Brokers => BROKERS.into(),
+            Aim::Leader => vec![leader],
+            Aim::MasterAndLeader => vec![master, leader],
+            Aim::SlaveAndLeader => vec![slaves[0], leader],
+            Aim::Controllers => CONTROLLERS.into(),
+            Aim::LastController => vec![CONTROLLERS[2]],
+            Aim::Everything => nodes().collect(),
+        }
+    }
+
+    fn partition(&mut self, side: &[Name]) {
+        for inside in side {
+            for outside in nodes().filter(|node| !side.contains(node)) {
+                self.target.cut(inside, outside);
+                self.target.cut(outside, inside);
+            }
+        }
+    }
+
+    /// Makes the victim mute or deaf: to the brokers, the controllers, one broker or everyone.
+    fn cut_one_way(&mut self, victim: Name, random: &mut Rng) {
+        let mut others: Vec<_> = nodes().filter(|node| *node != victim).collect();
+        random.shuffle(&mut others);
+        match random.u8(..4) {
+            0 => others.retain(|node| BROKERS.contains(node)),
+            1 => others.retain(|node| CONTROLLERS.contains(node)),
+            2 => others = others.into_iter().filter(|it| BROKERS.contains(it)).take(1).collect(),
+            _ => {}
+        }
+        let is_mute = random.bool();
+        for other in others {
+            let (from, to) = if is_mute { (victim, other) } else { (other, victim) };
+            self.target.cut(from, to);
+        }
+    }
+
+    /// Beside another fault it may rightly be refused.
+    fn hand_over(&self, heir: &str) -> Result<(), String> {
+        self.ask(async |client| match client.status().await?.replica_groups.first() {
+            Some(group) => client.hand_over(group, Some(heir)).await.map(|_| Ok(())),
+            None => Ok(Err("the broker knows no group yet".to_owned())),
+        })?
+    }
+
+    /// Learns who has which role, if the cluster says, and checks the replicas' states.
+    pub fn look(&mut self) -> Result<ClusterStatus, String> {
+        self.target.assert_no_crash();
+        let status = self.ask(async |client| client.status().await)?;
+        let group = status.replica_groups.first().filter(|group| group.epoch >= self.epoch);
+        let group = group.ok_or_else(|| format!("epoch {} is unknown: {status:?}", self.epoch))?;
+        let mismatches = group.brokers.iter().map(|it| (it.id.as_str(), it.state_mismatches));
+        let violations = replicas::check_states(mismatches);
+        assert!(violations.is_empty(), "{violations:?}");
+
+        self.epoch = group.epoch;
+        let master = BROKERS.into_iter().find(|it| group.master.as_deref() == Some(it));
+        self.master = master.unwrap_or(self.master);
+        self.leader =
+            status.controller_leader.map_or(self.leader, |id| CONTROLLERS[id as usize - 1]);
+        Ok(status)
+    }
+
+    /// Waits until the controllers have a leader, and every broker is in sync and mended.
+    pub fn wait_until_whole(&mut self) {
+        wait_for("the cluster to recover", || {
+            let status = self.look()?;
+            let group = &status.replica_groups[0];
+            let are_sound = group.brokers.iter().all(|it| {
+                let follows = it.live && it.lag_bytes.is_some();
+                follows && !it.suspect && !it.damaged && it.corrupt_batches == 0
+            });
+            let is_led = status.controller_leader.is_some();
+            if !(is_led && are_sound && group.in_sync.len() == BROKERS.len()) {
+                return Err(format!("{status:?}"));
+            }
+            self.rot.take_if(|rot| !rot.remains());
+            self.rot.as_ref().map_or(Ok(()), |rot| Err(format!("{rot:?} is not mended")))
+        });
+    }
+
+    fn ask<T>(
+        &self,
+        call: impl AsyncFnOnce(Client) -> gimbal_client::Result<T>,
+    ) -> Result<T, String> {
+        let builder = Client::builder(self.target.addresses()).with_discovery(false);
+        block_on(async { call(builder.with_timeout(CALL_TIMEOUT).connect().await?).await })
+            .map_err(|error| error.to_string())
+    }
+}
+
+fn nodes() -> impl Iterator<Item = Name> {
+    BROKERS.into_iter().chain(CONTROLLERS)
+}
