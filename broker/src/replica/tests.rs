@@ -317,6 +317,7 @@ fn a_seeded_slave_takes_over_with_the_leases_of_its_master() {
 #[test]
 fn a_slave_whose_state_differs_is_found_out_and_takes_its_masters() {
     let mut group = Group::new(true, true);
+    group.pass(200);
     let stray = Record::TopicDefined {
         topic: 1,
         definition: TopicDefinition {

@@ -144,7 +144,8 @@ fn a_directory_of_another_node_cluster_or_format_is_refused_unharmed() {
 fn standalone_refuses_a_cluster_brokers_directory_untouched() {
     let (control, data) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let controller = Server::start(&mut controller("1", control.path()));
-    let mut member = Server::start(&mut broker("b1", controller.address("listen"), data.path()));
+    let mut member = broker("b1", controller.address("listen"), data.path());
+    let mut member = Server::start(member.args(["--min-in-sync", "1"]));
     let identity = || fs::read(data.path().join("broker.json")).unwrap();
     wait_for("the broker to join", || {
         (serde_json::from_slice::<Value>(&identity()).unwrap()["cluster_id"] != 0).then_some(())
