@@ -271,7 +271,7 @@ impl Cluster {
     pub fn cli_through(&self, brokers: &[&str], args: &[&str], input: &str) -> Output {
         let servers: Vec<_> = brokers.iter().map(|broker| self.address(broker)).collect();
         let mut gimbal = self.gimbal();
-        gimbal.args(args).args(["--server", &servers.join(",")]);
+        gimbal.args(args).env("GIMBAL_SERVER", servers.join(","));
         command::run(gimbal, input.as_bytes())
     }
 
