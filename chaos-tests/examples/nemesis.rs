@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum, value_parser};
 use gimbal_chaos_tests::nemesis::{self, BROKER_FLAGS, Plan, Target};
-use gimbal_chaos_tests::{Cluster, Rig};
+use gimbal_chaos_tests::{Cluster, Compose, Rig};
 
 #[derive(Parser)]
 #[command(name = "nemesis")]
@@ -30,6 +30,8 @@ struct Args {
 enum TargetName {
     /// Processes on loopback; with power cuts if this user may mount loop devices
     Processes,
+    /// The containers of deploy/, in a Docker engine of its own; needs root
+    Compose,
 }
 
 /// Tried now, so that a long run does not end without its report.
@@ -51,6 +53,13 @@ fn main() {
         TargetName::Processes => {
             let rig = Rig { proxies: true, disks: Rig::can_have_disks() };
             Box::new(Cluster::start_on(rig, &BROKER_FLAGS))
+        }
+        TargetName::Compose => {
+            if let Err(needed) = Compose::requirements() {
+                eprintln!("error: --target compose needs {needed}");
+                std::process::exit(1);
+            }
+            Box::new(Compose::start(&BROKER_FLAGS))
         }
     };
     let duration = Duration::from_secs(seconds);

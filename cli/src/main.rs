@@ -5,6 +5,7 @@ mod connect;
 mod consume;
 mod dead_letter;
 mod group;
+mod health;
 mod inspect;
 mod local_cluster;
 mod mastership;
@@ -51,6 +52,8 @@ enum Command {
     LocalCluster(local_cluster::Args),
     /// Show the controllers' leader, and each replica group's master and brokers
     Status(connect::ClientArgs),
+    /// Ask one node whether it serves, and fail with its reason if not
+    Health(health::Args),
     /// Create, list and describe topics, and show their hot keys
     #[command(subcommand)]
     Topic(topic::Command),
@@ -114,6 +117,7 @@ fn run(command: Command) -> Result<()> {
             Command::Broker(args) => server::broker(args).await,
             Command::LocalCluster(args) => local_cluster::run(args).await,
             Command::Status(args) => status::run(args).await,
+            Command::Health(args) => health::run(args).await,
             Command::Topic(command) => topic::run(command).await,
             Command::Group(command) => group::run(command).await,
             Command::DeadLetter(command) => dead_letter::run(command).await,

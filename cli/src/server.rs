@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail};
 use gimbal_broker::{Broker, BrokerConfig, Health};
 use gimbal_controller::{Controller, ControllerConfig};
-use gimbal_gateway::GatewayConfig;
+use gimbal_gateway::{Condition, GatewayConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -44,7 +44,7 @@ pub async fn controller(args: ControllerArgs) -> Result<()> {
     if let Some(http) = http {
         let controller = controller.clone();
         tokio::spawn(gimbal_gateway::serve_http(http.listener, move || {
-            controller.has_leader().then_some(()).ok_or("the controllers have no leader".to_owned())
+            Condition::of_controller(controller.has_leader())
         }));
     }
     output::line(&format!("gimbal controller {id} started: {addresses}"))?;
@@ -168,10 +168,8 @@ fn serve(broker: &Broker, clients: Bound, echo_access_point: bool, http: Option<
     tokio::spawn(gimbal_gateway::serve(config, broker.clone()));
     if let Some(http) = http {
         let health = broker.health();
-        tokio::spawn(gimbal_gateway::serve_http(http.listener, move || match &*health.borrow() {
-            Health::Serving => Ok(()),
-            Health::Waiting(reason) => Err(reason.clone()),
-            Health::CutOff => Err("this broker reaches no master and no controller".to_owned()),
+        tokio::spawn(gimbal_gateway::serve_http(http.listener, move || {
+            Condition::of_broker(&health.borrow())
         }));
     }
 }

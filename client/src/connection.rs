@@ -73,6 +73,7 @@ impl Connection {
 
     /// Returns why the link broke, or nothing once the client is dropped.
     async fn exchange(&mut self, link: &mut Link) -> Option<String> {
+        self.discovery &= !link.keeps_access_point;
         let mut discover_at = Instant::now();
         // Its first tick is at once, so a new link shows that the members live.
         let mut heartbeat = interval(HEARTBEAT_INTERVAL);

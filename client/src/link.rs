@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::broker_client::BrokerClient;
-use gimbal_proto::v1::{Answers, Calls, ClusterView};
+use gimbal_proto::v1::{Answers, Calls, ClusterView, KEEP_ACCESS_POINT};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -108,6 +108,8 @@ pub(crate) struct Link {
     pub address: String,
     pub calls: mpsc::Sender<Calls>,
     pub answers: Streaming<Answers>,
+    /// The brokers are behind a load balancer or NAT, so their own addresses are of no use.
+    pub keeps_access_point: bool,
 }
 
 impl Link {
@@ -134,7 +136,9 @@ impl Link {
                 tonic::Code::Unavailable => describe(&status),
                 _ => format!("not a broker's --listen port, it seems: {}", describe(&status)),
             })?;
-        Ok(Self { address: address.to_owned(), calls, answers: answers.into_inner() })
+        let keeps_access_point = answers.metadata().contains_key(KEEP_ACCESS_POINT);
+        let answers = answers.into_inner();
+        Ok(Self { address: address.to_owned(), calls, answers, keeps_access_point })
     }
 }
 

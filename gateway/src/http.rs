@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::future::ready;
 use std::time::Duration;
 
+use gimbal_broker::Health;
 use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -17,10 +18,38 @@ use crate::grpc::HttpRequest;
 const MAX_CONNECTIONS: usize = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Serves `GET /healthz` until it is dropped: 200 and `ok`, or 503 and the reason.
+/// What a node says of itself. Each error is the reason.
+#[derive(Clone)]
+pub struct Condition {
+    /// For `/healthz`: whether a request would be served now.
+    pub serving: Result<(), String>,
+    /// For `/healthz/clients`: whether a load balancer should leave clients here. An election does
+    /// not change that, since the node holds their requests.
+    pub takes_clients: Result<(), String>,
+}
+
+impl Condition {
+    pub fn of_broker(health: &Health) -> Self {
+        let cut_off = || Err("this broker reaches no master and no controller".to_owned());
+        match health {
+            Health::Serving => Self { serving: Ok(()), takes_clients: Ok(()) },
+            Health::Waiting(reason) => Self { serving: Err(reason.clone()), takes_clients: Ok(()) },
+            Health::CutOff => Self { serving: cut_off(), takes_clients: cut_off() },
+        }
+    }
+
+    pub fn of_controller(has_leader: bool) -> Self {
+        Self {
+            serving: has_leader.then_some(()).ok_or("the controllers have no leader".to_owned()),
+            takes_clients: Err("this is a controller; clients connect to brokers".to_owned()),
+        }
+    }
+}
+
+/// Serves the health checks until it is dropped: 200 and `ok`, or 503 and the reason.
 pub async fn serve_http(
     listener: TcpListener,
-    health: impl Fn() -> Result<(), String> + Clone + Send + Sync + 'static,
+    health: impl Fn() -> Condition + Clone + Send + Sync + 'static,
 ) {
     let mut acceptor = Acceptor::new(listener, MAX_CONNECTIONS);
     loop {
@@ -41,14 +70,19 @@ pub async fn serve_http(
     }
 }
 
-fn answer(request: &HttpRequest, health: impl Fn() -> Result<(), String>) -> Response<String> {
-    let (status, text) = match (request.uri().path(), request.method()) {
-        ("/healthz", &Method::GET | &Method::HEAD) => match health() {
-            Ok(()) => (StatusCode::OK, "ok".to_owned()),
-            Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason),
-        },
-        ("/healthz", _) => (StatusCode::METHOD_NOT_ALLOWED, "use GET".to_owned()),
-        _ => (StatusCode::NOT_FOUND, "no such page: this port serves /healthz".to_owned()),
+fn answer(request: &HttpRequest, health: impl Fn() -> Condition) -> Response<String> {
+    let verdict = match request.uri().path() {
+        "/healthz" => Some(health().serving),
+        "/healthz/clients" => Some(health().takes_clients),
+        _ => None,
+    };
+    let (status, text) = match (verdict, request.method()) {
+        (Some(Ok(())), &Method::GET | &Method::HEAD) => (StatusCode::OK, "ok".to_owned()),
+        (Some(Err(reason)), &Method::GET | &Method::HEAD) => {
+            (StatusCode::SERVICE_UNAVAILABLE, reason)
+        }
+        (Some(_), _) => (StatusCode::METHOD_NOT_ALLOWED, "use GET".to_owned()),
+        (None, _) => (StatusCode::NOT_FOUND, "no such page: this port serves /healthz".to_owned()),
     };
     Response::builder()
         .status(status)
@@ -72,8 +106,8 @@ mod tests {
     async fn health_is_reported_with_its_reason() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let (set_health, health) = watch::channel(Ok(()));
-        tokio::spawn(serve_http(listener, move || health.borrow().clone()));
+        let (set_health, health) = watch::channel(Health::Serving);
+        tokio::spawn(serve_http(listener, move || Condition::of_broker(&health.borrow())));
         let ask = async |line: &str| {
             let mut socket = TcpStream::connect(address).await.unwrap();
             socket.write_all(format!("{line} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
@@ -87,7 +121,10 @@ mod tests {
         assert_eq!(ask("GET /healthz").await, "200 ok");
         assert_eq!(ask("POST /healthz").await, "405 use GET");
         assert!(ask("GET /").await.starts_with("404"));
-        set_health.send_replace(Err("no master".to_owned())).unwrap();
+        set_health.send_replace(Health::Waiting("no master".to_owned()));
         assert_eq!(ask("GET /healthz").await, "503 no master");
+        assert_eq!(ask("GET /healthz/clients").await, "200 ok");
+        set_health.send_replace(Health::CutOff);
+        assert!(ask("GET /healthz/clients").await.starts_with("503"));
     }
 }

@@ -16,12 +16,14 @@ use std::time::Duration;
 
 use gimbal_broker::{Broker, Health};
 use gimbal_proto::limits::MAX_WAIT_MS;
+use gimbal_proto::v1::KEEP_ACCESS_POINT;
+use hyper::header::HeaderValue;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use crate::acceptor::Acceptor;
 use crate::grpc::{HttpRequest, HttpResponse};
-pub use crate::http::serve_http;
+pub use crate::http::{Condition, serve_http};
 use crate::link::Link;
 use crate::rocketmq::Clients;
 use crate::tls::Tls;
@@ -85,7 +87,13 @@ impl Gateway {
             Some(("/apache.rocketmq.v2.MessagingService", method)) => {
                 rocketmq::answer(self, method, request).await
             }
-            Some(("/gimbal.v1.Broker", "Exchange")) => exchange::answer(self.broker, request),
+            Some(("/gimbal.v1.Broker", "Exchange")) => {
+                let mut response = exchange::answer(self.broker, request);
+                if self.echo_access_point {
+                    response.headers_mut().insert(KEEP_ACCESS_POINT, HeaderValue::from(1));
+                }
+                response
+            }
             _ => grpc::unknown_method(),
         }
     }

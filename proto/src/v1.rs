@@ -10,6 +10,9 @@ tonic::include_proto!("gimbal.v1");
 /// The version that nodes name in their handshakes.
 pub const PROTOCOL_VERSION: u32 = 1;
 
+/// A header of the reply to `Exchange`: use only the addresses given, never the brokers' own.
+pub const KEEP_ACCESS_POINT: &str = "gimbal-keep-access-point";
+
 /// A consumer group's dead letters are the topic of this name and the group's.
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 

@@ -1,5 +1,6 @@
 //! Real processes under load, and what happens to them. One module for each thing that breaks.
 
+mod access_point;
 mod check_backs;
 mod controllers;
 mod disks;

@@ -92,7 +92,7 @@ pub struct GatewayArgs {
     #[arg(long, value_name = "ADDR", value_parser = values::reachable_address)]
     pub advertise: Option<String>,
 
-    /// Route RocketMQ clients to the address they used, as behind a load balancer or NAT
+    /// Route clients to the address they used, as behind a load balancer or NAT
     #[arg(long, value_name = "BOOL", default_value = "false", value_parser = BoolishValueParser::new())]
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     pub echo_access_point: bool,

@@ -65,9 +65,15 @@ fn a_broker_is_healthy_only_once_its_group_can_commit() {
     });
     assert_eq!((&group["master"], &group["in_sync"]), (&Value::Null, &json!([])));
     assert_eq!(healthz(first.address("http")), 503);
+    let health = |address| run(&mut gimbal(&["health", "--http", address]), b"");
+    health(first.address("http")).refused(&["does not serve", "has no master"]);
+    health(first.address("listen")).refused(&["give the node's --http address"]);
+    let (_reserved, nobody) = refusing_port();
+    health(&nobody).refused(&["no answer from", "check that the node runs"]);
 
     let _second = start("b2");
     wait_for("a master", || (healthz(first.address("http")) == 200).then_some(()));
+    assert_eq!(health(controller.address("http")).text(), "ok\n");
     assert_eq!(first.run(&["status", "--json"]).json()["controller_leader"], 7);
 }
 

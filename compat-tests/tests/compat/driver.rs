@@ -7,7 +7,8 @@ mod message;
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Stdio};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::{fs, thread};
@@ -49,9 +50,14 @@ struct Recipients {
 
 impl Driver {
     pub fn start(language: Language) -> Self {
+        Self::start_through(language, |command, _| command)
+    }
+
+    /// `wrap` gets the driver's command and its home, and returns the command to run instead.
+    pub fn start_through(language: Language, wrap: impl FnOnce(Command, &Path) -> Command) -> Self {
         let home = TempDir::with_prefix("gimbal-client-").unwrap();
         let stderr = fs::File::create(home.path().join("stderr")).unwrap();
-        let mut command = language.driver(home.path());
+        let mut command = wrap(language.driver(home.path()), home.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr);
         let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let recipients = Arc::default();

@@ -21,11 +21,10 @@ impl Language {
     pub fn run(self, scenario: fn(Self)) {
         static READY: [OnceLock<Result<(), &str>>; 5] = [const { OnceLock::new() }; 5];
         let ready = READY[self as usize].get_or_init(|| self.toolchain().map(|()| self.install()));
-        let Err(needed) = ready else { return scenario(self) };
-        assert!(env::var("CI").as_deref() != Ok("true"), "CI may skip no test: install {needed}");
-        // The test runner would hide `eprintln!`.
-        let test = thread::current().name().unwrap_or_default().to_owned();
-        io::stderr().write_all(format!("SKIPPED {test}: it needs {needed}\n").as_bytes()).unwrap();
+        match ready {
+            Ok(()) => scenario(self),
+            Err(needed) => skip(needed),
+        }
     }
 
     /// The driver, which keeps the client's logs under `home` and looks up no host names.
@@ -169,6 +168,13 @@ impl Language {
     fn directory(self) -> PathBuf {
         Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("clients/{self:?}").to_lowercase())
     }
+}
+
+pub fn skip(needed: &str) {
+    assert!(env::var("CI").as_deref() != Ok("true"), "CI may skip no test: it needs {needed}");
+    // The test runner would hide `eprintln!`.
+    let test = thread::current().name().unwrap_or_default().to_owned();
+    io::stderr().write_all(format!("SKIPPED {test}: it needs {needed}\n").as_bytes()).unwrap();
 }
 
 fn source(file: &str) -> PathBuf {

@@ -4,6 +4,7 @@
 
 mod abilities;
 mod bad_input;
+mod compose;
 mod driver;
 mod flow;
 mod flows;

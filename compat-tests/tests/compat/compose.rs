@@ -1,0 +1,154 @@
+//! The cluster of `deploy/` in a real Docker engine, under the Java client.
+
+mod application;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use gimbal_chaos_tests::{BROKERS, Compose, GroupStatus, wait_for};
+
+use self::application::Application;
+use crate::TOPIC;
+use crate::driver::Driver;
+use crate::language::{Language, skip};
+
+#[test]
+fn java_rides_through_kill_pause_and_disconnect() {
+    with_docker(|_| {
+        let compose = Compose::start(&[]);
+        let driver = on_host(&compose);
+        let application = Application::start("host", &driver, Compose::HOST_ADDRESS);
+        application.run_during(|| {
+            let fail_over = |fault: &dyn Fn(&str)| fail_over(&compose, &[&application], fault);
+            let master = fail_over(&|master| compose.kill(&[master]));
+            compose.start_nodes(&[&master]);
+            let master = fail_over(&|master| compose.pause(&[master]));
+            compose.resume(&[&master]);
+            let master = fail_over(&|master| compose.disconnect(master));
+            compose.connect(&master);
+            compose.wait_for_full_sync_set();
+            application.wait_for_traffic();
+        });
+        assert_stored_once_and_in_order(&compose, &[&application]);
+    });
+}
+
+#[test]
+fn java_is_never_handed_an_unreachable_address() {
+    with_docker(|_| {
+        let compose = Compose::start(&[]);
+        assert_is_closed_and_unprivileged(&compose);
+        let (outside, inside) = (on_host(&compose), in_container(&compose));
+        let host = Application::start("host", &outside, Compose::HOST_ADDRESS);
+        let container = Application::start("container", &inside, Compose::CONTAINER_ADDRESS);
+        let both = [&host, &container];
+        let steps = || {
+            let old_ips = BROKERS.map(|broker| compose.ip(broker));
+            let moved = fail_over(&compose, &both, &|master| compose.kill(&[master]));
+            compose.recreate(&moved);
+            assert!(!old_ips.contains(&compose.ip(&moved)), "{moved} has no new IP");
+
+            // The other brokers find it there,
+            compose.wait_for_full_sync_set();
+            compose.cli(&["handover", "--to", &moved]).success();
+            both.iter().for_each(|application| application.wait_for_traffic());
+            // and so does the proxy, which gives a new client the broker that has the fewest.
+            wait_for("a client of the moved broker", || {
+                let newcomer = outside.producer(Compose::HOST_ADDRESS, TOPIC);
+                let clients = compose.clients_of(&moved);
+                newcomer.close();
+                if clients.is_empty() { Err("it has none".to_owned()) } else { Ok(()) }
+            });
+        };
+        host.run_during(|| container.run_during(steps));
+
+        // Only the volumes outlive this. The network does too while a container is on it.
+        compose.assert_no_crash();
+        compose.compose(&["down"]);
+        compose.up();
+        assert_stored_once_and_in_order(&compose, &both);
+    });
+}
+
+fn with_docker(scenario: fn(Language)) {
+    match Compose::requirements() {
+        Ok(()) => Language::Java.run(scenario),
+        Err(needed) => skip(needed),
+    }
+}
+
+/// Strikes a master that has clients, and returns its name once traffic flows without it.
+fn fail_over(compose: &Compose, applications: &[&Application], fault: &dyn Fn(&str)) -> String {
+    let wait_for_traffic = || applications.iter().for_each(|it| it.wait_for_traffic());
+    compose.wait_for_full_sync_set();
+    let earlier = BROKERS.map(|broker| (broker, compose.clients_of(broker)));
+    wait_for_traffic();
+    let GroupStatus { master, epoch, .. } = compose.wait_for_full_sync_set();
+    let master = master.unwrap();
+    // Seen twice, so none is the closing connection of a question to the cluster.
+    let mut slaves = Vec::from(earlier.map(|(it, seen)| (it, &seen & &compose.clients_of(it))));
+    let (_, stranded) = slaves.remove(BROKERS.iter().position(|it| *it == master).unwrap());
+    assert!(!stranded.is_empty(), "{master} has no client for the proxy to move");
+    assert!(slaves.iter().any(|(_, clients)| !clients.is_empty()), "no slave has a client");
+
+    fault(&master);
+    compose.wait_for_group("another master", |group| {
+        group.epoch > epoch && !group.in_sync.contains(&master)
+    });
+    wait_for_traffic();
+    for (slave, clients) in slaves {
+        assert!(clients.is_subset(&compose.clients_of(slave)), "clients of {slave} were dropped");
+    }
+    master
+}
+
+fn assert_stored_once_and_in_order(compose: &Compose, applications: &[&Application]) {
+    let sent = Vec::from_iter(applications.iter().flat_map(|application| application.sent()));
+    let total: usize = sent.iter().map(|(_, count)| count).sum();
+    let consume = |until: &[&str]| {
+        compose.cli(&[&["consume", TOPIC, "--group", "audit"], until].concat()).success()
+    };
+    let stored = consume(&["--count", &total.to_string(), "--idle-exit", "30s"]);
+    for (key, count) in sent {
+        let numbers = stored.lines().filter_map(|body| body.strip_prefix(&format!("{key} ")));
+        let numbers = Vec::from_iter(numbers.map(|number| number.parse::<usize>().unwrap()));
+        assert_eq!(numbers, Vec::from_iter(0..count), "the messages of {key}");
+    }
+    assert_eq!(consume(&["--idle-exit", "500ms"]), "", "more was stored than was sent");
+    compose.wait_for_identical_logs();
+    compose.assert_no_crash();
+}
+
+fn assert_is_closed_and_unprivileged(compose: &Compose) {
+    let ports = compose.docker(&["ps", "--format", "{{.Ports}}"]);
+    let published = Vec::from_iter(ports.split([',', '\n']).filter(|port| port.contains("->")));
+    assert_eq!(published, [format!("{}->8081/tcp", Compose::HOST_ADDRESS)]);
+    for node in ["c1", "b1"] {
+        let facts = compose.inspect(node, "{{.Config.User}} {{.State.Health.Status}}");
+        assert_eq!(facts, "10001:10001 healthy");
+    }
+}
+
+fn on_host(compose: &Compose) -> Driver {
+    Driver::start_through(Language::Java, |java, _| compose.on_host(&java))
+}
+
+/// The container borrows this machine's Java, and asks Docker for names.
+fn in_container(compose: &Compose) -> Driver {
+    let path = env::var_os("PATH").unwrap();
+    let program = env::split_paths(&path).find_map(|dir| dir.join("java").canonicalize().ok());
+    let program = program.unwrap();
+    let jdk = program.ancestors().nth(2).unwrap().to_owned();
+    let mut borrowed = vec!["/usr".into(), jdk, PathBuf::from(env!("CARGO_TARGET_TMPDIR"))];
+    // Debian keeps a part of the JDK there.
+    let settings = fs::read_dir("/etc").unwrap().map(|entry| entry.unwrap().path());
+    borrowed.extend(settings.filter(|path| path.to_string_lossy().starts_with("/etc/java")));
+
+    Driver::start_through(Language::Java, |java: Command, home| {
+        let mut docker = compose.in_container(&borrowed, home);
+        let args = java.get_args().filter(|it| !it.to_string_lossy().contains("net.hosts.file"));
+        docker.arg(&program).args(args);
+        docker
+    })
+}
