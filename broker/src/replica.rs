@@ -11,6 +11,7 @@ mod mending;
 mod status;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod waiting;
 
 use bytes::Bytes;

@@ -12,12 +12,11 @@ use gimbal_replication::{
 use gimbal_store::{LogShape, Room, Store, StoreError};
 
 use super::ledger::Ledger;
+use super::throttle::Throttle;
 use super::waiting::{Held, Unreleased};
 use super::{Effect, Event, Now};
 use crate::peer::Denial;
 
-/// Beyond this, requests are held until the replicas catch up.
-const MAX_UNCOMMITTED_BYTES: u64 = 32 << 20;
 /// While a sync is under way, records gather up to this before they are written.
 const GATHER_BYTES: u64 = 128 << 10;
 const PROBE_MS: u64 = 1000;
@@ -29,6 +28,7 @@ pub(super) struct Leading {
     pub dispatcher: Dispatcher,
     held: Held,
     unreleased: Unreleased,
+    throttle: Throttle,
     links: BTreeSet<LinkId>,
     replication: Vec<replication::Effect>,
     answers: Vec<Answer>,
@@ -59,6 +59,7 @@ impl Leading {
             dispatcher,
             held: Held::default(),
             unreleased: Unreleased::default(),
+            throttle: Throttle::default(),
             links: BTreeSet::new(),
             replication: Vec::new(),
             answers: Vec::new(),
@@ -131,8 +132,11 @@ impl Leading {
         let written = ledger.store.written();
         self.master.advance(ledger.progress(), now.steady_ms);
         self.resigning.take_if(|(_, until_ms)| now.steady_ms >= *until_ms);
-        self.decide(ledger, now, out);
-        if self.can_decide(&ledger.store) {
+        self.throttle.note(self.master.committed(), now.steady_ms);
+        // Asked before the requests use up the room, or a flood of them would starve all else.
+        let can_decide = self.can_decide(&ledger.store);
+        self.decide(ledger, can_decide, now, out);
+        if can_decide {
             ledger.log_checkpoints(now.unix_ms)?;
         }
         self.refuse_overdue(&ledger.store, now, out);
@@ -214,10 +218,10 @@ impl Leading {
         self.master.blocker().is_none()
             && self.resigning.is_none()
             && self.lack_of_room(store, Room::Reserve).is_none()
-            && (store.end() - committed < MAX_UNCOMMITTED_BYTES)
+            && store.end() - committed < self.throttle.limit_bytes()
     }
 
-    fn decide(&mut self, ledger: &mut Ledger, now: Now, out: &mut Vec<Effect>) {
+    fn decide(&mut self, ledger: &mut Ledger, can_serve: bool, now: Now, out: &mut Vec<Effect>) {
         while self.can_decide(&ledger.store)
             && let Some((caller, request)) = self.held.pop()
         {
@@ -235,9 +239,8 @@ impl Leading {
                 self.dispatcher.handle(caller, request, turn)
             });
         }
-        let can_decide = self.can_decide(&ledger.store);
         ledger.turn(now.unix_ms, &mut self.answers, |turn| {
-            if can_decide {
+            if can_serve {
                 self.dispatcher.serve(turn);
             }
             self.dispatcher.expire(turn);
