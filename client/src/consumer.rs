@@ -105,6 +105,8 @@ impl SimpleConsumer {
             client_id: member.join(),
             filter: self.filter.clone().map(Filter::into_wire),
             hold: hold.into(),
+            // Its id is random, so no other consumer has it.
+            instance: 0,
         }));
         async move {
             // A receive that outlives its consumer keeps it in the group.

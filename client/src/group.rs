@@ -208,6 +208,7 @@ impl Subscription {
     fn from_wire(subscription: v1::Subscription) -> Self {
         let members = subscription.members.into_iter().map(|member| GroupMember {
             id: member.client_id,
+            shared: member.shared,
             filter: member.filter.and_then(Filter::from_wire),
         });
         Self {
@@ -230,6 +231,8 @@ pub struct GroupMember {
     pub id: String,
     /// Absent if it wants every message.
     pub filter: Option<Filter>,
+    /// Whether several consumers seem to use its id.
+    pub shared: bool,
 }
 
 /// Where a consumer group begins in a topic that it has never read.

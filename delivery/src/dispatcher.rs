@@ -2,6 +2,7 @@ mod checks;
 mod dead_letters;
 mod definitions;
 mod hot_keys;
+mod instances;
 mod polls;
 mod presence;
 mod reports;
@@ -128,7 +129,9 @@ impl Dispatcher {
                 unreachable!("it is the broker's")
             }
             Request::ListGroups => reports::groups(turn.state),
-            Request::DescribeGroup { group } => Reply::Group(reports::group(group, turn.state)),
+            Request::DescribeGroup { group } => {
+                Reply::Group(reports::group(group, &self.presence, turn))
+            }
             Request::Presence { client, sign } => {
                 if *sign == Sign::Closed {
                     self.polls.dismiss_client(*client, turn);
@@ -197,6 +200,7 @@ impl Dispatcher {
             GroupRequest::Receive(ref receive) => {
                 let (id, reader) = join(&receive.member, turn)?;
                 self.presence.note_receive(reader.client, turn.now_ms, receive.wait_ms);
+                self.presence.note_instance(reader.client, receive.instance, turn.now_ms);
                 let client = reader.client;
                 let repeated = self.polls.add(caller, id, reader, receive, turn)?;
                 return Ok(repeated.inspect(|_| self.presence.note_handout(client, turn.now_ms)));

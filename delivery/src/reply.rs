@@ -137,6 +137,8 @@ pub struct SubscriptionReport {
     pub set_aside: u64,
     pub parked_keys: u64,
     pub members: Vec<(String, FilterText)>,
+    /// Those members' ids that several consumers seem to use.
+    pub shared_ids: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

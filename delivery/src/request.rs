@@ -141,6 +141,8 @@ pub struct Receive {
     pub wait_ms: u64,
     /// A repeat gets the same lease.
     pub request: u64,
+    /// Tells apart consumers that were given one id. 0 if that is not known.
+    pub instance: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

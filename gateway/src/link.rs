@@ -17,6 +17,7 @@ pub struct Link(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
+    id: u64,
     ended: bool,
     input_bytes: u64,
     /// The consumers, each with the topics that it has polled.
@@ -45,7 +46,13 @@ pub struct LinkGuard<F: Fn(String)> {
 
 impl Link {
     pub fn open<F: Fn(String)>(on_lost: F) -> LinkGuard<F> {
-        LinkGuard { link: Self::default(), on_lost }
+        let state = State { id: fastrand::u64(1..), ..State::default() };
+        LinkGuard { link: Self(Arc::new(state.into())), on_lost }
+    }
+
+    /// Unlike any other link's, on any node. 0 once it has ended.
+    pub fn id(&self) -> u64 {
+        self.state().id
     }
 
     pub fn note_input(&self, bytes: usize) {

@@ -120,10 +120,13 @@ fn subscription(report: delivery::SubscriptionReport) -> Subscription {
         set_aside,
         parked_keys,
         members,
+        shared_ids,
     } = report;
-    let members = members
-        .into_iter()
-        .map(|(client_id, filter)| GroupMember { client_id, filter: filter_of(filter) });
+    let members = members.into_iter().map(|(client_id, filter)| GroupMember {
+        shared: shared_ids.contains(&client_id),
+        client_id,
+        filter: filter_of(filter),
+    });
     Subscription {
         topic,
         backlog,

@@ -49,6 +49,7 @@ impl Calls {
             start,
             client_id,
             filter,
+            instance,
             ..
         } = receive;
         codec_for(&topic, &group)?;
@@ -70,6 +71,7 @@ impl Calls {
             max_messages: max_messages.min(MAX_RECEIVE_MESSAGES),
             hold,
             wait_ms: wait_ms.min(MAX_WAIT_MS).into(),
+            instance,
         });
         let (calls, names) = (self.clone(), (topic.clone(), group.clone()));
         Ok(self.ask_group(topic, group, request, deadline, move |reply| {

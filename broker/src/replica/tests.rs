@@ -178,6 +178,7 @@ impl Group {
             hold: Hold::Timed(60_000),
             wait_ms: 0,
             request: self.last_id,
+            instance: 0,
         });
         self.ask(Request::Group { topic: "t".into(), group: group.into(), request })
     }

@@ -150,7 +150,14 @@ impl World {
             filter: FilterText::All,
             start: Some(Start::Earliest),
         };
-        let receive = Receive { member, max_messages: 100, hold, wait_ms, request: self.next_id() };
+        let receive = Receive {
+            member,
+            max_messages: 100,
+            hold,
+            wait_ms,
+            request: self.next_id(),
+            instance: 0,
+        };
         self.call(
             purpose,
             Request::Group {

@@ -1,5 +1,7 @@
 //! `gimbal group describe`.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use gimbal_client::{Filter, GroupDescription, GroupMember, Subscription};
 use serde_json::{Value, json};
@@ -19,7 +21,8 @@ pub async fn run(name: &str, args: &ClientArgs) -> Result<()> {
 fn subscription_json(subscription: &Subscription) -> Value {
     let member = |member: &GroupMember| {
         let filter = member.filter.as_ref().map(kind_and_text);
-        json!({ "id": member.id, "filter": filter.map(|(kind, text)| json!({ kind: text })) })
+        let filter = filter.map(|(kind, text)| json!({ kind: text }));
+        json!({ "id": member.id, "filter": filter, "shared": member.shared })
     };
     json!({
         "topic": subscription.topic,
@@ -46,6 +49,14 @@ fn to_text(description: &GroupDescription) -> String {
             "Warning: the members have different filters for {}. Each message goes to a member \
              that wants it. Outside a rolling deploy, give each filter a group of its own.",
             it.topic
+        )
+    }));
+    let members = subscriptions.iter().flat_map(|it| &it.members);
+    let shared: BTreeSet<_> = members.filter(|it| it.shared).map(|it| &it.id).collect();
+    sections.extend(shared.into_iter().map(|id| {
+        format!(
+            "Warning: several consumers seem to use the client id {id:?}. They count as one \
+             member, with the filter of whichever asked last. Give each an id of its own."
         )
     }));
     sections.join("\n\n")

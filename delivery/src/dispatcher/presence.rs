@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use gimbal_store::record::{ClientKey, Consumption, FilterKey, SubscriptionId};
 
+use super::instances::Instances;
 use super::polls::Polls;
 use crate::subscription::filter_key;
 use crate::{Filter, Member, Refusal, Sign, Turn, mark};
@@ -30,6 +31,7 @@ struct Client {
     subscriptions: BTreeSet<SubscriptionId>,
     ends_ms: u64,
     receiving_until_ms: u64,
+    instances: Instances,
 }
 
 /// A member, as a receive needs it.
@@ -85,6 +87,16 @@ impl Presence {
         if let Some(client) = self.clients.get_mut(&key) {
             client.receiving_until_ms = now_ms + wait_ms + PASS_EVERY_MS;
         }
+    }
+
+    pub fn note_instance(&mut self, key: ClientKey, instance: u64, now_ms: u64) {
+        if let Some(client) = self.clients.get_mut(&key) {
+            client.instances.note(instance, now_ms);
+        }
+    }
+
+    pub fn is_shared(&self, key: ClientKey, now_ms: u64) -> bool {
+        self.clients.get(&key).is_some_and(|client| client.instances.take_turns(now_ms))
     }
 
     /// It may be too busy with these messages to ask for more.

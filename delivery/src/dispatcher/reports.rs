@@ -5,23 +5,29 @@ use std::ops::Bound;
 
 use gimbal_store::record::{SubscriptionId, Ticket, TopicId};
 
+use super::presence::Presence;
 use crate::catalog::Topic;
 use crate::reply::{MAX_LISTED, Page};
 use crate::subscription::{Phase, Subscription};
 use crate::transactions::{Stage, Transaction};
 use crate::{
-    DEAD_LETTER_PREFIX, GroupReport, KeyReport, Reply, State, SubscriptionReport, Undecided,
+    DEAD_LETTER_PREFIX, GroupReport, KeyReport, Reply, State, SubscriptionReport, Turn, Undecided,
 };
 
 pub(super) fn groups(state: &State) -> Reply {
     Reply::Groups(state.definitions().1)
 }
 
-pub(super) fn group(name: &str, state: &State) -> Option<GroupReport> {
+pub(super) fn group(name: &str, presence: &Presence, turn: &Turn<'_>) -> Option<GroupReport> {
+    let state = &*turn.state;
     let (group, found) = state.groups.find(name)?;
     let all = SubscriptionId { group, topic: 0 }..=SubscriptionId { group, topic: TopicId::MAX };
-    let subscriptions =
-        state.subscriptions.range(all).map(|(id, it)| subscription(&state.topics[id.topic], it));
+    let subscriptions = state.subscriptions.range(all).map(|(id, it)| {
+        let listed = it.members.clients.iter().take(MAX_LISTED);
+        let shared = listed.filter(|(key, _)| presence.is_shared(**key, turn.now_ms));
+        let shared_ids = shared.map(|(_, (client_id, _))| client_id.clone()).collect();
+        SubscriptionReport { shared_ids, ..subscription(&state.topics[id.topic], it) }
+    });
     let dead_letters = state.topics.find(&format!("{DEAD_LETTER_PREFIX}{name}"));
     Some(GroupReport {
         definition: found.definition.clone(),

@@ -230,7 +230,14 @@ impl Rig {
     pub fn poll(&mut self, max_messages: u32) -> Receive {
         self.next_id += 1;
         let member = member("client", FilterText::All);
-        Receive { member, max_messages, hold: Hold::Timed(1000), wait_ms: 0, request: self.next_id }
+        Receive {
+            member,
+            max_messages,
+            hold: Hold::Timed(1000),
+            wait_ms: 0,
+            request: self.next_id,
+            instance: 0,
+        }
     }
 
     pub fn body(&self, stored: &Stored) -> String {

@@ -51,6 +51,11 @@ impl Language {
         }
     }
 
+    /// Otherwise one consumer's polls take turns on several, as those of two consumers would.
+    pub fn keeps_to_one_connection(self) -> bool {
+        self != Self::Rust
+    }
+
     /// Rust 5.0.0 panics on a code that is newer than its schema.
     pub fn known_status(self, status: Status) -> Status {
         let newer = matches!(status.code, 40019..=40021 | 40404 | 41302 | 42901 | 42902);

@@ -31,6 +31,9 @@ async fn answer(caller: &Caller, request: ReceiveMessageRequest) -> Result<HttpR
     let echoed = caller.echo(echoed.unwrap_or_default());
     let is_push = request.auto_renew;
     let mut receive = to_receive(request, caller.client_id.clone(), caller.timeout)?;
+    if caller.language.keeps_to_one_connection() {
+        receive.instance = caller.gateway.link.id();
+    }
     if is_push {
         let fifo =
             caller.gateway.clients.with(&caller.client_id, |it| it.started_in_fifo).flatten();
@@ -105,6 +108,7 @@ fn to_receive(
         client_id,
         filter: request.filter_expression.map(filter::translate).transpose()?,
         hold: hold.into(),
+        instance: 0,
     })
 }
 
