@@ -39,7 +39,7 @@ impl Mode {
     ];
 }
 
-/// A message's body is its number, which rises in the order of sending.
+/// A message's body starts with its number, which rises in the order of sending.
 pub(super) type Number = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +126,22 @@ impl Application {
     }
 }
 
+pub(super) fn outgoing(number: Number, kind: Kind) -> Outgoing {
+    let key = if let Kind::Ordered(key) = kind { key } else { 0 };
+    Outgoing {
+        fingerprint: (u128::from(number) << 64 | u128::from(mark(&number.to_string())))
+            .to_le_bytes(),
+        marks: Marks { key, tag: 0 },
+        spread: if key == 0 { number } else { key } as u16,
+        due_ms: if let Kind::Delayed(due_ms) = kind { due_ms } else { 0 },
+        content: number.to_le_bytes().to_vec().into(),
+    }
+}
+
+pub(super) fn number_in(body: &[u8]) -> Number {
+    Number::from_le_bytes(*body.first_chunk().expect("a body starts with a number"))
+}
+
 impl World {
     pub(super) fn use_cluster(&mut self) {
         self.find_master();
@@ -177,24 +193,18 @@ impl World {
             3 => Kind::Transactional,
             _ => Kind::Plain,
         };
+        self.send(kind);
+    }
+
+    pub(super) fn send(&mut self, kind: Kind) -> Number {
         let number = self.next_id();
-        let key = if kind == Kind::Ordered(key) { key } else { 0 };
-        let message = Outgoing {
-            fingerprint: (u128::from(number) << 64 | u128::from(mark(&number.to_string())))
-                .to_le_bytes(),
-            marks: Marks { key, tag: 0 },
-            spread: if key == 0 { number } else { key } as u16,
-            due_ms: if let Kind::Delayed(due_ms) = kind { due_ms } else { 0 },
-            content: number.to_le_bytes().to_vec().into(),
-        };
         let half =
             (kind == Kind::Transactional).then_some(Half { producer: 1, first_check_ms: None });
         let topic = if kind == Kind::Plain { PLAIN } else { BUSINESS }.into();
+        let request = TopicRequest::Send { messages: vec![outgoing(number, kind)], half };
         self.application.messages.insert(number, (kind, Told::Nothing));
-        self.call(
-            Purpose::Send(number),
-            Request::Topic { topic, request: TopicRequest::Send { messages: vec![message], half } },
-        );
+        self.call(Purpose::Send(number), Request::Topic { topic, request });
+        number
     }
 
     fn call(&mut self, purpose: Purpose, request: Request) {
@@ -296,6 +306,10 @@ impl World {
     }
 
     pub(super) fn answer(&mut self, master: Host, caller: u64, outcome: Outcome) {
+        #[cfg(test)]
+        if self.script.has_made(caller) {
+            return self.tell_script(master, caller, outcome);
+        }
         let Some((session, id)) = self.running(master).and_then(|it| it.callers.remove(&caller))
         else {
             return;
@@ -385,8 +399,7 @@ impl World {
             match StoredRecord::parse(&stored.record) {
                 _ if *key != 0 && failed_keys.contains(key) => {}
                 Some(StoredRecord { record: Record::Published { stored_ms, .. }, content }) => {
-                    let number =
-                        Number::from_le_bytes(content[..].try_into().expect("a body is a number"));
+                    let number = number_in(&content);
                     seen.push(Seen { number, handle: *handle, stored_ms, call });
                 }
                 _ => {

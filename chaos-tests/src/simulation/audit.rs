@@ -61,12 +61,15 @@ impl World {
                 seen.number
             );
         }
+        self.check_offsets()?;
         let lost_plain_sends = self.check_sends(&stored)?;
         self.check_deliveries(&stored)?;
         require!(
             self.pass_until(PATIENCE_MS, |world| world.common_log().is_some()),
             "the replicas differ"
         );
+        let differed = self.brokers.iter().position(|broker| broker.has_differed);
+        require!(differed.is_none(), "the state of broker {differed:?} differed from its master's");
         let log_digest = self.common_log().expect("they agreed just now");
         Ok(Outcome {
             messages: stored.len(),
@@ -91,6 +94,19 @@ impl World {
             .all(|(number, _)| self.application.acknowledged.contains_key(number))
     }
 
+    /// Each queue's offsets count up from 0, with no gap and no repeat.
+    fn check_offsets(&self) -> Result<(), String> {
+        for (topic, seen) in &self.application.audited {
+            let mut slots: Vec<_> = seen.iter().map(|it| it.handle.slot).collect();
+            slots.sort_by_key(|slot| (slot.queue, slot.offset));
+            for queue in slots.chunk_by(|one, other| one.queue == other.queue) {
+                let odd = (0..).zip(queue).find(|(offset, slot)| slot.offset != *offset);
+                require!(odd.is_none(), "the offsets of {topic} are not dense: {odd:?}");
+            }
+        }
+        Ok(())
+    }
+
     /// Counts the plain sends that are lost.
     fn check_sends(&self, stored: &BTreeMap<Number, Seen>) -> Result<usize, String> {
         let mut lost = Vec::new();
@@ -100,6 +116,7 @@ impl World {
                 |seen| !matches!(told, Told::Queued(slot) if slot != seen.handle.slot),
             );
             match kind {
+                _ if told == Told::Nothing => {}
                 _ if !must_be_stored(told) => {
                     require!(found.is_none(), "message {number} is visible, though it was {told:?}")
                 }

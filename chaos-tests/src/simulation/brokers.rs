@@ -20,6 +20,12 @@ pub(super) struct Broker {
     pub clock_offset_ms: i64,
     pub paused_until_ms: u64,
     pub syncs_stall_until_ms: u64,
+    /// How fast its disk syncs, if that is what limits it.
+    pub bytes_per_ms: Option<u64>,
+    /// After a disk error it stops in this way and stays down, instead of leaving both to chance.
+    pub on_disk_error: Option<Stop>,
+    /// Its state was once not its master's. It mends that by itself, which would hide the bug.
+    pub has_differed: bool,
     segment_bytes: u64,
 }
 
@@ -54,8 +60,18 @@ impl Broker {
             clock_offset_ms: 0,
             paused_until_ms: 0,
             syncs_stall_until_ms: 0,
+            bytes_per_ms: None,
+            on_disk_error: None,
+            has_differed: false,
             segment_bytes,
         }
+    }
+
+    fn sync_ms(&self, now_ms: u64) -> u64 {
+        let store = self.process.as_ref().map(|it| it.replica.store());
+        let bytes = store.map_or(0, |store| store.written() - store.synced());
+        self.syncs_stall_until_ms.saturating_sub(now_ms)
+            + self.bytes_per_ms.map_or(0, |bytes_per_ms| bytes / bytes_per_ms)
     }
 }
 
@@ -135,6 +151,9 @@ impl World {
             matches!(error, StoreError::Io(_) | StoreError::SyncFailed(_)),
             "b{index}: {error}"
         );
+        if let Some(stop) = self.brokers[index].on_disk_error {
+            return self.stop(index, stop);
+        }
         let stop = if self.random.bool() { Stop::Crash } else { Stop::PowerCut };
         self.stop(index, stop);
         self.start_later(index);
@@ -187,11 +206,11 @@ impl World {
         if let Err(error) = handled.and_then(|()| replica.finish_round(now, &mut effects)) {
             return self.on_disk_error(index, error);
         }
-        // A replica would mend this by itself, and hide the bug.
-        assert_eq!(replica.state_mismatches(), 0, "a replica's state differs from its master's");
+        let has_differed = replica.state_mismatches() > 0;
         let earlier = std::mem::replace(status, replica.status(now));
         let (is_news, is_behind) =
             (status.is_news_after(&earlier), replica.wake_in_ms(now) == Some(0));
+        self.brokers[index].has_differed |= has_differed;
         effects.into_iter().for_each(|effect| self.perform(index, effect));
         if is_news {
             self.report(index);
@@ -215,7 +234,7 @@ impl World {
                 self.on_link_closed(index, link);
             }
             Effect::Borrow(position) => {
-                for peer in super::BROKERS.into_iter().filter(|peer| *peer != index) {
+                for peer in self.indexes().filter(|peer| *peer != index) {
                     if let Some(read) =
                         self.running(peer).map(|it| it.replica.store().lender(position))
                     {
@@ -225,8 +244,7 @@ impl World {
                 }
             }
             Effect::Sync(job) => {
-                let stall_ms = self.brokers[index].syncs_stall_until_ms.saturating_sub(self.now_ms);
-                let delay_ms = stall_ms + self.latency_ms();
+                let delay_ms = self.brokers[index].sync_ms(self.now_ms) + self.latency_ms();
                 self.tell_later(index, delay_ms, || Event::Done(job.run()));
             }
             Effect::Background(work) => {
@@ -244,10 +262,11 @@ impl World {
             return;
         };
         let (epoch, node) = (process.status.epoch, process.replica.node().clone());
+        let mut indexes = self.indexes();
         let is_master = |index: &Host| {
             self.running(*index).is_some_and(|it| it.status.mastered_epoch() == Some(epoch))
         };
-        let Some(master) = super::BROKERS.into_iter().find(is_master) else { return };
+        let Some(master) = indexes.find(is_master) else { return };
         let Some(link) = self.connect([slave, master], Self::on_link_closed) else { return };
         self.running(slave).expect("it ran just now").link_to_master = Some(link);
         self.tell(slave, Event::MasterConnected { link, epoch });

@@ -11,7 +11,7 @@ use gimbal_proto::v1::{self, ClusterView, Registration, Report, Topic};
 
 use super::brokers::{REPLICA_GROUP, name_of};
 use super::network::{CONTROLLER, ConnectionId, Host};
-use super::{BROKERS, Mode, World};
+use super::{Mode, World};
 
 const REPORT_MS: u64 = 100;
 const UPDATE_MS: u64 = 240;
@@ -64,7 +64,7 @@ impl World {
     /// The broker that the controllers take for master.
     pub fn master(&self) -> Option<usize> {
         let master = self.control.group()?.master.as_ref()?;
-        BROKERS.into_iter().find(|index| name_of(*index) == master.broker)
+        self.indexes().find(|index| name_of(*index) == master.broker)
     }
 
     /// Whether every broker runs, is in sync, and is neither suspect nor damaged.
@@ -79,7 +79,7 @@ impl World {
             && self
                 .control
                 .group()
-                .is_some_and(|group| group.members().filter(is_sound).count() == BROKERS.len())
+                .is_some_and(|group| group.members().filter(is_sound).count() == self.brokers.len())
     }
 
     pub(super) fn heartbeat(&mut self, index: Host) {
@@ -170,8 +170,7 @@ impl World {
 
     /// A command may commit long after it was proposed, even across an outage.
     fn propose(&mut self, command: Command) {
-        let delay_ms =
-            if self.random.u8(..20) == 0 { self.random.u64(..2000) } else { self.latency_ms() };
+        let delay_ms = if self.is_late(20) { self.random.u64(..2000) } else { self.latency_ms() };
         self.after(delay_ms, move |world| {
             let version = world.control.metadata.version();
             world.apply(&command);

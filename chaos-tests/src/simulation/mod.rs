@@ -8,6 +8,8 @@ mod control;
 mod nemesis;
 mod network;
 #[cfg(test)]
+mod scenarios;
+#[cfg(test)]
 mod tests;
 mod world;
 

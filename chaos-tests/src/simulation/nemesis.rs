@@ -9,9 +9,12 @@ use super::{BROKERS, Stop, World};
 pub(super) struct Nemesis {
     /// How often a machine's page cache was lost.
     pub memories_lost: u32,
-    /// A byte that was changed: whose, where, and to what.
-    pub rot: Option<(Host, String, usize, u8)>,
+    /// The last in a log.
+    pub rot: Option<Rot>,
 }
+
+/// A byte that was changed: whose, where, and to what.
+type Rot = (Host, String, usize, u8);
 
 impl World {
     /// One fault after another, some close enough to overlap. Afterwards all are lifted.
@@ -28,9 +31,10 @@ impl World {
         self.note("the faults end");
         self.heal_network();
         self.start_controllers();
-        for index in BROKERS {
+        for index in self.indexes() {
             let broker = &mut self.brokers[index];
             (broker.paused_until_ms, broker.syncs_stall_until_ms) = (0, 0);
+            (broker.bytes_per_ms, broker.on_disk_error) = (None, None);
             broker.disk.fail_after(None);
             self.start(index);
         }
@@ -45,7 +49,7 @@ impl World {
         let may_damage = self.is_whole()
             && !self.has_rot()
             && !self.brokers.iter().any(|it| it.disk.has_failing_sync());
-        match self.random.u8(..23) {
+        match self.random.u8(..25) {
             0 => self.restart(victim, Stop::Clean),
             1 | 2 => self.restart(victim, Stop::Crash),
             3 | 4 => self.restart(victim, Stop::PowerCut),
@@ -90,12 +94,24 @@ impl World {
                 let successor = self.random.bool().then_some(anyone);
                 self.hand_over(successor);
             }
-            19 if may_damage => self.rot(victim),
+            19 if may_damage => {
+                self.nemesis.rot = self.flip_a_bit(victim, "commitlog").or(self.nemesis.rot.take())
+            }
             20 => {
                 self.note(format_args!("b{victim}'s disk is full for {lasts_ms} ms"));
                 let free_bytes = self.random.choice([1 << 20, 30 << 20]);
                 self.brokers[victim].disk.set_free_bytes(free_bytes);
                 self.after(lasts_ms, move |world| world.brokers[victim].disk.set_free_bytes(None));
+            }
+            21 => {
+                let delay_ms = self.random.u64(50..1500);
+                self.note(format_args!("b{victim}'s messages take {delay_ms} ms longer"));
+                self.network.slow = Some((victim, delay_ms));
+                self.after(lasts_ms, |world| world.network.slow = None);
+            }
+            22 if may_damage => {
+                let folder = if self.random.bool() { "index" } else { "snapshots" };
+                self.flip_a_bit(victim, folder);
             }
             16..19 => self.partition(victim, lasts_ms),
             _ => self.reset_a_connection(),
@@ -121,23 +137,20 @@ impl World {
 
     /// Nothing that it sends reaches another broker.
     pub fn mute(&mut self, index: usize) {
-        BROKERS.into_iter().for_each(|other| self.block(index, other));
+        self.indexes().for_each(|other| self.block(index, other));
     }
 
-    fn rot(&mut self, index: Host) {
+    fn flip_a_bit(&mut self, index: Host, folder: &str) -> Option<Rot> {
         self.restart(index, Stop::Crash);
         let disk = self.brokers[index].disk.clone();
-        let Some(name) = self.random.choice(disk.list("commitlog").expect("listing never fails"))
-        else {
-            return;
-        };
-        let path = format!("commitlog/{name}");
+        let name = self.random.choice(disk.list(folder).expect("listing never fails"))?;
+        let path = format!("{folder}/{name}");
         let mut bytes = disk.read(&path).ok().flatten().expect("it was listed").to_vec();
-        let Some(offset) = self.random.choice(0..bytes.len()) else { return };
+        let offset = self.random.choice(0..bytes.len())?;
         bytes[offset] ^= 1 << self.random.u32(..8);
         disk.replace(&path, &bytes).expect("a stop lifts the disk's faults");
         self.note(format_args!("b{index} has a bad bit in {path} at {offset}"));
-        self.nemesis.rot = Some((index, path, offset, bytes[offset]));
+        Some((index, path, offset, bytes[offset]))
     }
 
     fn has_rot(&self) -> bool {

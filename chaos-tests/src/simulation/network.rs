@@ -7,8 +7,8 @@ use super::World;
 
 /// A broker by its index, or one of these.
 pub(super) type Host = usize;
-pub(super) const CONTROLLER: Host = 3;
-pub(super) const APPLICATION: Host = 4;
+pub(super) const CONTROLLER: Host = 8;
+pub(super) const APPLICATION: Host = 9;
 
 pub(super) type ConnectionId = u64;
 type Delivery = Box<dyn FnOnce(&mut World)>;
@@ -20,6 +20,8 @@ pub(super) struct Network {
     connections: BTreeMap<ConnectionId, Connection>,
     /// From the first to the second, nothing gets through.
     blocked: BTreeSet<(Host, Host)>,
+    /// All that this host sends or is sent takes this much longer.
+    pub slow: Option<(Host, u64)>,
 }
 
 struct Connection {
@@ -61,7 +63,8 @@ impl World {
         if connection.open == [true; 2] {
             let to = connection.hosts[end];
             connection.arriving[end].push_back(Box::new(move |world| deliver(world, to)));
-            let latency_ms = self.latency_ms();
+            let slow = self.network.slow.filter(|(host, _)| [from, to].contains(host));
+            let latency_ms = self.latency_ms() + slow.map_or(0, |(_, delay_ms)| delay_ms);
             self.after(latency_ms, move |world| world.arrive(id, end));
         }
     }
@@ -122,6 +125,7 @@ impl World {
 
     pub(super) fn heal_network(&mut self) {
         self.network.blocked.clear();
+        self.network.slow = None;
         let held = self.network.connections.iter().flat_map(|(id, connection)| {
             (0..2).flat_map(move |end| {
                 std::iter::repeat_n((*id, end), connection.arriving[end].len())

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use fastrand::Rng;
 
@@ -8,6 +9,7 @@ use super::control::Control;
 use super::nemesis::Nemesis;
 use super::network::Network;
 
+/// Those of [`World::new`].
 pub const BROKERS: [usize; 3] = [0, 1, 2];
 
 type Action = Box<dyn FnOnce(&mut World)>;
@@ -16,11 +18,15 @@ type Action = Box<dyn FnOnce(&mut World)>;
 pub struct World {
     pub(super) now_ms: u64,
     pub(super) random: Rng,
-    pub(super) brokers: [Broker; 3],
+    pub(super) brokers: Vec<Broker>,
     pub(super) network: Network,
     pub(super) control: Control,
     pub(super) application: Application,
     pub(super) nemesis: Nemesis,
+    /// No message or decision takes unusually long, so that a time limit can be checked.
+    pub(super) is_punctual: bool,
+    #[cfg(test)]
+    pub(super) script: super::scenarios::Script,
     agenda: BTreeMap<(u64, u64), Action>,
     last_id: u64,
 }
@@ -28,24 +34,33 @@ pub struct World {
 impl World {
     /// The brokers are starting, and the application sends its plain messages in `mode`.
     pub fn new(seed: u64, mode: Mode) -> Self {
-        let mut random = Rng::with_seed(seed);
-        let segment_bytes = 1 << random.u32(10..16);
+        Self::of(seed, mode, BROKERS.len(), 1 << Rng::with_seed(!seed).u32(10..16))
+    }
+
+    pub(super) fn of(seed: u64, mode: Mode, brokers: usize, segment_bytes: u64) -> Self {
         let mut world = Self {
             now_ms: 0,
-            random,
-            brokers: BROKERS.map(|_| Broker::new(segment_bytes)),
+            random: Rng::with_seed(seed),
+            brokers: (0..brokers).map(|_| Broker::new(segment_bytes)).collect(),
             network: Network::default(),
             control: Control::new(mode),
             application: Application::new(mode),
             nemesis: Nemesis::default(),
+            is_punctual: false,
+            #[cfg(test)]
+            script: Default::default(),
             agenda: BTreeMap::new(),
             last_id: 0,
         };
-        BROKERS.into_iter().for_each(|index| world.start(index));
+        world.indexes().for_each(|index| world.start(index));
         world.every(20, Self::hold_elections);
-        world.every(50, |world| BROKERS.into_iter().for_each(|index| world.tick(index)));
+        world.every(50, |world| world.indexes().for_each(|index| world.tick(index)));
         world.every(25, Self::use_cluster);
         world
+    }
+
+    pub(super) fn indexes(&self) -> Range<usize> {
+        0..self.brokers.len()
     }
 
     pub(super) fn next_id(&mut self) -> u64 {
@@ -87,8 +102,12 @@ impl World {
 
     /// Mostly short, and now and then long.
     pub(super) fn latency_ms(&mut self) -> u64 {
-        let limit = if self.random.u8(..50) == 0 { 80 } else { 4 };
+        let limit = if self.is_late(50) { 80 } else { 4 };
         self.random.u64(..limit)
+    }
+
+    pub(super) fn is_late(&mut self, one_in: u8) -> bool {
+        !self.is_punctual && self.random.u8(..one_in) == 0
     }
 
     pub(super) fn note(&self, what: impl std::fmt::Display) {

@@ -12,6 +12,7 @@ mod leases;
 mod master;
 mod members;
 mod mending;
+mod minority;
 mod nemesis;
 mod order;
 mod power;

@@ -183,6 +183,9 @@ fn a_topic_and_a_group_created_just_before_a_kill_survive_it() {
 
     assert_eq!(block_on(client.topics()).unwrap(), [topic, newest]);
     assert_eq!(block_on(client.groups()).unwrap(), [group]);
+    cluster.wait_until_out_of_sync(master);
+    cluster.rejoin(master);
+    cluster.wait_for_identical_logs();
 }
 
 #[test]
@@ -196,11 +199,13 @@ fn a_repeated_send_is_stored_once_and_one_id_with_two_bodies_twice() {
     let namesake = Payload { body: b"another body".to_vec(), ..payment.clone() };
 
     let first = send(&payment);
-    cluster.kill_master();
+    let killed = cluster.kill_master();
     assert_eq!(send(&payment), first);
     assert_ne!(send(&namesake), first);
 
     let audit = block_on(recorder.audit(&client));
     assert_eq!(check(&recorder.history(), &audit, &[]), []);
     assert_eq!(audit.iter().filter(|(_, stored)| stored.id == payment.id).count(), 2);
+    cluster.rejoin(killed);
+    cluster.wait_for_identical_logs();
 }

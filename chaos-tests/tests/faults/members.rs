@@ -32,7 +32,7 @@ fn members_with_different_tags_each_get_all_of_theirs_across_a_kill() {
     // On either master, A reads past messages that B has yet to ask for.
     send(0..50);
     let (mut of_a, mut of_b) = (take(&a, 40), take(&b, 10));
-    cluster.kill_master();
+    let killed = cluster.kill_master();
     send(50..100);
     of_a.extend(take(&a, 60));
     of_b.extend(take(&b, 90));
@@ -44,6 +44,8 @@ fn members_with_different_tags_each_get_all_of_theirs_across_a_kill() {
     }
     let described = block_on(client.describe_group(GROUP)).unwrap();
     assert!(described.subscriptions[0].filters_differ(), "{described:?}");
+    cluster.rejoin(killed);
+    cluster.wait_for_identical_logs();
 }
 
 fn take(member: &SimpleConsumer, count: usize) -> Vec<String> {

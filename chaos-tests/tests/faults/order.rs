@@ -39,7 +39,7 @@ fn a_failing_key_holds_up_no_other_and_resumes_in_order_after_a_kill_and_a_relea
     }
     assert_parked(&client, PER_KEY - 1);
 
-    cluster.kill_master();
+    let killed = cluster.kill_master();
     assert_parked(&client, PER_KEY - 1);
     block_on(client.producer(TOPIC).send(message(17, PER_KEY))).unwrap();
     assert_eq!(consume(&members, 0, None), Seen::new(), "a parked key flows");
@@ -50,6 +50,8 @@ fn a_failing_key_holds_up_no_other_and_resumes_in_order_after_a_kill_and_a_relea
     assert_eq!(released, Seen::from([(BAD_KEY.to_owned(), in_order(PER_KEY + 1))]));
     assert_eq!(block_on(client.keys(TOPIC, GROUP, 0)).unwrap().total, 0);
     assert_eq!(block_on(client.describe_group(GROUP)).unwrap().dead_letters, 0);
+    cluster.rejoin(killed);
+    cluster.wait_for_identical_logs();
 }
 
 fn message(key: usize, number: usize) -> Message {

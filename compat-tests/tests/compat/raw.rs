@@ -1,6 +1,7 @@
 //! The protocol without a client library, which would stop bad requests before they leave.
 
 mod held;
+mod members;
 
 use std::time::Duration;
 
