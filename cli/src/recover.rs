@@ -1,5 +1,6 @@
 //! `gimbal recover`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -24,50 +25,83 @@ pub struct Args {
     #[arg(long, env = "GIMBAL_CONTROLLERS", value_name = "ADDR,...", value_parser = values::addresses)]
     controllers: Addresses,
 
+    /// Every broker of the cluster, running or not; only the lost controllers knew them all
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', required = true)]
+    brokers: Vec<String>,
+
     /// Go ahead; without it, only show what the brokers know
     #[arg(long)]
     yes: bool,
+
+    /// Go ahead even if the brokers that are missing may hold the only copy of some messages
+    #[arg(long, requires = "yes")]
+    accept_loss: bool,
 
     /// Print JSON, for scripts
     #[arg(long)]
     json: bool,
 }
 
-pub async fn run(Args { controllers, yes, json }: Args) -> Result<()> {
-    let mut plan = call(&controllers.0, Vec::new()).await?;
-    if yes {
-        let groups = plan.view.iter().flat_map(|view| &view.replica_groups);
-        plan = call(&controllers.0, groups.flat_map(witnesses).collect()).await?;
+pub async fn run(Args { controllers, brokers, yes, accept_loss, json }: Args) -> Result<()> {
+    let Recovery { view, missing } = call(&controllers.0, Vec::new()).await?;
+    let view = view.unwrap_or_default();
+    let groups = &view.replica_groups;
+    let heard: Vec<_> = groups.iter().flat_map(witnesses).collect();
+    let mut missing: BTreeSet<_> =
+        brokers.iter().map(|it| it.trim().into()).chain(missing).collect();
+    if let Some(unnamed) = heard.iter().find(|broker| !missing.contains(*broker)) {
+        bail!("the broker {unnamed:?} has called, and is not in --brokers; name every one");
     }
-    let (view, missing) = (plan.view.unwrap_or_default(), plan.missing);
+    let sound = groups.iter().flat_map(|group| &group.brokers).filter(|info| !info.damaged);
+    sound.filter_map(|info| info.member.as_ref()).for_each(|it| _ = missing.remove(&it.broker));
+    // Each committed message is on min-in-sync brokers. Whose group a missing one is in is not known.
+    let may_lose = groups.iter().any(|group| missing.len() >= group.min_in_sync as usize);
+    let names = output::escape(&Vec::from_iter(missing.iter().cloned()).join(", "));
+    let risk = format!(
+        "{names} are absent, empty or damaged, and may hold the only copy of the newest messages"
+    );
+    if yes && may_lose && !accept_loss {
+        bail!("{risk}; start them and try again, or add --accept-loss");
+    }
+    if yes {
+        call(&controllers.0, heard).await?;
+    }
+
     if json {
-        let groups = view.replica_groups.iter();
-        let groups = groups.map(|group| json!({ "name": group.name, "brokers": witnesses(group) }));
+        let groups = groups.iter().map(|it| json!({ "name": it.name, "brokers": witnesses(it) }));
         return output::json(&json!({
             "recovered": yes,
             "replica_groups": Vec::from_iter(groups),
             "missing": missing,
+            "may_lose_messages": may_lose,
             "topics": view.topics.len(),
             "consumer_groups": view.consumer_groups.len(),
         }));
     }
-    let rows = view.replica_groups.iter().map(|group| {
-        [group.name.clone(), witnesses(group).join(", "), (group.min_in_sync - 1).to_string()]
-    });
-    let mut text = output::table(["REPLICA GROUP", "BROKERS HEARD", "MAY BE MISSING"], rows);
+    let rows = groups.iter().map(|group| [group.name.clone(), witnesses(group).join(", ")]);
+    let mut text = output::table(["REPLICA GROUP", "BROKERS HEARD"], rows);
     text += &format!(
-        "\nThey know {} and {}.\n",
+        "
+They know {} and {}.
+",
         output::count(view.topics.len() as u64, "topic"),
         output::count(view.consumer_groups.len() as u64, "consumer group"),
     );
-    if !missing.is_empty() {
-        text += &format!("Not heard from: {}.\n", output::escape(&missing.join(", ")));
+    if may_lose {
+        text += &format!(
+            "{risk}.
+"
+        );
+    } else if !missing.is_empty() {
+        text += &format!(
+            "Absent, empty or damaged: {names}. The others hold every message.
+"
+        );
     }
     text += if yes {
         "Recovered. Each group now elects its longest log; see `gimbal status`."
     } else {
-        "Nothing was changed. If more brokers of a group are missing than the table allows, its \
-         newest messages may be lost.\nRun this again with --yes to go ahead."
+        "Nothing was changed. Run this again with --yes to go ahead."
     };
     output::line(&text)
 }

@@ -16,6 +16,7 @@ pub struct Slave {
     /// The start of a batch, and how many bytes it needs before it is parsed again.
     partial: (BytesMut, usize),
     seed: BytesMut,
+    awaits_seed: bool,
     committed: Position,
     acked: Progress,
     answer_owed: bool,
@@ -40,6 +41,7 @@ impl Slave {
             end: None,
             partial: (BytesMut::new(), 0),
             seed: BytesMut::new(),
+            awaits_seed: false,
             committed: 0,
             acked: Progress::default(),
             answer_owed: false,
@@ -75,6 +77,7 @@ impl Slave {
             (ToSlave::Seed { last, bytes }, Some(_)) if self.seed.len() < MAX_SEED_BYTES => {
                 self.seed.extend_from_slice(&bytes);
                 if last {
+                    self.awaits_seed = false;
                     let file = std::mem::take(&mut self.seed).freeze();
                     out.push(Step::Seed(Snapshot::decode(file).ok_or(Fault::BadSeed)?));
                 }
@@ -140,6 +143,12 @@ impl Slave {
             self.acked = own;
             ToMaster::Ack(own)
         })
+    }
+
+    /// Asks only once the master is ready to hear it, and then not again until the seed has come.
+    pub fn ask_for_seed(&mut self) -> Option<ToMaster> {
+        self.end?;
+        (!std::mem::replace(&mut self.awaits_seed, true)).then_some(ToMaster::Reseed)
     }
 
     pub fn report(&mut self, condition: Condition) -> Option<ToMaster> {

@@ -1,5 +1,6 @@
 //! Compares this replica's state with the master's, checkpoint by checkpoint.
 
+use gimbal_store::Position;
 use gimbal_store::record::Digest;
 
 /// Either digest of a checkpoint may come first.
@@ -8,7 +9,10 @@ pub(super) struct Digests {
     own: Option<Digest>,
     logged: Option<Digest>,
     pub mismatches: u32,
-    /// The master's records fit the master's state, so that is the one to keep.
+    has_replayed: bool,
+    /// The state and its snapshot here are wrong, and are to be made anew from the log.
+    pub wrong_at: Option<Position>,
+    /// The master's records fit the master's state, so in the end that is the one to keep.
     pub wants_seed: bool,
 }
 
@@ -25,20 +29,32 @@ impl Digests {
 
     /// For a master: the digest that no record tells of yet.
     pub fn take_unlogged(&mut self) -> Option<Digest> {
+        self.wrong_at = None;
         self.own.take()
     }
 
     fn compare(&mut self) {
-        let Some(logged) = self.logged else { return };
-        if self.own.take_if(|own| own.position == logged.position).is_some_and(|own| own != logged)
-        {
+        let Some(logged @ Digest { position, .. }) = self.logged else { return };
+        let Some(own) = self.own.take_if(|own| own.position == position) else { return };
+        if own == logged {
+            self.has_replayed = false;
+            return;
+        }
+        self.mismatches += 1;
+        if std::mem::replace(&mut self.has_replayed, true) {
             tracing::error!(
-                position = logged.position,
-                "this replica's state differs from the master's, which will replace it; \
-                 test this machine's memory, and report a bug if that is sound"
+                position,
+                "the master's state does not follow from its log, and replaces this replica's; \
+                 test the memory of the master's machine, and report a bug if that is sound"
             );
-            self.mismatches += 1;
             self.wants_seed = true;
+        } else {
+            tracing::error!(
+                position,
+                "this replica's state differs from the master's; replaying the log. \
+                 If that mends it, test this machine's memory"
+            );
+            self.wrong_at = Some(position);
         }
     }
 }

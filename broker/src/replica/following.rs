@@ -73,10 +73,11 @@ impl Following {
         out: &mut Vec<Effect>,
     ) -> Result<(), StoreError> {
         out.extend(ledger.store.sync_job().map(Effect::Sync));
+        ledger.replay_if_wrong()?;
         let Some((link, slave)) = &mut self.link else { return Ok(()) };
         out.extend(slave.report(ledger.condition()).map(|it| Effect::ToMaster(*link, it)));
-        if std::mem::take(&mut ledger.digests.wants_seed) {
-            out.push(Effect::ToMaster(*link, ToMaster::Reseed));
+        if ledger.digests.wants_seed && ledger.seed.is_none() {
+            out.extend(slave.ask_for_seed().map(|it| Effect::ToMaster(*link, it)));
         }
         out.extend(slave.acknowledge(ledger.progress()).map(|ack| Effect::ToMaster(*link, ack)));
         ledger.store.mark_committed(slave.committed());

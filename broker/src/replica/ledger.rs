@@ -77,6 +77,7 @@ impl Ledger {
         if let Some(seed) = self.seed.take_if(|seed| seed.position <= committed) {
             self.adopt(&seed)?;
             self.freeze();
+            self.digests.wants_seed = false;
             tracing::info!(position = seed.position, "seeded from the master's snapshot");
         }
         if self.seed.is_some() { Ok(()) } else { self.apply_up_to(committed) }
@@ -85,7 +86,15 @@ impl Ledger {
     /// A new master keeps its whole log.
     pub fn apply_everything(&mut self) -> Result<(), StoreError> {
         self.seed = None;
+        self.replay_if_wrong()?;
         self.apply_up_to(self.store.written())
+    }
+
+    /// The snapshot before the wrong one agreed with the master's.
+    pub fn replay_if_wrong(&mut self) -> Result<(), StoreError> {
+        let Some(position) = self.digests.wrong_at.take() else { return Ok(()) };
+        self.store.discard_snapshots_from(position)?;
+        self.reload()
     }
 
     fn apply_up_to(&mut self, end: Position) -> Result<(), StoreError> {
@@ -177,7 +186,7 @@ impl Ledger {
 
     pub fn snapshot_job(&mut self) -> Option<Job> {
         self.store.take_digest().into_iter().for_each(|digest| self.digests.on_own(digest));
-        self.store.snapshot_interval()?;
+        self.store.snapshot_interval().filter(|_| self.digests.wrong_at.is_none())?;
         let settled = self.store.committed().min(self.store.synced());
         let (epoch, position, state) =
             self.frozen.take_if(|(_, position, _)| *position <= settled)?;

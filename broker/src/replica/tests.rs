@@ -315,29 +315,39 @@ fn a_seeded_slave_takes_over_with_the_leases_of_its_master() {
     group.assert_logs_equal();
 }
 
-#[test]
-fn a_slave_whose_state_differs_is_found_out_and_takes_its_masters() {
+/// Says who then reports a mismatch, and how many topics every replica ends up with.
+fn after_a_stray_topic_in_the_state_of(victim: usize) -> (Vec<String>, usize) {
     let mut group = Group::new(true, true);
     group.pass(200);
-    let stray = Record::TopicDefined {
-        topic: 1,
-        definition: TopicDefinition {
-            name: "stray".into(),
-            ..group.replicas[B].state().definitions().0.remove(0)
-        },
-    };
+    let known = group.replicas[victim].state().definitions().0.remove(0);
+    let definition = TopicDefinition { name: "stray".into(), ..known };
     let logged =
         Logged { at: Location { position: 0, length: 0 }, epoch: 1, time_ms: group.now_ms };
-    group.replicas[B].ledger.state.apply(stray, logged);
-    (0..100).for_each(|number| _ = group.send(&number.to_string()));
+    group.replicas[victim]
+        .ledger
+        .state
+        .apply(Record::TopicDefined { topic: 1, definition }, logged);
+    (0..200).for_each(|number| _ = group.send(&number.to_string()));
     group.pass(300);
 
     let caller = group.ask(Request::Survey);
     let Some(Ok(Reply::Survey(survey))) = group.answers.remove(&caller) else {
         panic!("no survey")
     };
-    let differed = survey.replicas.iter().filter(|it| it.state_mismatches > 0);
-    assert_eq!(Vec::from_iter(differed.map(|it| &it.broker)), ["b1"]);
+    group.power_cut(B);
+    group.elect(A, &[A, B, C]);
     let state_of = |index: usize| group.replicas[index].state().freeze().encode();
-    assert!(state_of(B) == state_of(A));
+    assert!(state_of(B) == state_of(A) && state_of(C) == state_of(A));
+    let differed = survey.replicas.into_iter().filter(|it| it.state_mismatches > 0);
+    (differed.map(|it| it.broker).collect(), group.replicas[A].state().definitions().0.len())
+}
+
+#[test]
+fn a_slave_whose_state_differs_is_found_out_and_mended_for_good() {
+    assert_eq!(after_a_stray_topic_in_the_state_of(B), (vec!["b1".into()], 1));
+}
+
+#[test]
+fn a_master_whose_state_differs_is_reported_by_every_slave_and_followed() {
+    assert_eq!(after_a_stray_topic_in_the_state_of(A), (vec!["b1".into(), "b2".into()], 2));
 }

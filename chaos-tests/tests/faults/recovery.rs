@@ -7,7 +7,8 @@ use crate::support::assert_unharmed;
 
 fn recover(cluster: &Cluster, flags: &[&str]) -> Output {
     let controllers = CONTROLLERS.map(|node| cluster.address(node)).join(",");
-    cluster.cli(&[&["recover", "--controllers", &controllers], flags].concat())
+    let command = ["recover", "--controllers", &controllers, "--brokers", &BROKERS.join(",")];
+    cluster.cli(&[&command, flags].concat())
 }
 
 fn lose_controllers(cluster: &mut Cluster) {
@@ -62,7 +63,10 @@ fn a_recovery_after_a_restart_finds_the_longest_log_and_every_setting_in_it() {
     cluster.kill_nodes(&[master, ahead]);
     cluster.wipe(master);
     lose_controllers(&mut cluster);
-    cluster.start_nodes(&[master, behind, ahead]);
+    cluster.start_nodes(&[master, behind]);
+    assert_eq!(wait_for_witnesses(&cluster, &[behind])["may_lose_messages"], true);
+    assert!(recover(&cluster, &["--yes"]).stderr.contains("--accept-loss"));
+    cluster.start_nodes(&[ahead]);
     wait_for_witnesses(&cluster, &slaves);
     recover(&cluster, &["--yes"]).success();
 

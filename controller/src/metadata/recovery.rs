@@ -45,14 +45,23 @@ impl Metadata {
         let (mut topics, mut consumer_groups) = (Vec::new(), Vec::new());
         for Testimony { report, view } in testimonies {
             let (Some(report), Some(view)) = (report, view) else { continue };
-            let Registration { cluster_id, replica_group: name, member, min_in_sync, .. } =
-                report.registration.clone().unwrap_or_default();
+            let Registration {
+                cluster_id,
+                replica_group: name,
+                member,
+                min_in_sync,
+                lost_synced_data,
+                ..
+            } = report.registration.clone().unwrap_or_default();
             clusters.insert(cluster_id);
             let group = groups.entry(name.clone()).or_default();
+            let listed =
+                member.as_ref().and_then(|it| view.replica_group(&name)?.broker(&it.broker));
+            let damaged = lost_synced_data || listed.is_some_and(|it| it.damaged);
             let epoch = view.replica_group(&name).map_or(0, |it| it.epoch).max(report.epoch);
             group.epoch = group.epoch.max(epoch.saturating_add(EPOCH_MARGIN));
             (group.name, group.min_in_sync) = (name, min_in_sync);
-            group.brokers.push(BrokerInfo { member, ..BrokerInfo::default() });
+            group.brokers.push(BrokerInfo { member, damaged, ..BrokerInfo::default() });
             known.extend(view.replica_groups.iter().flat_map(ids));
             version = version.max(view.version);
             topics.extend(&view.topics);
@@ -80,9 +89,7 @@ impl Metadata {
         let revisions =
             topics.iter().map(|it| it.revision).chain(consumer_groups.iter().map(|it| it.revision));
         let version = revisions.fold(version, u64::max).saturating_add(VERSION_MARGIN);
-        let is_present = |id: &String| {
-            groups.values().flat_map(ids).any(|it| it == id) || self.broker(id).is_some()
-        };
+        let is_present = |id: &String| groups.values().flat_map(ids).any(|it| it == id);
         let missing = known.into_iter().filter(|id| !is_present(id)).cloned().collect();
         let view = ClusterView {
             cluster_id,

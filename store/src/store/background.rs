@@ -157,6 +157,10 @@ impl Store {
         })
     }
 
+    pub fn discard_snapshots_from(&mut self, position: Position) -> Result<(), StoreError> {
+        Ok(Snapshot::remove_beyond(&*self.disk, position - 1)?)
+    }
+
     /// Of the snapshot that was saved last, once.
     pub fn take_digest(&mut self) -> Option<Digest> {
         self.digest.take()
