@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -28,14 +29,17 @@ class Cluster:
     def run(self, *arguments: str, server: str | None = None) -> Json:
         return finish(self.start(*arguments, server=server))
 
+    def group(self, server: str | None = None) -> Json:
+        group: Json = self.run("status", server=server)["replica_groups"][0]
+        return group
+
     def summary(self) -> Json:
         master, _ = self.master_and_slave()
-        status = self.run("status", server=master["address"])
-        summary: Json = status["replica_groups"][0]["summary"]
+        summary: Json = self.group(server=master["address"])["summary"]
         return summary
 
     def master_and_slave(self) -> tuple[Json, Json]:
-        name = self.run("status")["replica_groups"][0]["master"]
+        name = self.group()["master"]
         master, slave, _ = sorted(self.brokers, key=lambda broker: broker["name"] != name)
         return master, slave
 
@@ -46,6 +50,14 @@ def finish(process: "subprocess.Popen[str]") -> Json:
         raise SystemExit(f"{process.args!r} failed: {output}")
     report: Json = json.loads(output)
     return report
+
+
+def wait_until(what: str, holds: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 60
+    while not holds():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"gave up waiting for {what}")
+        time.sleep(0.1)
 
 
 @contextmanager

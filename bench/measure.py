@@ -2,15 +2,18 @@
 
 import argparse
 import os
-import signal
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from signal import SIGKILL, SIGSTOP, SIGTERM
 
 from backlogs import parked_key, pending_timers, timer_lateness
-from cluster import Figures, cluster, finish, server
+from cluster import Figures, cluster, server
+from failover import handover, partitioned_master, signalled_master
+from restart import restart
 
 
 def sends(batch: int, in_flight: int, via_slave: bool) -> Figures:
@@ -26,16 +29,6 @@ def sends(batch: int, in_flight: int, via_slave: bool) -> Figures:
     }
 
 
-def failover(via_slave: bool) -> Figures:
-    with cluster() as nodes:
-        master, slave = nodes.master_and_slave()
-        address = (slave if via_slave else master)["address"]
-        load = nodes.start("bench", "--duration", "5s", server=address)
-        time.sleep(3)
-        os.kill(master["pid"], signal.SIGKILL)
-        return {"longest pause ms": finish(load)["longest_pause_ms"]}
-
-
 def standalone() -> Figures:
     began = time.monotonic()
     with server("standalone", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0") as (pid, _):
@@ -46,14 +39,28 @@ def standalone() -> Figures:
     return {"ready ms": ready_ms, "idle resident MiB": resident_mib}
 
 
+FAILOVERS: dict[str, Callable[[bool], Figures]] = {
+    "kill -9 of the master": partial(signalled_master, SIGKILL),
+    "frozen master": partial(signalled_master, SIGSTOP),
+    "partitioned master": partitioned_master,
+    "handover": handover,
+    "SIGTERM of the master": partial(signalled_master, SIGTERM),
+}
+RETAINED_MIB = int(os.environ.get("BENCH_RETAINED_MIB", 10 * 1024))
+
 MEASUREMENTS: dict[str, Callable[[], Figures]] = {
     "batches of 100, 16 in flight, to the master": lambda: sends(100, 16, via_slave=False),
     "batches of 100, 16 in flight, to a slave": lambda: sends(100, 16, via_slave=True),
     "64 single sends in flight, to the master": lambda: sends(1, 64, via_slave=False),
     "64 single sends in flight, to a slave": lambda: sends(1, 64, via_slave=True),
     "1 single send in flight, to the master": lambda: sends(1, 1, via_slave=False),
-    "kill -9 of the master, client on it": lambda: failover(via_slave=False),
-    "kill -9 of the master, client on a slave": lambda: failover(via_slave=True),
+    **{
+        f"failover: {fault}, client on {node}": partial(measure, via_slave)
+        for fault, measure in FAILOVERS.items()
+        for node, via_slave in [("the master", False), ("a slave", True)]
+    },
+    "restart with a small log": lambda: restart(10),
+    "restart with a large log": lambda: restart(RETAINED_MIB),
     "standalone": standalone,
     "5,000 timers a second, with 1,000,000 pending": timer_lateness,
     "a million pending timers": pending_timers,

@@ -1,0 +1,76 @@
+"""What a change of master costs a client with 64 single sends in flight."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from cluster import Cluster, Figures, Json, cluster, wait_until
+from relay import Relays
+
+FAULT_AFTER_SECONDS = 3
+
+
+def signalled_master(signal_number: int, via_slave: bool) -> Figures:
+    with cluster() as nodes:
+        master, _ = nodes.master_and_slave()
+        seconds = 8 if signal_number == signal.SIGSTOP else 5
+        return pause_across(
+            lambda: os.kill(master["pid"], signal_number), nodes, via_slave, seconds
+        )
+
+
+def handover(via_slave: bool) -> Figures:
+    with cluster() as nodes:
+        return pause_across(lambda: nodes.run("handover"), nodes, via_slave, seconds=5)
+
+
+def partitioned_master(via_slave: bool) -> Figures:
+    """The master loses all other nodes without a word. Clients still reach it."""
+    with cluster() as nodes, Relays() as relays, behind(relays, nodes) as broker:
+        nodes.run("handover", "--to", broker["name"])
+        return pause_across(relays.cut, nodes, via_slave, seconds=12)
+
+
+@contextmanager
+def behind(relays: Relays, nodes: Cluster) -> Iterator[Json]:
+    """Restarts a slave with relays on the links that it would use as master."""
+    _, broker = nodes.master_and_slave()
+    os.kill(broker["pid"], signal.SIGTERM)
+    wait_until("the slave to stop", lambda: not os.path.exists(f"/proc/{broker['pid']}"))
+    command = list(broker["command"])
+    controllers = command.index("--controllers") + 1
+    command[controllers] = ",".join(map(relays.to, command[controllers].split(",")))
+    advertised = relays.to(command[command.index("--peer-listen") + 1])
+
+    def is_back() -> bool:
+        group = nodes.group()
+        sound = [it for it in group["brokers"] if it["lag_bytes"] is not None and not it["suspect"]]
+        return len(group["in_sync"]) == 3 and any(it["peer_address"] == advertised for it in sound)
+
+    command += ["--peer-advertise", advertised]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until("the slave to rejoin", is_back)
+            yield broker
+        finally:
+            process.kill()
+
+
+def pause_across(
+    fault: Callable[[], object], nodes: Cluster, via_slave: bool, seconds: int
+) -> Figures:
+    wait_until("a full sync set", lambda: len(nodes.group()["in_sync"]) == 3)
+    master, slave = nodes.master_and_slave()
+    address = (slave if via_slave else master)["address"]
+    load = nodes.start("bench", "--duration", f"{seconds}s", server=address)
+    time.sleep(FAULT_AFTER_SECONDS)
+    fault()
+    # Failed sends are a figure here, so they do not end the measurement.
+    report = json.loads(load.communicate()[0])
+    if nodes.group(server=slave["address"])["master"] in (None, master["name"]):
+        raise SystemExit(f"{master['name']} was not replaced")
+    return {"longest pause ms": report["longest_pause_ms"], "failed sends": report["errors"]}

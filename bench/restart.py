@@ -1,0 +1,59 @@
+"""Whether a start takes longer with more log behind it."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cluster import GIMBAL, Cluster, Figures
+
+FLAGS = ["standalone", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+BATCHES = ["--batch", "100", "--in-flight", "16"]
+
+
+def restart(retained_mib: int) -> Figures:
+    """From the start of the process to its first answered send, with none of its files cached."""
+    figures = {}
+    with tempfile.TemporaryDirectory() as data_dir:
+        with standalone(data_dir, signal.SIGKILL) as node:
+            # Each body is 1 KiB.
+            node.run("bench", "--messages", str(retained_mib * 1024), *BATCHES)
+        for stop in ["kill -9", "SIGTERM"]:
+            evict(Path(data_dir))
+            began = time.monotonic()
+            with standalone(data_dir, signal.SIGTERM) as node:
+                send = [GIMBAL, "send", "bench", "--server", node.server]
+                subprocess.run(send, input=b"first\n", capture_output=True, check=True)
+                figures[f"after {stop}, ms"] = (time.monotonic() - began) * 1000
+        segments = Path(data_dir, "commitlog").iterdir()
+        figures["log MiB"] = sum(segment.stat().st_size for segment in segments) / 2**20
+    os.sync()
+    return figures
+
+
+@contextmanager
+def standalone(data_dir: str, stop: int) -> Iterator[Cluster]:
+    command = [GIMBAL, *FLAGS, "--data-dir", data_dir]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
+        try:
+            assert process.stdout is not None
+            _, is_ready, addresses = process.stdout.readline().partition("listen=")
+            if not is_ready:
+                raise SystemExit(f"{command!r} did not start")
+            yield Cluster(addresses.split()[0], [])
+        finally:
+            process.send_signal(stop)
+
+
+def evict(data_dir: Path) -> None:
+    for path in filter(Path.is_file, data_dir.rglob("*")):
+        with path.open("rb") as file:
+            # Only clean pages can be dropped.
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
