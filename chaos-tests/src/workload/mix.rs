@@ -3,7 +3,7 @@
 use std::future::ready;
 use std::time::{Duration, SystemTime};
 
-use gimbal_client::{Client, GroupOptions, TopicOptions};
+use gimbal_client::{Client, GroupOptions, Start, TopicOptions};
 use tokio::time::sleep;
 
 use super::{BRISK, GROUPS, Pace, Workload};
@@ -34,7 +34,9 @@ impl Workload {
     /// The same for a run of this length, over which it spreads a bounded number of messages.
     pub(crate) fn start_mixed_for(clients: Vec<Client>, duration: Duration) -> Self {
         // With one message of each key at a time, the audit would take longer than the run.
-        let options = GroupOptions::default().with_batch_per_key(AUDIT_BATCH_PER_KEY);
+        let options = GroupOptions::default()
+            .with_start(Start::Earliest)
+            .with_batch_per_key(AUDIT_BATCH_PER_KEY);
         block_on(clients[0].create_group(AUDIT_GROUP, options)).expect("create a group");
         let mean_pause = duration / (MAX_MESSAGES / MESSAGES_PER_TURN);
         let max_pause = BRISK.max_pause.max(2 * mean_pause);
