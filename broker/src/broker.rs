@@ -34,6 +34,7 @@ struct Parts {
     cluster: Cluster,
     writer: Writer,
     health: watch::Receiver<Health>,
+    strandings: watch::Sender<()>,
     failure: watch::Sender<Option<BrokerError>>,
     /// They end when this is dropped.
     _tasks: JoinSet<()>,
@@ -118,14 +119,23 @@ impl Broker {
 
         let mut tasks = JoinSet::new();
         let trouble = routers.of(&local.replica_group).trouble();
-        tasks.spawn(health::track(trouble, cluster.clone(), health_sender));
+        let strandings = watch::Sender::default();
+        tasks.spawn(health::track(trouble, cluster.clone(), health_sender, strandings.clone()));
         tasks.spawn(cluster.clone().propose(local.replica_group.clone(), writer.status()));
         let (attachment, refused) =
             (cluster.clone().attach(registration, writer.clone()), failure.clone());
         tasks.spawn(async move { fail(&refused, attachment.await) });
 
         let calls = Arc::new(Calls::new(cluster.clone(), routers, config.auto_create_topics));
-        Ok(Self(Arc::new(Parts { calls, cluster, writer, health, failure, _tasks: tasks })))
+        Ok(Self(Arc::new(Parts {
+            calls,
+            cluster,
+            writer,
+            health,
+            strandings,
+            failure,
+            _tasks: tasks,
+        })))
     }
 
     /// Checks the request, forwards it to the master, and holds and repeats it through elections.
@@ -153,6 +163,13 @@ impl Broker {
 
     pub fn health(&self) -> watch::Receiver<Health> {
         self.0.health.clone()
+    }
+
+    /// Ends when this node next comes to lack both a working master and a controller. The rest of
+    /// the cluster may be serving then, seconds before this node counts as cut off.
+    pub fn stranded(&self) -> impl Future<Output = ()> + use<> {
+        let mut strandings = self.0.strandings.subscribe();
+        async move { _ = strandings.changed().await }
     }
 
     /// Resolves if the broker stops by itself: a disk error, or a cluster that refuses it.

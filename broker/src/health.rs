@@ -7,7 +7,7 @@ use crate::cluster::Cluster;
 
 /// Longer than any election, so that clients are dropped only by a node that cannot help them.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(5);
-const CHECK_EVERY: Duration = Duration::from_millis(250);
+const CHECK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -21,17 +21,23 @@ pub enum Health {
 }
 
 /// `trouble` is why this node's own replica group does not serve, if it does not.
+/// `strandings` is told each time this node comes to lack both a working master and a controller.
 pub(crate) async fn track(
     mut trouble: watch::Receiver<Option<String>>,
     cluster: Cluster,
     health: watch::Sender<Health>,
+    strandings: watch::Sender<()>,
 ) {
-    let mut in_touch = Instant::now();
+    let (mut in_touch, mut was_in_touch) = (Instant::now(), false);
     loop {
         let reason = trouble.borrow_and_update().clone();
-        if reason.is_none() || cluster.is_attached() {
+        let is_in_touch = reason.is_none() || cluster.is_attached();
+        if is_in_touch {
             in_touch = Instant::now();
+        } else if was_in_touch {
+            strandings.send_replace(());
         }
+        was_in_touch = is_in_touch;
         let now = match reason {
             None => Health::Serving,
             Some(_) if in_touch.elapsed() >= CUT_OFF_AFTER => Health::CutOff,

@@ -33,11 +33,11 @@ const ANSWER_HEADER_BYTES: usize = 6;
 pub fn answer(broker: Broker, request: HttpRequest) -> HttpResponse {
     let frames = grpc::frames(request, MAX_FRAME_BYTES);
     let on_lost = presence::on_lost(broker.clone());
-    grpc::respond(exchange(
-        frames,
-        move |request, deadline| broker.call(request, deadline),
-        on_lost,
-    ))
+    // The SDK repeats its calls at the next node, so sending it on costs little even if in vain.
+    let stranded = broker.stranded();
+    let answers =
+        exchange(frames, move |request, deadline| broker.call(request, deadline), on_lost);
+    grpc::respond(answers.take_until(stranded))
 }
 
 fn exchange<F>(

@@ -19,6 +19,7 @@ mod power;
 mod recovery;
 mod retries;
 mod slaves;
+mod stranded;
 mod support;
 mod timers;
 mod transactions;
