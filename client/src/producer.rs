@@ -134,7 +134,11 @@ impl Producer {
         let reply = self.client.call(Request::Recall(recall));
         async {
             match reply.await? {
-                Reply::Recalled(recalled) => Ok(recalled.message_id),
+                Reply::Recalled(recalled) => {
+                    // A new send of it is told from a stray copy by its later born time.
+                    tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+                    Ok(recalled.message_id)
+                }
                 _ => Err(Error::unreadable_answer()),
             }
         }

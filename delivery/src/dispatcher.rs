@@ -154,7 +154,9 @@ impl Dispatcher {
                 sending::send(caller, topic, messages, half, &self.settings, turn)?;
                 return Ok(None);
             }
-            TopicRequest::Recall { ticket, due_ms } => withheld::recall(ticket, due_ms, turn)?,
+            TopicRequest::Recall { ticket, due_ms, born_ms } => {
+                withheld::recall(ticket, due_ms, born_ms, turn)?
+            }
             TopicRequest::EndTransaction { ticket, decision, by_operator } => {
                 withheld::end_transaction(ticket, decision, by_operator, turn)?
             }

@@ -54,6 +54,7 @@ pub enum TopicRequest {
     Recall {
         ticket: Ticket,
         due_ms: u64,
+        born_ms: u64,
     },
     EndTransaction {
         ticket: Ticket,
@@ -117,6 +118,8 @@ pub struct Outgoing {
     pub spread: u16,
     /// A time that has passed means at once.
     pub due_ms: u64,
+    /// When it was sent, by its sender's clock, or 0.
+    pub born_ms: u64,
     #[serde(skip)]
     pub content: Bytes,
 }

@@ -55,8 +55,11 @@ pub struct Summary {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ending {
     Done,
-    /// Rolled back or recalled.
-    Withdrawn,
+    /// Rolled back or recalled. A send that was born no later is a stray copy of the withdrawn one.
+    /// A rollback has 0, since the producer is asked about a stray half message.
+    Withdrawn {
+        born_ms: u64,
+    },
 }
 
 /// Time that passes as the masters' clocks do, but does not jump when one takes over from another.
@@ -99,9 +102,9 @@ impl State {
                 self.withhold(message);
                 self.timers.insert(Timer { due_ms, ticket: message.ticket, at: logged.at });
             }
-            Record::Recalled { ticket, due_ms } => {
+            Record::Recalled { ticket, due_ms, born_ms } => {
                 self.timers.remove(due_ms, ticket);
-                self.end(ticket.0, Ending::Withdrawn);
+                self.end(ticket.0, Ending::Withdrawn { born_ms });
             }
             Record::Prepared { message, producer, check_ms } => {
                 self.withhold(message);
@@ -127,7 +130,7 @@ impl State {
             }
             Record::RolledBack { ticket } => {
                 self.transactions_mut().remove(ticket);
-                self.end(ticket.0, Ending::Withdrawn);
+                self.end(ticket.0, Ending::Withdrawn { born_ms: 0 });
             }
             Record::DeadLetterRemoved { topic, offset, redrive } => {
                 self.topics.items[topic as usize].removed.insert(offset);
@@ -167,7 +170,11 @@ impl State {
     }
 
     fn end(&mut self, id: u64, ending: Ending) {
-        self.decisions.insert(fingerprint_of(id), ending as u64, self.clock.elapsed_ms);
+        let outcome = match ending {
+            Ending::Done => 0,
+            Ending::Withdrawn { born_ms } => born_ms.saturating_add(1),
+        };
+        self.decisions.insert(fingerprint_of(id), outcome, self.clock.elapsed_ms);
     }
 
     fn define_topic(&mut self, id: TopicId, definition: TopicDefinition) {
@@ -204,19 +211,26 @@ impl State {
     }
 
     /// What this send was answered before. A message that was rolled back or recalled may be sent anew.
-    pub(crate) fn first_receipt(&self, fingerprint: &Fingerprint, now_ms: u64) -> Option<Receipt> {
+    pub(crate) fn first_receipt(
+        &self,
+        fingerprint: &Fingerprint,
+        born_ms: u64,
+        now_ms: u64,
+    ) -> Option<Receipt> {
         let outcome = self.duplicates.find(fingerprint, self.elapsed_ms(now_ms))?;
         if outcome & WITHHELD == 0 {
             return Some(Receipt::Queued(Slot { queue: outcome as u16, offset: outcome >> 16 }));
         }
         let ticket = Ticket(outcome & !WITHHELD);
-        (self.ending(ticket.0, now_ms) != Some(Ending::Withdrawn))
-            .then_some(Receipt::Withheld(ticket))
+        match self.ending(ticket.0, now_ms) {
+            Some(Ending::Withdrawn { born_ms: last }) if !(1..=last).contains(&born_ms) => None,
+            _ => Some(Receipt::Withheld(ticket)),
+        }
     }
 
     pub(crate) fn ending(&self, id: u64, now_ms: u64) -> Option<Ending> {
         let outcome = self.decisions.find(&fingerprint_of(id), self.elapsed_ms(now_ms))?;
-        Some(if outcome == Ending::Done as u64 { Ending::Done } else { Ending::Withdrawn })
+        Some(outcome.checked_sub(1).map_or(Ending::Done, |born_ms| Ending::Withdrawn { born_ms }))
     }
 
     pub fn summary(&self, now_ms: u64) -> Summary {

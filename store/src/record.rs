@@ -45,6 +45,8 @@ pub enum Record {
     Recalled {
         ticket: Ticket,
         due_ms: u64,
+        /// Of the send that was answered with the recall handle, by its sender's clock.
+        born_ms: u64,
     },
     /// A half message. Its content follows the record.
     Prepared {

@@ -43,13 +43,20 @@ impl Codec {
     }
 
     /// It carries the message's id, which a recall answers with, so that the log need not be read.
-    pub fn recall_handle(self, ticket: Ticket, due_ms: u64, message_id: &str) -> String {
-        format!("{}:{message_id}", self.encode([ticket.0, due_ms]))
+    pub fn recall_handle(
+        self,
+        ticket: Ticket,
+        due_ms: u64,
+        born_ms: u64,
+        message_id: &str,
+    ) -> String {
+        format!("{}:{message_id}", self.encode([ticket.0, due_ms, born_ms]))
     }
 
-    pub fn read_recall_handle(self, text: &str) -> Option<(Ticket, u64, &str)> {
+    pub fn read_recall_handle(self, text: &str) -> Option<(Ticket, u64, u64, &str)> {
         let (fields, message_id) = text.split_once(':')?;
-        self.decode(fields).map(|[ticket, due_ms]| (Ticket(ticket), due_ms, message_id))
+        self.decode(fields)
+            .map(|[ticket, due_ms, born_ms]| (Ticket(ticket), due_ms, born_ms, message_id))
     }
 
     fn encode<const N: usize>(self, numbers: [u64; N]) -> String {
@@ -98,8 +105,8 @@ mod tests {
     #[test]
     fn a_recall_handle_is_no_transaction_id() {
         let (codec, ticket) = (Codec::for_topic("orders"), Ticket(5));
-        let recall = codec.recall_handle(ticket, 9, "an:id-1");
-        assert_eq!(codec.read_recall_handle(&recall), Some((ticket, 9, "an:id-1")));
+        let recall = codec.recall_handle(ticket, 9, 8, "an:id-1");
+        assert_eq!(codec.read_recall_handle(&recall), Some((ticket, 9, 8, "an:id-1")));
         assert_eq!(codec.read_transaction_id(recall.split(':').next().unwrap()), None);
         assert_eq!(codec.read_transaction_id(&codec.transaction_id(ticket)), Some(ticket));
     }

@@ -40,7 +40,12 @@ impl Calls {
                     format!("message {} of {count}: {failure}", index + 1),
                 ),
             })?;
-            delayed.extend((outgoing.due_ms != 0).then_some((index, outgoing.due_ms, id)));
+            delayed.extend((outgoing.due_ms != 0).then_some((
+                index,
+                outgoing.due_ms,
+                outgoing.born_ms,
+                id,
+            )));
             messages.push(outgoing);
         }
         if count == 0 {
@@ -63,9 +68,9 @@ impl Calls {
                         SendReceipt { queue: queue.into(), offset, ..blank }
                     }
                     (Receipt::Withheld(ticket), Ok(found)) => {
-                        let (_, due_ms, id) = &delayed[found];
+                        let (_, due_ms, born_ms, id) = &delayed[found];
                         SendReceipt {
-                            recall_handle: codec.recall_handle(ticket, *due_ms, id),
+                            recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id),
                             ..blank
                         }
                     }
@@ -114,10 +119,8 @@ impl<'a> Preparer<'a> {
         let marks = Marks { key: mark(&message.message_group), tag: mark(&message.tag) };
         let spread = if marks.key == 0 { mark(&message.id) } else { marks.key } as u16;
         let fingerprint = self.fingerprint(&message);
-        Ok((
-            Outgoing { fingerprint, marks, spread, due_ms: message.deliver_at_ms, content },
-            message.id,
-        ))
+        let (due_ms, born_ms) = (message.deliver_at_ms, message.born_at_ms);
+        Ok((Outgoing { fingerprint, marks, spread, due_ms, born_ms, content }, message.id))
     }
 
     fn check_delay(&self, deliver_at_ms: u64) -> Result<(), Failure> {

@@ -21,13 +21,17 @@ impl Calls {
         deadline: Instant,
     ) -> Result<Answer, Failure> {
         let Recall { topic, recall_handle } = recall;
-        let (ticket, due_ms, message_id) = codec_for(&topic)?.read_recall_handle(&recall_handle).ok_or_else(|| {
+        let (ticket, due_ms, born_ms, message_id) = codec_for(&topic)?.read_recall_handle(&recall_handle).ok_or_else(|| {
             let problem = "this recall handle was not given out for this topic; pass a delayed send's handle unchanged";
             Failure::new(Code::InvalidRecallHandle, problem)
         })?;
         let recalled = Reply::Recalled(Recalled { message_id: message_id.to_owned() });
-        Ok(self
-            .ask_topic(topic, TopicRequest::Recall { ticket, due_ms }, deadline, |_| Ok(recalled)))
+        Ok(self.ask_topic(
+            topic,
+            TopicRequest::Recall { ticket, due_ms, born_ms },
+            deadline,
+            |_| Ok(recalled),
+        ))
     }
 
     pub(super) fn end_transaction(

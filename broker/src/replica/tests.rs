@@ -162,8 +162,14 @@ impl Group {
     fn send(&mut self, body: &str) -> CallerId {
         let fingerprint = xxhash_rust::xxh3::xxh3_128(body.as_bytes()).to_le_bytes();
         let content = body.to_owned().into();
-        let messages =
-            vec![Outgoing { fingerprint, marks: Marks::default(), spread: 0, due_ms: 0, content }];
+        let messages = vec![Outgoing {
+            fingerprint,
+            marks: Marks::default(),
+            spread: 0,
+            due_ms: 0,
+            born_ms: 0,
+            content,
+        }];
         self.ask(Request::Topic {
             topic: "t".into(),
             request: TopicRequest::Send { messages, half: None },

@@ -134,6 +134,7 @@ pub(super) fn outgoing(number: Number, kind: Kind) -> Outgoing {
         marks: Marks { key, tag: 0 },
         spread: if key == 0 { number } else { key } as u16,
         due_ms: if let Kind::Delayed(due_ms) = kind { due_ms } else { 0 },
+        born_ms: 0,
         content: number.to_le_bytes().to_vec().into(),
     }
 }

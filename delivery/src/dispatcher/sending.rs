@@ -21,10 +21,10 @@ pub(super) fn send(
     let (sync_acks, sync_flush) = (definition.sync_acks, definition.sync_flush);
     let mut release = Release::Send { sync_acks, sync_flush };
     let mut receipts = Vec::with_capacity(messages.len());
-    for &Outgoing { fingerprint, marks, spread, due_ms, ref content } in messages {
+    for &Outgoing { fingerprint, marks, spread, due_ms, born_ms, ref content } in messages {
         let first = turn
             .state
-            .first_receipt(&fingerprint, turn.now_ms)
+            .first_receipt(&fingerprint, born_ms, turn.now_ms)
             .filter(|_| !Bug::ForgetRepeats.is_planted());
         if first.is_none() && half.is_none() && due_ms <= turn.now_ms {
             let cause = Cause::Sent { fingerprint, early: !(sync_acks && sync_flush) };
@@ -68,7 +68,10 @@ fn check_room(messages: &[Outgoing], half: Option<Half>, turn: &Turn<'_>) -> Res
     };
     let needs_room = |message: &Outgoing| {
         (half.is_some() || message.due_ms > turn.now_ms)
-            && turn.state.first_receipt(&message.fingerprint, turn.now_ms).is_none()
+            && turn
+                .state
+                .first_receipt(&message.fingerprint, message.born_ms, turn.now_ms)
+                .is_none()
     };
     if held >= limit && messages.iter().any(needs_room) {
         Err(Refusal::limit(limit, what))

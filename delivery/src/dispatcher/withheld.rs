@@ -43,10 +43,15 @@ pub(super) fn fire_timers(turn: &mut Turn<'_>) -> Option<u64> {
     }
 }
 
-pub(super) fn recall(ticket: Ticket, due_ms: u64, turn: &mut Turn<'_>) -> Result<Reply, Refusal> {
+pub(super) fn recall(
+    ticket: Ticket,
+    due_ms: u64,
+    born_ms: u64,
+    turn: &mut Turn<'_>,
+) -> Result<Reply, Refusal> {
     if turn.state.timers.contains(due_ms, ticket) {
-        turn.log(Record::Recalled { ticket, due_ms }, &[]);
-    } else if turn.state.ending(ticket.0, turn.now_ms) != Some(Ending::Withdrawn) {
+        turn.log(Record::Recalled { ticket, due_ms, born_ms }, &[]);
+    } else if !matches!(turn.state.ending(ticket.0, turn.now_ms), Some(Ending::Withdrawn { .. })) {
         return Err(Refusal::AlreadyPublished);
     }
     Ok(Reply::Done)
@@ -98,7 +103,7 @@ fn pending(ticket: Ticket, turn: &Turn<'_>) -> Result<Transaction, Refusal> {
     let transaction = turn.state.transactions.pending.get(&ticket).copied();
     transaction.ok_or_else(|| match turn.state.ending(ticket.0, turn.now_ms) {
         Some(Ending::Done) => Refusal::Committed,
-        Some(Ending::Withdrawn) => Refusal::RolledBack,
+        Some(Ending::Withdrawn { .. }) => Refusal::RolledBack,
         None => Refusal::UnknownTransaction,
     })
 }

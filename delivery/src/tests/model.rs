@@ -246,7 +246,7 @@ impl World {
             && let Some((due_ms, ticket, _)) = self.timers.pop()
         {
             assert_eq!(
-                self.rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms })),
+                self.rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms, born_ms: 0 })),
                 Ok(Reply::Done)
             );
         } else if let Some((ticket, body, first)) = self.random.choice(&mut self.transactions) {

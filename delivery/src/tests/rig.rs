@@ -85,6 +85,7 @@ pub fn outgoing(body: &str, due_ms: u64) -> Outgoing {
         marks,
         spread: if marks.key == 0 { mark(body) } else { marks.key } as u16,
         due_ms,
+        born_ms: 0,
         content: body.to_owned().into(),
     }
 }

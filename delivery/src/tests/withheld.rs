@@ -37,7 +37,7 @@ fn a_timer_fires_once_at_its_millisecond() {
     assert_eq!(rig.schedule("k/first", due_ms), ticket, "a late repeat");
     assert_eq!(bodies(&rig.receive("g", 9)), ["k/first", "second"]);
     assert_eq!(
-        rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms })),
+        rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms, born_ms: 0 })),
         Err(Refusal::AlreadyPublished)
     );
 }
@@ -49,7 +49,7 @@ fn a_recalled_message_never_comes_and_may_be_sent_anew() {
     let ticket = rig.schedule("m", due_ms);
     for _ in 0..2 {
         assert_eq!(
-            rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms })),
+            rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms, born_ms: 0 })),
             Ok(Reply::Done)
         );
         rig.fail_over();
@@ -57,6 +57,26 @@ fn a_recalled_message_never_comes_and_may_be_sent_anew() {
     assert_eq!(rig.state.summary(rig.now).timers, 0);
     assert_ne!(rig.schedule("m", due_ms), ticket);
     rig.pass(500);
+    assert_eq!(bodies(&rig.receive("g", 9)), ["m"]);
+}
+
+#[test]
+fn a_stray_copy_of_a_recalled_send_is_a_repeat_and_a_later_send_is_not() {
+    let mut rig = Rig::new(1);
+    let due_ms = rig.now + 500;
+    let send = |rig: &mut Rig, born_ms| {
+        let messages = vec![Outgoing { born_ms, ..outgoing("m", due_ms) }];
+        rig.call(to_topic("t", TopicRequest::Send { messages, half: None }))
+    };
+    let ticket = rig.schedule("m", due_ms);
+    rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms, born_ms: 7 })).unwrap();
+    rig.fail_over();
+    rig.pass(500);
+    for born_ms in [6, 7] {
+        assert_eq!(send(&mut rig, born_ms), Ok(Reply::Sent(vec![Receipt::Withheld(ticket)])));
+    }
+    assert!(rig.receive("g", 9).is_empty());
+    send(&mut rig, 8).unwrap();
     assert_eq!(bodies(&rig.receive("g", 9)), ["m"]);
 }
 
