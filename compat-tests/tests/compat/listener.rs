@@ -106,6 +106,7 @@ impl<'a> Listener<'a> {
         wait_for(&format!("{} to have nothing left", self.group), || {
             self.assert_quiet(QUIET);
             let left = self.flow.subscription(&self.group);
+            assert!(left.members.iter().all(|it| !it.shared), "taken for two: {left:?}");
             let counts = [left.backlog, left.in_flight, left.retrying, left.parked_keys];
             if counts == [0; 4] { Ok(()) } else { Err(format!("{left:?}")) }
         });
