@@ -118,10 +118,15 @@ impl Writer {
     /// If this node is master, has its slaves catch up and, if one can, take over. It gives up after
     /// a while.
     pub async fn hand_over(&self, has_successor: bool) {
-        self.send(Input::Event(Event::Resign(None)));
         let mut status = self.status();
+        if status.borrow().status.mastered_epoch().is_none() {
+            return;
+        }
+        self.send(Input::Event(Event::Resign(None)));
+        // A new master waits a second for a member that never connects, and none for one that hangs up.
         let done = status.wait_for(|Published { status, .. }| {
-            status.mastered_epoch().is_none() || !has_successor && status.resigns_for.is_some()
+            status.master_progress_age_ms.is_some()
+                || !has_successor && status.resigns_for.is_some()
         });
         _ = timeout(Duration::from_millis(HANDOVER_MS), done).await;
     }
