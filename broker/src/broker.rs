@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gimbal_delivery::Settings;
+use gimbal_delivery::{Retention, Settings};
 use gimbal_proto::v1::{ClusterView, ConsumerGroup, Failure, Registration, Reply, Request, Topic};
 use gimbal_store::{MAX_SEGMENT_BYTES, OsDisk, Owner, Store, StoreError};
 use tokio::net::TcpListener;
@@ -15,12 +15,16 @@ use crate::calls::{Calls, check_name, group_definition};
 use crate::cluster::Cluster;
 use crate::health::{self, Health};
 use crate::peer::Local;
-use crate::replica::Replica;
+use crate::replica::{MIN_SEGMENTS, Replica};
 use crate::router::Routers;
 use crate::writer::Writer;
 
 pub const DEFAULT_SEGMENT_BYTES: u64 = 64 << 20;
 const MIN_SEGMENT_BYTES: u64 = 64 << 10;
+#[cfg(any(test, feature = "simulation"))]
+pub(crate) const FOR_EVER: Retention = Retention { age_ms: u64::MAX, bytes: None };
+const MIN_RETENTION: Duration = Duration::from_secs(1);
+const MIN_RETENTION_BYTES: u64 = 4 << 20;
 const CHECK_WAITS: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(24 * 60 * 60);
 const MAX_NODE_NAME_BYTES: usize = 64;
@@ -55,6 +59,9 @@ pub struct BrokerConfig {
     /// 64 KiB to 1 GiB.
     pub segment_bytes: u64,
     pub transaction_checks: TransactionChecks,
+    /// As master, it lets a segment expire at this age, or to keep the log within this size.
+    pub retention_age: Duration,
+    pub retention_bytes: Option<u64>,
 }
 
 /// When this broker, as master, asks a producer about an undecided transaction.
@@ -73,12 +80,13 @@ impl Default for TransactionChecks {
 }
 
 impl TransactionChecks {
-    pub(crate) fn into_settings(self) -> Settings {
+    pub(crate) fn into_settings(self, retention: Retention) -> Settings {
         Settings {
             default_policy: group_definition(&ConsumerGroup::default()).policy,
             first_check_ms: self.first_after.as_millis() as u64,
             check_interval_ms: self.interval.as_millis() as u64,
             max_checks: self.max,
+            retention,
         }
     }
 }
@@ -204,6 +212,12 @@ impl BrokerConfig {
         if max == 0 || [first_after, interval].iter().any(|wait| !CHECK_WAITS.contains(wait)) {
             return Err("transactions need 1 check or more, with waits of 100 ms to a day; change the --transaction-* settings".into());
         }
+        if self.retention_age < MIN_RETENTION {
+            return Err("--retention is under a second; give a longer time, such as 72h".into());
+        }
+        if self.retention_bytes.is_some_and(|bytes| bytes < MIN_RETENTION_BYTES) {
+            return Err("--retention-size is under 4 MiB; give more, such as 100GiB".into());
+        }
         if !(MIN_SEGMENT_BYTES..=MAX_SEGMENT_BYTES).contains(&self.segment_bytes) {
             return Err(format!(
                 "--segment-size is {} bytes; give 64 KiB to 1 GiB",
@@ -214,13 +228,18 @@ impl BrokerConfig {
     }
 
     async fn open_replica(&self) -> Result<Replica, StoreError> {
-        let (data_dir, segment_bytes) = (self.data_dir.clone(), self.segment_bytes);
+        let data_dir = self.data_dir.clone();
+        let segment_bytes =
+            self.segment_bytes.min(self.retention_bytes.unwrap_or(u64::MAX) / MIN_SEGMENTS);
         let owner = Owner {
             broker: self.id.clone(),
             replica_group: self.replica_group.clone(),
             new_directory: fastrand::u64(1..),
         };
-        let settings = self.transaction_checks.into_settings();
+        let settings = self.transaction_checks.into_settings(Retention {
+            age_ms: self.retention_age.as_millis() as u64,
+            bytes: self.retention_bytes,
+        });
         let open = move || {
             let store = Store::open(Arc::new(OsDisk::lock(&data_dir)?), owner, segment_bytes)?;
             Replica::new(store, fastrand::u64(1..), settings)

@@ -78,6 +78,7 @@ impl Calls {
             Request::CreateGroup(group) => Ok(self.clone().create_group(group, deadline).boxed()),
             Request::ListGroups(_) => Ok(self.clone().list_groups(deadline).boxed()),
             Request::Usage(_) => Ok(ready(Ok(Reply::Usage(usage::measure()))).boxed()),
+            _ => Err(Failure::new(Code::NotImplemented, "this call is not built yet")),
         };
         started.unwrap_or_else(|failure| ready(Err(failure)).boxed())
     }
@@ -161,6 +162,9 @@ pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
         | Refusal::ChecksExhausted
         | Refusal::AlreadyPublished => Code::AlreadyDecided,
         Refusal::NotParked => Code::KeyNotParked,
+        Refusal::UnknownGroup(_) => Code::GroupNotFound,
+        Refusal::GroupInUse(_) => Code::InUse,
+        Refusal::UnknownQueue { .. } | Refusal::OffsetOutOfRange { .. } => Code::BadRequest,
     };
     Failure::new(code, refusal.to_string())
 }

@@ -228,7 +228,7 @@ async fn testimony(registration: &Registration, view: &ClusterView, writer: &Wri
     let mut view = view.clone();
     // Revision 0 marks what the log has made by itself.
     let topics = topics.into_iter().filter(|topic| topic.revision > 0);
-    view.topics.extend(topics.map(|topic| topic_of(topic, &registration.replica_group)));
+    view.topics.extend(topics.map(topic_of));
     view.consumer_groups
         .extend(groups.into_iter().filter(|it| it.revision > 0).map(consumer_group));
     let report = report(&writer.status().borrow(), Some(registration.clone()));

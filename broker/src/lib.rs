@@ -23,7 +23,8 @@ pub mod simulation {
     pub use crate::peer::forward::{Denial, Outcome};
     pub use crate::replica::{Effect, Event, Now, Replica, Status};
 
+    /// Nothing expires under these.
     pub fn settings() -> gimbal_delivery::Settings {
-        crate::TransactionChecks::default().into_settings()
+        crate::TransactionChecks::default().into_settings(crate::broker::FOR_EVER)
     }
 }

@@ -8,6 +8,8 @@ mod journal;
 mod leading;
 mod ledger;
 mod mending;
+mod retention;
+mod searching;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,7 @@ use bytes::Bytes;
 use gimbal_delivery::{CallerId, Reply, Request, Settings, State};
 use gimbal_proto::v1::{ClusterView, Member, PROTOCOL_VERSION, Registration, ReplicaGroup};
 use gimbal_replication::{LinkId, Node, SyncSet, ToMaster, ToSlave};
+use gimbal_store::record::Location;
 use gimbal_store::{Done, Epoch, Job, Position, Store, StoreError};
 
 use self::following::Following;
@@ -25,6 +28,8 @@ pub(crate) use self::leading::HANDOVER_MS;
 use self::leading::Leading;
 use self::ledger::Ledger;
 use self::mending::Mending;
+pub(crate) use self::retention::MIN_SEGMENTS;
+use self::searching::{Search, Searches};
 pub use self::status::Status;
 use self::status::member_of;
 use crate::peer::Outcome;
@@ -37,6 +42,7 @@ pub struct Replica {
     ledger: Ledger,
     role: Role,
     mending: Mending,
+    searches: Searches,
     checkpoint_ms: u64,
 }
 
@@ -79,7 +85,13 @@ pub enum Event {
     Done(Done),
     /// A peer's copy of the log from this position on.
     Borrowed(Position, Bytes),
-    SeedLoaded(LinkId, Result<Option<Bytes>, StoreError>),
+    /// Encoded, with where it needs the log from.
+    SeedLoaded(LinkId, Result<Option<(Position, Bytes)>, StoreError>),
+    Searched {
+        caller: CallerId,
+        deadline_ms: u64,
+        found: Result<Vec<Location>, StoreError>,
+    },
 }
 
 pub enum Effect {
@@ -110,6 +122,7 @@ impl Replica {
             ledger: Ledger::load(store)?,
             role: Role::Idle,
             mending: Mending::default(),
+            searches: Searches::default(),
             checkpoint_ms: 0,
         })
     }
@@ -146,6 +159,19 @@ impl Replica {
             (Event::Request { caller, request: Request::Survey, .. }, Role::Master(leading)) => {
                 let outcome = Ok(Reply::Survey(leading.survey(ledger, now)));
                 out.push(Effect::Answer { caller, outcome, cold: false });
+            }
+            (
+                Event::Request { caller, hold_ms, request: Request::Search { topic, term, limit } },
+                Role::Master(_),
+            ) => {
+                let deadline_ms = now.steady_ms + u64::from(hold_ms);
+                self.searches.add(Search { caller, topic, term, limit, deadline_ms }, out);
+            }
+            (Event::Searched { caller, deadline_ms, found }, role) => {
+                self.searches.on_done();
+                if let Role::Master(leading) = role {
+                    leading.on_request(caller, Request::Trace(found?), deadline_ms, out);
+                }
             }
             (Event::Done(done), role) => {
                 let was_scrubbing = !ledger.store.is_scrub_done();
@@ -261,6 +287,9 @@ impl Replica {
             Role::Idle => out.extend(ledger.store.sync_job().map(Effect::Sync)),
         }
         let mut jobs = ledger.store.background_jobs();
+        jobs.extend(ledger.store.expiry_job());
+        jobs.extend(ledger.store.lookup_job(searching::terms));
+        self.searches.start(ledger, out);
         jobs.extend(ledger.snapshot_job());
         if matches!(self.role, Role::Slave(_)) {
             jobs.extend(ledger.store.eviction_job());
@@ -355,10 +384,14 @@ fn node_of(member: &Member) -> Node {
 
 fn sync_set_of(group: &ReplicaGroup) -> SyncSet {
     let doubted = group.brokers.iter().filter(|info| info.suspect || info.damaged);
+    let observers = group.brokers.iter().filter(|info| info.observer);
     SyncSet {
         version: group.sync_set_version,
         members: group.sync_set.iter().map(node_of).collect(),
         min_in_sync: group.min_in_sync as usize,
         doubted: doubted.filter_map(|info| info.member.as_ref().map(node_of)).collect(),
+        observers: observers
+            .filter_map(|info| Some(info.member.as_ref()?.broker.clone()))
+            .collect(),
     }
 }

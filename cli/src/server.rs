@@ -75,6 +75,8 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
         min_in_sync: args.min_in_sync,
         auto_create_topics: gateway.auto_create_topics,
         segment_bytes: gateway.segment_size,
+        retention_age: gateway.retention,
+        retention_bytes: gateway.retention_size,
         transaction_checks: gateway.transactions.checks(),
     };
     let broker = Broker::start(config).await?;
@@ -109,6 +111,8 @@ pub async fn standalone(StandaloneArgs { gateway, node }: StandaloneArgs) -> Res
         min_in_sync: 1,
         auto_create_topics: gateway.auto_create_topics,
         segment_bytes: gateway.segment_size,
+        retention_age: gateway.retention,
+        retention_bytes: gateway.retention_size,
         transaction_checks: gateway.transactions.checks(),
     })
     .await?;

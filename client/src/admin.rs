@@ -52,7 +52,7 @@ impl Topic {
             acks: Mode::from_wire(topic.acks()),
             flush: Mode::from_wire(topic.flush()),
             name: topic.name,
-            replica_group: topic.replica_group,
+            replica_group: topic.replica_groups.join(","),
         }
     }
 }

@@ -121,6 +121,7 @@ impl Exhaustion {
             v1::Reason::Failed => Reason::Failed,
             v1::Reason::NotAcknowledged => Reason::NotAcknowledged,
             v1::Reason::Skipped => Reason::Skipped,
+            v1::Reason::Expired => Reason::Expired,
         };
         Self { reason, at: from_unix_ms(exhaustion.at_ms) }
     }
@@ -136,6 +137,8 @@ pub enum Reason {
     NotAcknowledged,
     /// An operator skipped it.
     Skipped,
+    /// Retention ended before it was settled. For a parked key: before the message ahead of it was.
+    Expired,
 }
 
 impl fmt::Display for Reason {
@@ -144,6 +147,7 @@ impl fmt::Display for Reason {
             Self::Failed => "failed",
             Self::NotAcknowledged => "not-acknowledged",
             Self::Skipped => "skipped",
+            Self::Expired => "expired",
         })
     }
 }

@@ -165,7 +165,7 @@ impl BrokerService {
             }
             Some(Change::CreateTopic(topic)) => Command::CreateTopic(topic),
             Some(Change::CreateGroup(group)) => Command::CreateConsumerGroup(group),
-            None => {
+            _ => {
                 let message = "the controllers do not know this change; upgrade them";
                 return Ok(Err(Failure::new(Code::NotImplemented, message)));
             }

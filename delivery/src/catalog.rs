@@ -1,6 +1,6 @@
 //! The topics and groups that the log has named.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use gimbal_store::Position;
 use gimbal_store::record::{GroupDefinition, TopicDefinition};
@@ -9,18 +9,29 @@ use serde::{Deserialize, Serialize};
 /// A group's dead letters are the topic of this name and the group's.
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
-/// Things by id and by name. An id is an index.
+/// Far more than are deleted while some router has yet to hear of the first.
+const MAX_DELETED: usize = 1000;
+
+/// Things by id and by name.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Catalog<T> {
-    pub items: Vec<T>,
+    pub items: BTreeMap<u32, T>,
     pub ids: BTreeMap<String, u32>,
+    pub next_id: u32,
+    /// Names and revisions, which a router that is behind must not bring back.
+    deleted: VecDeque<(String, u64)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Topic {
     pub definition: TopicDefinition,
-    /// Each queue's next offset.
+    /// Each queue's first retained offset, and its next one.
+    pub starts: Vec<u64>,
     pub ends: Vec<u64>,
+    /// Of all the records that were ever published to it.
+    pub bytes: u64,
+    /// Messages that expired while no group read the topic.
+    pub expired: u64,
     pub first_stored_ms: Option<u64>,
     /// Only dead letters are ever removed, and their topic has one queue.
     pub removed: Ranges,
@@ -39,22 +50,30 @@ pub(crate) struct Ranges(BTreeMap<u64, u64>);
 
 impl<T> Catalog<T> {
     pub fn find(&self, name: &str) -> Option<(u32, &T)> {
-        self.ids.get(name).map(|id| (*id, &self.items[*id as usize]))
-    }
-
-    pub fn next_id(&self) -> u32 {
-        self.items.len() as u32
+        self.ids.get(name).map(|id| (*id, &self.items[id]))
     }
 
     pub fn add(&mut self, name: String, item: T) {
-        self.ids.insert(name, self.next_id());
-        self.items.push(item);
+        self.ids.insert(name, self.next_id);
+        self.items.insert(self.next_id, item);
+        self.next_id += 1;
+    }
+
+    pub fn remove(&mut self, name: String, revision: u64) {
+        self.items.remove(&self.ids.remove(&name).expect("a record names only what exists"));
+        self.deleted.push_back((name, revision));
+        self.deleted.drain(..self.deleted.len().saturating_sub(MAX_DELETED));
+    }
+
+    /// Revision 0 is of what the log makes by itself, which may come back.
+    pub fn was_deleted(&self, name: &str, revision: u64) -> bool {
+        revision > 0 && self.deleted.iter().any(|(it, last)| it == name && revision <= *last)
     }
 }
 
 impl<T> Default for Catalog<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), ids: BTreeMap::new() }
+        Self { items: BTreeMap::new(), ids: BTreeMap::new(), next_id: 0, deleted: VecDeque::new() }
     }
 }
 
@@ -62,14 +81,30 @@ impl<T> std::ops::Index<u32> for Catalog<T> {
     type Output = T;
 
     fn index(&self, id: u32) -> &T {
-        &self.items[id as usize]
+        &self.items[&id]
     }
 }
 
 impl Topic {
     pub fn new(definition: TopicDefinition) -> Self {
         let ends = vec![0; definition.queues.into()];
-        Self { definition, ends, first_stored_ms: None, removed: Ranges::default() }
+        let (starts, removed) = (ends.clone(), Ranges::default());
+        Self { definition, starts, ends, bytes: 0, expired: 0, first_stored_ms: None, removed }
+    }
+
+    pub fn retained(&self) -> u64 {
+        let lengths = self.ends.iter().zip(&self.starts).map(|(end, start)| end - start);
+        lengths.sum::<u64>() - self.removed.count()
+    }
+
+    /// Says how many messages it loses.
+    pub fn trim(&mut self, queue: u16, start: u64) -> u64 {
+        let old_start = &mut self.starts[usize::from(queue)];
+        let passed = start.saturating_sub(*old_start);
+        *old_start += passed;
+        let removed = self.removed.count();
+        self.removed.forget_before(start);
+        passed - (removed - self.removed.count())
     }
 }
 
@@ -88,6 +123,12 @@ impl Ranges {
         let end = self.0.remove(&(offset + 1)).unwrap_or(offset + 1);
         let before = self.0.range(..offset).next_back().filter(|(_, end)| **end == offset);
         self.0.insert(before.map_or(offset, |(start, _)| *start), end);
+    }
+
+    fn forget_before(&mut self, offset: u64) {
+        let end = self.skip(offset);
+        self.0 = self.0.split_off(&offset);
+        self.0.extend((end > offset).then_some((offset, end)));
     }
 
     pub fn count(&self) -> u64 {

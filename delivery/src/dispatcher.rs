@@ -1,22 +1,27 @@
 mod checks;
 mod dead_letters;
 mod definitions;
+mod expiry;
 mod hot_keys;
 mod instances;
+mod lag;
 mod polls;
 mod presence;
 mod reports;
+mod resetting;
 mod selection;
 mod sending;
 mod settling;
+mod tracing;
 mod withheld;
 
 use std::collections::BTreeMap;
 
-use gimbal_store::Cold;
-use gimbal_store::record::{Location, Policy, Record, TopicId};
+use gimbal_store::record::{Location, Policy, QueueId, Record, TopicId};
+use gimbal_store::{Cold, Position};
 
 use self::checks::Checks;
+use self::expiry::Expiry;
 use self::hot_keys::HotKeys;
 use self::polls::Polls;
 use self::presence::Presence;
@@ -41,6 +46,7 @@ pub struct Dispatcher {
     removed: BTreeMap<CallerId, u32>,
     /// `None` while the first timer is being read from disk.
     next_timer_ms: Option<u64>,
+    expiry: Option<Expiry>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +56,14 @@ pub struct Settings {
     pub first_check_ms: u64,
     pub check_interval_ms: u64,
     pub max_checks: u32,
+    pub retention: Retention,
+}
+
+/// When a segment expires.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub age_ms: u64,
+    pub bytes: Option<u64>,
 }
 
 /// Why a request was not carried out.
@@ -78,6 +92,7 @@ impl Dispatcher {
             warmed: false,
             removed: BTreeMap::new(),
             next_timer_ms: Some(0),
+            expiry: None,
         }
     }
 
@@ -108,6 +123,7 @@ impl Dispatcher {
                         Reply::DeadLetters { letters: Vec::new(), next: None, end: 0 }
                     }
                     (Err(_), TopicRequest::RemoveDeadLetters { .. }) => Reply::Removed(0),
+                    (Err(_), TopicRequest::Delete { .. }) => Reply::Done,
                     (Err(refusal), _) => return Err(refusal.into()),
                 }
             }
@@ -125,13 +141,19 @@ impl Dispatcher {
             Request::DefineGroup(definition) => {
                 definitions::define_group(definition, turn).map(|_| Reply::Done)?
             }
-            Request::Survey | Request::Suspect(_) | Request::Resign { .. } => {
+            Request::Survey
+            | Request::Suspect(_)
+            | Request::Resign { .. }
+            | Request::Search { .. } => {
                 unreachable!("it is the broker's")
             }
             Request::ListGroups => reports::groups(turn.state),
             Request::DescribeGroup { group } => {
-                Reply::Group(reports::group(group, &self.presence, turn))
+                Reply::Group(reports::group(group, &self.presence, turn)?)
             }
+            Request::DeleteGroup { group } => definitions::delete_group(group, turn)?,
+            Request::Measure { after } => reports::measure(*after, turn)?,
+            Request::Trace(records) => tracing::trace(records, turn)?,
             Request::Presence { client, sign } => {
                 if *sign == Sign::Closed {
                     self.polls.dismiss_client(*client, turn);
@@ -169,7 +191,14 @@ impl Dispatcher {
                 reports::transactions(topic, after, turn.state)
             }
             TopicRequest::CheckAgain { ticket } => withheld::check_again(ticket, turn)?,
-            TopicRequest::ListHotKeys => self.hot_keys.list(topic, turn.now_ms),
+            TopicRequest::ListHotKeys => {
+                self.hot_keys.list(topic, turn.state.retained_from, turn.now_ms)
+            }
+            TopicRequest::Describe => reports::topic(topic, turn)?,
+            TopicRequest::Delete { created } => definitions::delete_topic(topic, created, turn),
+            TopicRequest::ListMessages { from_ms, until_ms, limit } => {
+                tracing::list(topic, from_ms..until_ms, limit, turn)?
+            }
             TopicRequest::ListDeadLetters { from } => dead_letters::list(topic, from, turn)?,
             TopicRequest::RemoveDeadLetters { ref offsets, redrive } => {
                 let count = self.removed.entry(caller).or_default();
@@ -220,6 +249,9 @@ impl Dispatcher {
             GroupRequest::Unpark { key, skip, request } => {
                 settling::unpark(known, key, skip, request, turn)?
             }
+            GroupRequest::Reset { to, request } => {
+                resetting::reset(topic, group, to, request, turn)?
+            }
         }))
     }
 
@@ -247,10 +279,26 @@ impl Dispatcher {
             }
         }
         self.next_timer_ms = withheld::fire_timers(turn);
+        self.expiry.take_if(|expiry| expiry.advance(turn));
         self.checks.serve(turn);
         self.presence.end_the_silent(&self.polls, turn);
         self.polls.serve(&mut self.presence, turn);
         self.take_changes(turn);
+    }
+
+    /// Begins to clear the log before `cut` of all that is still needed; `serve` goes on with it, and
+    /// ends with the record that lets it go. `starts` has the queues that lose messages.
+    pub fn retain_from(
+        &mut self,
+        cut: Position,
+        starts: BTreeMap<QueueId, u64>,
+        turn: &mut Turn<'_>,
+    ) {
+        self.expiry = Some(Expiry::begin(cut, starts, turn));
+    }
+
+    pub fn is_expiring(&self) -> bool {
+        self.expiry.is_some()
     }
 
     /// Answers the polls that have waited long enough. It writes nothing.
@@ -263,12 +311,14 @@ impl Dispatcher {
     pub fn warmed(&mut self) {
         self.warmed = true;
         self.polls.warmed();
+        self.expiry.iter_mut().for_each(|expiry| expiry.is_cold = false);
     }
 
     /// When `serve` or `expire` next has something to do on time, if no request comes before. The
     /// rest (check-backs, silent clients) is content with a call every 100 ms.
     pub fn next_wake_ms(&self) -> Option<u64> {
-        let retry = (self.warmed && !self.cold.is_empty()).then_some(0);
+        let can_expire = self.expiry.as_ref().is_some_and(|expiry| !expiry.is_cold);
+        let retry = (can_expire || self.warmed && !self.cold.is_empty()).then_some(0);
         [self.polls.next_wake_ms(), self.next_timer_ms, retry].into_iter().flatten().min()
     }
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
-use gimbal_store::record::{Consumption, Location, QueueId, Record, SubscriptionId, TopicId};
-use gimbal_store::{Cold, Entries, Logged, Seek, StoredRecord};
+use gimbal_store::record::{Consumption, Location, QueueId, Record, Slot, SubscriptionId, TopicId};
+use gimbal_store::{Cold, Entries, Entry, Logged, Seek, StoredRecord};
 
 use crate::{Answer, Attributes, CallerId, Refusal, Release, Reply, State};
 
@@ -52,11 +52,34 @@ impl<'a> Turn<'a> {
     pub(crate) fn log(&mut self, record: Record, content: &[u8]) {
         let logged = self.journal.append(&record, content, self.now_ms);
         self.changes.subscriptions.extend(record.subscription());
+        if let Record::TopicDeleted { .. } | Record::GroupDeleted { .. } = record {
+            // The receives that wait in the deleted ones are dismissed.
+            self.changes.subscriptions.extend(self.state.subscriptions.keys());
+        }
         if let Record::Published { topic, marks, .. } = &record {
             self.changes.topics.insert(*topic);
             self.changes.keyed.extend((marks.key != 0).then_some((*topic, marks.key, logged.at)));
         }
         self.state.apply(record, logged);
+    }
+
+    /// Of a retained message.
+    pub(crate) fn entry(
+        &self,
+        topic: TopicId,
+        Slot { queue, offset }: Slot,
+    ) -> Result<Entry, Cold> {
+        let entries = self.journal.entries(QueueId { topic, queue }, offset)?;
+        Ok(entries.iter().next().expect("the index holds every retained message"))
+    }
+
+    /// Each queue's first retained offset at or after `target`.
+    pub(crate) fn seek(&self, topic: TopicId, target: Seek) -> Result<Vec<u64>, Cold> {
+        let seek = |(queue, start): (u16, &u64)| match target {
+            Seek::Position(0) => Ok(*start),
+            _ => Ok(self.journal.seek(QueueId { topic, queue }, target)?.max(*start)),
+        };
+        every((0..).zip(&self.state.topics[topic].starts).map(seek))
     }
 
     pub(crate) fn consume(&mut self, subscription: SubscriptionId, consumption: Consumption) {
@@ -75,4 +98,9 @@ impl<'a> Turn<'a> {
     ) {
         self.answers.push(Answer { caller, result, release });
     }
+}
+
+/// Goes on past a cold read, so that all are fetched together.
+pub(crate) fn every<T>(reads: impl Iterator<Item = Result<T, Cold>>) -> Result<Vec<T>, Cold> {
+    reads.collect::<Vec<_>>().into_iter().collect()
 }

@@ -9,6 +9,7 @@ mod dispatcher;
 mod filter;
 mod journal;
 mod reply;
+mod report;
 mod request;
 mod state;
 mod subscription;
@@ -19,16 +20,20 @@ mod transactions;
 mod window;
 
 pub use catalog::DEAD_LETTER_PREFIX;
-pub use dispatcher::{Dispatcher, Settings};
+pub use dispatcher::{Dispatcher, Retention, Settings};
 pub use filter::{Attributes, Filter, FilterError};
 pub use journal::{Journal, Turn};
 pub use reply::{
-    Answer, Delivery, GroupReport, KeyReport, Receipt, Refusal, Release, ReplicaReport, Reply,
-    Stored, SubscriptionReport, Survey, Undecided,
+    Answer, Delivery, KeyReport, Receipt, Refusal, Release, ReplicaReport, Reply, Stored, Survey,
+    Undecided,
+};
+pub use report::{
+    Counts, Fate, Found, GroupReport, LagCause, Move, Place, SubscriptionReport, TopicDetails,
+    TopicReport,
 };
 pub use request::{
     CallerId, Decision, GroupRequest, Half, Handle, Hold, Member, Outgoing, Receive, Request, Sign,
-    TopicRequest,
+    Target, TopicRequest,
 };
 pub use state::{FrozenState, State, Summary};
 

@@ -1,10 +1,13 @@
 //! What a master answers. As with requests, new variants go at the end of their enum.
 
 use bytes::Bytes;
-use gimbal_store::record::{FilterText, GroupDefinition, Location, Reason, Slot, Ticket};
+use gimbal_store::record::{GroupDefinition, Location, Reason, Slot, SubscriptionId, Ticket};
 use serde::{Deserialize, Serialize};
 
-use crate::{CallerId, Handle, Summary};
+use crate::{
+    CallerId, Found, GroupReport, Handle, Move, SubscriptionReport, Summary, TopicDetails,
+    TopicReport,
+};
 
 /// Below the 4 MiB that some clients accept in a reply. A larger message goes alone.
 const MAX_PAGE_BYTES: u64 = 3 << 20;
@@ -57,12 +60,29 @@ pub enum Reply {
     },
     Removed(u32),
     Survey(Survey),
+    Topic(TopicDetails),
+    Measured {
+        topics: Vec<TopicReport>,
+        /// Without their members.
+        subscriptions: Vec<SubscriptionReport>,
+        next: Option<SubscriptionId>,
+    },
+    Found(Vec<Found>),
+    Reset {
+        /// As it was before.
+        report: SubscriptionReport,
+        moves: Vec<Move>,
+        /// All that is left to the group afterwards.
+        lag_after: u64,
+    },
 }
 
 /// A replica group as its master sees it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Survey {
     pub summary: Summary,
+    /// What the master's segments hold.
+    pub log_bytes: u64,
     /// Why sends are refused, if they are.
     pub trouble: Option<String>,
     /// The master and the slaves that follow it.
@@ -121,26 +141,6 @@ pub struct KeyReport {
     pub parked: Option<(Reason, u64)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GroupReport {
-    pub definition: GroupDefinition,
-    pub subscriptions: Vec<SubscriptionReport>,
-    pub dead_letters: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SubscriptionReport {
-    pub topic: String,
-    pub backlog: u64,
-    pub in_flight: u64,
-    pub retrying: u64,
-    pub set_aside: u64,
-    pub parked_keys: u64,
-    pub members: Vec<(String, FilterText)>,
-    /// Those members' ids that several consumers seem to use.
-    pub shared_ids: Vec<String>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     #[error("the master does not know the topic {0:?}; check that it reaches the controllers")]
@@ -172,6 +172,14 @@ pub enum Refusal {
     AlreadyPublished,
     #[error("the key is not parked in this group; `gimbal group parked` shows those that are")]
     NotParked,
+    #[error("there is no consumer group {0:?}; `gimbal group list` shows those that exist")]
+    UnknownGroup(String),
+    #[error("the group has live members, such as {0:?}; stop them, wait up to 30 s, and try again")]
+    GroupInUse(String),
+    #[error("the topic has queues 0 to {last}; name one of those")]
+    UnknownQueue { last: u16 },
+    #[error("the queue holds offsets {start} to {end}, the next one; give one of those")]
+    OffsetOutOfRange { start: u64, end: u64 },
 }
 
 impl Reply {
@@ -184,6 +192,7 @@ impl Reply {
             Self::Keys { keys, .. } => Box::new(keys.iter_mut().map(|key| &mut key.head)),
             Self::HotKeys { keys, .. } => Box::new(keys.iter_mut().map(|(stored, _)| stored)),
             Self::DeadLetters { letters, .. } => Box::new(letters.iter_mut()),
+            Self::Found(found) => Box::new(found.iter_mut().map(|it| &mut it.stored)),
             _ => Box::new(std::iter::empty()),
         }
     }

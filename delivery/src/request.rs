@@ -5,8 +5,8 @@
 
 use bytes::Bytes;
 use gimbal_store::record::{
-    ClientKey, FilterText, Fingerprint, GroupDefinition, Marks, Slot, Start, Ticket,
-    TopicDefinition,
+    ClientKey, FilterText, Fingerprint, GroupDefinition, Location, Marks, Slot, Start,
+    SubscriptionId, Ticket, TopicDefinition,
 };
 use gimbal_store::{Epoch, Position};
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,24 @@ pub enum Request {
         client: ClientKey,
         sign: Sign,
     },
+    /// With its dead letters. Refused while it has members.
+    DeleteGroup {
+        group: String,
+    },
+    /// The first page has every topic too.
+    Measure {
+        after: Option<SubscriptionId>,
+    },
+    /// The newest messages with this id, key or message group, and where each stands. The broker
+    /// searches the log, and has the dispatcher trace what it finds.
+    Search {
+        /// With the dead letters that came from it.
+        topic: Option<String>,
+        term: String,
+        limit: u32,
+    },
+    #[serde(skip)]
+    Trace(Vec<Location>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,6 +100,17 @@ pub enum TopicRequest {
         offsets: Vec<u64>,
         redrive: bool,
     },
+    Describe,
+    /// Unless it was created later than this.
+    Delete {
+        created: u64,
+    },
+    /// The oldest first. They come without their fates.
+    ListMessages {
+        from_ms: u64,
+        until_ms: u64,
+        limit: u32,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -108,6 +137,19 @@ pub enum GroupRequest {
         skip: bool,
         request: u64,
     },
+    /// A repeat is known by its `request`, whose top bit is set. Without one it is only a preview.
+    Reset {
+        to: Target,
+        request: Option<u64>,
+    },
+}
+
+/// Where a reset puts a group.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Target {
+    Every(Start),
+    /// The other queues stay as they are.
+    One(Slot),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -139,6 +181,7 @@ pub enum Decision {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receive {
     pub member: Member,
+    /// 0 takes nothing: it is answered `Done` once there is something to take.
     pub max_messages: u32,
     pub hold: Hold,
     pub wait_ms: u64,
@@ -191,7 +234,9 @@ impl Request {
 
     pub fn group(&self) -> Option<&str> {
         match self {
-            Self::Group { group, .. } | Self::DescribeGroup { group } => Some(group),
+            Self::Group { group, .. }
+            | Self::DescribeGroup { group }
+            | Self::DeleteGroup { group } => Some(group),
             _ => None,
         }
     }

@@ -1,13 +1,13 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use gimbal_planted::Bug;
-use gimbal_store::Logged;
 use gimbal_store::record::{
-    Cause, Consumption, Fingerprint, GroupDefinition, GroupId, Reason, Record, Slot,
+    Cause, Consumption, Fingerprint, GroupDefinition, GroupId, QueueId, Reason, Record, Slot,
     SubscriptionId, Ticket, TopicDefinition, TopicId, Withheld,
 };
+use gimbal_store::{Logged, Position};
 use serde::{Deserialize, Serialize};
 
 use crate::Receipt;
@@ -30,6 +30,9 @@ pub struct State {
     pub(crate) timers: Timers,
     pub(crate) transactions: Arc<Transactions>,
     pub(crate) last_ticket: Ticket,
+    /// Nothing here refers to a record before this.
+    pub(crate) retained_from: Position,
+    expired_unread: u64,
     duplicates: Duplicates,
     decisions: Decisions,
     clock: Clock,
@@ -49,6 +52,9 @@ pub struct Summary {
     pub parked_keys: u64,
     /// Subscriptions whose members have different filters.
     pub filter_mismatches: u64,
+    pub oldest_undecided_ms: Option<u64>,
+    /// Once for each group that missed it, or once if no group read its topic.
+    pub expired_unread: u64,
 }
 
 /// How a ticket, or an operator's request, ended.
@@ -85,7 +91,8 @@ impl State {
                 self.subscriptions.insert(subscription, Arc::new(Subscription::new(cursors)));
             }
             Record::Published { topic, slot, stored_ms, cause, .. } => {
-                let topic = &mut self.topics.items[topic as usize];
+                let topic = self.topic_mut(topic);
+                topic.bytes += u64::from(logged.at.length);
                 topic.ends[usize::from(slot.queue)] = slot.offset + 1;
                 topic.first_stored_ms.get_or_insert(stored_ms);
                 self.retire(cause, slot);
@@ -93,7 +100,9 @@ impl State {
             Record::Consumed(subscription, consumption) => {
                 match &consumption {
                     Consumption::HandedOut(handout) => self.last_ticket = handout.ticket,
-                    Consumption::Released { request, .. } => self.end(*request, Ending::Done),
+                    Consumption::Released { request, .. } | Consumption::Reset { request, .. } => {
+                        self.end(*request, Ending::Done)
+                    }
                     _ => {}
                 }
                 self.subscription_mut(subscription).apply(consumption, logged.time_ms);
@@ -133,12 +142,66 @@ impl State {
                 self.end(ticket.0, Ending::Withdrawn { born_ms: 0 });
             }
             Record::DeadLetterRemoved { topic, offset, redrive } => {
-                self.topics.items[topic as usize].removed.insert(offset);
+                self.topic_mut(topic).removed.insert(offset);
                 if let Some((subscription, message)) = redrive {
                     self.subscription_mut(subscription).redrive(message);
                 }
             }
             Record::Checkpoint | Record::Digest(_) => {}
+            Record::Trimmed { starts } => self.trim(&starts),
+            Record::Carried { message: Withheld { ticket, .. }, due_ms: Some(due_ms) } => {
+                self.timers.remove(due_ms, ticket);
+                self.timers.insert(Timer { due_ms, ticket, at: logged.at });
+            }
+            Record::Carried { message, due_ms: None } => {
+                let transaction = self.transactions_mut().remove(message.ticket);
+                self.transactions_mut().insert(Transaction { at: logged.at, ..transaction });
+            }
+            Record::Expired { retained_from } => self.retained_from = retained_from,
+            Record::TopicDeleted { topic } => self.delete_topic(topic),
+            Record::GroupDeleted { group } => {
+                let GroupDefinition { name, revision, .. } = self.groups[group].definition.clone();
+                self.groups.remove(name, revision);
+                self.subscriptions.retain(|id, _| id.group != group);
+            }
+        }
+    }
+
+    /// `starts` is sorted.
+    fn trim(&mut self, starts: &[(QueueId, u64)]) {
+        let mut read = BTreeSet::new();
+        for (id, subscription) in &mut self.subscriptions {
+            let of_topic = &starts[starts.partition_point(|(queue, _)| queue.topic < id.topic)..];
+            for &(queue, start) in of_topic.iter().take_while(|(it, _)| it.topic == id.topic) {
+                read.insert(id.topic);
+                let queue = usize::from(queue.queue);
+                let unread = start.saturating_sub(subscription.cursors[queue]);
+                if unread > 0 {
+                    let subscription = Arc::make_mut(subscription);
+                    subscription.cursors[queue] = start;
+                    subscription.counts.expired += unread;
+                    self.expired_unread += unread;
+                }
+            }
+        }
+        for &(queue, start) in starts {
+            let topic = self.topic_mut(queue.topic);
+            let lost = topic.trim(queue.queue, start);
+            if !read.contains(&queue.topic) {
+                topic.expired += lost;
+                self.expired_unread += lost;
+            }
+        }
+    }
+
+    /// Its timers do not name it, and are dropped as they are read.
+    fn delete_topic(&mut self, topic: TopicId) {
+        let TopicDefinition { name, created, .. } = self.topics[topic].definition.clone();
+        self.topics.remove(name, created);
+        self.subscriptions.retain(|id, _| id.topic != topic);
+        let halves = self.transactions.pending.values().map(|it| it.message);
+        for half in halves.filter(|half| half.topic == topic).collect::<Vec<_>>() {
+            self.transactions_mut().remove(half.ticket);
         }
     }
 
@@ -178,7 +241,7 @@ impl State {
     }
 
     fn define_topic(&mut self, id: TopicId, definition: TopicDefinition) {
-        match self.topics.items.get_mut(id as usize) {
+        match self.topics.items.get_mut(&id) {
             Some(topic) => {
                 assert_eq!(definition.queues, topic.definition.queues, "a topic keeps its queues");
                 topic.definition = definition;
@@ -188,7 +251,7 @@ impl State {
     }
 
     fn define_group(&mut self, id: GroupId, definition: GroupDefinition, logged: Logged) {
-        match self.groups.items.get_mut(id as usize) {
+        match self.groups.items.get_mut(&id) {
             Some(group) => group.definition = definition,
             None => {
                 let (created_at, created_ms) = (logged.at.position, logged.time_ms);
@@ -196,6 +259,10 @@ impl State {
                     .add(definition.name.clone(), Group { definition, created_at, created_ms });
             }
         }
+    }
+
+    fn topic_mut(&mut self, id: TopicId) -> &mut Topic {
+        self.topics.items.get_mut(&id).expect("a record names only topics that exist")
     }
 
     fn subscription_mut(&mut self, id: SubscriptionId) -> &mut Subscription {
@@ -244,12 +311,49 @@ impl State {
             parked_keys: subscriptions.clone().map(|it| it.parked).sum(),
             filter_mismatches: subscriptions.filter(|it| it.members.filters.len() > 1).count()
                 as u64,
+            oldest_undecided_ms: self.transactions.oldest_undecided_ms(),
+            expired_unread: self.expired_unread,
         }
     }
 
+    pub fn retained_from(&self) -> Position {
+        self.retained_from
+    }
+
+    /// What retention has to keep, however old it is.
+    pub fn withheld_bytes(&self) -> u64 {
+        self.timers.bytes + self.transactions.bytes
+    }
+
+    pub(crate) fn subscriptions_of(
+        &self,
+        group: GroupId,
+    ) -> impl Iterator<Item = (SubscriptionId, &Subscription)> {
+        let all =
+            SubscriptionId { group, topic: 0 }..=SubscriptionId { group, topic: TopicId::MAX };
+        self.subscriptions.range(all).map(|(id, it)| (*id, &**it))
+    }
+
+    /// Each with its group's name.
+    pub(crate) fn readers_of(
+        &self,
+        topic: TopicId,
+    ) -> impl Iterator<Item = (&String, SubscriptionId)> {
+        let ids = self
+            .groups
+            .ids
+            .iter()
+            .map(move |(name, &group)| (name, SubscriptionId { group, topic }));
+        ids.filter(|(_, id)| self.subscriptions.contains_key(id))
+    }
+
+    pub fn topic_id(&self, name: &str) -> Option<TopicId> {
+        self.topics.ids.get(name).copied()
+    }
+
     pub fn definitions(&self) -> (Vec<TopicDefinition>, Vec<GroupDefinition>) {
-        let topics = self.topics.items.iter().map(|topic| topic.definition.clone());
-        (topics.collect(), self.groups.items.iter().map(|it| it.definition.clone()).collect())
+        let topics = self.topics.items.values().map(|topic| topic.definition.clone());
+        (topics.collect(), self.groups.items.values().map(|it| it.definition.clone()).collect())
     }
 
     pub fn freeze(&self) -> FrozenState {
@@ -260,6 +364,8 @@ impl State {
             timers: self.timers.clone(),
             transactions: self.transactions.clone(),
             last_ticket: self.last_ticket,
+            retained_from: self.retained_from,
+            expired_unread: self.expired_unread,
             duplicates: self.duplicates.freeze(),
             decisions: self.decisions.freeze(),
             clock: self.clock,
@@ -275,6 +381,10 @@ impl State {
 }
 
 impl FrozenState {
+    pub fn retained_from(&self) -> Position {
+        self.0.retained_from
+    }
+
     /// Equal states give equal bytes.
     pub fn encode(&self) -> Bytes {
         postcard::to_stdvec(&self.0).expect("plain data encodes").into()

@@ -5,16 +5,17 @@ mod members;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gimbal_store::record::{
-    ClientKey, Consumption, FilterKey, Handout, Location, Marks, Placed, Reason, Slot, Ticket,
+    ClientKey, Consumption, FilterKey, Followers, Handout, Location, Marks, Placed, Reason, Slot,
+    Ticket,
 };
 use serde::{Deserialize, Serialize};
 
 use self::keys::Keys;
 pub(crate) use self::keys::{KeyId, key_of};
 use self::leases::Leases;
-pub(crate) use self::members::filter_key;
-use self::members::{Members, UNCLAIMED};
-use crate::Handle;
+use self::members::Members;
+pub(crate) use self::members::{UNCLAIMED, filter_key};
+use crate::{Counts, Handle};
 
 /// One group's progress through one topic. A message before its queue's cursor is open, waits
 /// behind its key, or is settled.
@@ -31,7 +32,10 @@ pub(crate) struct Subscription {
     /// How many have found a message.
     pub receives: u64,
     pub members: Members,
+    pub counts: Counts,
     leases: Leases,
+    /// Deliveries up to this one were made before a reset, and nothing is left to settle of them.
+    reset_after: Ticket,
 }
 
 /// A message that the group has come across and not settled.
@@ -77,7 +81,9 @@ impl Subscription {
             Consumption::Left { client } => self.leave(client),
             Consumption::HandedOut(handout) => self.hand_out(handout),
             Consumption::Confirmed { ticket } => self.change_whole_lease(ticket, u64::MAX),
+            Consumption::Reset { cursors, ticket, .. } => self.reset(&cursors, ticket),
             Consumption::Acknowledged { slots } => {
+                self.counts.acknowledged += slots.len() as u64;
                 slots.into_iter().for_each(|slot| self.settle(slot))
             }
             Consumption::LeaseChanged { slot, until_ms } => self.change_lease(slot, until_ms),
@@ -108,6 +114,8 @@ impl Subscription {
             self.update(message.slot, |open| open.filter = filter);
         }
         for message in &handout.leased {
+            self.counts.delivered += 1;
+            self.counts.delivered_bytes += u64::from(message.at.length);
             self.reopen(*message);
             self.update(message.slot, |open| {
                 open.attempt = open.attempt.saturating_add(1);
@@ -119,6 +127,21 @@ impl Subscription {
         self.receives += u64::from(!handout.leased.is_empty());
         let slots = handout.leased.iter().map(|message| message.slot).collect();
         self.leases.grant(ticket, handout.request, handout.holder, slots);
+    }
+
+    fn reset(&mut self, cursors: &[Slot], ticket: Ticket) {
+        self.reset_after = ticket;
+        let queues: BTreeSet<_> = cursors.iter().map(|cursor| cursor.queue).collect();
+        let open = self.open.keys().copied().filter(|slot| queues.contains(&slot.queue));
+        open.collect::<Vec<_>>().into_iter().for_each(|slot| self.settle(slot));
+        let waiting = self.keys.by_id.iter().filter(|((_, queue), _)| queues.contains(queue));
+        let backlogs = waiting.map(|(&(key, queue), it)| Followers {
+            key,
+            next: Slot { queue, offset: 0 },
+            count: it.backlog,
+        });
+        backlogs.collect::<Vec<_>>().into_iter().for_each(|all| self.keys.follow(all));
+        cursors.iter().for_each(|it| self.cursors[usize::from(it.queue)] = it.offset);
     }
 
     pub fn redrive(&mut self, message: Placed) {
@@ -144,11 +167,12 @@ impl Subscription {
     }
 
     pub fn dead_letter(&mut self, slot: Slot, reason: Reason) {
+        self.counts.dead_lettered += 1;
         match reason {
             // In these two cases the handle stays good, for a repeat of the report.
             Reason::GaveUp => {}
             Reason::Failed => self.stop(slot, DUE_NOW),
-            Reason::NotAcknowledged | Reason::Skipped(_) => self.take_back(slot),
+            Reason::NotAcknowledged | Reason::Skipped(_) | Reason::Expired => self.take_back(slot),
         }
         self.settle(slot);
     }
@@ -277,6 +301,7 @@ impl Subscription {
         match self.open.get(&slot) {
             _ if ticket == Ticket::default() => Standing::Stale,
             Some(open) if open.ticket == ticket => Standing::Current(open),
+            _ if ticket <= self.reset_after => Standing::Settled,
             None if was_passed && !self.leases.superseded.contains(&(ticket, slot)) => {
                 Standing::Settled
             }
@@ -286,7 +311,11 @@ impl Subscription {
 
     /// Whether the lease lasts as long as a client does, or will once it is confirmed.
     pub fn is_held(&self, ticket: Ticket) -> bool {
-        self.leases.by_ticket.get(&ticket).is_some_and(|lease| lease.holder.is_some())
+        self.holder_of(ticket).is_some()
+    }
+
+    pub fn holder_of(&self, ticket: Ticket) -> Option<ClientKey> {
+        self.leases.by_ticket.get(&ticket)?.holder
     }
 
     pub fn lease_of(&self, request: u64) -> Option<Ticket> {

@@ -1,3 +1,5 @@
+mod administration;
+mod expiry;
 mod filters;
 mod leases;
 mod model;

@@ -13,6 +13,8 @@ pub(crate) struct Timers {
     /// None is empty. They are shared with snapshots, so that taking one copies nothing.
     chunks: VecDeque<Arc<VecDeque<Timer>>>,
     pub count: usize,
+    /// Of their records.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -27,12 +29,24 @@ impl Timers {
         self.chunks.iter().flat_map(|chunk| chunk.iter())
     }
 
+    /// Those that are not earlier than this one, which need not exist.
+    pub fn iter_from(&self, due_ms: u64, ticket: Ticket) -> impl Iterator<Item = &Timer> {
+        let (index, Ok(place) | Err(place)) = self.locate(due_ms, ticket);
+        self.chunks.range(index..).flat_map(|chunk| chunk.iter()).skip(place)
+    }
+
+    pub fn get(&self, due_ms: u64, ticket: Ticket) -> Option<&Timer> {
+        let (index, place) = self.locate(due_ms, ticket);
+        place.ok().map(|place| &self.chunks[index][place])
+    }
+
     pub fn contains(&self, due_ms: u64, ticket: Ticket) -> bool {
-        self.locate(due_ms, ticket).1.is_ok()
+        self.get(due_ms, ticket).is_some()
     }
 
     pub fn insert(&mut self, timer: Timer) {
         self.count += 1;
+        self.bytes += u64::from(timer.at.length);
         let (index, Ok(place) | Err(place)) = self.locate(timer.due_ms, timer.ticket);
         // Most timers have one delay and so come in order, which this way fills each chunk.
         if index == self.chunks.len() || place == CHUNK_TIMERS {
@@ -54,7 +68,8 @@ impl Timers {
         self.count -= 1;
         let (index, place) = self.locate(due_ms, ticket);
         let chunk = Arc::make_mut(&mut self.chunks[index]);
-        chunk.remove(place.expect("a timer is retired once"));
+        let timer = place.ok().and_then(|place| chunk.remove(place));
+        self.bytes -= u64::from(timer.expect("a timer is retired once").at.length);
         if chunk.is_empty() {
             self.chunks.remove(index);
         } else if index > 0 && 4 * chunk.len() < chunk.capacity() {

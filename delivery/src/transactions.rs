@@ -11,6 +11,8 @@ pub(crate) struct Transactions {
     pub checks: BTreeSet<(TopicId, u64, Ticket)>,
     /// When each that has had its last check is exhausted.
     pub endings: BTreeSet<(u64, Ticket)>,
+    /// Of their records.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -38,11 +40,13 @@ impl Transactions {
             Stage::EndsAt(time_ms) => _ = self.endings.insert((time_ms, ticket)),
             Stage::Exhausted => {}
         }
+        self.bytes += u64::from(transaction.at.length);
         self.pending.insert(ticket, transaction);
     }
 
     pub fn remove(&mut self, ticket: Ticket) -> Transaction {
         let transaction = self.pending.remove(&ticket).expect("a transaction is decided once");
+        self.bytes -= u64::from(transaction.at.length);
         match transaction.stage {
             Stage::CheckAt(time_ms) => {
                 _ = self.checks.remove(&(transaction.message.topic, time_ms, ticket))
@@ -51,6 +55,10 @@ impl Transactions {
             Stage::Exhausted => {}
         }
         transaction
+    }
+
+    pub fn oldest_undecided_ms(&self) -> Option<u64> {
+        self.pending.values().find(|it| it.stage != Stage::Exhausted).map(|it| it.stored_ms)
     }
 
     pub fn undecided(&self) -> usize {

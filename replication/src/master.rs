@@ -215,15 +215,25 @@ impl Master {
         }
     }
 
-    /// Spares an empty slave the replay of all that the snapshot covers.
-    pub fn seed(&mut self, id: LinkId, snapshot: Option<Bytes>, out: &mut Vec<Effect>) {
+    /// An empty slave gets the log from where the encoded snapshot needs it, and is spared the replay.
+    pub fn seed(&mut self, id: LinkId, snapshot: Option<(Position, Bytes)>, out: &mut Vec<Effect>) {
         let Some(link) = self.links.get_mut(&id) else { return };
+        let (retained_from, mut rest) = snapshot.unwrap_or_default();
+        if link.phase == Phase::AwaitingSeed {
+            (link.sent, link.acked.written) = (retained_from, retained_from);
+        }
         link.phase = Phase::Following;
-        let mut rest = snapshot.unwrap_or_default();
         while !rest.is_empty() {
             let bytes = rest.split_to(rest.len().min(CHUNK_BYTES as usize));
             out.push(Effect::Send(id, ToSlave::Seed { last: rest.is_empty(), bytes }));
         }
+    }
+
+    /// The log now starts here. A slave that is further behind starts over on its next link.
+    pub fn on_expired(&mut self, start: Position, out: &mut Vec<Effect>) {
+        let left =
+            self.links.extract_if(.., |_, it| it.phase == Phase::Following && it.sent < start);
+        out.extend(left.map(|(id, _)| Effect::Close(id, Fault::LeftBehind)));
     }
 
     /// Takes in the time, the master's own progress, and all that was heard since the last call.
@@ -243,6 +253,7 @@ impl Master {
             link.settle_debt(local.synced, now_ms);
             link.joining = !link.is_stalled(now_ms)
                 && !includes(&self.set.members, &link.node)
+                && !self.set.observers.contains(&link.node.broker)
                 && (link.joining || link.close && link.acked.synced >= self.opening_end);
             link.close &= !link.is_stalled(now_ms);
         }
@@ -302,7 +313,7 @@ impl Master {
         let in_grace = self.now_ms - self.opened_ms < STALL_MS;
         let stays = |node: &&Node| {
             node.directory == self.me.directory
-                || self.answers(node)
+                || self.answers(node) && !self.set.observers.contains(&node.broker)
                 || in_grace && self.expected.contains(&node.directory)
         };
         let staying = self.set.members.iter().filter(stays);

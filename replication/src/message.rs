@@ -80,6 +80,8 @@ pub enum Fault {
     AckBeyondSent,
     #[error("the peer has been silent for seconds")]
     Silent,
+    #[error("what the slave needs next has expired")]
+    LeftBehind,
     #[error("the same broker connected again")]
     Replaced,
     #[error("the master sent an unsound batch for position {0}: {1}")]

@@ -30,8 +30,12 @@ pub struct Slave {
 pub enum Step {
     /// Durably drop the log from here on, then send [`ToMaster::Follow`].
     TruncateAndFollow(Position),
+    /// Drop the log from here on and set the rest aside, then follow from 0: the master no longer
+    /// has what would continue it.
+    StartOver(Position),
     Append(Batch),
-    /// Adopt it once the log has reached it, instead of replaying.
+    /// Adopt it once the log has reached it, instead of replaying. An empty log begins with the first
+    /// segment that it needs.
     Seed(Snapshot),
 }
 
@@ -63,23 +67,35 @@ impl Slave {
         match (message, self.end) {
             (ToSlave::Welcome(theirs), None) => {
                 let (ours, committed) = own_log();
-                let cut = if Bug::SkipTruncation.is_planted() {
-                    ours.end
+                let common = if Bug::SkipTruncation.is_planted() {
+                    Some(ours.end)
                 } else {
                     common_end(&ours, &theirs)
                 };
+                // The epochs that the logs share may have expired on the master.
+                let has_expired = committed <= theirs.start || ours.epochs.is_empty();
+                let cut = common.unwrap_or(if has_expired { committed } else { 0 });
                 if cut < committed {
                     return Err(Fault::WouldDropCommitted { cut, committed });
                 }
-                self.end = Some(cut);
-                out.push(Step::TruncateAndFollow(cut));
+                let starts_over = cut > 0 && (common.is_none() || cut < theirs.start);
+                self.end = Some(if starts_over { 0 } else { cut });
+                out.push(if starts_over {
+                    Step::StartOver(cut)
+                } else {
+                    Step::TruncateAndFollow(cut)
+                });
             }
-            (ToSlave::Seed { last, bytes }, Some(_)) if self.seed.len() < MAX_SEED_BYTES => {
+            (ToSlave::Seed { last, bytes }, Some(end)) if self.seed.len() < MAX_SEED_BYTES => {
                 self.seed.extend_from_slice(&bytes);
                 if last {
                     self.awaits_seed = false;
                     let file = std::mem::take(&mut self.seed).freeze();
-                    out.push(Step::Seed(Snapshot::decode(file).ok_or(Fault::BadSeed)?));
+                    let snapshot = Snapshot::decode(file).ok_or(Fault::BadSeed)?;
+                    if end == 0 {
+                        self.end = Some(snapshot.retained_from);
+                    }
+                    out.push(Step::Seed(snapshot));
                 }
             }
             (ToSlave::Data { position, committed, report_written, bytes }, Some(end))

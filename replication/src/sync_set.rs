@@ -10,6 +10,8 @@ pub struct SyncSet {
     pub min_in_sync: usize,
     /// Processes that are suspect or damaged until the master vouches for them.
     pub doubted: Vec<Node>,
+    /// Brokers that follow the log, and are not to be members.
+    pub observers: Vec<String>,
 }
 
 /// A change to ask of the controller, again and again, until the set's version has moved on.

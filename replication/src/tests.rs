@@ -18,12 +18,12 @@ fn node(id: u64) -> Node {
 
 fn set(version: u64, members: &[u64]) -> SyncSet {
     let members = members.iter().map(|id| Node { incarnation: 0, ..node(*id) }).collect();
-    SyncSet { version, members, min_in_sync: 2, doubted: vec![] }
+    SyncSet { version, members, min_in_sync: 2, doubted: vec![], observers: vec![] }
 }
 
 fn shape(epochs: &[(u32, u64)], end: u64) -> LogShape {
     let epochs = epochs.iter().map(|&(epoch, position)| EpochStart { epoch, position }).collect();
-    LogShape { epochs, end }
+    LogShape { epochs, start: 0, end }
 }
 
 /// Master A, whose links are named after their slaves.
@@ -227,7 +227,8 @@ fn logs_part_where_their_newest_shared_epoch_first_ends() {
         (shape(&[(1, 0)], 50), shape(&[(2, 0)], 90), 0),
     ];
     for (one, other, expected) in cases {
-        assert_eq!((common_end(&one, &other), common_end(&other, &one)), (expected, expected));
+        let ends = [common_end(&one, &other), common_end(&other, &one)];
+        assert_eq!(ends.map(|end| end.unwrap_or(0)), [expected; 2]);
     }
 }
 
@@ -270,11 +271,12 @@ fn a_slave_finds_the_batches_however_the_bytes_are_cut() {
 
 #[test]
 fn an_empty_slave_gets_the_snapshot_before_the_log() {
-    let snapshot = Snapshot { epoch: 5, position: 70, state: vec![7; 5 << 20].into() };
+    let snapshot =
+        Snapshot { epoch: 5, position: 70, retained_from: 0, state: vec![7; 5 << 20].into() };
     let mut rig = Rig::new(&[A, B]);
     rig.connect(C, 0);
     assert_eq!(rig.out.pop(), Some(Effect::LoadSeed(C)));
-    rig.master.seed(C, Some(snapshot.encode().into()), &mut rig.out);
+    rig.master.seed(C, Some((0, snapshot.encode().into())), &mut rig.out);
     let (mut slave, mut steps) = (Slave::new(0), Vec::new());
     for effect in rig.out.drain(..) {
         let Effect::Send(C, message) = effect else { panic!("{effect:?}") };

@@ -99,6 +99,18 @@ impl Batch {
         self.header.position + self.bytes.len() as u64
     }
 
+    /// Each message's content, with the position of its record.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = (Position, &[u8])> {
+        let mut offset = HEADER_BYTES;
+        let all = std::iter::from_fn(move || {
+            let (_, payload) = framed_record(&self.bytes[offset..])?;
+            let position = self.header.position + offset as u64;
+            offset += RECORD_HEADER_BYTES + payload.len();
+            Some((position, postcard::take_from_bytes::<Record>(payload).ok()?.1))
+        });
+        all.filter(|(_, content)| !content.is_empty())
+    }
+
     pub fn records(&self) -> impl Iterator<Item = Result<(Record, Logged), StoreError>> {
         let mut offset = HEADER_BYTES;
         std::iter::from_fn(move || {
@@ -126,6 +138,11 @@ impl Header {
 }
 
 impl StoredRecord {
+    /// Of the record at the front of `bytes`.
+    pub(crate) fn length(bytes: &[u8]) -> Option<u32> {
+        Some((RECORD_HEADER_BYTES + framed_record(bytes)?.1.len()) as u32)
+    }
+
     /// `None` if the bytes are damaged.
     pub fn parse(bytes: &Bytes) -> Option<Self> {
         let (checksum, payload) = framed_record(bytes)?;

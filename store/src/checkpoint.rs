@@ -45,6 +45,10 @@ impl Checkpoint {
         Ok(self.file.clone())
     }
 
+    pub fn file(&self) -> Arc<dyn File> {
+        self.file.clone()
+    }
+
     pub fn write_durably(&mut self, marks: Watermarks) -> io::Result<()> {
         self.write(marks)?;
         self.file.sync()

@@ -36,4 +36,9 @@ pub enum StoreError {
          if another replica is in sync, empty this data directory and start the broker again"
     )]
     Corrupt(Position),
+    #[error(
+        "it was made master while it was still copying another's log, of which it cannot use a \
+         part; start it again, and elect another broker"
+    )]
+    HalfCopied,
 }

@@ -26,6 +26,8 @@ pub(crate) struct Index {
     pub epochs: Vec<EpochStart>,
     /// Where the segment starts whose entries are in memory.
     pub tail_start: Position,
+    /// When its first and its last message were written.
+    pub tail_times_ms: Option<(u64, u64)>,
     pub lineage: Option<u64>,
 }
 
@@ -59,6 +61,8 @@ struct Directory {
     range: Range<Position>,
     lineage: Option<u64>,
     epochs: Vec<EpochStart>,
+    /// Of its last message; 0 if it has none.
+    newest_ms: u64,
     runs: Vec<(QueueId, Run)>,
     /// Checked when the entries are first read, so that a start reads only directories.
     entries_checksum: u32,
@@ -83,6 +87,10 @@ pub enum Seek {
 }
 
 impl Index {
+    pub fn starting_at(start: Position) -> Self {
+        Self { tail_start: start, ..Self::default() }
+    }
+
     pub fn last_epoch(&self) -> Epoch {
         self.epochs.last().map_or(0, |start| start.epoch)
     }
@@ -104,6 +112,10 @@ impl Index {
     }
 
     pub fn add(&mut self, record: &Record, logged: Logged) {
+        if record.message_topic().is_some() {
+            let (_, last_ms) = self.tail_times_ms.get_or_insert((logged.time_ms, 0));
+            *last_ms = logged.time_ms.max(*last_ms);
+        }
         let Record::Published { topic, slot, marks, stored_ms, .. } = record else { return };
         let queue = self.queues.entry(QueueId { topic: *topic, queue: slot.queue }).or_default();
         if queue.tail.is_empty() && queue.runs.is_empty() {
@@ -160,6 +172,7 @@ impl Index {
             range: segment..end,
             lineage: self.lineage,
             epochs: self.epochs[first_epoch..].to_vec(),
+            newest_ms: self.tail_times_ms.take().map_or(0, |(_, last_ms)| last_ms),
             runs,
             entries_checksum: crc32fast::hash(&entries),
         };
@@ -189,6 +202,7 @@ impl Index {
     pub fn truncate(&mut self, cut: Position) {
         self.sealed.split_off(&cut);
         self.tail_start = self.tail_start.min(cut);
+        self.tail_times_ms.take_if(|_| cut == self.tail_start);
         self.epochs.retain(|start| start.position < cut);
         for queue in self.queues.values_mut() {
             while let Some(run) = queue.runs.pop_if(|run| run.segment >= cut) {
@@ -197,6 +211,22 @@ impl Index {
             let kept = Entries(&queue.tail).seek(Seek::Position(cut));
             queue.tail.truncate(kept * ENTRY_BYTES);
         }
+    }
+
+    /// Forgets the sealed segments before `start`.
+    pub fn expire(&mut self, start: Position) {
+        let kept = self.sealed.split_off(&start);
+        for expired in std::mem::replace(&mut self.sealed, kept).values() {
+            for (id, _) in &expired.directory.runs {
+                let queue = self.queues.get_mut(id).expect("each run is in its queue");
+                queue.runs.remove(0);
+                if queue.runs.is_empty() && queue.tail.is_empty() {
+                    self.queues.remove(id);
+                }
+            }
+        }
+        let begun = self.epochs.partition_point(|epoch| epoch.position <= start);
+        self.epochs.drain(..begun.saturating_sub(1));
     }
 
     /// The entries from `offset` on that lie together, and the sealed segment they are from.
@@ -236,7 +266,7 @@ impl SegmentIndex {
     }
 
     pub fn rebuild(range: &Range<Position>, segment: Bytes) -> Result<Self, StoreError> {
-        let mut index = Index { tail_start: range.start, ..Index::default() };
+        let mut index = Index::starting_at(range.start);
         let end = index.scan(range.start, segment)?;
         if end != range.end {
             return Err(StoreError::Corrupt(end));
@@ -247,6 +277,15 @@ impl SegmentIndex {
 
     pub fn range(&self) -> &Range<Position> {
         &self.directory.range
+    }
+
+    pub fn newest_ms(&self) -> u64 {
+        self.directory.newest_ms
+    }
+
+    /// The offset after each queue's last message here.
+    pub fn queue_ends(&self) -> impl Iterator<Item = (QueueId, u64)> {
+        self.directory.runs.iter().map(|(id, run)| (*id, run.first_offset + run.count as u64))
     }
 
     /// Reads all the entries.

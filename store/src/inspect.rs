@@ -30,10 +30,13 @@ pub fn inspect<E: From<StoreError>>(
     mut visit: impl FnMut(Record, Logged, Bytes) -> Result<(), E>,
 ) -> Result<Inspection, E> {
     let marks = checkpoint::read(disk).map_err(StoreError::from)?;
-    let covered = Snapshot::load(disk).map_err(StoreError::from)?.map_or(0, |it| it.position);
+    let snapshot = Snapshot::load(disk).map_err(StoreError::from)?;
+    let (covered, start) = snapshot.map_or((0, 0), |it| (it.position, it.retained_from));
     let synced = marks.unwrap_or_default().synced.max(covered);
-    let (mut found, mut last_byte) = (Inspection { synced, ..Inspection::default() }, synced);
-    for base in numbers_in(disk, log::FOLDER).map_err(StoreError::from)? {
+    let (mut found, mut last_byte) =
+        (Inspection { synced, end: start, ..Inspection::default() }, synced);
+    let bases = numbers_in(disk, log::FOLDER).map_err(StoreError::from)?;
+    for base in bases.into_iter().filter(|base| *base >= start) {
         let mut bytes =
             disk.read(&numbered(log::FOLDER, base)).map_err(StoreError::from)?.unwrap_or_default();
         let segment_end = base + bytes.len() as u64;

@@ -19,11 +19,12 @@ pub struct Done {
 pub(crate) enum Outcome {
     Synced(Position),
     Warmed(Vec<Extent>),
-    Evicted,
+    Nothing,
+    LookupReady { segment: std::ops::Range<Position>, bytes: u64 },
     Scrubbed(Scrubbed),
     Repaired(std::ops::Range<Position>),
     IndexReady(SegmentIndex),
-    SnapshotSaved { bytes: u64, digest: Digest },
+    SnapshotSaved { bytes: u64, digest: Digest, retained_from: Position },
 }
 
 impl Job {

@@ -12,6 +12,7 @@ mod index;
 mod inspect;
 mod job;
 mod log;
+mod lookup;
 #[cfg(any(test, feature = "memory-disk"))]
 mod memory_disk;
 mod os_disk;
@@ -32,12 +33,13 @@ pub use index::{Entries, Entry, Seek};
 pub use inspect::{Inspection, inspect};
 pub use job::{Done, Job};
 pub use log::MAX_SEGMENT_BYTES;
+pub use lookup::Terms;
 #[cfg(any(test, feature = "memory-disk"))]
 pub use memory_disk::MemoryDisk;
 pub use os_disk::OsDisk;
 pub use shape::{Epoch, EpochStart, LogShape, Position, Room};
 pub use snapshot::Snapshot;
-pub use store::Store;
+pub use store::{SealedSegment, Store};
 pub use warmth::Cold;
 
 /// The version of every file in a broker's data directory.

@@ -20,6 +20,8 @@ const RECENT_BATCHES: usize = 256;
 
 pub(crate) struct Log {
     disk: Arc<dyn Disk>,
+    /// Where the first segment starts, or will.
+    pub start: Position,
     pub segments: Vec<Segment>,
     /// The last batches, which replication and delivery are about to read: no page fault needed.
     recent: VecDeque<Batch>,
@@ -28,6 +30,7 @@ pub(crate) struct Log {
 pub(crate) struct Segment {
     pub range: Range<Position>,
     pub file: Arc<dyn File>,
+    pub lookup_bytes: u64,
 }
 
 impl Log {
@@ -36,13 +39,14 @@ impl Log {
         let mut segments = Vec::new();
         for base in numbers_in(&*disk, FOLDER)? {
             let file = disk.open(&numbered(FOLDER, base), CAPACITY)?;
-            segments.push(Segment { range: base..base + file.size()?.min(CAPACITY), file });
+            let range = base..base + file.size()?.min(CAPACITY);
+            segments.push(Segment { range, file, lookup_bytes: 0 });
         }
-        Ok(Self { disk, segments, recent: VecDeque::new() })
+        Ok(Self { disk, start: 0, segments, recent: VecDeque::new() })
     }
 
     pub fn end(&self) -> Position {
-        self.segments.last().map_or(0, |segment| segment.range.end)
+        self.segments.last().map_or(self.start, |segment| segment.range.end)
     }
 
     pub fn write(&mut self, batch: Batch) -> io::Result<()> {
@@ -50,7 +54,7 @@ impl Log {
         assert_eq!(position, self.end(), "batches are written in order");
         if batch.header.starts_segment {
             let file = self.disk.open(&numbered(FOLDER, position), CAPACITY)?;
-            self.segments.push(Segment { range: position..position, file });
+            self.segments.push(Segment { range: position..position, file, lookup_bytes: 0 });
         }
         let segment = self.segments.last_mut().expect("a log's first batch starts a segment");
         segment.file.write_at(position - segment.range.start, &batch.bytes)?;
@@ -71,7 +75,7 @@ impl Log {
 
     /// The bytes of `range`, or as many of its first ones as lie together in a file.
     pub fn view(&self, range: Range<Position>) -> Bytes {
-        let Segment { range: held, file } = &self.segments[self.index_of(range.start)];
+        let Segment { range: held, file, .. } = &self.segments[self.index_of(range.start)];
         file.view(range.start - held.start..range.end.min(held.end) - held.start)
     }
 
@@ -80,8 +84,26 @@ impl Log {
         &self.segments[self.index_of(position)..]
     }
 
-    fn index_of(&self, position: Position) -> usize {
+    pub fn index_of(&self, position: Position) -> usize {
         self.segments.partition_point(|segment| segment.range.end <= position)
+    }
+
+    /// Lets go of the segments before `start`, and leaves their files alone.
+    pub fn forget_before(&mut self, start: Position) -> Vec<Segment> {
+        self.start = start;
+        self.recent.retain(|batch| batch.header.position >= start);
+        let count = self.segments.partition_point(|segment| segment.range.start < start);
+        self.segments.drain(..count).collect()
+    }
+
+    /// Moves every file to `folder`, which leaves an empty log.
+    pub fn move_to(&mut self, folder: &str) -> io::Result<()> {
+        (self.start, self.segments, self.recent) = Default::default();
+        for base in numbers_in(&*self.disk, FOLDER)?.into_iter().rev() {
+            self.disk.rename(&numbered(FOLDER, base), &numbered(folder, base))?;
+        }
+        self.disk.sync_folder(folder)?;
+        self.disk.sync_folder(FOLDER)
     }
 
     /// Durable on return. The last files go first, so a crash midway leaves no hole.

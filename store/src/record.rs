@@ -78,6 +78,28 @@ pub enum Record {
     Checkpoint,
     /// What the master's state came to at an earlier checkpoint.
     Digest(Digest),
+    /// These queues begin at these offsets from now on. What a group has not read by then is lost.
+    Trimmed {
+        starts: Vec<(QueueId, u64)>,
+    },
+    /// A delayed or half message moves out of a segment that expires. Its content follows the record.
+    Carried {
+        message: Withheld,
+        /// None for a half message.
+        due_ms: Option<u64>,
+    },
+    /// Nothing refers to the log before this segment any more.
+    Expired {
+        retained_from: Position,
+    },
+    /// With its subscriptions and transactions.
+    TopicDeleted {
+        topic: TopicId,
+    },
+    /// With its subscriptions.
+    GroupDeleted {
+        group: GroupId,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,9 +140,27 @@ pub enum Consumption {
         slot: Slot,
         request: u64,
     },
+    /// An operator has these queues read from these offsets, and all else in them forgotten.
+    Reset {
+        cursors: Vec<Slot>,
+        /// Of the last lease before it.
+        ticket: Ticket,
+        request: u64,
+    },
 }
 
 impl Record {
+    /// The topic of the message that it carries.
+    pub fn message_topic(&self) -> Option<TopicId> {
+        match self {
+            Self::Published { topic, .. } => Some(*topic),
+            Self::Scheduled { message, .. }
+            | Self::Prepared { message, .. }
+            | Self::Carried { message, .. } => Some(message.topic),
+            _ => None,
+        }
+    }
+
     /// The subscription that it changes.
     pub fn subscription(&self) -> Option<SubscriptionId> {
         match self {
@@ -145,11 +185,15 @@ pub struct Digest {
 pub type TopicId = u32;
 pub type GroupId = u32;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicDefinition {
     pub name: String,
     /// Of two definitions, the higher revision holds.
     pub revision: u64,
+    /// Its first revision, which tells it from a deleted topic of the same name.
+    pub created: u64,
+    /// All that hold a part of it, in the order that places its keys.
+    pub replica_groups: Vec<String>,
     pub queues: u16,
     pub sync_acks: bool,
     pub sync_flush: bool,
@@ -189,6 +233,8 @@ pub enum Reason {
     NotAcknowledged,
     /// By the operator's request with this id.
     Skipped(u64),
+    /// Retention ended before it was settled. If it is parked: before the one ahead of it was.
+    Expired,
 }
 
 /// The hash of a client's id.

@@ -6,20 +6,27 @@
 //! | Any other segment                           | Check and index every batch             |
 //! | Bad batch or hole beyond the last known sync| A torn tail: cut it off                 |
 //! | Bad batch, hole or end before that sync     | Lost data: report it, set the rest aside|
+//! | Expired start, and no snapshot to stand in  | Lost data: report it, set it all aside  |
+
+use std::io;
 
 use crate::checkpoint::{Checkpoint, Watermarks};
 use crate::disk::{numbered, numbers_in};
 use crate::index::{self, Index, SegmentIndex};
-use crate::log::{self, Log};
-use crate::{Disk, Identity, Position, Snapshot, StoreError};
+use crate::log::{self, Log, Segment};
+use crate::{Disk, Identity, Position, Snapshot, StoreError, lookup};
 
 const DAMAGED_FOLDER: &str = "damaged";
+/// A whole log that cannot be continued. It is deleted once a master's has taken its place.
+pub(crate) const SUPERSEDED_FOLDER: &str = "superseded";
 const REWRITTEN_BYTES: usize = 1 << 20;
 
 pub(crate) struct Recovered {
     pub index: Index,
     /// The log was read from here on, so it is in the page cache.
     pub read_from: Position,
+    /// What the newest snapshot needs of the log.
+    pub retained_from: Position,
 }
 
 /// Leaves the log durable, and `identity` saved as running.
@@ -29,8 +36,10 @@ pub(crate) fn recover(
     log: &mut Log,
     checkpoint: &mut Checkpoint,
 ) -> Result<Recovered, StoreError> {
-    let covered = Snapshot::load(disk)?.map_or(0, |snapshot| snapshot.position);
-    let (mut index, end, read_from) = index_sound_part(disk, log, covered)?;
+    let (covered, retained_from) =
+        Snapshot::load(disk)?.map_or((0, 0), |it| (it.position, it.retained_from));
+    log.forget_before(unbroken_from(disk, log, retained_from)?);
+    let (mut index, mut end, mut read_from) = index_sound_part(disk, log, covered)?;
     if let Some(lineage) = index.lineage
         && ![0, identity.toggle_lineage(lineage)].contains(&identity.cluster_id)
     {
@@ -39,14 +48,19 @@ pub(crate) fn recover(
 
     // Up to here nothing has been changed, so a refused directory is unharmed.
     let synced = checkpoint.marks.synced.max(covered);
-    identity.lost_synced_data |= end < synced;
+    let lacks_start = log.segments.first().is_some_and(|first| first.range.start > log.start)
+        && (synced > 0 || checkpoint.was_missing);
+    identity.lost_synced_data |= end < synced || lacks_start;
     // Without the checkpoint, a shortened log would pass for a whole one.
     identity.unclean_stop |= checkpoint.was_missing && identity.epoch > 0;
     identity.epoch = identity.epoch.max(index.last_epoch());
     identity.running = true;
     identity.save(disk)?;
 
-    if end < synced {
+    if lacks_start {
+        give_up(disk, identity, log)?;
+        (index, end, read_from) = Default::default();
+    } else if end < synced {
         tracing::error!(
             "the log is sound up to position {end} but had been synced up to {synced}; \
              what follows is set aside in {DAMAGED_FOLDER}/, and will be copied from the master"
@@ -64,13 +78,53 @@ pub(crate) fn recover(
         index.truncate(last.range.start);
         index.scan(last.range.start, last.bytes())?;
     }
-    if Snapshot::load(disk)?.is_some_and(|snapshot| !snapshot.belongs_to(&index.epochs)) {
+    let snapshot = Snapshot::load(disk)?;
+    let is_usable = |it: &&Snapshot| it.belongs_to(&index.epochs) && it.retained_from >= log.start;
+    let retained_from = snapshot.as_ref().filter(is_usable).map(|it| it.retained_from);
+    if retained_from.is_none() && log.start > 0 {
+        give_up(disk, identity, log)?;
+        (index, end, read_from) = Default::default();
+    } else if retained_from.is_none() && snapshot.is_some() {
         tracing::warn!("the snapshots are of another log; replaying this one from its start");
         Snapshot::remove_beyond(disk, 0)?;
     }
+    remove_before(disk, log.start)?;
     let committed = checkpoint.marks.committed.min(end);
     checkpoint.write_durably(Watermarks { synced: end, committed })?;
-    Ok(Recovered { index, read_from })
+    Ok(Recovered { index, read_from, retained_from: retained_from.unwrap_or(0) })
+}
+
+/// The older snapshot needs the segments just before `retained_from`. A stop may have come in the
+/// middle of their removal.
+fn unbroken_from(disk: &dyn Disk, log: &Log, retained_from: Position) -> io::Result<Position> {
+    let mut start = retained_from;
+    for segment in log.segments.iter().rev().filter(|it| it.range.start < retained_from) {
+        if segment.range.end != start || saved_index(disk, segment)?.is_none() {
+            break;
+        }
+        start = segment.range.start;
+    }
+    Ok(start)
+}
+
+fn saved_index(disk: &dyn Disk, segment: &Segment) -> io::Result<Option<SegmentIndex>> {
+    let file = disk.read(&numbered(index::FOLDER, segment.range.start))?;
+    Ok(file.and_then(|file| SegmentIndex::parse(file, &segment.range)))
+}
+
+fn give_up(disk: &dyn Disk, identity: &mut Identity, log: &mut Log) -> Result<(), StoreError> {
+    tracing::error!(
+        "the start of the log is gone, and no snapshot stands in for it; the rest is set aside in \
+         {SUPERSEDED_FOLDER}/, and the master's log will be copied"
+    );
+    identity.lost_synced_data = true;
+    identity.save(disk)?;
+    supersede(disk, log)
+}
+
+pub(crate) fn supersede(disk: &dyn Disk, log: &mut Log) -> Result<(), StoreError> {
+    remove_derived_beyond(disk, 0)?;
+    Ok(log.move_to(SUPERSEDED_FOLDER)?)
 }
 
 /// Gives the index, the end of the sound part, and where the last unbroken reading began.
@@ -79,14 +133,12 @@ fn index_sound_part(
     log: &Log,
     covered: Position,
 ) -> Result<(Index, Position, Position), StoreError> {
-    let (mut index, mut end, mut read_from) = (Index::default(), 0, 0);
+    let (mut index, mut end, mut read_from) = (Index::starting_at(log.start), log.start, log.start);
     for segment in &log.segments {
         if segment.range.start != end {
             break;
         }
-        let file = disk.read(&numbered(index::FOLDER, end))?;
-        let saved = file.and_then(|file| SegmentIndex::parse(file, &segment.range));
-        match saved.filter(|_| segment.range.end <= covered) {
+        match saved_index(disk, segment)?.filter(|_| segment.range.end <= covered) {
             Some(saved) => {
                 index.seal(end);
                 index.adopt(saved);
@@ -132,10 +184,23 @@ fn set_aside(disk: &dyn Disk, log: &Log, cut: Position) -> Result<(), StoreError
 pub(crate) fn remove_derived_beyond(disk: &dyn Disk, cut: Position) -> Result<(), StoreError> {
     Snapshot::remove_beyond(disk, cut)?;
     let last_kept_segment = numbers_in(disk, log::FOLDER)?.into_iter().rfind(|start| *start < cut);
-    for start in numbers_in(disk, index::FOLDER)? {
-        if start >= last_kept_segment.unwrap_or(0) {
-            disk.remove(&numbered(index::FOLDER, start))?;
+    for folder in [index::FOLDER, lookup::FOLDER] {
+        for start in numbers_in(disk, folder)? {
+            if start >= last_kept_segment.unwrap_or(0) {
+                disk.remove(&numbered(folder, start))?;
+            }
+        }
+        disk.sync_folder(folder)?;
+    }
+    Ok(())
+}
+
+/// Removes the segments before `start`, each after what is derived from it.
+pub(crate) fn remove_before(disk: &dyn Disk, start: Position) -> io::Result<()> {
+    for folder in [lookup::FOLDER, index::FOLDER, log::FOLDER] {
+        for expired in numbers_in(disk, folder)?.into_iter().take_while(|it| *it < start) {
+            disk.remove(&numbered(folder, expired))?;
         }
     }
-    Ok(disk.sync_folder(index::FOLDER)?)
+    Ok(())
 }

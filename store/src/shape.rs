@@ -11,6 +11,8 @@ pub type Epoch = u32;
 pub struct LogShape {
     /// In rising order.
     pub epochs: Vec<EpochStart>,
+    /// What comes before has expired.
+    pub start: Position,
     pub end: Position,
 }
 

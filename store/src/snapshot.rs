@@ -16,17 +16,19 @@ pub struct Snapshot {
     /// Of the last batch that it covers.
     pub epoch: Epoch,
     pub position: Position,
+    /// The state refers to no record before this.
+    pub retained_from: Position,
     pub state: Bytes,
 }
 
 impl Snapshot {
     pub fn encode(&self) -> Vec<u8> {
-        envelope::wrap(KIND, &(self.epoch, self.position), &self.state)
+        envelope::wrap(KIND, &(self.epoch, self.position, self.retained_from), &self.state)
     }
 
     pub fn decode(mut file: Bytes) -> Option<Self> {
-        let ((epoch, position), state) = envelope::unwrap(KIND, &mut file)?;
-        Some(Self { epoch, position, state })
+        let ((epoch, position, retained_from), state) = envelope::unwrap(KIND, &mut file)?;
+        Some(Self { epoch, position, retained_from, state })
     }
 
     /// The newest intact snapshot.

@@ -1,10 +1,14 @@
 mod background;
+mod expiry;
 mod reading;
 mod repair;
+mod searching;
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use self::expiry::Expiry;
+pub use self::expiry::SealedSegment;
 use self::repair::Scrub;
 pub(crate) use self::repair::Scrubbed;
 use crate::batch::{Header, OpenBatch};
@@ -49,6 +53,11 @@ pub struct Store {
     /// Where the log would end if it took all the space that was free when that was last measured.
     full_at: Position,
     scrub: Scrub,
+    expiry: Expiry,
+    /// The lookup files of segments before this are in order.
+    lookups_ready: Position,
+    is_making_lookup: bool,
+    ends_segment: bool,
     hot_from: Position,
     warmth: RefCell<Warmth>,
 }
@@ -58,10 +67,14 @@ impl Store {
         let mut identity = Identity::load(&*disk, owner)?;
         let mut checkpoint = Checkpoint::open(&*disk)?;
         let mut log = Log::open(disk.clone())?;
-        let Recovered { index, read_from } =
+        let Recovered { index, read_from, retained_from } =
             recovery::recover(&*disk, &mut identity, &mut log, &mut checkpoint)?;
         Ok(Self {
             full_at: log.end().saturating_add(disk.free_bytes()?),
+            expiry: Expiry::new(&*disk, retained_from)?,
+            lookups_ready: 0,
+            is_making_lookup: false,
+            ends_segment: false,
             synced: checkpoint.marks.synced,
             committed: checkpoint.marks.committed,
             disk,
@@ -113,6 +126,11 @@ impl Store {
         identity.save(&*self.disk)
     }
 
+    /// What comes before has expired.
+    pub fn start(&self) -> Position {
+        self.log.start
+    }
+
     pub fn end(&self) -> Position {
         let staged = self.open.as_ref().map(OpenBatch::end).or(self.staged.last().map(Batch::end));
         staged.unwrap_or(self.log.end())
@@ -144,7 +162,7 @@ impl Store {
     }
 
     pub fn shape(&self) -> LogShape {
-        LogShape { epochs: self.index.epochs.clone(), end: self.written() }
+        LogShape { epochs: self.index.epochs.clone(), start: self.start(), end: self.written() }
     }
 
     /// Adds a master's record to the open batch, where it can be found and read at once.
@@ -155,7 +173,8 @@ impl Store {
         let position = self.end();
         let open = self.open.get_or_insert_with(|| {
             let header = Header {
-                starts_segment: position == 0
+                starts_segment: std::mem::take(&mut self.ends_segment)
+                    || position == 0
                     || position - self.index.tail_start >= self.segment_bytes,
                 epoch: self.identity.epoch,
                 position,
@@ -168,6 +187,11 @@ impl Store {
         let logged = open.push(record, content);
         self.index.add(record, logged);
         logged
+    }
+
+    /// The next batch starts a segment, however short the last one is.
+    pub fn end_segment(&mut self) {
+        self.ends_segment = true;
     }
 
     /// Writes what is staged. It is durable after the next sync.
@@ -186,7 +210,7 @@ impl Store {
         self.index.admits(header)
             && header.position == self.end()
             && header.epoch <= self.identity.epoch
-            && (header.starts_segment || header.position > 0)
+            && (header.starts_segment || header.position > self.start())
     }
 
     pub fn append_copy(&mut self, batch: Batch) -> Result<(), StoreError> {

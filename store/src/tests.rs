@@ -54,7 +54,7 @@ fn commit(store: &mut Store) {
 }
 
 fn snapshot(store: &mut Store) {
-    let job = store.snapshot_job(store.last_epoch(), store.written(), || Bytes::from("state"));
+    let job = store.snapshot_job(store.last_epoch(), store.written(), 0, || Bytes::from("state"));
     store.finish(job.run()).unwrap();
 }
 
@@ -326,4 +326,96 @@ fn a_batch_is_valid_only_whole_and_in_its_place() {
         assert!(Batch::parse(&damaged.into(), 0).is_err(), "byte {index}");
         assert!(matches!(Batch::parse(&bytes.slice(..index), 0), Err(BadBatch::Short { .. })));
     }
+}
+
+fn snapshot_from(store: &mut Store, retained_from: Position) {
+    commit(store);
+    let job = store.snapshot_job(store.last_epoch(), store.written(), retained_from, Bytes::new);
+    store.finish(job.run()).unwrap();
+    store.expiry_job().into_iter().for_each(|job| store.finish(job.run()).unwrap());
+}
+
+/// Its first two segments are gone.
+fn expired() -> (Arc<MemoryDisk>, Store, Position) {
+    let (disk, mut store) = joined();
+    fill(&mut store, 0..60);
+    let start = store.sealed_segments(0).nth(2).unwrap().range.start;
+    snapshot_from(&mut store, start);
+    assert_eq!(store.start(), 0, "the older snapshot needs them");
+    fill(&mut store, 60..61);
+    snapshot_from(&mut store, start);
+    (disk, store, start)
+}
+
+#[test]
+fn an_expired_log_opens_from_its_start_with_either_snapshot() {
+    let (disk, store, start) = expired();
+    let (end, first) = (store.written(), store.seek(QUEUE, Seek::Position(0)));
+    for folder in ["commitlog", "index"] {
+        assert_eq!(numbers_in(&*disk, folder).unwrap()[0], start);
+    }
+    // The removals were not synced, so the files are back.
+    let disk = Arc::new(disk.after_power_cut(|_| 0..0));
+    disk.remove(&numbered("snapshots", end)).unwrap();
+    let store = open(&disk);
+    assert!(store.start() <= start && !store.identity().lost_synced_data && first != Ok(0));
+    assert_eq!(store.written(), end);
+    assert!(inspect::<StoreError>(&*disk, |_, _, _| Ok(())).unwrap().gaps.is_empty());
+}
+
+#[test]
+fn an_expired_log_without_a_snapshot_is_set_aside_whole() {
+    for lost in [&["snapshots"][..], &["snapshots", "index", ""]] {
+        let (disk, _, _) = expired();
+        let segments = disk.list("commitlog").unwrap();
+        for folder in lost {
+            for name in disk.list(folder).unwrap() {
+                disk.remove(format!("{folder}/{name}").trim_start_matches('/')).unwrap();
+            }
+        }
+        let store = open(&disk);
+        assert!(store.identity().lost_synced_data && store.written() == 0);
+        assert_eq!(disk.list("superseded").unwrap(), segments);
+    }
+}
+
+#[test]
+fn a_search_finds_the_same_with_a_sound_a_damaged_or_no_lookup_file() {
+    let terms: Terms = |content, show| content.split(|byte| *byte == b' ').for_each(show);
+    let search = |store: &Store, term: &str, limit| {
+        let found = store.searcher(terms, term.into(), |_| true, limit)().unwrap();
+        let body = |at| StoredRecord::parse(&store.record(at)).unwrap().content;
+        Vec::from_iter(found.into_iter().map(|at| String::from_utf8(body(at).into()).unwrap()))
+    };
+    let make_files = |store: &mut Store| {
+        while let Some(job) = store.lookup_job(terms) {
+            store.finish(job.run()).unwrap();
+        }
+    };
+    let check = |store: &Store| {
+        assert_eq!(search(store, "message", 2), ["message 9999", "message 9998"]);
+        assert_eq!(search(store, "message", 20_000).len(), 10_000);
+        for number in ["0", "1234", "4321", "9999"] {
+            assert_eq!(search(store, number, 9), [format!("message {number}")]);
+        }
+        assert!(search(store, "10000", 9).is_empty());
+    };
+    let disk = Arc::new(MemoryDisk::default());
+    let mut store = Store::open(disk.clone(), owner("b1"), 400_000).unwrap();
+    store.registered(42, 1).unwrap();
+    fill(&mut store, 0..10_000);
+    commit(&mut store);
+    fill(&mut store, 10_000..10_001);
+    check(&store);
+    make_files(&mut store);
+    assert_eq!(disk.list("lookup").unwrap().len(), 2);
+    check(&store);
+
+    let path = numbered("lookup", 0);
+    let mut file = disk.read(&path).unwrap().unwrap().to_vec();
+    file[100..].fill(0);
+    disk.replace(&path, &file).unwrap();
+    let mut store = open(&disk);
+    make_files(&mut store);
+    check(&store);
 }

@@ -46,7 +46,7 @@ impl Calls {
         // So that the log knows it, should the controllers be lost. Its first use does the same.
         let define = delivery::Request::DefineTopic(topic_definition(&topic));
         _ = self
-            .ask_master(&topic.replica_group, define, deadline.min(Instant::now() + BRIEFLY))
+            .ask_master(&topic.replica_groups[0], define, deadline.min(Instant::now() + BRIEFLY))
             .await;
         Ok(Reply::Topic(topic))
     }
@@ -121,6 +121,7 @@ fn subscription(report: delivery::SubscriptionReport) -> Subscription {
         parked_keys,
         members,
         shared_ids,
+        ..
     } = report;
     let members = members.into_iter().map(|(client_id, filter)| GroupMember {
         shared: shared_ids.contains(&client_id),
@@ -135,5 +136,6 @@ fn subscription(report: delivery::SubscriptionReport) -> Subscription {
         set_aside,
         parked_keys,
         members: members.collect(),
+        ..Subscription::default()
     }
 }

@@ -20,20 +20,23 @@ pub(crate) fn topic_definition(topic: &Topic) -> TopicDefinition {
     TopicDefinition {
         name: topic.name.clone(),
         revision: topic.revision,
+        created: topic.created,
+        replica_groups: topic.replica_groups.clone(),
         queues: topic.queues as u16,
         sync_acks: topic.acks() == Mode::Sync,
         sync_flush: topic.flush() == Mode::Sync,
     }
 }
 
-pub(crate) fn topic_of(definition: TopicDefinition, replica_group: &str) -> Topic {
+pub(crate) fn topic_of(definition: TopicDefinition) -> Topic {
     let mode = |is_sync| i32::from(if is_sync { Mode::Sync } else { Mode::Async });
     Topic {
         name: definition.name,
         queues: definition.queues.into(),
         acks: mode(definition.sync_acks),
         flush: mode(definition.sync_flush),
-        replica_group: replica_group.into(),
+        replica_groups: definition.replica_groups,
+        created: definition.created,
         revision: definition.revision,
     }
 }

@@ -25,12 +25,13 @@ impl Calls {
             return;
         }
         let asked = self.ask_master(&group.name, delivery::Request::Survey, deadline).await;
-        let Ok(delivery::Reply::Survey(Survey { summary, trouble, replicas })) = asked else {
+        let Ok(delivery::Reply::Survey(Survey { summary, log_bytes, trouble, replicas })) = asked
+        else {
             let seen = self.routers.of(&group.name).trouble().borrow().clone();
             group.trouble = seen.unwrap_or("its master does not answer".into());
             return;
         };
-        group.summary = Some(summary_of(summary));
+        group.summary = Some(summary_of(summary, log_bytes));
         group.trouble = trouble.unwrap_or_default();
         for info in &mut group.brokers {
             let id = info.member.as_ref().map(|member| &member.broker);
@@ -45,7 +46,7 @@ impl Calls {
     }
 }
 
-fn summary_of(summary: delivery::Summary) -> Summary {
+fn summary_of(summary: delivery::Summary, log_bytes: u64) -> Summary {
     Summary {
         duplicate_window_ms: summary.duplicate_window_ms,
         delayed_messages: summary.timers,
@@ -53,5 +54,8 @@ fn summary_of(summary: delivery::Summary) -> Summary {
         exhausted_transactions: summary.exhausted_transactions,
         parked_keys: summary.parked_keys,
         filter_mismatches: summary.filter_mismatches,
+        oldest_undecided_at_ms: summary.oldest_undecided_ms,
+        expired_unread: summary.expired_unread,
+        log_bytes,
     }
 }

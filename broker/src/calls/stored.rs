@@ -51,6 +51,7 @@ pub(super) fn exhaustion((reason, at_ms): (Reason, u64)) -> Exhaustion {
         Reason::Failed | Reason::GaveUp => v1::Reason::Failed,
         Reason::NotAcknowledged => v1::Reason::NotAcknowledged,
         Reason::Skipped(_) => v1::Reason::Skipped,
+        Reason::Expired => v1::Reason::Expired,
     };
     Exhaustion { reason: reason.into(), at_ms }
 }

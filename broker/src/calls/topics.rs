@@ -40,8 +40,10 @@ impl Calls {
     }
 
     async fn resolve(self: Arc<Self>, name: String, deadline: Instant) {
-        let router =
-            self.topic(&name, deadline).await.map(|topic| self.routers.of(&topic.replica_group));
+        let router = self
+            .topic(&name, deadline)
+            .await
+            .map(|topic| self.routers.of(&topic.replica_groups[0]));
         let mut unresolved = self.unresolved();
         for job in unresolved.remove(&name).unwrap_or_default() {
             match &router {
@@ -72,7 +74,7 @@ impl Calls {
             Some(home) => Ok(Topic {
                 name: name.into(),
                 queues: 1,
-                replica_group: home.into(),
+                replica_groups: vec![home.into()],
                 ..Topic::default()
             }),
             None if view.replica_groups.is_empty() => Err(no_controller()),
@@ -132,7 +134,7 @@ fn home_of<'a>(topic: &str, view: &'a ClusterView) -> Option<&'a str> {
         {
             Some(&only.name)
         }
-        _ => view.topic(topic).map(|topic| topic.replica_group.as_str()),
+        _ => view.topic(topic).map(|topic| topic.replica_groups[0].as_str()),
     }
 }
 

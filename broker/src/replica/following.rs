@@ -1,10 +1,10 @@
 //! A slave's part.
 
 use gimbal_replication::{Fault, LinkId, Slave, Step, ToMaster, ToSlave};
-use gimbal_store::{BadBatch, StoreError};
+use gimbal_store::{BadBatch, Room, StoreError};
 
 use super::ledger::Ledger;
-use super::{Effect, Now};
+use super::{Effect, Now, in_background};
 
 #[derive(Default)]
 pub(super) struct Following {
@@ -49,6 +49,11 @@ impl Following {
                     ledger.truncate(from)?;
                     out.push(Effect::ToMaster(link, ToMaster::Follow { from }));
                 }
+                Step::StartOver(cut) => {
+                    ledger.truncate(cut)?;
+                    ledger.start_over()?;
+                    out.push(Effect::ToMaster(link, ToMaster::Follow { from: 0 }));
+                }
                 Step::Append(batch) if ledger.store.admits(&batch) => {
                     ledger.store.append_copy(batch)?
                 }
@@ -56,7 +61,7 @@ impl Following {
                     result = Err(Fault::BadBatch(ledger.store.written(), BadBatch::Damaged));
                     break;
                 }
-                Step::Seed(snapshot) => ledger.seed = Some(snapshot),
+                Step::Seed(snapshot) => ledger.take_seed(snapshot)?,
             }
         }
         if let Err(Fault::BadBatch(position, _)) = result {
@@ -81,6 +86,13 @@ impl Following {
         }
         out.extend(slave.acknowledge(ledger.progress()).map(|ack| Effect::ToMaster(*link, ack)));
         ledger.store.mark_committed(slave.committed());
+        let store = &mut ledger.store;
+        let has_copied =
+            !store.awaits_snapshot() && (1..=store.synced()).contains(&slave.committed());
+        // The master has a whole log, so the old one may also make way for it.
+        if has_copied || store.room() < Room::Everything {
+            out.extend(store.superseded_job().map(in_background));
+        }
         let alive = slave.check_alive(now.steady_ms);
         self.close_on(alive, out);
         ledger.apply_committed()

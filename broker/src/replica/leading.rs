@@ -4,21 +4,23 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use gimbal_delivery::{
-    Answer, CallerId, Dispatcher, Release, ReplicaReport, Request, Settings, Survey, TopicRequest,
+    Answer, CallerId, Dispatcher, Release, ReplicaReport, Request, Retention, Settings, Survey,
+    TopicRequest,
 };
 use gimbal_replication::{
     self as replication, Condition, Durability, LinkId, Master, Node, SyncSet, ToMaster,
 };
-use gimbal_store::{LogShape, Room, Store, StoreError};
+use gimbal_store::{LogShape, Position, Room, Store, StoreError};
 
 use super::ledger::Ledger;
 use super::throttle::Throttle;
 use super::waiting::{Held, Unreleased};
-use super::{Effect, Event, Now};
+use super::{Effect, Event, Now, retention};
 use crate::peer::Denial;
 
 /// While a sync is under way, records gather up to this before they are written.
 const GATHER_BYTES: u64 = 128 << 10;
+const RETENTION_EVERY_MS: u64 = 100;
 const PROBE_MS: u64 = 1000;
 /// Well within the 3 s for which RocketMQ clients wait, so that a handover that fails costs no request.
 pub(crate) const HANDOVER_MS: u64 = 2000;
@@ -29,6 +31,9 @@ pub(super) struct Leading {
     held: Held,
     unreleased: Unreleased,
     throttle: Throttle,
+    retention: Retention,
+    /// When retention was last looked at, and where the last segment began then.
+    retention_seen: (u64, Position),
     links: BTreeSet<LinkId>,
     replication: Vec<replication::Effect>,
     answers: Vec<Answer>,
@@ -49,6 +54,7 @@ impl Leading {
         now: Now,
     ) -> Result<Self, StoreError> {
         ledger.apply_everything()?;
+        let retention = settings.retention;
         let dispatcher = ledger.turn(now.unix_ms, &mut Vec::new(), |turn| {
             Dispatcher::open(me.broker.clone(), settings, turn)
         });
@@ -60,6 +66,8 @@ impl Leading {
             held: Held::default(),
             unreleased: Unreleased::default(),
             throttle: Throttle::default(),
+            retention,
+            retention_seen: (now.steady_ms, 0),
             links: BTreeSet::new(),
             replication: Vec::new(),
             answers: Vec::new(),
@@ -114,7 +122,7 @@ impl Leading {
         self.master.on_message(link, message, &mut self.replication);
     }
 
-    pub fn seed(&mut self, link: LinkId, snapshot: Option<Bytes>) {
+    pub fn seed(&mut self, link: LinkId, snapshot: Option<(Position, Bytes)>) {
         self.master.seed(link, snapshot, &mut self.replication);
     }
 
@@ -137,7 +145,8 @@ impl Leading {
         let can_decide = self.can_decide(&ledger.store);
         self.decide(ledger, can_decide, now, out);
         if can_decide {
-            ledger.log_checkpoints(now.unix_ms)?;
+            self.expire_segments(ledger, now);
+            ledger.log_checkpoints(self.retention, now)?;
         }
         self.refuse_overdue(&ledger.store, now, out);
 
@@ -155,6 +164,7 @@ impl Leading {
         let store = &mut ledger.store;
         store.mark_committed(self.master.committed());
         self.sync_or_probe(store, now, out)?;
+        self.master.on_expired(store.start(), &mut self.replication);
         self.master.transmit(report_written, |range| store.read(range).ok(), &mut self.replication);
         self.pass_on_replication(store, out);
         self.has_resigned |= self.resigns_for(store).is_some();
@@ -162,6 +172,21 @@ impl Leading {
             out.push(release(answer, store));
         }
         Ok(())
+    }
+
+    fn expire_segments(&mut self, ledger: &mut Ledger, now: Now) {
+        let ((seen_ms, seen_tail), (tail, _)) = (self.retention_seen, ledger.store.tail());
+        let is_time = tail != seen_tail || now.steady_ms >= seen_ms + RETENTION_EVERY_MS;
+        if self.dispatcher.is_expiring() || !is_time {
+            return;
+        }
+        self.retention_seen = (now.steady_ms, tail);
+        let due = retention::due(self.retention, &ledger.store, &ledger.state, now.unix_ms);
+        if let Some((cut, starts)) = due {
+            ledger.turn(now.unix_ms, &mut self.answers, |turn| {
+                self.dispatcher.retain_from(cut, starts, turn)
+            });
+        }
     }
 
     fn sync_or_probe(
@@ -208,6 +233,7 @@ impl Leading {
         });
         Survey {
             summary: ledger.state.summary(now.unix_ms),
+            log_bytes: ledger.store.written() - ledger.store.start(),
             trouble: blocker.or(self.lack_of_room(&ledger.store, Room::Everything)).or(stall),
             replicas: slaves.chain([own]).collect(),
         }
@@ -284,7 +310,9 @@ impl Leading {
                     Effect::Background(Box::new(move || {
                         Event::SeedLoaded(
                             link,
-                            load().map(|found| found.map(|it| it.encode().into())),
+                            load().map(|found| {
+                                found.map(|it| (it.retained_from, it.encode().into()))
+                            }),
                         )
                     }))
                 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use gimbal_delivery::{Answer, FrozenState, State, Turn};
+use gimbal_delivery::{Answer, FrozenState, Retention, State, Turn};
 use gimbal_planted::Bug;
 use gimbal_replication::{Condition, Progress};
 use gimbal_store::record::Record;
@@ -10,6 +10,7 @@ use gimbal_store::{Epoch, Job, Position, Snapshot, Store, StoreError};
 
 use super::digests::Digests;
 use super::journal::StoreJournal;
+use super::{Now, retention};
 
 pub(super) struct Ledger {
     pub store: Store,
@@ -20,6 +21,8 @@ pub(super) struct Ledger {
     /// Taken already, and saved once the log is committed up to it.
     frozen: Option<(Epoch, Position, FrozenState)>,
     last_frozen: Position,
+    /// When this node, as master, last logged a checkpoint.
+    checkpoint_ms: u64,
     /// While the log is still short of a master's snapshot, nothing needs applying.
     pub seed: Option<Snapshot>,
     pub digests: Digests,
@@ -35,6 +38,7 @@ impl Ledger {
             applied_epoch: 0,
             frozen: None,
             last_frozen: 0,
+            checkpoint_ms: 0,
             seed: None,
             digests: Digests::default(),
         };
@@ -43,14 +47,39 @@ impl Ledger {
     }
 
     fn reload(&mut self) -> Result<(), StoreError> {
-        self.frozen = None;
-        (self.state, self.applied, self.applied_epoch) = (State::default(), 0, 0);
+        self.forget_state();
         if let Some(snapshot) = self.store.snapshot_loader()()? {
             self.store.mark_committed(snapshot.position);
             self.adopt(&snapshot)?;
         }
+        if self.state.retained_from() < self.store.start() {
+            return Err(StoreError::Corrupt(self.store.start()));
+        }
         self.last_frozen = self.applied;
         self.apply_committed()
+    }
+
+    fn forget_state(&mut self) {
+        (self.state, self.frozen) = (State::default(), None);
+        (self.applied, self.applied_epoch, self.last_frozen) = (0, 0, 0);
+    }
+
+    pub fn start_over(&mut self) -> Result<(), StoreError> {
+        tracing::warn!("the master no longer has what continues this log; copying its log anew");
+        self.forget_state();
+        (self.seed, self.digests.wrong_at) = (None, None);
+        self.store.start_over()
+    }
+
+    pub fn take_seed(&mut self, seed: Snapshot) -> Result<(), StoreError> {
+        if self.store.end() == 0 {
+            self.store.begin_with(&seed)?;
+        }
+        // An older one would need what has expired here.
+        if seed.retained_from >= self.store.start() {
+            self.seed = Some(seed);
+        }
+        Ok(())
     }
 
     fn adopt(&mut self, snapshot: &Snapshot) -> Result<(), StoreError> {
@@ -61,7 +90,7 @@ impl Ledger {
     }
 
     pub fn progress(&self) -> Progress {
-        Progress { written: self.store.written(), synced: self.store.synced() }
+        Progress { written: self.store.written(), synced: self.store.durable() }
     }
 
     pub fn condition(&self) -> Condition {
@@ -73,6 +102,8 @@ impl Ledger {
     }
 
     pub fn apply_committed(&mut self) -> Result<(), StoreError> {
+        // Only committed snapshots are saved.
+        self.seed.iter().for_each(|seed| self.store.mark_committed(seed.position));
         let committed = self.store.committed();
         if let Some(seed) = self.seed.take_if(|seed| seed.position <= committed) {
             self.adopt(&seed)?;
@@ -85,7 +116,11 @@ impl Ledger {
 
     /// A new master keeps its whole log.
     pub fn apply_everything(&mut self) -> Result<(), StoreError> {
+        self.apply_committed()?;
         self.seed = None;
+        if self.applied < self.store.start() {
+            return Err(StoreError::HalfCopied);
+        }
         self.replay_if_wrong()?;
         self.apply_up_to(self.store.written())
     }
@@ -137,13 +172,26 @@ impl Ledger {
     }
 
     /// A master's part in the snapshots: it says where they are taken, and what its own came to.
-    pub fn log_checkpoints(&mut self, now_ms: u64) -> Result<(), StoreError> {
+    pub fn log_checkpoints(&mut self, retention: Retention, now: Now) -> Result<(), StoreError> {
         if let Some(digest) = self.digests.take_unlogged() {
-            self.log(Record::Digest(digest), now_ms);
+            self.log(Record::Digest(digest), now.unix_ms);
         }
-        let interval = self.store.snapshot_interval().filter(|_| self.frozen.is_none());
-        if interval.is_some_and(|interval| self.store.end() - self.last_frozen >= interval) {
-            self.log(Record::Checkpoint, now_ms);
+        if self.frozen.is_some() || self.store.is_saving_snapshot() {
+            return Ok(());
+        }
+        let (bytes, waited_ms) =
+            (self.store.end() - self.last_frozen, now.steady_ms - self.checkpoint_ms);
+        let ends_segment = retention::ends_segment(retention, &self.store, now.unix_ms);
+        if ends_segment {
+            self.flush()?;
+            self.store.end_segment();
+        }
+        if ends_segment
+            || bytes >= self.store.snapshot_interval()
+            || retention::wants_checkpoint(retention, &self.store, &self.state, bytes, waited_ms)
+        {
+            self.checkpoint_ms = now.steady_ms;
+            self.log(Record::Checkpoint, now.unix_ms);
             self.flush()?;
             self.freeze();
         }
@@ -186,10 +234,14 @@ impl Ledger {
 
     pub fn snapshot_job(&mut self) -> Option<Job> {
         self.store.take_digest().into_iter().for_each(|digest| self.digests.on_own(digest));
-        self.store.snapshot_interval().filter(|_| self.digests.wrong_at.is_none())?;
+        if self.store.is_saving_snapshot() || self.digests.wrong_at.is_some() {
+            return None;
+        }
         let settled = self.store.committed().min(self.store.synced());
         let (epoch, position, state) =
             self.frozen.take_if(|(_, position, _)| *position <= settled)?;
-        Some(self.store.snapshot_job(epoch, position, move || state.encode()))
+        Some(
+            self.store.snapshot_job(epoch, position, state.retained_from(), move || state.encode()),
+        )
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use gimbal_delivery::{GroupRequest, Hold, Outgoing, Receive, Reply, TopicRequest};
+use gimbal_delivery::{GroupRequest, Hold, Outgoing, Receive, Reply, Retention, TopicRequest};
 use gimbal_store::record::{FilterText, Location, Marks, Record, Start, TopicDefinition};
 use gimbal_store::{Logged, MemoryDisk, Owner, StoredRecord};
 
@@ -17,6 +17,7 @@ const C: usize = 2;
 struct Group {
     disks: Vec<Arc<MemoryDisk>>,
     replicas: Vec<Replica>,
+    retention: Retention,
     master: usize,
     epoch: Epoch,
     /// Each link's master and slave.
@@ -29,20 +30,29 @@ struct Group {
     last_id: u64,
 }
 
-fn open(disk: &Arc<MemoryDisk>, index: usize, incarnation: u64) -> Replica {
+fn open(disk: &Arc<MemoryDisk>, index: usize, incarnation: u64, retention: Retention) -> Replica {
     let new_directory = index as u64 + 1;
     let owner = Owner { broker: format!("b{index}"), replica_group: "g".into(), new_directory };
-    let settings = crate::TransactionChecks::default().into_settings();
+    let settings = crate::TransactionChecks::default().into_settings(retention);
     Replica::new(Store::open(disk.clone(), owner, 512).unwrap(), incarnation, settings).unwrap()
 }
 
 impl Group {
     /// A is master of all three, and has the topic "t".
     fn new(sync_acks: bool, sync_flush: bool) -> Self {
+        Self::keeping(crate::broker::FOR_EVER, sync_acks, sync_flush)
+    }
+
+    fn keeping(retention: Retention, sync_acks: bool, sync_flush: bool) -> Self {
         let disks: Vec<_> = (0..3).map(|_| Arc::new(MemoryDisk::default())).collect();
         let mut group = Self {
-            replicas: disks.iter().enumerate().map(|(index, disk)| open(disk, index, 1)).collect(),
+            replicas: disks
+                .iter()
+                .enumerate()
+                .map(|(index, disk)| open(disk, index, 1, retention))
+                .collect(),
             disks,
+            retention,
             master: A,
             epoch: 0,
             links: BTreeMap::new(),
@@ -55,7 +65,14 @@ impl Group {
         };
         group.elect(A, &[A, B, C]);
         let name = "t".into();
-        let topic = TopicDefinition { name, revision: 1, queues: 1, sync_acks, sync_flush };
+        let topic = TopicDefinition {
+            name,
+            revision: 1,
+            queues: 1,
+            sync_acks,
+            sync_flush,
+            ..Default::default()
+        };
         group.ask(Request::DefineTopic(topic));
         group
     }
@@ -144,7 +161,7 @@ impl Group {
         self.slow_disks.remove(&index);
         self.last_id += 1;
         self.disks[index] = Arc::new(disk);
-        self.replicas[index] = open(&self.disks[index], index, self.last_id);
+        self.replicas[index] = open(&self.disks[index], index, self.last_id, self.retention);
     }
 
     fn power_cut(&mut self, index: usize) {
@@ -356,4 +373,47 @@ fn a_slave_whose_state_differs_is_found_out_and_mended_for_good() {
 #[test]
 fn a_master_whose_state_differs_is_reported_by_every_slave_and_followed() {
     assert_eq!(after_a_stray_topic_in_the_state_of(A), (vec!["b1".into(), "b2".into()], 2));
+}
+
+fn bytes_in(disk: &MemoryDisk, folder: &str) -> usize {
+    use gimbal_store::Disk;
+    let read = |name| disk.read(&format!("{folder}/{name}")).unwrap().unwrap().len();
+    disk.list(folder).unwrap().into_iter().map(read).sum()
+}
+
+#[test]
+fn every_replica_stays_within_the_retention_size_and_one_that_was_away_starts_over() {
+    const LIMIT: usize = 128 << 10;
+    let mut group =
+        Group::keeping(Retention { age_ms: u64::MAX, bytes: Some(LIMIT as u64) }, true, true);
+    group.send("first");
+    group.links.clear();
+    group.elect(A, &[A, B]);
+    let body = |number| format!("{number:01000}");
+    for number in 0..400 {
+        group.send(&body(number));
+        for disk in &group.disks {
+            let folders = ["commitlog", "index", "lookup", "snapshots"];
+            let sizes = folders.map(|folder| bytes_in(disk, folder));
+            assert!(sizes.iter().sum::<usize>() <= LIMIT, "{sizes:?} after {number}");
+        }
+    }
+    group.elect(A, &[A, B, C]);
+    group.power_cut(C);
+    assert!(!group.replicas[C].store().identity().lost_synced_data);
+    group.elect(C, &[A, B, C]);
+    assert_eq!(bytes_in(&group.disks[C], "superseded"), 0);
+    let read = group.read("g");
+    assert!(read.len() > 20 && read == Vec::from_iter((400 - read.len()..400).map(body)));
+}
+
+#[test]
+fn a_quiet_log_keeps_a_message_for_its_retention_and_little_longer() {
+    let mut group = Group::keeping(Retention { age_ms: 16_000, bytes: None }, true, true);
+    group.send(&"m".repeat(10_000));
+    group.pass(15_900);
+    assert_eq!(group.replicas[A].state().summary(0).expired_unread, 0);
+    group.pass(2500);
+    assert_eq!(group.replicas[A].state().summary(0).expired_unread, 1);
+    assert!(group.disks.iter().all(|disk| bytes_in(disk, "commitlog") < 1000));
 }

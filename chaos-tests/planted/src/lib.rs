@@ -15,6 +15,7 @@ pub enum Bug {
     CommitTwice,
     FireEarly,
     IgnoreKeyOrder,
+    ExpireWithoutDeadLetters,
 }
 
 #[cfg(debug_assertions)]
@@ -23,7 +24,7 @@ thread_local! {
 }
 
 impl Bug {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::AnswerBeforeFsync,
         Self::DeliverBeforeCommit,
         Self::KeepStateAfterTruncation,
@@ -35,6 +36,7 @@ impl Bug {
         Self::CommitTwice,
         Self::FireEarly,
         Self::IgnoreKeyOrder,
+        Self::ExpireWithoutDeadLetters,
     ];
 
     /// For the rest of this thread's life.

@@ -269,6 +269,7 @@ impl World {
                 queues: 2,
                 sync_acks,
                 sync_flush,
+                ..Default::default()
             };
             self.forward(0, u32::MAX, Request::DefineTopic(topic));
         }

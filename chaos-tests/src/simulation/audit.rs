@@ -1,12 +1,13 @@
 //! After the faults: the group must come back, and must hold what the application was told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gimbal_delivery::Decision;
 use gimbal_store::Disk;
 
 use super::World;
 use super::application::{BUSINESS, Kind, Number, PLAIN, Seen, Told};
+use super::brokers::Broker;
 
 /// Far more than a recovery takes; only a group that is stuck meets it.
 const PATIENCE_MS: u64 = 60_000;
@@ -43,25 +44,19 @@ impl World {
             self.pass_until(PATIENCE_MS, |world| world.application.is_idle()),
             "calls stay unanswered"
         );
-        require!(
-            self.pass_until(PATIENCE_MS, Self::has_consumed_all),
-            "a message never reaches its consumer"
-        );
-        [PLAIN, BUSINESS].into_iter().for_each(|topic| self.audit_topic(topic));
-        require!(
-            self.pass_until(PATIENCE_MS, |world| world.application.audits_done == 2),
-            "the audit never ends"
-        );
-
+        let published = if self.retention.is_some() {
+            self.outlive_retention()?
+        } else {
+            self.read_everything()?
+        };
         let mut stored = BTreeMap::new();
-        for seen in self.application.audited.values().flatten() {
+        for seen in &published {
             require!(
                 stored.insert(seen.number, *seen).is_none(),
                 "message {} is stored twice",
                 seen.number
             );
         }
-        self.check_offsets()?;
         let lost_plain_sends = self.check_sends(&stored)?;
         self.check_deliveries(&stored)?;
         require!(
@@ -77,6 +72,68 @@ impl World {
             lost_plain_sends,
             log_digest,
         })
+    }
+
+    fn read_everything(&mut self) -> Result<Vec<Seen>, String> {
+        require!(
+            self.pass_until(PATIENCE_MS, Self::has_consumed_all),
+            "a message never reaches its consumer"
+        );
+        [PLAIN, BUSINESS].into_iter().for_each(|topic| self.audit_topic(topic));
+        require!(
+            self.pass_until(PATIENCE_MS, |world| world.application.audits_done == 2),
+            "the audit never ends"
+        );
+        self.check_offsets()?;
+        Ok(self.application.audited.values().flatten().copied().collect())
+    }
+
+    /// Every message must expire in the end: acknowledged, dead-lettered in its key's order, or counted.
+    fn outlive_retention(&mut self) -> Result<Vec<Seen>, String> {
+        let summary = |world: &Self| {
+            Some(world.brokers[world.master()?].process.as_ref()?.replica.state().summary(0))
+        };
+        let is_empty = |broker: &Broker| {
+            broker.process.as_ref().map(|it| &it.replica).is_some_and(|it| {
+                it.store().tail().1.is_none()
+                    && it
+                        .store()
+                        .sealed_segments(it.state().retained_from())
+                        .all(|it| it.newest_ms == 0)
+            })
+        };
+        let is_over = |world: &Self| {
+            world.is_whole() && world.application.is_idle() && world.brokers.iter().all(is_empty)
+        };
+        require!(self.pass_until(PATIENCE_MS, is_over), "messages outlive their retention");
+        let (application, (_, archive)) =
+            (&self.application, self.retention.as_ref().expect("it has one"));
+        let (mut dead, mut newest_of_key) = (BTreeSet::new(), BTreeMap::new());
+        for &number in &archive.dead_letters {
+            require!(dead.insert(number), "message {number} is a dead letter twice");
+            require!(
+                !application.acknowledged.contains_key(&number),
+                "message {number} is acknowledged and a dead letter"
+            );
+            if let (Kind::Ordered(key), _) = application.messages[&number] {
+                let before = newest_of_key.insert(key, number).unwrap_or(0);
+                require!(before < number, "message {number} was dead-lettered after {before}");
+            }
+        }
+        let is_settled = |number: &Number| {
+            application.acknowledged.contains_key(number) || dead.contains(number)
+        };
+        let dropped = application.deliveries.iter().find(|seen| !is_settled(&seen.number));
+        require!(dropped.is_none(), "message {:?} expired in retry", dropped.map(|it| it.number));
+        let unread = archive.published.iter().filter(|seen| !is_settled(&seen.number)).count();
+        let counted = summary(self).map(|summary| summary.expired_unread as usize);
+        // Nobody reads the dead letters.
+        require!(
+            counted == Some(unread + dead.len()),
+            "{unread} + {} expired unread, and {counted:?} are counted",
+            dead.len()
+        );
+        Ok(archive.published.clone())
     }
 
     pub fn stop_sending(&mut self) {
@@ -174,14 +231,17 @@ impl World {
     /// The digest of the log, if every replica has the same log and the same delivery state.
     fn common_log(&self) -> Option<u64> {
         let mut digests = self.brokers.iter().map(|broker| {
-            let mut log = 0;
-            for name in broker.disk.list("commitlog").ok()? {
+            let (mut log, replica) = (0, &broker.process.as_ref()?.replica);
+            // Each unlinks in its own time.
+            let retained = format!("{:020}", replica.state().retained_from());
+            for name in broker.disk.list("commitlog").ok()?.into_iter().filter(|it| *it >= retained)
+            {
                 log = xxhash_rust::xxh3::xxh3_64_with_seed(
                     &broker.disk.read(&format!("commitlog/{name}")).ok()??,
                     log,
                 );
             }
-            Some((log, broker.process.as_ref()?.replica.encode_state()))
+            Some((log, replica.encode_state()))
         });
         let first = digests.next()??;
         digests.all(|other| other.as_ref() == Some(&first)).then_some(first.0)

@@ -98,8 +98,10 @@ impl World {
             replica_group: REPLICA_GROUP.into(),
             new_directory: incarnation,
         };
+        let mut settings = settings();
+        self.retention.iter().for_each(|(retention, _)| settings.retention = *retention);
         let opened = Store::open(broker.disk.clone(), owner, broker.segment_bytes);
-        match opened.and_then(|store| Replica::new(store, incarnation, settings())) {
+        match opened.and_then(|store| Replica::new(store, incarnation, settings)) {
             Ok(replica) => {
                 let (status, attachment) = (replica.status(now), Attachment::new(&replica));
                 let (callers, link_to_master, inbox) = Default::default();
@@ -211,6 +213,10 @@ impl World {
         let (is_news, is_behind) =
             (status.is_news_after(&earlier), replica.wake_in_ms(now) == Some(0));
         self.brokers[index].has_differed |= has_differed;
+        if let (Some((_, archive)), Some(it)) = (&mut self.retention, &self.brokers[index].process)
+        {
+            archive.copy_from(it.replica.store());
+        }
         effects.into_iter().for_each(|effect| self.perform(index, effect));
         if is_news {
             self.report(index);

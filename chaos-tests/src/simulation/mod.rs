@@ -2,6 +2,7 @@
 //! ships, under a simulated disk, network and clock. A seed replays exactly.
 
 mod application;
+mod archive;
 mod audit;
 mod brokers;
 mod control;
@@ -26,7 +27,8 @@ const FAULTS_MS: u64 = 12_000;
 pub fn run(seed: u64) -> Result<Outcome, String> {
     let result = catch_unwind(|| {
         let mode = Mode::ALL[(seed % 4) as usize];
-        let mut world = World::new(seed, mode);
+        let mut world =
+            if seed / 4 % 3 == 2 { World::forgetful(seed, mode) } else { World::new(seed, mode) };
         world.suffer(FAULTS_MS);
         let memories_lost = world.nemesis.memories_lost;
         let may_lose = |epochs| {

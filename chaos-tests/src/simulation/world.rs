@@ -2,8 +2,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fastrand::Rng;
+use gimbal_delivery::Retention;
 
 use super::application::{Application, Mode};
+use super::archive::Archive;
 use super::brokers::Broker;
 use super::control::Control;
 use super::nemesis::Nemesis;
@@ -23,6 +25,8 @@ pub struct World {
     pub(super) control: Control,
     pub(super) application: Application,
     pub(super) nemesis: Nemesis,
+    /// With them, a record of the committed log stands in for what expires.
+    pub(super) retention: Option<(Retention, Archive)>,
     /// No message or decision takes unusually long, so that a time limit can be checked.
     pub(super) is_punctual: bool,
     #[cfg(test)]
@@ -38,7 +42,27 @@ impl World {
     }
 
     pub(super) fn of(seed: u64, mode: Mode, brokers: usize, segment_bytes: u64) -> Self {
+        Self::keeping(seed, mode, brokers, segment_bytes, None)
+    }
+
+    /// Messages expire sooner than timers fall due, and sooner than a broker comes back.
+    pub fn forgetful(seed: u64, mode: Mode) -> Self {
+        let mut random = Rng::with_seed(!seed);
+        let segment_bytes = 1 << random.u32(9..13);
+        let bytes = random.bool().then_some(16 * segment_bytes);
+        let retention = Retention { age_ms: random.u64(500..4000), bytes };
+        Self::keeping(seed, mode, BROKERS.len(), segment_bytes, Some(retention))
+    }
+
+    pub(super) fn keeping(
+        seed: u64,
+        mode: Mode,
+        brokers: usize,
+        segment_bytes: u64,
+        retention: Option<Retention>,
+    ) -> Self {
         let mut world = Self {
+            retention: retention.map(|retention| (retention, Archive::default())),
             now_ms: 0,
             random: Rng::with_seed(seed),
             brokers: (0..brokers).map(|_| Broker::new(segment_bytes)).collect(),

@@ -106,6 +106,14 @@ pub struct GatewayArgs {
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = segment_size)]
     pub segment_size: u64,
 
+    /// How long messages are kept; give every broker of a replica group the same
+    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = values::duration)]
+    pub retention: Duration,
+
+    /// How much disk the log may take, before its oldest messages expire early [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    pub retention_size: Option<u64>,
+
     #[command(flatten)]
     pub transactions: TransactionArgs,
 

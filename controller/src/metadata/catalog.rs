@@ -32,7 +32,8 @@ impl Catalog {
     pub fn topic_relying_on_memory(&self, group: &str) -> Option<&str> {
         self.topics()
             .find(|it| {
-                (it.acks(), it.flush()) == (Mode::Sync, Mode::Async) && it.replica_group == group
+                (it.acks(), it.flush()) == (Mode::Sync, Mode::Async)
+                    && it.replica_groups.iter().any(|it| it == group)
             })
             .map(|topic| topic.name.as_str())
     }
@@ -52,9 +53,14 @@ impl Catalog {
         groups: &BTreeMap<String, Group>,
         revision: u64,
     ) -> Result<bool, Failure> {
-        let placed = |replica_group, revision| Topic { replica_group, revision, ..wanted.clone() };
+        let placed = |replica_groups, revision| Topic {
+            replica_groups,
+            revision,
+            created: revision,
+            ..wanted.clone()
+        };
         if let Some(Protobuf(existing)) = self.topics.get(&wanted.name) {
-            let wanted = placed(existing.replica_group.clone(), existing.revision);
+            let wanted = placed(existing.replica_groups.clone(), existing.revision);
             let what = format!("topic {:?}", wanted.name);
             return require_same(&what, existing, &wanted, topic_settings).map(|()| false);
         }
@@ -65,7 +71,7 @@ impl Catalog {
             let message = "no replica group exists yet to hold the topic; start a broker first";
             return Err(Failure::new(Code::Unavailable, message));
         };
-        let topic = placed(replica_group.clone(), revision);
+        let topic = placed(vec![replica_group.clone()], revision);
         self.reserve(topic.encoded_len())?;
         self.topics.insert(topic.name.clone(), Protobuf(topic));
         Ok(true)
@@ -99,7 +105,7 @@ impl Catalog {
         }
         let mut queues = BTreeMap::<&String, u64>::new();
         for topic in self.topics() {
-            *queues.entry(&topic.replica_group).or_default() += u64::from(topic.queues);
+            *queues.entry(&topic.replica_groups[0]).or_default() += u64::from(topic.queues);
         }
         groups
             .iter()

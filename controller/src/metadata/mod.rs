@@ -95,6 +95,7 @@ impl Metadata {
             replica_groups: self.groups.iter().map(|(name, group)| group.view(name)).collect(),
             topics: self.catalog.topics().cloned().collect(),
             consumer_groups: self.catalog.consumer_groups().cloned().collect(),
+            ..ClusterView::default()
         }
     }
 

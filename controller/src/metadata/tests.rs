@@ -289,7 +289,7 @@ fn a_topic_goes_to_the_started_group_with_the_fewest_queues() {
         metadata.apply(&Command::CreateTopic(topic(name, queues))).unwrap();
         let view = metadata.view();
         let placed = view.topic(name).unwrap();
-        assert_eq!((placed.replica_group.as_str(), placed.revision), (group, view.version));
+        assert_eq!((placed.replica_groups[0].as_str(), placed.revision), (group, view.version));
     }
 }
 

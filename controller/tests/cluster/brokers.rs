@@ -116,5 +116,5 @@ async fn topics_reach_attached_brokers() {
     assert_eq!(create("orders", 4).await, Some(v1::Code::AlreadyExists));
     assert_eq!(create(&"x".repeat(5 << 20), 4).await, Some(v1::Code::RequestTooLarge));
     let view = broker.view_where(|view| !view.topics.is_empty()).await;
-    assert_eq!((view.topics[0].queues, view.topics[0].replica_group.as_str()), (8, "g1"));
+    assert_eq!((view.topics[0].queues, view.topics[0].replica_groups[0].as_str()), (8, "g1"));
 }

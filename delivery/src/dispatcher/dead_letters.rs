@@ -1,8 +1,6 @@
 //! A group's dead letters are a topic like any other, out of which an operator can take messages.
 
-use gimbal_store::record::{
-    Cause, Origin, Placed, QueueId, Reason, Record, Slot, SubscriptionId, TopicId,
-};
+use gimbal_store::record::{Cause, Origin, Placed, Reason, Record, Slot, SubscriptionId, TopicId};
 use gimbal_store::{Cold, Entry};
 
 use super::definitions::define_dead_letters;
@@ -37,8 +35,8 @@ pub(super) fn add(
 
 pub(super) fn list(topic: TopicId, from: u64, turn: &Turn<'_>) -> Result<Reply, Cold> {
     let (removed, end) = (&turn.state.topics[topic].removed, turn.state.topics[topic].ends[0]);
-    let (mut page, mut letters, mut offset) =
-        (Page::new(MAX_LISTED), Vec::new(), removed.skip(from));
+    let mut offset = removed.skip(from.max(turn.state.topics[topic].starts[0]));
+    let (mut page, mut letters) = (Page::new(MAX_LISTED), Vec::new());
     while offset < end {
         match entry(topic, offset, turn) {
             Ok(entry) if page.take(entry.at) => letters.push(entry.at.into()),
@@ -61,7 +59,8 @@ pub(super) fn remove(
     let mut read_bytes = 0;
     for (index, &offset) in offsets.iter().enumerate() {
         let letters = &turn.state.topics[topic];
-        if offset >= letters.ends[0] || letters.removed.contains(offset) {
+        let retained = letters.starts[0]..letters.ends[0];
+        if !retained.contains(&offset) || letters.removed.contains(offset) {
             continue;
         }
         if read_bytes >= MAX_REDRIVEN_BYTES {
@@ -69,9 +68,13 @@ pub(super) fn remove(
         }
         let redrive =
             redrive.then(|| redrive_target(topic, offset, turn)).transpose().inspect_err(|_| {
-                let rest = offsets[index..].iter().filter(|offset| **offset < letters.ends[0]);
+                let rest = offsets[index..].iter().filter(|offset| retained.contains(offset));
                 prefetch(rest.map_while(|offset| Some(entry(topic, *offset, turn).ok()?.at)), turn);
             })?;
+        // A letter whose topic has been deleted has nowhere to go, and stays.
+        if redrive.is_some_and(|(id, _)| !turn.state.subscriptions.contains_key(&id)) {
+            continue;
+        }
         read_bytes += redrive.map_or(0, |(_, message)| message.at.length);
         turn.log(Record::DeadLetterRemoved { topic, offset, redrive }, &[]);
         *count += 1;
@@ -95,6 +98,5 @@ fn redrive_target(
 }
 
 fn entry(topic: TopicId, offset: u64, turn: &Turn<'_>) -> Result<Entry, Cold> {
-    let entries = turn.journal.entries(QueueId { topic, queue: 0 }, offset)?;
-    Ok(entries.iter().next().expect("the index holds every published message"))
+    turn.entry(topic, Slot { queue: 0, offset })
 }

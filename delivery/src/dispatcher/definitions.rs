@@ -1,12 +1,12 @@
 //! Topics, groups, and where a group starts.
 
 use gimbal_store::record::{
-    GroupDefinition, GroupId, QueueId, Record, Start, SubscriptionId, TopicDefinition, TopicId,
+    GroupDefinition, GroupId, Record, Start, SubscriptionId, TopicDefinition, TopicId,
 };
 use gimbal_store::{Position, Seek};
 
 use super::{Settings, Stop};
-use crate::{DEAD_LETTER_PREFIX, Member, Refusal, State, Turn};
+use crate::{DEAD_LETTER_PREFIX, Member, Refusal, Reply, State, Turn};
 
 const MAX_GROUPS: usize = 20_000;
 /// Those of the controllers, and one of dead letters for each group.
@@ -15,23 +15,55 @@ const MAX_SUBSCRIPTIONS: usize = 100_000;
 /// A new group reads a topic from its start while the first message is no older than this.
 const YOUNG_MS: u64 = 60 * 60 * 1000;
 
-pub(super) fn define_topic(definition: &TopicDefinition, turn: &mut Turn<'_>) -> TopicId {
-    let topic = match turn.state.topics.find(&definition.name) {
-        Some((id, known)) if known.definition.revision >= definition.revision => return id,
-        Some((id, _)) => id,
-        None => turn.state.topics.next_id(),
+pub(super) fn define_topic(definition: &TopicDefinition, turn: &mut Turn<'_>) {
+    let topics = &turn.state.topics;
+    let topic = match topics.find(&definition.name) {
+        Some((_, known)) if known.definition.revision >= definition.revision => return,
+        Some((id, known)) if known.definition.created == definition.created => id,
+        // The controllers have deleted it, and made another of its name.
+        Some((topic, _)) => {
+            turn.log(Record::TopicDeleted { topic }, &[]);
+            turn.state.topics.next_id
+        }
+        None if topics.was_deleted(&definition.name, definition.created) => return,
+        None => topics.next_id,
     };
     turn.log(Record::TopicDefined { topic, definition: definition.clone() }, &[]);
-    topic
+}
+
+pub(super) fn delete_topic(topic: TopicId, created: u64, turn: &mut Turn<'_>) -> Reply {
+    if turn.state.topics[topic].definition.created <= created {
+        turn.log(Record::TopicDeleted { topic }, &[]);
+    }
+    Reply::Done
+}
+
+pub(super) fn delete_group(name: &str, turn: &mut Turn<'_>) -> Result<Reply, Refusal> {
+    let Some((group, _)) = turn.state.groups.find(name) else { return Ok(Reply::Done) };
+    let members =
+        turn.state.subscriptions_of(group).flat_map(|(_, it)| it.members.clients.values());
+    if let Some(client_id) = members.map(|(client_id, _)| client_id).next() {
+        return Err(Refusal::GroupInUse(client_id.clone()));
+    }
+    if let Some(topic) = turn.state.topic_id(&format!("{DEAD_LETTER_PREFIX}{name}")) {
+        turn.log(Record::TopicDeleted { topic }, &[]);
+    }
+    turn.log(Record::GroupDeleted { group }, &[]);
+    Ok(Reply::Done)
 }
 
 /// The log makes these by itself; the controllers do not know them.
 pub(super) fn define_dead_letters(group: &str, turn: &mut Turn<'_>) -> TopicId {
     let name = format!("{DEAD_LETTER_PREFIX}{group}");
-    define_topic(
-        &TopicDefinition { name, revision: 0, queues: 1, sync_acks: true, sync_flush: true },
-        turn,
-    )
+    let letters = TopicDefinition {
+        name,
+        queues: 1,
+        sync_acks: true,
+        sync_flush: true,
+        ..Default::default()
+    };
+    define_topic(&letters, turn);
+    turn.state.topics.ids[&letters.name]
 }
 
 pub(super) fn define_group(
@@ -42,10 +74,13 @@ pub(super) fn define_group(
     let group = match groups.find(&definition.name) {
         Some((id, known)) if known.definition.revision >= definition.revision => return Ok(id),
         Some((id, _)) => id,
+        None if groups.was_deleted(&definition.name, definition.revision) => {
+            return Err(Refusal::UnknownGroup(definition.name.clone()));
+        }
         None if groups.ids.len() >= MAX_GROUPS => {
             return Err(Refusal::limit(MAX_GROUPS, "consumer groups"));
         }
-        None => groups.next_id(),
+        None => groups.next_id,
     };
     turn.log(Record::GroupDefined { group, definition: definition.clone() }, &[]);
     Ok(group)
@@ -63,12 +98,19 @@ pub(super) fn await_dead_letters(topic: &str, turn: &mut Turn<'_>) -> Result<(),
 }
 
 pub(super) fn topic_id(name: &str, state: &State) -> Result<TopicId, Refusal> {
-    state.topics.ids.get(name).copied().ok_or_else(|| Refusal::UnknownTopic(name.to_owned()))
+    state.topic_id(name).ok_or_else(|| Refusal::UnknownTopic(name.to_owned()))
 }
 
 pub(super) fn subscription(topic: TopicId, group: &str, state: &State) -> Option<SubscriptionId> {
     let id = SubscriptionId { group: *state.groups.ids.get(group)?, topic };
     state.subscriptions.contains_key(&id).then_some(id)
+}
+
+pub(super) fn check_room_to_subscribe(state: &State) -> Result<(), Refusal> {
+    if state.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+        return Err(Refusal::limit(MAX_SUBSCRIPTIONS, "pairs of group and topic"));
+    }
+    Ok(())
 }
 
 /// Fixes where a group starts in a topic that it has never read. The group is created on first use.
@@ -79,9 +121,7 @@ pub(super) fn subscribe(
     settings: &Settings,
     turn: &mut Turn<'_>,
 ) -> Result<SubscriptionId, Stop> {
-    if turn.state.subscriptions.len() >= MAX_SUBSCRIPTIONS {
-        return Err(Refusal::limit(MAX_SUBSCRIPTIONS, "pairs of group and topic").into());
-    }
+    check_room_to_subscribe(turn.state)?;
     let policy = settings.default_policy.clone();
     let group = define_group(
         &GroupDefinition { name: group.into(), revision: 0, start: None, policy },
@@ -100,11 +140,7 @@ pub(super) fn subscribe(
         (_, None) if is_young(group.created_ms) => Seek::Position(group.created_at),
         (_, None) => Seek::Position(Position::MAX),
     };
-    let cursor = |queue| match target {
-        Seek::Position(0) => Ok(0),
-        _ => turn.journal.seek(QueueId { topic: id.topic, queue }, target),
-    };
-    let cursors = (0..topic.definition.queues).map(cursor).collect::<Result<_, _>>()?;
+    let cursors = turn.seek(id.topic, target)?;
     turn.log(Record::Subscribed { subscription: id, cursors }, &[]);
     Ok(id)
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use gimbal_store::Position;
 use gimbal_store::record::{Location, TopicId};
 
 use crate::Reply;
@@ -56,7 +57,7 @@ impl HotKeys {
         }
     }
 
-    pub fn list(&mut self, topic: TopicId, now_ms: u64) -> Reply {
+    pub fn list(&mut self, topic: TopicId, retained_from: Position, now_ms: u64) -> Reply {
         self.turn_over(now_ms);
         let mut sum = Tally::default();
         for tally in
@@ -64,10 +65,12 @@ impl HotKeys {
         {
             sum.messages += tally.messages;
             for (key, (count, at)) in &tally.keys {
-                sum.keys.entry(*key).or_insert((0, *at)).0 += count;
+                let counter = sum.keys.entry(*key).or_insert((0, *at));
+                *counter = (counter.0 + count, *at);
             }
         }
         let mut counted: Vec<_> = sum.keys.into_values().collect();
+        counted.retain(|(_, at)| at.position >= retained_from);
         counted.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
         let mut page = Page::new(LISTED);
         let keys = counted

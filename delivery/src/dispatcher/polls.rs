@@ -101,6 +101,12 @@ impl Polls {
         }
     }
 
+    fn dismiss_subscription(&mut self, id: SubscriptionId, turn: &mut Turn<'_>) {
+        let waiting = self.by_request.range((id, 0)..=(id, u64::MAX)).map(|(_, caller)| *caller);
+        waiting.collect::<Vec<_>>().into_iter().for_each(|caller| self.dismiss(caller, turn));
+        self.set_alarm(id, None);
+    }
+
     fn dismiss(&mut self, caller: CallerId, turn: &mut Turn<'_>) {
         self.remove(caller);
         turn.answer_at(Release::Now, caller, Ok(Reply::Received(Vec::new())));
@@ -134,6 +140,10 @@ impl Polls {
         let rung = self.alarms.iter().take_while(|(time_ms, _)| *time_ms <= turn.now_ms);
         self.changed.extend(rung.map(|(_, id)| *id));
         for id in std::mem::take(&mut self.changed) {
+            if !turn.state.subscriptions.contains_key(&id) {
+                self.dismiss_subscription(id, turn);
+                continue;
+            }
             let halts = [exhaust_last_chances(id, turn), self.serve_lines(id, presence, turn)];
             turn.changes.subscriptions.remove(&id);
             if halts.contains(&Some(Halt::Tired)) {
@@ -181,6 +191,11 @@ impl Polls {
             }
             let (handout, halt) = selection::select(id, poll, turn);
             let found = handout.as_ref().is_some_and(|it| !it.leased.is_empty());
+            if found && poll.max_messages == 0 {
+                turn.answer_at(Release::Now, caller, Ok(Reply::Done));
+                self.remove(caller);
+                continue;
+            }
             // What it sets aside or drops may be what a line that has had its turn waits for.
             let stirred = handout
                 .as_ref()

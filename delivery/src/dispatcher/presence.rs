@@ -143,7 +143,9 @@ impl Presence {
 
     fn end(&mut self, key: ClientKey, turn: &mut Turn<'_>) {
         for id in self.clients.remove(&key).unwrap_or_default().subscriptions {
-            turn.consume(id, Consumption::Left { client: key });
+            if turn.state.subscriptions.contains_key(&id) {
+                turn.consume(id, Consumption::Left { client: key });
+            }
         }
     }
 }

@@ -1,65 +1,106 @@
 //! What operators are shown.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use gimbal_store::record::{SubscriptionId, Ticket, TopicId};
+use gimbal_store::Cold;
+use gimbal_store::record::{Slot, SubscriptionId, Ticket, TopicId};
 
+use super::lag;
 use super::presence::Presence;
 use crate::catalog::Topic;
+use crate::journal::every;
 use crate::reply::{MAX_LISTED, Page};
 use crate::subscription::{Phase, Subscription};
 use crate::transactions::{Stage, Transaction};
 use crate::{
-    DEAD_LETTER_PREFIX, GroupReport, KeyReport, Reply, State, SubscriptionReport, Turn, Undecided,
+    DEAD_LETTER_PREFIX, GroupReport, KeyReport, Reply, State, TopicDetails, TopicReport, Turn,
+    Undecided,
 };
+
+/// The queues, open messages and keys that one page looks at.
+const MEASURING_EFFORT: usize = 20_000;
 
 pub(super) fn groups(state: &State) -> Reply {
     Reply::Groups(state.definitions().1)
 }
 
-pub(super) fn group(name: &str, presence: &Presence, turn: &Turn<'_>) -> Option<GroupReport> {
+pub(super) fn group(
+    name: &str,
+    presence: &Presence,
+    turn: &Turn<'_>,
+) -> Result<Option<GroupReport>, Cold> {
     let state = &*turn.state;
-    let (group, found) = state.groups.find(name)?;
-    let all = SubscriptionId { group, topic: 0 }..=SubscriptionId { group, topic: TopicId::MAX };
-    let subscriptions = state.subscriptions.range(all).map(|(id, it)| {
-        let listed = it.members.clients.iter().take(MAX_LISTED);
-        let shared = listed.filter(|(key, _)| presence.is_shared(**key, turn.now_ms));
-        let shared_ids = shared.map(|(_, (client_id, _))| client_id.clone()).collect();
-        SubscriptionReport { shared_ids, ..subscription(&state.topics[id.topic], it) }
+    let Some((group, found)) = state.groups.find(name) else { return Ok(None) };
+    let subscriptions = state.subscriptions_of(group).map(|(id, Subscription { members, .. })| {
+        let mut report = lag::report(id, turn)?;
+        for (key, (client_id, filter)) in members.clients.iter().take(MAX_LISTED) {
+            report.members.push((client_id.clone(), members.filters[filter].text.clone()));
+            report
+                .shared_ids
+                .extend(presence.is_shared(*key, turn.now_ms).then(|| client_id.clone()));
+        }
+        Ok(report)
     });
     let dead_letters = state.topics.find(&format!("{DEAD_LETTER_PREFIX}{name}"));
-    Some(GroupReport {
+    Ok(Some(GroupReport {
         definition: found.definition.clone(),
-        subscriptions: subscriptions.collect(),
-        dead_letters: dead_letters.map_or(0, |(_, topic)| topic.ends[0] - topic.removed.count()),
+        subscriptions: every(subscriptions)?,
+        dead_letters: dead_letters.map_or(0, |(_, topic)| topic.retained()),
+    }))
+}
+
+pub(super) fn measure(after: Option<SubscriptionId>, turn: &Turn<'_>) -> Result<Reply, Cold> {
+    let state = &*turn.state;
+    let later = state
+        .subscriptions
+        .range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+    let (mut page, mut effort) = (Vec::new(), 0);
+    for (id, it) in later.take(MAX_LISTED) {
+        page.push(*id);
+        effort += it.cursors.len() + it.open.len() + it.keys.by_id.len();
+        if effort >= MEASURING_EFFORT {
+            break;
+        }
+    }
+    let last = state.subscriptions.keys().next_back();
+    let mut transactions = BTreeMap::<_, u64>::new();
+    let halves = state.transactions.pending.values().filter(|_| after.is_none());
+    halves.for_each(|it| *transactions.entry(it.message.topic).or_default() += 1);
+    let topics = state.topics.items.iter().take_while(|_| after.is_none());
+    Ok(Reply::Measured {
+        subscriptions: every(page.iter().map(|id| lag::report(*id, turn)))?,
+        topics: topics
+            .map(|(id, it)| topic_report(it, *transactions.get(id).unwrap_or(&0)))
+            .collect(),
+        next: page.pop().filter(|id| Some(id) != last),
     })
 }
 
-fn subscription(topic: &Topic, subscription: &Subscription) -> SubscriptionReport {
-    let Subscription { cursors, keys, members, .. } = subscription;
-    let unread = topic.ends.iter().zip(cursors).map(|(end, cursor)| end - cursor);
-    let listed = members.clients.values().take(MAX_LISTED);
-    let mut report = SubscriptionReport {
-        topic: topic.definition.name.clone(),
-        backlog: unread.chain(keys.by_id.values().map(|key| key.backlog)).sum(),
-        parked_keys: subscription.parked,
-        members: listed
-            .map(|(client_id, filter)| (client_id.clone(), members.filters[filter].text.clone()))
-            .collect(),
-        ..SubscriptionReport::default()
-    };
-    for open in subscription.open.values() {
-        let has_rival = members.filters.len() > 1 && members.filters.contains_key(&open.filter);
-        match open.phase {
-            Phase::Leased { until_ms: 1.., .. } => report.in_flight += 1,
-            Phase::Parked { .. } => {}
-            _ if open.attempt > 0 => report.retrying += 1,
-            _ if has_rival => report.set_aside += 1,
-            _ => report.backlog += 1,
-        }
+pub(super) fn topic(id: TopicId, turn: &Turn<'_>) -> Result<Reply, Cold> {
+    let (state, topic) = (&*turn.state, &turn.state.topics[id]);
+    let queues: Vec<_> = topic.starts.iter().copied().zip(topic.ends.iter().copied()).collect();
+    let filled = (0..).zip(&queues).filter(|(_, (start, end))| start < end);
+    let firsts = every(filled.map(|(queue, &(offset, _))| turn.entry(id, Slot { queue, offset })))?;
+    let halves = state.transactions.pending.values().filter(|it| it.message.topic == id);
+    Ok(Reply::Topic(TopicDetails {
+        report: topic_report(topic, halves.count() as u64),
+        queues,
+        oldest_ms: firsts.iter().map(|entry| entry.stored_ms).min(),
+        groups: state.readers_of(id).map(|(name, _)| name.clone()).collect(),
+    }))
+}
+
+fn topic_report(topic: &Topic, transactions: u64) -> TopicReport {
+    TopicReport {
+        name: topic.definition.name.clone(),
+        messages: topic.ends.iter().sum(),
+        bytes: topic.bytes,
+        retained: topic.retained(),
+        expired: topic.expired,
+        transactions,
     }
-    report
 }
 
 pub(super) fn keys(

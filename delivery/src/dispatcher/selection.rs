@@ -84,7 +84,7 @@ pub(super) fn select(
         subscription: &turn.state.subscriptions[&id],
         reader: &poll.reader,
         batch_per_key: policy.batch_per_key,
-        page: Page::new(poll.max_messages as usize),
+        page: Page::new(poll.max_messages.max(1) as usize),
         effort: EFFORT,
         properties_cost: PROPERTIES_COST + turn.state.subscriptions[&id].members.sql_bytes() / 8,
         handout: blank.clone(),
@@ -221,12 +221,7 @@ impl Selection<'_, '_> {
         if slot.offset == self.topic.ends[usize::from(slot.queue)] {
             return Ok(None);
         }
-        let entries = self
-            .turn
-            .journal
-            .entries(QueueId { topic: self.id.topic, queue: slot.queue }, slot.offset)?;
-        let Entry { at, marks, .. } =
-            entries.iter().next().expect("the index holds every published message");
+        let Entry { at, marks, .. } = self.turn.entry(self.id.topic, slot)?;
         Ok(Some((at.position, Placed { slot, at, marks })))
     }
 

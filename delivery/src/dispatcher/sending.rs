@@ -1,5 +1,5 @@
 use gimbal_planted::Bug;
-use gimbal_store::record::{Cause, Marks, Record, Slot, TopicId, Withheld};
+use gimbal_store::record::{Cause, Fingerprint, Marks, Record, Slot, TopicId, Withheld};
 
 use super::Settings;
 use crate::{CallerId, Half, Outgoing, Receipt, Refusal, Release, Reply, Turn};
@@ -16,12 +16,13 @@ pub(super) fn send(
     settings: &Settings,
     turn: &mut Turn<'_>,
 ) -> Result<(), Refusal> {
-    check_room(messages, half, turn)?;
+    check_room(topic, messages, half, turn)?;
     let definition = &turn.state.topics[topic].definition;
     let (sync_acks, sync_flush) = (definition.sync_acks, definition.sync_flush);
     let mut release = Release::Send { sync_acks, sync_flush };
     let mut receipts = Vec::with_capacity(messages.len());
     for &Outgoing { fingerprint, marks, spread, due_ms, born_ms, ref content } in messages {
+        let fingerprint = within(topic, fingerprint);
         let first = turn
             .state
             .first_receipt(&fingerprint, born_ms, turn.now_ms)
@@ -56,8 +57,18 @@ pub(super) fn send(
     Ok(())
 }
 
+/// What was sent to a deleted topic is new to the next one of its name.
+fn within(topic: TopicId, fingerprint: Fingerprint) -> Fingerprint {
+    (u128::from_le_bytes(fingerprint) ^ u128::from(topic)).to_le_bytes()
+}
+
 /// A repeat needs no room, and must not be told that it was not stored.
-fn check_room(messages: &[Outgoing], half: Option<Half>, turn: &Turn<'_>) -> Result<(), Refusal> {
+fn check_room(
+    topic: TopicId,
+    messages: &[Outgoing],
+    half: Option<Half>,
+    turn: &Turn<'_>,
+) -> Result<(), Refusal> {
     let (held, limit, what) = match half {
         Some(_) => (
             turn.state.transactions.pending.len(),
@@ -70,7 +81,7 @@ fn check_room(messages: &[Outgoing], half: Option<Half>, turn: &Turn<'_>) -> Res
         (half.is_some() || message.due_ms > turn.now_ms)
             && turn
                 .state
-                .first_receipt(&message.fingerprint, message.born_ms, turn.now_ms)
+                .first_receipt(&within(topic, message.fingerprint), message.born_ms, turn.now_ms)
                 .is_none()
     };
     if held >= limit && messages.iter().any(needs_room) {

@@ -1,8 +1,9 @@
 //! How a delayed or half message ends: published, recalled or rolled back.
 
+use bytes::Bytes;
 use gimbal_planted::Bug;
-use gimbal_store::StoredRecord;
 use gimbal_store::record::{Cause, Record, Ticket, Withheld};
+use gimbal_store::{Cold, StoredRecord};
 
 use super::sending::publish;
 use super::{Stop, prefetch};
@@ -19,13 +20,13 @@ const PREFETCH_AHEAD_MS: u64 = 1000;
 pub(super) fn fire_timers(turn: &mut Turn<'_>) -> Option<u64> {
     let mut fired_bytes = 0;
     loop {
-        let Timer { due_ms, ticket, at } = *turn.state.timers.iter().next()?;
+        let timer @ Timer { due_ms, ticket, at } = *turn.state.timers.iter().next()?;
         if due_ms > turn.now_ms + u64::from(Bug::FireEarly.is_planted())
             || fired_bytes >= MAX_FIRED_BYTES
         {
             return Some(due_ms);
         }
-        let Ok(StoredRecord { record, content }) = turn.journal.read(at) else {
+        let Ok(read) = read_timer(timer, turn) else {
             let soon = turn
                 .state
                 .timers
@@ -34,13 +35,27 @@ pub(super) fn fire_timers(turn: &mut Turn<'_>) -> Option<u64> {
             prefetch(soon.map(|timer| timer.at), turn);
             return None;
         };
-        let Record::Scheduled { message: Withheld { topic, spread, marks, .. }, .. } = record
-        else {
-            unreachable!("a timer points at the record that set it");
-        };
-        publish(topic, spread, marks, Cause::Due { ticket, due_ms }, &content, turn);
+        if let Some((Withheld { topic, spread, marks, .. }, content)) = read {
+            publish(topic, spread, marks, Cause::Due { ticket, due_ms }, &content, turn);
+        }
         fired_bytes += at.length as usize;
     }
+}
+
+/// If its topic has been deleted, the timer is dropped instead.
+pub(super) fn read_timer(
+    timer: Timer,
+    turn: &mut Turn<'_>,
+) -> Result<Option<(Withheld, Bytes)>, Cold> {
+    let StoredRecord { record, content } = turn.journal.read(timer.at)?;
+    let (Record::Scheduled { message, .. } | Record::Carried { message, .. }) = record else {
+        unreachable!("a timer points at the record that set or carried it");
+    };
+    if turn.state.topics.items.contains_key(&message.topic) {
+        return Ok(Some((message, content)));
+    }
+    turn.log(Record::Recalled { ticket: timer.ticket, due_ms: timer.due_ms, born_ms: 0 }, &[]);
+    Ok(None)
 }
 
 pub(super) fn recall(

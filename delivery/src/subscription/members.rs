@@ -46,6 +46,12 @@ impl Members {
         self.clients.insert(client, (client_id, key));
     }
 
+    /// False only if there are members, and the tag is enough to tell that none wants it.
+    pub fn may_want(&self, tag: u64) -> bool {
+        self.filters.is_empty()
+            || self.filters.values().any(|it| it.parsed().matches_tag(tag) != Some(false))
+    }
+
     pub fn sql_bytes(&self) -> usize {
         let length =
             |live: &LiveFilter| if let FilterText::Sql(sql) = &live.text { sql.len() } else { 0 };

@@ -22,6 +22,7 @@ struct Log {
     /// Makes one read in three cold.
     chill: Option<RefCell<fastrand::Rng>>,
     was_cold: Cell<bool>,
+    start: Position,
 }
 
 impl Log {
@@ -46,6 +47,7 @@ impl Journal for Log {
     }
 
     fn read(&self, at: Location) -> Result<StoredRecord, Cold> {
+        assert!(at.position >= self.start, "an expired record is read");
         self.fetch().map(|()| StoredRecord::parse(&self.store.record(at)).unwrap())
     }
 
@@ -105,7 +107,13 @@ pub fn tags(tags: &str) -> FilterText {
 
 fn settings() -> Settings {
     let default_policy = policy(OnExhausted::Park, 1);
-    Settings { default_policy, first_check_ms: 600, check_interval_ms: 3000, max_checks: 2 }
+    Settings {
+        default_policy,
+        first_check_ms: 600,
+        check_interval_ms: 3000,
+        max_checks: 2,
+        retention: Retention { age_ms: u64::MAX, bytes: None },
+    }
 }
 
 pub fn to_topic(topic: &str, request: TopicRequest) -> Request {
@@ -121,7 +129,7 @@ impl Rig {
         let owner = Owner { broker: "b1".into(), replica_group: "g1".into(), new_directory: 1 };
         let mut store = Store::open(Arc::new(MemoryDisk::default()), owner, 4096).unwrap();
         store.registered(1, 1).unwrap();
-        let mut log = Log { store, chill: None, was_cold: Cell::new(false) };
+        let mut log = Log { store, chill: None, was_cold: Cell::new(false), start: 0 };
         let (mut state, mut answers, now) = (State::default(), Vec::new(), 1_000_000);
         let dispatcher = Dispatcher::open(
             "b1".into(),
@@ -135,6 +143,8 @@ impl Rig {
             queues,
             sync_acks: true,
             sync_flush: true,
+            created: 1,
+            replica_groups: Vec::new(),
         };
         rig.call(Request::DefineTopic(topic)).unwrap();
         rig
@@ -340,6 +350,33 @@ impl Rig {
 
     pub fn log_bytes(&self) -> u64 {
         self.log.store.written()
+    }
+
+    /// Where a new segment starts, behind all that has been written.
+    pub fn end_segment(&mut self) -> Position {
+        let cut = self.log_bytes();
+        self.log.store.end_segment();
+        self.turn(|_, turn| turn.log(Record::Checkpoint, &[]));
+        cut
+    }
+
+    /// From then on, any read before `cut` fails the test.
+    pub fn expire(&mut self, cut: Position) {
+        let starts = self.log.store.queue_ends(self.state.retained_from()..cut).collect();
+        self.turn(|dispatcher, turn| dispatcher.retain_from(cut, starts, turn));
+        assert_eq!(self.state.retained_from(), cut);
+        self.log.start = cut;
+    }
+
+    /// Where the messages with this body are, as a search would find them.
+    pub fn trace(&mut self, body: &str) -> Vec<Found> {
+        let store = &mut self.log.store;
+        store.mark_committed(store.written());
+        let found = store.searcher(|content, show| show(content), body.into(), |_| true, 100)();
+        match self.call(Request::Trace(found.unwrap())) {
+            Ok(Reply::Found(found)) => found,
+            other => panic!("{other:?}"),
+        }
     }
 
     pub fn take_snapshot(&mut self) {

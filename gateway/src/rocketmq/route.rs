@@ -66,7 +66,7 @@ impl Route {
         let name = names::topic(topic.as_ref())?;
         let broker = &caller.gateway.broker;
         let found = broker.topic(&name, caller.deadline(Duration::ZERO)).await;
-        let replica_group = found.map_err(status::of_failure)?.replica_group;
+        let replica_group = found.map_err(status::of_failure)?.replica_groups.swap_remove(0);
         let view = broker.view();
         let listed = view
             .replica_group(&replica_group)

@@ -35,9 +35,12 @@ pub fn of_failure(failure: Failure) -> Status {
         v1::Code::Overloaded => Code::TooManyRequests,
         v1::Code::NotImplemented => Code::NotImplemented,
         v1::Code::BadRequest | v1::Code::InvalidRecallHandle => Code::BadRequest,
-        v1::Code::AlreadyExists | v1::Code::AlreadyDecided | v1::Code::KeyNotParked => {
-            Code::PreconditionFailed
-        }
+        v1::Code::AlreadyExists
+        | v1::Code::AlreadyDecided
+        | v1::Code::KeyNotParked
+        | v1::Code::InUse => Code::PreconditionFailed,
+        v1::Code::Unauthenticated => Code::Unauthorized,
+        v1::Code::Forbidden => Code::Forbidden,
         v1::Code::TopicNotFound => Code::TopicNotFound,
         v1::Code::GroupNotFound => Code::ConsumerGroupNotFound,
         v1::Code::IllegalTopic => Code::IllegalTopic,

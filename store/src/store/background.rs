@@ -97,6 +97,8 @@ impl Store {
     /// costs far less than taking fresh ones, above all in a virtual machine.
     pub fn eviction_job(&mut self) -> Option<Job> {
         let (from, to) = (self.hot_from, self.committed.min(self.synced).checked_sub(KEPT_BYTES)?);
+        // A segment is read once more, for its lookup file.
+        let to = to.min(self.lookups_ready);
         if to < from + EVICTED_BYTES {
             return None;
         }
@@ -108,13 +110,13 @@ impl Store {
             .collect();
         Some(Job::new(self.generation, move || {
             parts.into_iter().for_each(|(file, range)| file.evict(range));
-            Ok(Outcome::Evicted)
+            Ok(Outcome::Nothing)
         }))
     }
 
     /// Only committed bytes: a truncation may take the others from under the job.
     fn views_of(&self, mut range: Range<Position>, views: &mut Vec<Bytes>) {
-        range.end = range.end.min(self.committed);
+        range = range.start.max(self.start())..range.end.min(self.committed);
         while range.start < range.end {
             let view = self.log.view(range.clone());
             range.start += view.len() as u64;
@@ -134,30 +136,40 @@ impl Store {
         })
     }
 
-    /// How much log should lie between two snapshots, so that they cost little beside it; `None`
-    /// while one is being saved.
-    pub fn snapshot_interval(&self) -> Option<u64> {
-        (!self.is_saving_snapshot).then(|| self.segment_bytes.max(16 * self.snapshot_bytes))
+    /// How much log should lie between two snapshots, so that they cost little beside it.
+    pub fn snapshot_interval(&self) -> u64 {
+        self.segment_bytes.max(16 * self.snapshot_bytes)
+    }
+
+    pub fn is_saving_snapshot(&self) -> bool {
+        self.is_saving_snapshot
+    }
+
+    /// Of the last one saved.
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.snapshot_bytes
     }
 
     pub fn snapshot_job(
         &mut self,
         epoch: Epoch,
         position: Position,
+        retained_from: Position,
         encode_state: impl FnOnce() -> Bytes + Send + 'static,
     ) -> Job {
         assert!(position <= self.committed.min(self.synced), "a snapshot outran its log");
         self.is_saving_snapshot = true;
         let disk = self.disk.clone();
         Job::new(self.generation, move || {
-            let snapshot = Snapshot { epoch, position, state: encode_state() };
+            let snapshot = Snapshot { epoch, position, retained_from, state: encode_state() };
             snapshot.save(&*disk)?;
             let digest = Digest { position, checksum: crc32fast::hash(&snapshot.state) };
-            Ok(Outcome::SnapshotSaved { bytes: snapshot.state.len() as u64, digest })
+            Ok(Outcome::SnapshotSaved { bytes: snapshot.state.len() as u64, digest, retained_from })
         })
     }
 
     pub fn discard_snapshots_from(&mut self, position: Position) -> Result<(), StoreError> {
+        self.expiry.on_snapshot_discarded();
         Ok(Snapshot::remove_beyond(&*self.disk, position - 1)?)
     }
 
@@ -176,10 +188,15 @@ impl Store {
                     self.synced = position;
                 }
             }
-            Ok(Outcome::Evicted) => {}
+            Ok(Outcome::Nothing) => {}
             Ok(Outcome::Scrubbed(scrubbed)) => self.on_scrubbed(scrubbed),
             Ok(Outcome::Repaired(mended)) => self.on_repaired(mended),
-            Ok(Outcome::SnapshotSaved { bytes, digest }) => {
+            Ok(Outcome::LookupReady { segment, bytes }) => self.on_lookup_ready(segment, bytes),
+            Ok(Outcome::SnapshotSaved { bytes, digest, retained_from }) => {
+                // Otherwise it is of a log that has been set aside since.
+                if retained_from >= self.start() && digest.position <= self.synced {
+                    self.expiry.on_snapshot_saved(digest.position, retained_from);
+                }
                 (self.snapshot_bytes, self.is_saving_snapshot) = (bytes, false);
                 self.digest = Some(digest);
             }
@@ -213,6 +230,8 @@ fn save_index(
 ) -> Result<Outcome, StoreError> {
     let path = numbered(index::FOLDER, range.start);
     disk.replace(&path, file)?;
-    let saved = disk.read(&path)?.and_then(|file| SegmentIndex::parse(file, range));
+    // Its segment may have expired meanwhile.
+    let Some(saved) = disk.read(&path)? else { return Ok(Outcome::Nothing) };
+    let saved = SegmentIndex::parse(saved, range);
     saved.map(Outcome::IndexReady).ok_or(StoreError::Corrupt(range.start))
 }

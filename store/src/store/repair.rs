@@ -43,10 +43,19 @@ pub(crate) struct Scrubbed {
     suspect: Option<Position>,
 }
 
+impl Scrub {
+    pub fn forget_before(&mut self, start: Position) {
+        self.pass.start = self.pass.start.max(start);
+        self.suspects = self.suspects.split_off(&start);
+        self.damaged = self.damaged.split_off(&start);
+    }
+}
+
 impl Store {
     fn stretch_from(&self, position: Position) -> Option<Stretch> {
         let settled = self.committed.min(self.synced);
-        let segment = self.log.segments_from(position).first().filter(|_| position < settled)?;
+        let segment = self.log.segments_from(position).first();
+        let segment = segment.filter(|_| (self.start()..settled).contains(&position))?;
         let range = position..segment.range.end.min(settled);
         Some(Stretch { file: segment.file.clone(), base: segment.range.start, range })
     }
@@ -70,7 +79,7 @@ impl Store {
     }
 
     pub fn begin_scrub(&mut self) {
-        self.scrub.pass = 0..self.committed.min(self.synced);
+        self.scrub.pass = self.start()..self.committed.min(self.synced);
     }
 
     /// Checks the next few batches of a suspect segment or, if it is time to, of the pass.
@@ -107,6 +116,7 @@ impl Store {
             }
             None => scrub.pass.start = next,
         }
+        scrub.forget_before(self.log.start);
     }
 
     /// For a peer: the sound batches from `position` on, if any. It waits for the disk.

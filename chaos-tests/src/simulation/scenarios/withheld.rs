@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gimbal_broker::simulation::settings;
-use gimbal_delivery::{Decision, Half, Receipt, Reply, Request, TopicRequest};
+use gimbal_delivery::{Decision, Half, Receipt, Reply, Request, Retention, TopicRequest};
 use gimbal_store::record::{Ticket, TopicDefinition};
 
 use super::SYNC;
@@ -15,7 +15,9 @@ const PAYMENTS: &str = "payments";
 
 #[test]
 pub fn timers_fire_once_and_not_early_under_masters_whose_clocks_differ() {
-    let mut world = World::of(1, SYNC, 3, 256 << 10).warmed_up().quiet();
+    // Shorter than the longest delays, and longer than the clocks are apart.
+    let retention = Retention { age_ms: 35_000, bytes: None };
+    let mut world = World::keeping(1, SYNC, 3, 256 << 10, Some(retention)).warmed_up().quiet();
     let start_ms = world.clock_of(0).unix_ms;
     for hundred in 0..100 {
         (0..100).for_each(|n| _ = world.send(Kind::Delayed(start_ms + 6 * (100 * n + hundred))));
@@ -48,6 +50,7 @@ pub fn timers_fire_once_and_not_early_under_masters_whose_clocks_differ() {
         world.wait_for_heir_of(master);
         world.start(master);
     }
+    assert!(world.retention.as_ref().is_some_and(|(_, archive)| archive.carried.len() > 1000));
     assert!(world.finish().unwrap().messages > 10_000);
 }
 
@@ -56,7 +59,14 @@ fn a_hundred_undecided_among_a_hundred_thousand_wait_for_a_producer() {
     let mut world = World::of(1, SYNC, 3, 1 << 20).warmed_up().quiet();
     let [a, ..] = world.cast::<3>();
     let (name, sync_acks, sync_flush) = (PAYMENTS.into(), true, true);
-    let topic = TopicDefinition { name, revision: 1, queues: 1, sync_acks, sync_flush };
+    let topic = TopicDefinition {
+        name,
+        revision: 1,
+        queues: 1,
+        sync_acks,
+        sync_flush,
+        ..Default::default()
+    };
     world.ask(a, Request::DefineTopic(topic));
     let (mut undecided, mut committed) = (BTreeSet::new(), BTreeSet::new());
     for _ in 0..100 {

@@ -1,0 +1,184 @@
+//! Where a message is, and where it stands in each group.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use gimbal_store::record::{
+    Cause, Location, Origin, Placed, Record, Slot, SubscriptionId, Ticket, TopicId, Withheld,
+};
+use gimbal_store::{Cold, Seek};
+
+use crate::journal::every;
+use crate::reply::{MAX_LISTED, Page};
+use crate::state::Ending;
+use crate::subscription::{Open, Phase, Subscription, key_of};
+use crate::transactions::Stage;
+use crate::{Fate, Found, Place, Reply, Turn};
+
+pub(super) fn list(
+    topic: TopicId,
+    stored_ms: Range<u64>,
+    limit: u32,
+    turn: &Turn<'_>,
+) -> Result<Reply, Cold> {
+    let found = &turn.state.topics[topic];
+    let head = |slot: Slot| {
+        let offset = found.removed.skip(slot.offset);
+        let slot = Slot { offset, ..slot };
+        (offset < found.ends[usize::from(slot.queue)])
+            .then(|| turn.entry(topic, slot).map(|entry| (entry.at.position, (slot, entry))))
+    };
+    let firsts = (0..).zip(turn.seek(topic, Seek::Time(stored_ms.start))?);
+    let firsts = firsts.filter_map(|(queue, offset)| head(Slot { queue, offset }));
+    let mut heads = BTreeMap::from_iter(every(firsts)?);
+    let (mut page, mut messages) = (Page::new(MAX_LISTED.min(limit as usize)), Vec::new());
+    while let Some((_, (slot, entry))) = heads.pop_first()
+        && entry.stored_ms < stored_ms.end
+        && page.take(entry.at)
+    {
+        messages.push(Found {
+            topic: found.definition.name.clone(),
+            place: Place::Queued { slot, stored_ms: entry.stored_ms },
+            stored: entry.at.into(),
+            fates: Vec::new(),
+        });
+        heads.extend(head(Slot { offset: slot.offset + 1, ..slot }).transpose()?);
+    }
+    Ok(Reply::Found(messages))
+}
+
+/// `records` has the newest first, so what became of a message comes before the message.
+pub(super) fn trace(records: &[Location], turn: &Turn<'_>) -> Result<Reply, Cold> {
+    let state = &*turn.state;
+    let retained = records.iter().filter(|at| at.position >= state.retained_from);
+    let records = every(retained.map(|at| Ok((*at, turn.journal.read(*at)?.record))))?;
+    let (mut tickets, mut letters) = (BTreeSet::new(), BTreeMap::new());
+    let (mut page, mut messages) = (Page::new(MAX_LISTED), Vec::new());
+    for (at, record) in records {
+        let Some(topic) = record.message_topic().and_then(|id| state.topics.items.get(&id)) else {
+            continue;
+        };
+        let mut fates = Vec::new();
+        let place = match record {
+            Record::Published { slot, .. } if topic.removed.contains(slot.offset) => None,
+            Record::Published { topic, slot, marks, stored_ms, cause } => {
+                match cause {
+                    Cause::Due { ticket, .. } | Cause::Committed { ticket } => {
+                        _ = tickets.insert(ticket)
+                    }
+                    Cause::DeadLettered(Origin {
+                        subscription,
+                        slot: from,
+                        attempts,
+                        reason,
+                        ..
+                    }) => {
+                        let fate = Fate::DeadLettered { attempts, reason, offset: slot.offset };
+                        letters.entry((subscription, from)).or_insert(fate);
+                    }
+                    Cause::Sent { .. } => {}
+                }
+                for (group, id) in state.readers_of(topic).take(MAX_LISTED) {
+                    let fate = match fate(id, Placed { slot, at, marks }, turn)? {
+                        done @ (Fate::Done | Fate::Unwanted) => {
+                            letters.remove(&(id, slot)).unwrap_or(done)
+                        }
+                        fate => fate,
+                    };
+                    fates.push((group.clone(), fate));
+                }
+                Some(Place::Queued { slot, stored_ms })
+            }
+            Record::Scheduled { message, due_ms } => {
+                withheld(message, Some(due_ms), &mut tickets, turn)
+            }
+            Record::Prepared { message, .. } => withheld(message, None, &mut tickets, turn),
+            Record::Carried { message, due_ms } => withheld(message, due_ms, &mut tickets, turn),
+            _ => None,
+        };
+        if let Some(place) = place.filter(|_| page.take(at)) {
+            let topic = topic.definition.name.clone();
+            messages.push(Found { topic, place, stored: at.into(), fates });
+        }
+    }
+    Ok(Reply::Found(messages))
+}
+
+/// `None` if a later record tells of it. One that is not committed yet has not been searched.
+fn withheld(
+    Withheld { ticket, .. }: Withheld,
+    due_ms: Option<u64>,
+    seen: &mut BTreeSet<Ticket>,
+    turn: &Turn<'_>,
+) -> Option<Place> {
+    seen.insert(ticket).then_some(())?;
+    let ending = turn.state.ending(ticket.0, turn.now_ms);
+    match (due_ms, turn.state.transactions.pending.get(&ticket)) {
+        (None, Some(it)) => Some(Place::Undecided {
+            ticket,
+            checks: it.checks,
+            exhausted: it.stage == Stage::Exhausted,
+        }),
+        (None, None) => (ending != Some(Ending::Done)).then_some(Place::RolledBack),
+        (Some(due_ms), _) if turn.state.timers.contains(due_ms, ticket) => {
+            Some(Place::Delayed { due_ms })
+        }
+        (Some(due_ms), _) => {
+            let has_just_fired = ending.is_none() && due_ms.abs_diff(turn.now_ms) < 60_000;
+            (!has_just_fired).then_some(Place::Recalled)
+        }
+    }
+}
+
+fn fate(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<Fate, Cold> {
+    let (subscription, slot) = (&*turn.state.subscriptions[&id], message.slot);
+    let key = key_of(&message).and_then(|key| Some((key, subscription.keys.by_id.get(&key)?)));
+    let head = key.and_then(|(key, _)| subscription.keys.head(key)).filter(|head| *head != slot);
+    let parked =
+        head.is_some_and(|it| matches!(subscription.open[&it].phase, Phase::Parked { .. }));
+    let cursor = subscription.cursors[usize::from(slot.queue)];
+    Ok(match subscription.open.get(&slot) {
+        Some(Open { phase: Phase::Waiting { .. }, .. }) if head.is_some() => {
+            Fate::Blocked { parked }
+        }
+        Some(open) => fate_of_open(open, subscription, turn.now_ms),
+        None if slot.offset >= cursor && parked => Fate::Blocked { parked },
+        None if slot.offset >= cursor => Fate::Unread { ahead: slot.offset - cursor },
+        None if key.is_some_and(|(_, it)| it.backlog > 0 && it.next <= slot.offset) => {
+            Fate::Blocked { parked }
+        }
+        None if is_wanted(subscription, message, turn)? => Fate::Done,
+        None => Fate::Unwanted,
+    })
+}
+
+fn fate_of_open(open: &Open, subscription: &Subscription, now_ms: u64) -> Fate {
+    let attempts = open.attempt;
+    match open.phase {
+        Phase::Parked { reason, since_ms } => Fate::Parked { attempts, reason, since_ms },
+        Phase::Leased { until_ms, .. } if until_ms > now_ms => {
+            let holder = subscription.holder_of(open.ticket);
+            let member = holder.and_then(|holder| subscription.members.clients.get(&holder));
+            let until_ms = Some(until_ms).filter(|until_ms| *until_ms != u64::MAX);
+            Fate::InFlight { attempts, client_id: member.map(|(id, _)| id.clone()), until_ms }
+        }
+        Phase::Waiting { until_ms } if until_ms > now_ms => {
+            Fate::Retrying { attempts, at_ms: until_ms }
+        }
+        _ => Fate::Ready { attempts },
+    }
+}
+
+fn is_wanted(subscription: &Subscription, message: Placed, turn: &Turn<'_>) -> Result<bool, Cold> {
+    let filters = &subscription.members.filters;
+    for filter in filters.values().map(|live| live.parsed()) {
+        let is_wanted = match filter.matches_tag(message.marks.tag) {
+            Some(verdict) => verdict,
+            None => filter.matches(&turn.journal.attributes(message.at)?),
+        };
+        if is_wanted {
+            return Ok(true);
+        }
+    }
+    Ok(filters.is_empty())
+}

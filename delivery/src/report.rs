@@ -1,0 +1,154 @@
+//! What an operator is told of groups, topics and single messages.
+
+use gimbal_store::record::{FilterText, GroupDefinition, Reason, Slot, Ticket};
+use serde::{Deserialize, Serialize};
+
+use crate::Stored;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupReport {
+    pub definition: GroupDefinition,
+    pub subscriptions: Vec<SubscriptionReport>,
+    pub dead_letters: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SubscriptionReport {
+    pub group: String,
+    pub topic: String,
+    pub backlog: u64,
+    pub in_flight: u64,
+    pub retrying: u64,
+    pub set_aside: u64,
+    pub parked_keys: u64,
+    /// When the oldest message that is not settled was stored, and what holds it up.
+    pub oldest: Option<(u64, LagCause)>,
+    pub counts: Counts,
+    pub member_count: u32,
+    pub members: Vec<(String, FilterText)>,
+    /// Those members' ids that several consumers seem to use.
+    pub shared_ids: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LagCause {
+    NoConsumer,
+    Parked,
+    Retrying,
+    /// A consumer has it, and has not answered.
+    InFlight,
+    /// It is kept for a member with another filter.
+    SetAside,
+    /// The consumers have not got to it yet.
+    Behind,
+}
+
+/// Since the group first read the topic. A failover keeps them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub delivered: u64,
+    pub delivered_bytes: u64,
+    pub acknowledged: u64,
+    pub dead_lettered: u64,
+    /// Before the group read them.
+    pub expired: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicReport {
+    pub name: String,
+    /// These two count all that was ever published.
+    pub messages: u64,
+    pub bytes: u64,
+    /// Neither expired nor, if they are dead letters, removed.
+    pub retained: u64,
+    /// While no group read the topic.
+    pub expired: u64,
+    /// With the exhausted ones.
+    pub transactions: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicDetails {
+    pub report: TopicReport,
+    /// Each one's first retained offset, and its next.
+    pub queues: Vec<(u64, u64)>,
+    pub oldest_ms: Option<u64>,
+    pub groups: Vec<String>,
+}
+
+/// What a reset does to one queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub queue: u16,
+    /// The oldest offset that was not settled.
+    pub from: u64,
+    pub to: u64,
+    pub end: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Found {
+    pub topic: String,
+    pub place: Place,
+    pub stored: Stored,
+    /// By group.
+    pub fates: Vec<(String, Fate)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    Queued { slot: Slot, stored_ms: u64 },
+    Delayed { due_ms: u64 },
+    Undecided { ticket: Ticket, checks: u32, exhausted: bool },
+    Recalled,
+    RolledBack,
+}
+
+/// Where a message stands in one group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    /// `ahead` messages of its queue come first.
+    Unread {
+        ahead: u64,
+    },
+    /// It waits for an earlier message of its key, which may be parked.
+    Blocked {
+        parked: bool,
+    },
+    /// The next receive that wants it gets it.
+    Ready {
+        attempts: u32,
+    },
+    /// Only a push consumer's lease names its client, and only a timed one ends.
+    InFlight {
+        attempts: u32,
+        client_id: Option<String>,
+        until_ms: Option<u64>,
+    },
+    Retrying {
+        attempts: u32,
+        at_ms: u64,
+    },
+    Parked {
+        attempts: u32,
+        reason: Reason,
+        since_ms: u64,
+    },
+    /// At this offset of the group's dead letters.
+    DeadLettered {
+        attempts: u32,
+        reason: Reason,
+        offset: u64,
+    },
+    /// It was passed, and no member's filter wants it.
+    Unwanted,
+    /// Acknowledged, purged, or before where the group started.
+    Done,
+}
+
+impl SubscriptionReport {
+    pub fn lag(&self) -> u64 {
+        self.backlog + self.in_flight + self.retrying + self.set_aside + self.parked_keys
+    }
+}
