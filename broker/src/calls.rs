@@ -1,16 +1,25 @@
 //! Turns a client's call into a master's request, and the reply back. This work is done on
 //! whichever node the client chose, which takes it off the master.
 
-mod admin;
 mod consuming;
+mod dead_letters;
 mod definitions;
+mod finding;
+mod gathering;
+mod group_admin;
 mod handle;
 mod handover;
+mod keys;
+mod measuring;
 mod names;
+mod parts;
+mod resetting;
 mod sending;
+mod spread_receive;
 mod status;
 mod stored;
-mod stuck;
+mod sums;
+mod topic_admin;
 mod topics;
 mod withheld;
 
@@ -19,16 +28,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join_all, ready};
-use gimbal_delivery::{self as delivery, GroupRequest, Refusal, TopicRequest};
+use futures_util::future::{BoxFuture, ready};
+use gimbal_delivery::{self as delivery, Refusal};
+use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{Code, Empty, Failure, Reply, Request};
 use tokio::time::Instant;
 
 pub(crate) use self::definitions::{consumer_group, group_definition, topic_definition, topic_of};
 pub(crate) use self::names::check_name;
+use self::spread_receive::Reclaims;
+use self::topics::Unresolved;
 use crate::cluster::Cluster;
-use crate::router::{Job, Routers};
-use crate::usage;
+use crate::router::{Asked, Router, Routers};
+use crate::{roster, usage};
 
 /// The wait for a master, by a call that is of use without one.
 const BRIEFLY: Duration = Duration::from_millis(400);
@@ -37,15 +49,22 @@ pub(crate) struct Calls {
     cluster: Cluster,
     routers: Routers,
     auto_create_topics: bool,
-    /// Requests to topics that are being looked up, in their order.
-    unresolved: Mutex<HashMap<String, Vec<Job>>>,
+    /// Calls to topics that are being looked up, in their order.
+    unresolved: Mutex<HashMap<String, Vec<Unresolved>>>,
+    reclaims: Reclaims,
 }
 
 type Answer = BoxFuture<'static, Result<Reply, Failure>>;
 
 impl Calls {
     pub fn new(cluster: Cluster, routers: Routers, auto_create_topics: bool) -> Self {
-        Self { cluster, routers, auto_create_topics, unresolved: Mutex::default() }
+        Self {
+            cluster,
+            routers,
+            auto_create_topics,
+            unresolved: Mutex::default(),
+            reclaims: Reclaims::default(),
+        }
     }
 
     pub fn start(self: &Arc<Self>, request: Request, deadline: Instant) -> Answer {
@@ -75,45 +94,50 @@ impl Calls {
             Request::ForceElection(it) => Ok(self.clone().force_election(it, deadline).boxed()),
             Request::Status(_) => Ok(self.clone().status(deadline).boxed()),
             Request::CreateTopic(topic) => Ok(self.clone().create_topic(topic, deadline).boxed()),
-            Request::CreateGroup(group) => Ok(self.clone().create_group(group, deadline).boxed()),
+            Request::UpdateTopic(topic) => Ok(self.clone().update_topic(topic, deadline).boxed()),
+            Request::DeleteTopic(it) => Ok(self.clone().delete_topic(it.name, deadline).boxed()),
+            Request::DescribeTopic(it) => {
+                Ok(self.clone().describe_topic(it.name, deadline).boxed())
+            }
+            Request::CreateGroup(group) => {
+                Ok(self.clone().define_group(group, Change::CreateGroup, deadline).boxed())
+            }
+            Request::UpdateGroup(group) => {
+                Ok(self.clone().define_group(group, Change::UpdateGroup, deadline).boxed())
+            }
+            Request::DeleteGroup(it) => Ok(self.clone().delete_group(it.name, deadline).boxed()),
+            Request::Measure(measure) => Ok(self.clone().measure(measure, deadline).boxed()),
+            Request::Reset(reset) => Ok(self.clone().reset(reset, deadline).boxed()),
+            Request::Find(find) => Ok(self.clone().find(find, deadline).boxed()),
+            Request::RemoveBroker(it) => self.change_nodes(Change::RemoveBroker(it), deadline),
+            Request::AddController(it) => self.change_nodes(Change::AddController(it), deadline),
+            Request::RemoveController(it) => {
+                self.change_nodes(Change::RemoveController(it), deadline)
+            }
+            Request::ListClients(_) => {
+                let local = self.routers.local.clone();
+                Ok(roster::list_clients(local, self.cluster.view(), deadline).boxed())
+            }
+            Request::ListBrokers(_) => {
+                Ok(ready(Ok(roster::list_brokers(&self.cluster.view()))).boxed())
+            }
             Request::ListGroups(_) => Ok(self.clone().list_groups(deadline).boxed()),
             Request::Usage(_) => Ok(ready(Ok(Reply::Usage(usage::measure()))).boxed()),
-            _ => Err(Failure::new(Code::NotImplemented, "this call is not built yet")),
         };
         started.unwrap_or_else(|failure| ready(Err(failure)).boxed())
     }
 
-    fn ask_topic(
+    fn change_nodes(
         self: &Arc<Self>,
-        topic: String,
-        request: TopicRequest,
+        change: Change,
         deadline: Instant,
-        translate: impl Translate,
-    ) -> Answer {
-        self.ask(delivery::Request::Topic { topic, request }, deadline, translate)
-    }
-
-    fn ask_group(
-        self: &Arc<Self>,
-        topic: String,
-        group: String,
-        request: GroupRequest,
-        deadline: Instant,
-        translate: impl Translate,
-    ) -> Answer {
-        self.ask(delivery::Request::Group { topic, group, request }, deadline, translate)
-    }
-
-    /// Queues the request for its topic's master.
-    fn ask(
-        self: &Arc<Self>,
-        request: delivery::Request,
-        deadline: Instant,
-        translate: impl Translate,
-    ) -> Answer {
-        let (job, answer) = Job::new(request, deadline);
-        self.route(job);
-        answer.map(|reply| translate(reply?)).boxed()
+    ) -> Result<Answer, Failure> {
+        let calls = self.clone();
+        let changed = async move {
+            calls.cluster.change(change, deadline).await?;
+            calls.status(deadline).await
+        };
+        Ok(changed.boxed())
     }
 
     fn ask_master(
@@ -121,38 +145,42 @@ impl Calls {
         replica_group: &str,
         request: delivery::Request,
         deadline: Instant,
-    ) -> impl Future<Output = Result<delivery::Reply, Failure>> + use<> {
-        let (job, answer) = Job::new(request, deadline);
-        self.routers.of(replica_group).submit(job);
-        answer
+    ) -> Asked {
+        self.routers.of(replica_group).ask(request, deadline)
     }
 
     fn ask_every_master(
         &self,
-        request: delivery::Request,
+        request: &delivery::Request,
         deadline: Instant,
-    ) -> impl Future<Output = Result<Vec<delivery::Reply>, Failure>> + use<> {
-        let view = self.cluster.view();
-        let answers = view
-            .replica_groups
-            .iter()
-            .map(|group| self.ask_master(&group.name, request.clone(), deadline));
-        join_all(answers.collect::<Vec<_>>()).map(|replies| replies.into_iter().collect())
+    ) -> Vec<(Router, Asked)> {
+        let ask = |router: Router| (router.clone(), router.ask(request.clone(), deadline));
+        self.every_router().into_iter().map(ask).collect()
+    }
+
+    /// Also brings the view up to date.
+    async fn require_controllers(&self, work: &str, deadline: Instant) -> Result<(), Failure> {
+        if self.cluster.refresh(deadline).await {
+            return Ok(());
+        }
+        let problem = format!("{work} needs the controllers; check that a majority of them runs");
+        Err(Failure::new(Code::Unavailable, problem))
     }
 }
 
-/// Turns a master's reply into a client's.
-trait Translate: FnOnce(delivery::Reply) -> Result<Reply, Failure> + Send + 'static {}
-
-impl<T: FnOnce(delivery::Reply) -> Result<Reply, Failure> + Send + 'static> Translate for T {}
-
-fn done(_: delivery::Reply) -> Result<Reply, Failure> {
-    Ok(Reply::Done(Empty {}))
+fn done(outcome: Result<delivery::Reply, Failure>) -> Result<Reply, Failure> {
+    outcome.map(|_| Reply::Done(Empty {}))
 }
 
 pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
     let code = match refusal {
-        Refusal::UnknownTopic(_) => Code::TopicNotFound,
+        // A router defines each topic that it knows ahead of its first request.
+        Refusal::UnknownTopic(name) => {
+            let problem = format!(
+                "the topic {name:?} has been deleted; if `gimbal topic list` still shows it, delete it again"
+            );
+            return Failure::new(Code::TopicNotFound, problem);
+        }
         Refusal::StaleHandle => Code::InvalidReceiptHandle,
         Refusal::Limit { .. } => Code::Overloaded,
         Refusal::IllegalFilter(_) => Code::IllegalFilter,

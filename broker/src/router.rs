@@ -4,20 +4,26 @@ mod lane;
 mod uplink;
 
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use gimbal_delivery::{Reply, Request};
 use gimbal_proto::v1::{Code, Failure};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use self::lane::Lane;
 use crate::cluster::Views;
 use crate::peer::Local;
 use crate::writer::Writer;
 
-/// One router for each replica group, made when it is first needed.
+/// Longer than an election. A call that can do without a replica group waits no longer for it.
+pub(crate) const DOWN_AFTER: Duration = Duration::from_secs(2);
+
+/// One router for each replica group, made when it is first needed. It ends with its group.
 pub(crate) struct Routers {
     pub local: Arc<Local>,
     views: Views,
@@ -26,9 +32,14 @@ pub(crate) struct Routers {
 }
 
 #[derive(Clone)]
-pub(crate) struct Router {
+pub(crate) struct Router(Arc<Ends>);
+
+/// Of a lane's channels.
+struct Ends {
+    replica_group: String,
     orders: mpsc::UnboundedSender<Order>,
     trouble: watch::Receiver<Option<String>>,
+    troubled_since: watch::Receiver<Option<Instant>>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly every order is a job")]
@@ -37,18 +48,19 @@ enum Order {
     Cancel(u64),
 }
 
-/// Withdraws a poll whose caller has gone, so that it takes no messages.
-struct CancelOnDrop(Option<(u64, Arc<OnceLock<Router>>)>);
-
-pub(crate) struct Job {
+struct Job {
     /// Rises in the order of arrival, which is the order in which requests are repeated.
     id: u64,
     request: Request,
     arrived: Instant,
     deadline: Instant,
     reply: oneshot::Sender<Result<Reply, Failure>>,
-    /// For a poll: where to cancel it, once its topic has been found.
-    router: Option<Arc<OnceLock<Router>>>,
+}
+
+/// The answer to a request. Dropping it withdraws a poll, so that it takes no messages.
+pub(crate) struct Asked {
+    answer: oneshot::Receiver<Result<Reply, Failure>>,
+    poll: Option<(u64, Router)>,
 }
 
 impl Routers {
@@ -58,9 +70,11 @@ impl Routers {
 
     pub fn of(&self, replica_group: &str) -> Router {
         let mut routers = self.routers.lock().expect("no holder of this lock panics");
-        if let Some(router) = routers.get(replica_group) {
+        let runs = |router: &Router| !router.0.orders.is_closed();
+        if let Some(router) = routers.get(replica_group).filter(|router| runs(router)) {
             return router.clone();
         }
+        routers.retain(|_, router| runs(router));
         let (orders, receiver) = mpsc::unbounded_channel();
         let lane = Lane::new(
             replica_group.into(),
@@ -68,7 +82,9 @@ impl Routers {
             self.views.clone(),
             self.writer.clone(),
         );
-        let router = Router { orders, trouble: lane.trouble() };
+        let (trouble, troubled_since) = (lane.trouble(), lane.troubled_since());
+        let ends = Ends { replica_group: replica_group.into(), orders, trouble, troubled_since };
+        let router = Router(Arc::new(ends));
         tokio::spawn(lane.run(receiver));
         routers.insert(replica_group.into(), router.clone());
         router
@@ -76,70 +92,83 @@ impl Routers {
 }
 
 impl Router {
-    pub fn submit(&self, job: Job) {
-        if let Some(router) = &job.router {
-            router.get_or_init(|| self.clone());
-            if job.reply.is_closed() {
-                return;
-            }
+    pub fn replica_group(&self) -> &str {
+        &self.0.replica_group
+    }
+
+    /// The request is queued before this returns.
+    pub fn ask(&self, mut request: Request, deadline: Instant) -> Asked {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let (reply, answer) = oneshot::channel();
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let poll = request.wait_ms().is_some().then(|| (id, self.clone()));
+        let job = Job { id, request, arrived: Instant::now(), deadline, reply };
+        if let Err(mpsc::error::SendError(Order::Submit(job))) =
+            self.0.orders.send(Order::Submit(job))
+        {
+            job.finish(Err(lane::unserved(false, &lane::removed(self.replica_group()))));
         }
-        // If the lane has ended, dropping the job tells its caller.
-        _ = self.orders.send(Order::Submit(job));
+        Asked { answer, poll }
+    }
+
+    /// Gives up on an answer once the group has not served for [`DOWN_AFTER`].
+    pub async fn unless_down<T>(
+        self,
+        answer: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let mut troubled_since = self.0.troubled_since.clone();
+        let down = async {
+            loop {
+                let since = *troubled_since.borrow_and_update();
+                let has_changed = match since {
+                    Some(since) => timeout_at(since + DOWN_AFTER, troubled_since.changed())
+                        .await
+                        .is_ok_and(|changed| changed.is_ok()),
+                    None => troubled_since.changed().await.is_ok(),
+                };
+                if !has_changed {
+                    return self.0.trouble.borrow().clone().unwrap_or_default();
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = answer => outcome,
+            trouble = down => Err(lane::unserved(true, &trouble)),
+        }
     }
 
     /// Why the group does not serve, if it does not.
     pub fn trouble(&self) -> watch::Receiver<Option<String>> {
-        self.trouble.clone()
+        self.0.trouble.clone()
     }
 }
 
 impl Job {
-    /// Dropping the future cancels a poll.
-    pub fn new(
-        mut request: Request,
-        deadline: Instant,
-    ) -> (Self, impl Future<Output = Result<Reply, Failure>> + use<>) {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let (reply, answer) = oneshot::channel();
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let stopping =
-            |_| Failure::new(Code::OutcomeUnknown, "this broker is stopping; try another");
-        let router = request.wait_ms().is_some().then(Arc::default);
-        let guard = CancelOnDrop(router.clone().map(|router| (id, router)));
-        let answer = async move {
-            let result = answer.await;
-            guard.disarm();
-            result.map_err(stopping)?
-        };
-        (Self { id, request, arrived: Instant::now(), deadline, reply, router }, answer)
-    }
-
-    pub fn topic(&self) -> Option<&str> {
-        self.request.topic()
-    }
-
-    pub fn deadline(&self) -> Instant {
-        self.deadline
-    }
-
-    pub fn finish(self, result: Result<Reply, Failure>) {
+    fn finish(self, result: Result<Reply, Failure>) {
         // A caller that has gone wants no answer.
         _ = self.reply.send(result);
     }
 }
 
-impl CancelOnDrop {
-    fn disarm(mut self) {
-        self.0 = None;
+impl Future for Asked {
+    type Output = Result<Reply, Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let answer = ready!(Pin::new(&mut self.answer).poll(context));
+        self.poll = None;
+        Poll::Ready(answer.unwrap_or_else(|_| Err(stopping())))
     }
 }
 
-impl Drop for CancelOnDrop {
+impl Drop for Asked {
     fn drop(&mut self) {
-        if let Some((id, router)) = &self.0
-            && let Some(router) = router.get()
-        {
-            _ = router.orders.send(Order::Cancel(*id));
+        if let Some((id, router)) = &self.poll {
+            _ = router.0.orders.send(Order::Cancel(*id));
         }
     }
+}
+
+pub(crate) fn stopping() -> Failure {
+    Failure::new(Code::OutcomeUnknown, "this broker is stopping; try another")
 }

@@ -1,7 +1,9 @@
 //! A set of `gimbal` processes in a temporary directory.
 
+mod growth;
 mod rig;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::Instant;
@@ -24,6 +26,9 @@ pub const BROKERS: [&str; 3] = ["b1", "b2", "b3"];
 /// The only node of [`Cluster::standalone`], by the name that `status` gives its broker.
 pub const STANDALONE: &str = "b1";
 
+/// The replica group that a cluster starts with, which is meant wherever none is named.
+pub(crate) const FIRST_GROUP: &str = "g1";
+
 const LOG_LINES_SHOWN: usize = 40;
 
 /// Nodes go by name, and keep their addresses across restarts. Dropping the cluster kills them;
@@ -39,8 +44,10 @@ pub struct Cluster {
     root: TempDir,
     ports: Ports,
     started: Instant,
-    /// The highest that any broker has reported.
-    pub(crate) epoch_seen: u32,
+    /// For every node and command that is started.
+    variables: Vec<(&'static str, String)>,
+    /// The highest that any broker has reported, by replica group.
+    pub(crate) epochs_seen: BTreeMap<String, u32>,
     _slot: Slot,
 }
 
@@ -57,7 +64,22 @@ impl Cluster {
 
     /// Like [`Cluster::start_with`], for faults of the network or the power.
     pub fn start_on(rig: Rig, broker_flags: &[&str]) -> Self {
+        Self::replicate(Self::empty(), rig, broker_flags)
+    }
+
+    /// Like [`Cluster::start`], with these variables for every node and command.
+    pub fn start_in(variables: &[(&'static str, String)]) -> Self {
         let mut cluster = Self::empty();
+        cluster.set_variables(variables);
+        Self::replicate(cluster, Rig::default(), &[])
+    }
+
+    /// For the nodes and commands that are started from now on.
+    pub fn set_variables(&mut self, variables: &[(&'static str, String)]) {
+        self.variables = variables.into();
+    }
+
+    fn replicate(mut cluster: Self, rig: Rig, broker_flags: &[&str]) -> Self {
         cluster.network = rig.proxies.then(Network::default);
         let controllers = CONTROLLERS.map(|_| cluster.ports.next_address());
         let controllers_for = |cluster: &mut Self, node| -> Vec<_> {
@@ -80,7 +102,7 @@ impl Cluster {
             if let Some(network) = &mut cluster.network {
                 role += &format!(" --peer-advertise {}", network.links_from_brokers(name, &peer));
             }
-            cluster.add_broker(name, &role, broker_flags).peer_address = Some(peer);
+            cluster.define_broker(name, &role, broker_flags).peer_address = Some(peer);
         }
         if rig.disks {
             cluster.give_each_node_a_disk();
@@ -93,8 +115,18 @@ impl Cluster {
 
     /// One `gimbal standalone` with these flags, ready.
     pub fn standalone(flags: &[&str]) -> Self {
+        Self::stand_alone(Self::empty(), flags)
+    }
+
+    /// Like [`Cluster::standalone`], with these variables for the node and every command.
+    pub fn standalone_in(variables: &[(&'static str, String)]) -> Self {
         let mut cluster = Self::empty();
-        cluster.add_broker(STANDALONE, "standalone", flags);
+        cluster.set_variables(variables);
+        Self::stand_alone(cluster, &[])
+    }
+
+    fn stand_alone(mut cluster: Self, flags: &[&str]) -> Self {
+        cluster.define_broker(STANDALONE, "standalone", flags);
         cluster.start_node(STANDALONE);
         cluster.wait_for_full_sync_set();
         cluster
@@ -111,16 +143,17 @@ impl Cluster {
             root: TempDir::with_prefix("gimbal-test-").expect("make a temporary directory"),
             ports: Ports::reserve(),
             started: Instant::now(),
-            epoch_seen: 0,
+            variables: Vec::new(),
+            epochs_seen: BTreeMap::new(),
         }
     }
 
-    fn add_broker(&mut self, name: &'static str, role: &str, flags: &[&str]) -> &mut Node {
+    fn define_broker(&mut self, name: &'static str, role: &str, flags: &[&str]) -> &mut Node {
         let mut node = Node::new(name, self.root.path(), self.ports.next_address());
         let http = self.ports.next_address();
         node.args = words(&format!("{role} --listen {} --http {http}", node.address));
         node.args.extend(flags.iter().map(|flag| flag.to_string()));
-        node.http_address = Some(http);
+        (node.replica_group, node.http_address) = (Some(FIRST_GROUP), Some(http));
         self.nodes.push_mut(node)
     }
 }
@@ -128,7 +161,7 @@ impl Cluster {
 /// Addresses and files.
 impl Cluster {
     pub fn brokers(&self) -> Vec<&'static str> {
-        self.nodes.iter().map(|node| node.name).filter(|name| !CONTROLLERS.contains(name)).collect()
+        self.names(|node| node.replica_group.is_some())
     }
 
     /// The brokers that are not down, paused or cut off.
@@ -288,6 +321,7 @@ impl Cluster {
                 gimbal.env_remove(name);
             }
         }
+        gimbal.envs(self.variables.iter().cloned());
         self.adopt(&mut gimbal);
         gimbal
     }

@@ -11,6 +11,8 @@ use crate::wait_for;
 
 pub(crate) struct Node {
     pub name: &'static str,
+    /// A controller has none.
+    pub replica_group: Option<&'static str>,
     pub data_dir: PathBuf,
     pub log_file: PathBuf,
     /// Where a broker serves clients, and a controller everyone.
@@ -27,6 +29,7 @@ impl Node {
     pub fn new(name: &'static str, root: &Path, address: String) -> Self {
         Self {
             name,
+            replica_group: None,
             data_dir: root.join(name),
             log_file: root.join(format!("{name}.log")),
             address,

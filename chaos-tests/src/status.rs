@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::cluster::FIRST_GROUP;
 use crate::{Cluster, commit_log, wait_for};
 
 /// The output of `gimbal status --json`.
@@ -37,13 +38,23 @@ impl Cluster {
         what: &str,
         wanted: impl Fn(&GroupStatus) -> bool,
     ) -> GroupStatus {
+        self.wait_for_replica_group(FIRST_GROUP, what, wanted)
+    }
+
+    #[track_caller]
+    pub fn wait_for_replica_group(
+        &mut self,
+        name: &str,
+        what: &str,
+        wanted: impl Fn(&GroupStatus) -> bool,
+    ) -> GroupStatus {
         wait_for(what, || {
             self.assert_no_crash();
             let answering = self.answering_brokers();
-            let rumour = self.group_from(&answering)?;
+            let rumour = self.group_from(name, &answering)?;
             let master = rumour.master.as_deref().filter(|master| answering.contains(master));
             // A broker that has just come back may be behind the times, so the master must agree.
-            let group = self.group_from(&[master.ok_or_else(|| format!("{rumour:?}"))?])?;
+            let group = self.group_from(name, &[master.ok_or_else(|| format!("{rumour:?}"))?])?;
             if group.master == rumour.master && wanted(&group) {
                 Ok(group)
             } else {
@@ -52,12 +63,12 @@ impl Cluster {
         })
     }
 
-    fn group_from(&mut self, brokers: &[&str]) -> Result<GroupStatus, String> {
+    fn group_from(&mut self, name: &str, brokers: &[&str]) -> Result<GroupStatus, String> {
         let status = self.status_from(brokers)?;
-        let group = status.replica_groups.first().filter(|group| group.epoch >= self.epoch_seen);
-        let group =
-            group.ok_or_else(|| format!("epoch {} is unknown: {status:?}", self.epoch_seen))?;
-        self.epoch_seen = group.epoch;
+        let seen = self.epochs_seen.entry(name.into()).or_default();
+        let group = status.replica_groups.iter().find(|it| it.name == name && it.epoch >= *seen);
+        let group = group.ok_or_else(|| format!("{name} has no epoch {seen}: {status:?}"))?;
+        *seen = group.epoch;
         Ok(group.clone())
     }
 
@@ -75,8 +86,16 @@ impl Cluster {
 
     #[track_caller]
     pub fn wait_for_full_sync_set(&mut self) -> GroupStatus {
-        let brokers = self.brokers().len();
-        self.wait_for_group("a full sync set", |group| group.in_sync.len() == brokers)
+        self.wait_for_full_sync_set_of(FIRST_GROUP)
+    }
+
+    #[track_caller]
+    pub fn wait_for_full_sync_set_of(&mut self, name: &str) -> GroupStatus {
+        let brokers = self.candidates_of(name);
+        self.wait_for_replica_group(name, "a full sync set", |group| {
+            let is_ours = |member: &String| brokers.contains(&member.as_str());
+            group.in_sync.len() == brokers.len() && group.in_sync.iter().all(is_ours)
+        })
     }
 
     #[track_caller]
@@ -89,7 +108,8 @@ impl Cluster {
     /// Waits until every broker has the same segment files. Traffic must have stopped.
     #[track_caller]
     pub fn wait_for_identical_logs(&mut self) {
-        let dirs: Vec<_> = self.brokers().iter().map(|broker| self.data_dir(broker)).collect();
+        let dirs: Vec<_> =
+            self.brokers_of(FIRST_GROUP).iter().map(|broker| self.data_dir(broker)).collect();
         wait_for("identical logs", || {
             self.assert_no_crash();
             dirs.windows(2).try_for_each(|pair| commit_log::compare(&pair[0], &pair[1]))
@@ -103,7 +123,7 @@ impl Cluster {
 
     pub fn slaves_of(&self, group: &GroupStatus) -> Vec<&'static str> {
         let master = self.master_of(group);
-        self.brokers().into_iter().filter(|broker| *broker != master).collect()
+        self.brokers_of(&group.name).into_iter().filter(|broker| *broker != master).collect()
     }
 
     /// Kills the master of a full sync set and waits for the next. Returns the one killed.

@@ -10,15 +10,19 @@ use gimbal_proto::limits::{
     MAX_BATCH_MESSAGES, MAX_INVISIBLE_MS, MAX_RECEIVE_MESSAGES, MAX_WAIT_MS,
 };
 use gimbal_proto::v1::{
-    self, Ack, Acked, ChangeInvisible, Code, Confirm, DEAD_LETTER_PREFIX, Delivery, Empty, Failure,
-    Hold, Nack, Presence, Receive, Received, RefusedHandle, Reply, Sign, Subscribe,
+    self, Ack, Acked, ChangeInvisible, ClusterView, Code, Confirm, DEAD_LETTER_PREFIX, Delivery,
+    Empty, Failure, Hold, Nack, Presence, Receive, Received, RefusedHandle, Reply, Sign, Subscribe,
 };
 use tokio::time::Instant;
 
 use super::definitions::{filter_text, start_of};
+use super::gathering::{all_or_unknown, gather_some};
 use super::handle::Codec;
+use super::parts::Part;
+use super::spread_receive::SpreadReceive;
 use super::stored::Published;
-use super::{Answer, Calls, done, names, unexpected_reply};
+use super::{Answer, Calls, done, failure_of, names, unexpected_reply};
+use crate::router::{Asked, Router};
 
 const REPORT_WITHIN: Duration = Duration::from_secs(30);
 
@@ -52,7 +56,7 @@ impl Calls {
             instance,
             ..
         } = receive;
-        codec_for(&topic, &group)?;
+        check_names(&topic, &group)?;
         if hold != delivery::Hold::WhileAlive {
             check_invisible(invisible_ms, 1..=MAX_INVISIBLE_MS)?;
         }
@@ -62,7 +66,7 @@ impl Calls {
                 "a receive asks for no message; ask for 1 or more",
             ));
         }
-        let request = GroupRequest::Receive(delivery::Receive {
+        let receive = delivery::Receive {
             request: match attempt_id.as_str() {
                 "" => fastrand::u64(..),
                 _ => mark(&attempt_id) ^ mark(&client_id).rotate_left(1),
@@ -72,57 +76,29 @@ impl Calls {
             hold,
             wait_ms: wait_ms.min(MAX_WAIT_MS).into(),
             instance,
-        });
-        let (calls, names) = (self.clone(), (topic.clone(), group.clone()));
-        Ok(self.ask_group(topic, group, request, deadline, move |reply| {
-            calls.received(reply, &names.0, &names.1)
-        }))
-    }
-
-    /// A damaged record holds up no other key. It is left out, the master is told to mend it, and it
-    /// counts as failed, since its consumer would otherwise hold it without knowing.
-    fn received(
-        self: &Arc<Self>,
-        reply: delivery::Reply,
-        topic: &str,
-        group: &str,
-    ) -> Result<Reply, Failure> {
-        let delivery::Reply::Received(leased) = reply else { return Err(unexpected_reply()) };
-        let codec = Codec::for_receipts(topic, group);
-        let (mut deliveries, mut damage) = (Vec::with_capacity(leased.len()), None);
-        let mut failed_keys = Vec::new();
-        for delivery::Delivery { handle, attempt, key, stored } in leased {
-            if failed_keys.contains(&key) {
-                continue;
+        };
+        let calls = self.clone();
+        self.poll_parts(topic, deadline, move |parts| {
+            if let [only] = &parts.all[..] {
+                let asked = parts.ask_group(only, &group, GroupRequest::Receive(receive));
+                let received = asked.map(move |reply| match reply? {
+                    delivery::Reply::Received(leased) => {
+                        received(leased, &parts.all[0], &parts.topic, &group, &calls.cluster.view())
+                    }
+                    _ => Err(unexpected_reply()),
+                });
+                return Ok(received.boxed());
             }
-            match Published::read(&stored) {
-                Ok(published) => deliveries.push(Delivery {
-                    message: published.content,
-                    receipt_handle: codec.receipt_handle(handle),
-                    queue: handle.slot.queue.into(),
-                    offset: handle.slot.offset,
-                    attempt,
-                    stored_at_ms: published.stored_ms,
-                    origin: published.origin.filter(|_| topic.starts_with(DEAD_LETTER_PREFIX)),
-                }),
-                Err(failure) => {
-                    damage = Some(failure);
-                    // The failure takes back those behind it.
-                    failed_keys.extend((key != 0).then_some(key));
-                    let deadline = Instant::now() + REPORT_WITHIN;
-                    // Both are queued at once, and need no answer.
-                    drop(self.ask_every_master(
-                        delivery::Request::Suspect(stored.at.position),
-                        deadline,
-                    ));
-                    let nack = GroupRequest::Nack { handle, give_up: false };
-                    drop(self.ask_group(topic.into(), group.into(), nack, deadline, done));
+            let (topic, reclaims) = (parts.topic.clone(), calls.reclaims.clone());
+            let lease = SpreadReceive::start(parts, group.clone(), receive, reclaims);
+            let received = lease.map(move |lease| match lease? {
+                Some((part, leased)) => {
+                    received(leased, &part, &topic, &group, &calls.cluster.view())
                 }
-            }
-        }
-        damage
-            .filter(|_| deliveries.is_empty())
-            .map_or(Ok(Reply::Received(Received { deliveries })), Err)
+                None => Ok(Reply::Received(Received::default())),
+            });
+            Ok(received.boxed())
+        })
     }
 
     pub(super) fn subscribe(
@@ -131,14 +107,12 @@ impl Calls {
         deadline: Instant,
     ) -> Result<Answer, Failure> {
         let Subscribe { topic, group, client_id, filter } = subscribe;
-        codec_for(&topic, &group)?;
-        Ok(self.ask_group(
-            topic,
-            group,
-            GroupRequest::Subscribe(member(client_id, filter, None)?),
-            deadline,
-            done,
-        ))
+        check_names(&topic, &group)?;
+        let request = GroupRequest::Subscribe(member(client_id, filter, None)?);
+        self.with_parts(topic, deadline, move |parts| {
+            let ask = |it: &Part| (it.router.clone(), parts.ask_group(it, &group, request.clone()));
+            Ok(done_by_some(parts.all.iter().map(ask).collect()))
+        })
     }
 
     pub(super) fn presence(
@@ -153,10 +127,7 @@ impl Calls {
         };
         names::check_client(&presence.client_id)?;
         let request = delivery::Request::Presence { client: mark(&presence.client_id), sign };
-        Ok(self
-            .ask_every_master(request, deadline)
-            .map(|replies| replies.map(|_| Reply::Done(Empty {})))
-            .boxed())
+        Ok(done_by_some(self.ask_every_master(&request, deadline)))
     }
 
     pub(super) fn confirm(
@@ -165,46 +136,51 @@ impl Calls {
         deadline: Instant,
     ) -> Result<Answer, Failure> {
         let Confirm { topic, group, receipt_handle } = confirm;
-        let ticket = read_handle(&topic, &group, &receipt_handle)?.ticket;
-        Ok(self.ask_group(topic, group, GroupRequest::Confirm(ticket), deadline, done))
+        self.act_on_lease(topic, group, receipt_handle, deadline, |handle| {
+            GroupRequest::Confirm(handle.ticket)
+        })
     }
 
     pub(super) fn ack(self: &Arc<Self>, ack: Ack, deadline: Instant) -> Result<Answer, Failure> {
         let Ack { topic, group, receipt_handles } = ack;
-        let codec = codec_for(&topic, &group)?;
+        check_names(&topic, &group)?;
         if receipt_handles.len() > MAX_BATCH_MESSAGES {
             let problem =
                 format!("an acknowledgement has at most {MAX_BATCH_MESSAGES} handles; split it");
             return Err(Failure::new(Code::RequestTooLarge, problem));
         }
-        let (mut handles, mut indexes, mut refused) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, text) in (0..).zip(&receipt_handles) {
-            match codec.read_receipt_handle(text) {
-                Some(handle) => {
+        self.with_parts(topic, deadline, move |parts| {
+            let (mut unread, mut acks) = (Vec::from_iter((0..).zip(receipt_handles)), Vec::new());
+            for part in &parts.all {
+                let codec = Codec::for_receipts(part.replica_group(), &parts.topic, &group);
+                let (mut handles, mut indexes) = (Vec::new(), Vec::new());
+                unread.retain(|(index, text)| {
+                    let Some(handle) = codec.read_receipt_handle(text) else { return true };
                     handles.push(handle);
-                    indexes.push(index);
-                }
-                None => refused.push(RefusedHandle { index, failure: Some(foreign_handle()) }),
-            }
-        }
-        Ok(self.ask_group(topic, group, GroupRequest::Ack(handles), deadline, move |reply| {
-            let delivery::Reply::Acked(stale) = reply else { return Err(unexpected_reply()) };
-            for index in stale {
-                let index = *indexes.get(index as usize).ok_or_else(unexpected_reply)?;
-                refused.push(RefusedHandle {
-                    index,
-                    failure: Some(super::failure_of(&delivery::Refusal::StaleHandle)),
+                    indexes.push(*index);
+                    false
                 });
+                if !handles.is_empty() {
+                    let asked = parts.ask_group(part, &group, GroupRequest::Ack(handles));
+                    acks.push(asked.map(move |reply| stale_handles(reply?, &indexes)));
+                }
             }
-            refused.sort_by_key(|handle| handle.index);
-            Ok(Reply::Acked(Acked { refused }))
-        }))
+            let foreign = |(index, _)| RefusedHandle { index, failure: Some(foreign_handle()) };
+            let mut refused: Vec<_> = unread.into_iter().map(foreign).collect();
+            let acked = all_or_unknown(acks).map(|stale| {
+                refused.extend(stale?.into_iter().flatten());
+                refused.sort_by_key(|handle| handle.index);
+                Ok(Reply::Acked(Acked { refused }))
+            });
+            Ok(acked.boxed())
+        })
     }
 
     pub(super) fn nack(self: &Arc<Self>, nack: Nack, deadline: Instant) -> Result<Answer, Failure> {
         let Nack { topic, group, receipt_handle, give_up } = nack;
-        let handle = read_handle(&topic, &group, &receipt_handle)?;
-        Ok(self.ask_group(topic, group, GroupRequest::Nack { handle, give_up }, deadline, done))
+        self.act_on_lease(topic, group, receipt_handle, deadline, move |handle| {
+            GroupRequest::Nack { handle, give_up }
+        })
     }
 
     pub(super) fn change_invisible(
@@ -214,15 +190,90 @@ impl Calls {
     ) -> Result<Answer, Failure> {
         let ChangeInvisible { topic, group, receipt_handle, invisible_ms } = change;
         check_invisible(invisible_ms, 0..=MAX_INVISIBLE_MS)?;
-        let handle = read_handle(&topic, &group, &receipt_handle)?;
-        Ok(self.ask_group(
-            topic,
-            group,
-            GroupRequest::ChangeInvisible { handle, invisible_ms },
-            deadline,
-            done,
-        ))
+        self.act_on_lease(topic, group, receipt_handle, deadline, move |handle| {
+            GroupRequest::ChangeInvisible { handle, invisible_ms }
+        })
     }
+
+    fn act_on_lease(
+        self: &Arc<Self>,
+        topic: String,
+        group: String,
+        receipt_handle: String,
+        deadline: Instant,
+        request: impl FnOnce(Handle) -> GroupRequest + Send + 'static,
+    ) -> Result<Answer, Failure> {
+        check_names(&topic, &group)?;
+        self.with_parts(topic, deadline, move |parts| {
+            let read = |part: &Part| {
+                Codec::for_receipts(part.replica_group(), &parts.topic, &group)
+                    .read_receipt_handle(&receipt_handle)
+            };
+            let (index, handle) = parts.find(read).ok_or_else(foreign_handle)?;
+            Ok(parts.ask_group(&parts.all[index], &group, request(handle)).map(done).boxed())
+        })
+    }
+}
+
+/// A damaged record holds up no other key. It is left out, the master is told to mend it, and it
+/// counts as failed, since its consumer would otherwise hold it without knowing.
+fn received(
+    leased: Vec<delivery::Delivery>,
+    part: &Part,
+    topic: &str,
+    group: &str,
+    view: &ClusterView,
+) -> Result<Reply, Failure> {
+    let codec = Codec::for_receipts(part.replica_group(), topic, group);
+    let (mut deliveries, mut damage) = (Vec::with_capacity(leased.len()), None);
+    let mut failed_keys = Vec::new();
+    for delivery::Delivery { handle, attempt, key, stored } in leased {
+        if failed_keys.contains(&key) {
+            continue;
+        }
+        match Published::read(&stored, part.replica_group(), view) {
+            Ok(published) => deliveries.push(Delivery {
+                message: published.content,
+                receipt_handle: codec.receipt_handle(handle),
+                queue: part.numbering.queue(handle.slot.queue),
+                offset: part.numbering.offset(handle.slot.offset),
+                attempt,
+                stored_at_ms: published.stored_ms,
+                origin: published.origin.filter(|_| topic.starts_with(DEAD_LETTER_PREFIX)),
+            }),
+            Err(failure) => {
+                damage = Some(failure);
+                // The failure takes back those behind it.
+                failed_keys.extend((key != 0).then_some(key));
+                let request = GroupRequest::Nack { handle, give_up: false };
+                let nack =
+                    delivery::Request::Group { topic: topic.into(), group: group.into(), request };
+                // Both are queued at once, and need no answer.
+                for request in [delivery::Request::Suspect(stored.at.position), nack] {
+                    drop(part.router.ask(request, Instant::now() + REPORT_WITHIN));
+                }
+            }
+        }
+    }
+    damage
+        .filter(|_| deliveries.is_empty())
+        .map_or(Ok(Reply::Received(Received { deliveries })), Err)
+}
+
+/// `indexes` has the place of each of a part's handles in the whole acknowledgement.
+fn stale_handles(reply: delivery::Reply, indexes: &[u32]) -> Result<Vec<RefusedHandle>, Failure> {
+    let delivery::Reply::Acked(stale) = reply else { return Err(unexpected_reply()) };
+    let refused = |own: u32| {
+        let index = *indexes.get(own as usize).ok_or_else(unexpected_reply)?;
+        Ok(RefusedHandle { index, failure: Some(failure_of(&delivery::Refusal::StaleHandle)) })
+    };
+    stale.into_iter().map(refused).collect()
+}
+
+/// A replica group that is down must not fail a consumer's sign of life. It learns of the consumer
+/// from the next receive.
+fn done_by_some(asked: Vec<(Router, Asked)>) -> Answer {
+    gather_some(asked).map(|gathered| gathered.map(|_| Reply::Done(Empty {}))).boxed()
 }
 
 fn member(
@@ -244,14 +295,8 @@ fn member(
     })
 }
 
-fn codec_for(topic: &str, group: &str) -> Result<Codec, Failure> {
-    names::check_topic(topic)?;
-    names::check_group(group)?;
-    Ok(Codec::for_receipts(topic, group))
-}
-
-fn read_handle(topic: &str, group: &str, text: &str) -> Result<Handle, Failure> {
-    codec_for(topic, group)?.read_receipt_handle(text).ok_or_else(foreign_handle)
+fn check_names(topic: &str, group: &str) -> Result<(), Failure> {
+    names::check_topic(topic).and(names::check_group(group))
 }
 
 fn check_invisible(invisible_ms: u64, allowed: RangeInclusive<u64>) -> Result<(), Failure> {

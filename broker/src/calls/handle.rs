@@ -1,11 +1,11 @@
 //! Receipt handles, transaction ids and recall handles as text. Any node can read one, and one that
-//! was mistyped, made up or meant for another topic or group fails its check.
+//! was mistyped, made up or meant for another topic, group or replica group fails its check.
 
 use std::fmt::Write;
 
 use gimbal_delivery::Handle;
 use gimbal_store::record::{Slot, Ticket};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 #[derive(Clone, Copy)]
 pub(super) struct Codec {
@@ -13,13 +13,14 @@ pub(super) struct Codec {
 }
 
 impl Codec {
-    pub fn for_receipts(topic: &str, group: &str) -> Self {
-        Self { seed: xxh3_64_with_seed(group.as_bytes(), xxh3_64(topic.as_bytes())) }
+    pub fn for_receipts(replica_group: &str, topic: &str, group: &str) -> Self {
+        let mix = |seed, name: &&str| xxh3_64_with_seed(name.as_bytes(), seed);
+        Self { seed: [replica_group, topic, group].iter().fold(0, mix) }
     }
 
     /// For transaction ids and recall handles, which differ in their number of fields.
-    pub fn for_topic(topic: &str) -> Self {
-        Self::for_receipts(topic, "")
+    pub fn for_topic(replica_group: &str, topic: &str) -> Self {
+        Self::for_receipts(replica_group, topic, "")
     }
 
     pub fn receipt_handle(self, Handle { ticket, slot }: Handle) -> String {
@@ -92,11 +93,15 @@ mod tests {
     fn a_handle_works_only_unchanged_and_where_it_was_given() {
         let handle =
             Handle { ticket: Ticket::opening(3).next(), slot: Slot { queue: 7, offset: 99 } };
-        let codec = Codec::for_receipts("orders", "billing");
+        let codec = Codec::for_receipts("g1", "orders", "billing");
         let text = codec.receipt_handle(handle);
         assert_eq!(codec.read_receipt_handle(&text), Some(handle));
-        assert_eq!(Codec::for_receipts("orders", "stock").read_receipt_handle(&text), None);
-        assert_eq!(Codec::for_receipts("refunds", "billing").read_receipt_handle(&text), None);
+        for [replica_group, topic, group] in
+            [["g1", "orders", "stock"], ["g1", "refunds", "billing"], ["g2", "orders", "billing"]]
+        {
+            let other = Codec::for_receipts(replica_group, topic, group);
+            assert_eq!(other.read_receipt_handle(&text), None);
+        }
         for junk in ["", "-", "1-2-3-4", &text.replace("-63-", "-64-"), &text[1..]] {
             assert_eq!(codec.read_receipt_handle(junk), None, "{junk}");
         }
@@ -104,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_recall_handle_is_no_transaction_id() {
-        let (codec, ticket) = (Codec::for_topic("orders"), Ticket(5));
+        let (codec, ticket) = (Codec::for_topic("g1", "orders"), Ticket(5));
         let recall = codec.recall_handle(ticket, 9, 8, "an:id-1");
         assert_eq!(codec.read_recall_handle(&recall), Some((ticket, 9, 8, "an:id-1")));
         assert_eq!(codec.read_transaction_id(recall.split(':').next().unwrap()), None);

@@ -73,12 +73,7 @@ impl Calls {
     }
 
     async fn fresh_group(&self, name: &str, deadline: Instant) -> Result<ReplicaGroup, Failure> {
-        if !self.cluster.refresh(deadline).await {
-            return Err(Failure::new(
-                Code::Unavailable,
-                "an election needs the controllers; check that a majority of them runs",
-            ));
-        }
+        self.require_controllers("an election", deadline).await?;
         let group = self.cluster.view().replica_group(name).cloned();
         group.ok_or_else(|| {
             refusal(format!("there is no replica group {name:?}; `gimbal status` shows them"))
@@ -99,7 +94,10 @@ fn refusal(problem: String) -> Failure {
 }
 
 fn successors(group: &ReplicaGroup) -> impl Iterator<Item = &str> {
-    let fit = group.brokers.iter().filter(|info| info.live && !info.suspect && !info.damaged);
+    let fit = group
+        .brokers
+        .iter()
+        .filter(|info| info.live && !info.suspect && !info.damaged && !info.observer);
     let slaves = fit
         .filter_map(|info| info.member.as_ref())
         .filter(|member| Some(*member) != group.master.as_ref());

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
+use futures_util::FutureExt;
 use gimbal_delivery::{self as delivery, Outgoing, Receipt, TopicRequest, mark};
 use gimbal_proto::limits::{
     MAX_BATCH_MESSAGES, MAX_BODY_BYTES, MAX_DELAY_MS, MAX_FIRST_CHECK_MS, MAX_MESSAGE_GROUP_BYTES,
@@ -12,7 +13,9 @@ use prost::Message as _;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
+use super::gathering::all_or_unknown;
 use super::handle::Codec;
+use super::parts::{Part, Parts, place};
 use super::{Answer, Calls, names, unexpected_reply};
 use crate::clock::unix_ms;
 
@@ -30,23 +33,16 @@ impl Calls {
         let half = half.map(half_of).transpose()?;
         let (count, bytes) = (contents.len(), contents.iter().map(Bytes::len).sum::<usize>());
         let mut preparer = Preparer::new(&topic, half.is_some());
-        let (mut messages, mut delayed) =
-            (Vec::with_capacity(count.min(MAX_BATCH_MESSAGES)), Vec::new());
+        let mut messages = Vec::with_capacity(count.min(MAX_BATCH_MESSAGES));
         for (index, content) in contents.into_iter().take(MAX_BATCH_MESSAGES).enumerate() {
-            let (outgoing, id) = preparer.prepare(content).map_err(|failure| match count {
+            let prepared = preparer.prepare(content).map_err(|failure| match count {
                 1 => failure,
                 _ => Failure::new(
                     failure.code(),
                     format!("message {} of {count}: {failure}", index + 1),
                 ),
             })?;
-            delayed.extend((outgoing.due_ms != 0).then_some((
-                index,
-                outgoing.due_ms,
-                outgoing.born_ms,
-                id,
-            )));
-            messages.push(outgoing);
+            messages.push(prepared);
         }
         if count == 0 {
             return Err(Failure::new(Code::BadRequest, "a send has no message; give it 1 or more"));
@@ -58,30 +54,79 @@ impl Calls {
             );
             return Err(Failure::new(Code::RequestTooLarge, problem));
         }
-        let codec = Codec::for_topic(&topic);
-        Ok(self.ask_topic(topic, TopicRequest::Send { messages, half }, deadline, move |reply| {
-            let delivery::Reply::Sent(receipts) = reply else { return Err(unexpected_reply()) };
-            let receipts = receipts.into_iter().enumerate().map(|(index, receipt)| {
-                let blank = SendReceipt::default();
-                match (receipt, delayed.binary_search_by_key(&index, |(index, ..)| *index)) {
-                    (Receipt::Queued(Slot { queue, offset }), _) => {
-                        SendReceipt { queue: queue.into(), offset, ..blank }
-                    }
-                    (Receipt::Withheld(ticket), Ok(found)) => {
-                        let (_, due_ms, born_ms, id) = &delayed[found];
-                        SendReceipt {
-                            recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id),
-                            ..blank
-                        }
-                    }
-                    (Receipt::Withheld(ticket), Err(_)) => {
-                        SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank }
+        self.with_parts(topic, deadline, move |parts| {
+            let part_of = |message: &Prepared| place(message.mark, parts.all.len());
+            let first = part_of(&messages[0]);
+            if messages.iter().all(|message| part_of(message) == first) {
+                let sent = send_to(&parts, &parts.all[first], messages, half);
+                return Ok(sent.map(|it| Ok(Reply::Sent(Sent { receipts: it? }))).boxed());
+            }
+            let mut shares = Vec::from_iter(parts.all.iter().map(|_| (Vec::new(), Vec::new())));
+            for (index, message) in messages.into_iter().enumerate() {
+                let (indexes, share) = &mut shares[part_of(&message)];
+                indexes.push(index);
+                share.push(message);
+            }
+            let (mut order, mut sends) = (Vec::with_capacity(count), Vec::new());
+            for (part, (indexes, share)) in parts.all.iter().zip(shares) {
+                order.extend(indexes);
+                sends.extend((!share.is_empty()).then(|| send_to(&parts, part, share, half)));
+            }
+            let sent = all_or_unknown(sends).map(move |shares| {
+                let mut receipts = vec![SendReceipt::default(); count];
+                for (index, receipt) in order.into_iter().zip(shares?.into_iter().flatten()) {
+                    receipts[index] = receipt;
+                }
+                Ok(Reply::Sent(Sent { receipts }))
+            });
+            Ok(sent.boxed())
+        })
+    }
+}
+
+struct Prepared {
+    outgoing: Outgoing,
+    /// Of its message group, or else its id, so that a retry lands where the original did.
+    mark: u64,
+    /// The id of a delayed message, for its recall handle.
+    delayed_id: Option<String>,
+}
+
+fn send_to(
+    parts: &Parts,
+    part: &Part,
+    messages: Vec<Prepared>,
+    half: Option<delivery::Half>,
+) -> impl Future<Output = Result<Vec<SendReceipt>, Failure>> + use<> {
+    let mut delayed = Vec::new();
+    let outgoing = |(index, Prepared { outgoing, delayed_id, .. })| {
+        delayed.extend(delayed_id.map(|id| (index, outgoing.due_ms, outgoing.born_ms, id)));
+        outgoing
+    };
+    let messages = messages.into_iter().enumerate().map(outgoing).collect();
+    let (codec, numbering) = (Codec::for_topic(part.replica_group(), &parts.topic), part.numbering);
+    parts.ask_topic(part, TopicRequest::Send { messages, half }).map(move |reply| {
+        let delivery::Reply::Sent(receipts) = reply? else { return Err(unexpected_reply()) };
+        let receipts = receipts.into_iter().enumerate().map(|(index, receipt)| {
+            let blank = SendReceipt::default();
+            match (receipt, delayed.binary_search_by_key(&index, |(index, ..)| *index)) {
+                (Receipt::Queued(Slot { queue, offset }), _) => {
+                    SendReceipt { queue: numbering.queue(queue), offset, ..blank }
+                }
+                (Receipt::Withheld(ticket), Ok(found)) => {
+                    let (_, due_ms, born_ms, id) = &delayed[found];
+                    SendReceipt {
+                        recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id),
+                        ..blank
                     }
                 }
-            });
-            Ok(Reply::Sent(Sent { receipts: receipts.collect() }))
-        }))
-    }
+                (Receipt::Withheld(ticket), Err(_)) => {
+                    SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank }
+                }
+            }
+        });
+        Ok(receipts.collect())
+    })
 }
 
 fn half_of(Half { client_id, first_check_ms }: Half) -> Result<delivery::Half, Failure> {
@@ -110,17 +155,18 @@ impl<'a> Preparer<'a> {
         Self { topic, is_half, scratch: Vec::with_capacity(256) }
     }
 
-    /// Also gives the message's id.
-    fn prepare(&mut self, content: Bytes) -> Result<(Outgoing, String), Failure> {
+    fn prepare(&mut self, content: Bytes) -> Result<Prepared, Failure> {
         let message = decode(&content)?;
         check_body(&message.body)?;
         check_envelope(&message)?;
         self.check_delay(message.deliver_at_ms)?;
         let marks = Marks { key: mark(&message.message_group), tag: mark(&message.tag) };
-        let spread = if marks.key == 0 { mark(&message.id) } else { marks.key } as u16;
+        let mark = if marks.key == 0 { mark(&message.id) } else { marks.key };
         let fingerprint = self.fingerprint(&message);
         let (due_ms, born_ms) = (message.deliver_at_ms, message.born_at_ms);
-        Ok((Outgoing { fingerprint, marks, spread, due_ms, born_ms, content }, message.id))
+        let outgoing =
+            Outgoing { fingerprint, marks, spread: mark as u16, due_ms, born_ms, content };
+        Ok(Prepared { outgoing, mark, delayed_id: (due_ms != 0).then_some(message.id) })
     }
 
     fn check_delay(&self, deliver_at_ms: u64) -> Result<(), Failure> {
@@ -272,7 +318,7 @@ mod tests {
             Message { id: "id".into(), body: "body".into(), properties, ..Message::default() };
         change(&mut message);
         let outgoing = Preparer::new(topic, false).prepare(message.encode_to_vec().into());
-        outgoing.map(|(it, _)| it.fingerprint).map_err(|failure| failure.code())
+        outgoing.map(|it| it.outgoing.fingerprint).map_err(|failure| failure.code())
     }
 
     #[test]

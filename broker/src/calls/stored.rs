@@ -2,14 +2,16 @@
 
 use bytes::Bytes;
 use gimbal_delivery::Stored;
-use gimbal_proto::v1::{self, Code, Exhaustion, Failure, Origin};
+use gimbal_proto::v1::{self, ClusterView, Code, Exhaustion, Failure, Origin};
 use gimbal_store::StoredRecord;
 use gimbal_store::record::{Cause, Reason, Record};
 
+use super::parts::Numbering;
 use super::unexpected_reply;
 
 pub(super) struct Published {
     pub content: Bytes,
+    /// Within its part.
     pub offset: u64,
     pub stored_ms: u64,
     /// Of a dead letter.
@@ -26,20 +28,23 @@ pub(super) fn read(stored: &Stored) -> Result<StoredRecord, Failure> {
 }
 
 impl Published {
-    pub fn read(stored: &Stored) -> Result<Self, Failure> {
+    pub fn read(stored: &Stored, replica_group: &str, view: &ClusterView) -> Result<Self, Failure> {
         let StoredRecord { record: Record::Published { slot, stored_ms, cause, .. }, content } =
             read(stored)?
         else {
             return Err(unexpected_reply());
         };
         let origin = match cause {
-            Cause::DeadLettered(origin) => Some(Origin {
-                topic: origin.topic_name,
-                queue: origin.slot.queue.into(),
-                offset: origin.slot.offset,
-                attempts: origin.attempts,
-                exhaustion: Some(exhaustion((origin.reason, stored_ms))),
-            }),
+            Cause::DeadLettered(origin) => {
+                let numbering = Numbering::of(view, &origin.topic_name, replica_group);
+                Some(Origin {
+                    topic: origin.topic_name,
+                    queue: numbering.queue(origin.slot.queue),
+                    offset: numbering.offset(origin.slot.offset),
+                    attempts: origin.attempts,
+                    exhaustion: Some(exhaustion((origin.reason, stored_ms))),
+                })
+            }
             _ => None,
         };
         Ok(Self { content, offset: slot.offset, stored_ms, origin })

@@ -1,104 +1,143 @@
-//! Finds the replica group that a request is for.
+//! Finds the parts of the topic that a call is for.
 
 use std::collections::HashMap;
 use std::sync::{Arc, MutexGuard};
 
+use futures_util::FutureExt;
 use gimbal_proto::limits::DEFAULT_QUEUES;
 use gimbal_proto::v1::change_request::Change;
-use gimbal_proto::v1::{ClusterView, Code, DEAD_LETTER_PREFIX, Failure, Topic};
+use gimbal_proto::v1::{ClusterView, Code, DEAD_LETTER_PREFIX, Failure, ReplicaGroup, Topic};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{Calls, names};
-use crate::router::Job;
+use super::parts::{Numbering, Part, Parts};
+use super::{Answer, Calls, names};
+use crate::router::{Router, stopping};
 
 const MAX_LOOKUPS: usize = 1000;
-const MAX_JOBS_PER_LOOKUP: usize = 20_000;
+const MAX_CALLS_PER_LOOKUP: usize = 20_000;
+
+/// Queues a call's requests.
+pub(super) trait Begin: FnOnce(Parts) -> Result<Answer, Failure> + Send + 'static {}
+
+impl<T: FnOnce(Parts) -> Result<Answer, Failure> + Send + 'static> Begin for T {}
+
+/// A call that waits for its topic to be looked up.
+pub(super) struct Unresolved {
+    begin: Box<dyn Begin>,
+    deadline: Instant,
+    is_poll: bool,
+    begun: oneshot::Sender<Result<Answer, Failure>>,
+}
 
 impl Calls {
-    pub(super) fn route(self: &Arc<Self>, job: Job) {
-        let name = job.topic().expect("only requests to a topic are routed by it");
+    /// The calls to one topic begin in their order, whether or not anybody waits for the answer.
+    pub(super) fn with_parts(
+        self: &Arc<Self>,
+        topic: String,
+        deadline: Instant,
+        begin: impl Begin,
+    ) -> Result<Answer, Failure> {
+        self.route(topic, deadline, false, begin)
+    }
+
+    /// The same, but a poll whose caller has gone does not begin.
+    pub(super) fn poll_parts(
+        self: &Arc<Self>,
+        topic: String,
+        deadline: Instant,
+        begin: impl Begin,
+    ) -> Result<Answer, Failure> {
+        self.route(topic, deadline, true, begin)
+    }
+
+    fn route(
+        self: &Arc<Self>,
+        name: String,
+        deadline: Instant,
+        is_poll: bool,
+        begin: impl Begin,
+    ) -> Result<Answer, Failure> {
         let mut unresolved = self.unresolved();
-        let lookups = unresolved.len();
-        // Even if the topic is known by now, earlier requests to it go first.
-        let waiting = unresolved.get_mut(name);
-        if waiting.is_none()
-            && let Some(replica_group) = home_of(name, &self.cluster.view())
+        // Even if the topic is known by now, earlier calls to it go first.
+        if !unresolved.contains_key(&name)
+            && let Some(all) = self.known_parts(&name)
         {
-            return self.routers.of(replica_group).submit(job);
+            drop(unresolved);
+            return begin(Parts { topic: name, all, deadline });
         }
-        match waiting {
-            Some(waiting) if waiting.len() < MAX_JOBS_PER_LOOKUP => waiting.push(job),
+        let (lookups, (begun, answer)) = (unresolved.len(), oneshot::channel());
+        let call = Unresolved { begin: Box::new(begin), deadline, is_poll, begun };
+        match unresolved.get_mut(&name) {
+            Some(waiting) if waiting.len() < MAX_CALLS_PER_LOOKUP => waiting.push(call),
             None if lookups < MAX_LOOKUPS => {
-                tokio::spawn(self.clone().resolve(name.to_owned(), job.deadline()));
-                unresolved.insert(name.to_owned(), vec![job]);
+                tokio::spawn(self.clone().resolve(name.clone(), deadline));
+                unresolved.insert(name, vec![call]);
             }
-            _ => job.finish(Err(Failure::new(
-                Code::Overloaded,
-                "too many requests wait for topics that this broker does not know; create them first",
-            ))),
+            _ => {
+                let problem = "too many requests wait for topics that this broker does not know; create them first";
+                return Err(Failure::new(Code::Overloaded, problem));
+            }
         }
+        Ok(async { answer.await.map_err(|_| stopping())??.await }.boxed())
     }
 
     async fn resolve(self: Arc<Self>, name: String, deadline: Instant) {
-        let router = self
-            .topic(&name, deadline)
-            .await
-            .map(|topic| self.routers.of(&topic.replica_groups[0]));
+        let found = self.topic(&name, deadline).await.map(|it| self.parts_of(&it, deadline));
         let mut unresolved = self.unresolved();
-        for job in unresolved.remove(&name).unwrap_or_default() {
-            match &router {
-                Ok(router) => router.submit(job),
-                Err(failure) => job.finish(Err(failure.clone())),
+        for call in unresolved.remove(&name).unwrap_or_default() {
+            let Unresolved { begin, deadline, is_poll, begun } = call;
+            if !(is_poll && begun.is_closed()) {
+                _ = begun.send(found.clone().and_then(|parts| begin(Parts { deadline, ..parts })));
             }
         }
     }
 
-    fn unresolved(&self) -> MutexGuard<'_, HashMap<String, Vec<Job>>> {
+    fn unresolved(&self) -> MutexGuard<'_, HashMap<String, Vec<Unresolved>>> {
         self.unresolved.lock().expect("no holder of this lock panics")
     }
 
-    /// Every group has one, which its log makes when it is first needed.
-    async fn dead_letter_topic(
-        &self,
-        name: &str,
-        group: &str,
-        deadline: Instant,
-    ) -> Result<Topic, Failure> {
-        names::check_group(group)
-            .map_err(|failure| Failure::new(Code::IllegalTopic, failure.message))?;
-        if self.cluster.view().replica_groups.is_empty() {
-            self.cluster.refresh(deadline).await;
-        }
+    fn known_parts(&self, name: &str) -> Option<Vec<Part>> {
         let view = self.cluster.view();
-        match home_of(name, &view) {
-            Some(home) => Ok(Topic {
-                name: name.into(),
-                queues: 1,
-                replica_groups: vec![home.into()],
-                ..Topic::default()
-            }),
-            None if view.replica_groups.is_empty() => Err(no_controller()),
-            None => Err(Failure::new(
-                Code::NotImplemented,
-                "reading dead letters in a cluster of several replica groups is not built yet; they are kept meanwhile",
-            )),
+        match view.topic(name) {
+            Some(topic) => Some(self.list_parts(topic, &view)),
+            None => Some(self.list_parts(&dead_letter_topic(name, &view)?, &view)),
         }
     }
 
+    pub(super) fn parts_of(&self, topic: &Topic, deadline: Instant) -> Parts {
+        let all = self.list_parts(topic, &self.cluster.view());
+        Parts { topic: topic.name.clone(), all, deadline }
+    }
+
+    fn list_parts(&self, topic: &Topic, view: &ClusterView) -> Vec<Part> {
+        let part = |(index, replica_group): (u32, &String)| Part {
+            router: self.routers.of(replica_group),
+            numbering: match topic.name.starts_with(DEAD_LETTER_PREFIX) {
+                true => Numbering::of(view, &topic.name, replica_group),
+                false => Numbering { first_queue: index * topic.queues, first_offset: 0 },
+            },
+        };
+        (0..).zip(&topic.replica_groups).map(part).collect()
+    }
+
+    pub(super) fn every_router(&self) -> Vec<Router> {
+        let view = self.cluster.view();
+        with_logs(&view).into_iter().map(|group| self.routers.of(&group.name)).collect()
+    }
+
+    /// Creates it, where topics are made on first use.
     pub async fn topic(&self, name: &str, deadline: Instant) -> Result<Topic, Failure> {
-        names::check_topic(name)?;
-        if let Some(group) = name.strip_prefix(DEAD_LETTER_PREFIX) {
-            return self.dead_letter_topic(name, group, deadline).await;
-        }
-        let known = || self.cluster.view().topic(name).cloned();
-        if let Some(topic) = known() {
+        check_name(name)?;
+        if let Ok(topic) = self.known_topic(name, false) {
             return Ok(topic);
         }
         let is_fresh = self.cluster.refresh(deadline).await;
-        if known().is_none() && self.auto_create_topics && names::check_user_topic(name).is_ok() {
+        let known = || self.known_topic(name, is_fresh);
+        if known().is_err() && self.auto_create_topics && names::check_user_topic(name).is_ok() {
             let topic = Topic { name: name.into(), queues: DEFAULT_QUEUES, ..Topic::default() };
             let created = self.cluster.change(Change::CreateTopic(topic), deadline).await;
-            if let (Err(failure), None) = (created, known()) {
+            if let (Err(failure), Err(_)) = (created, known()) {
                 // Whatever became of the topic, the request that wanted it had no effect.
                 let code = if failure.code() == Code::OutcomeUnknown {
                     Code::Unavailable
@@ -111,7 +150,23 @@ impl Calls {
                 ));
             }
         }
-        known().ok_or_else(|| match (is_fresh, self.cluster.view().cluster_id) {
+        known()
+    }
+
+    /// For an operator, who may just have changed it through another broker, and wants none made.
+    pub(super) async fn fresh_topic(
+        &self,
+        name: &str,
+        deadline: Instant,
+    ) -> Result<Topic, Failure> {
+        check_name(name)?;
+        self.known_topic(name, self.cluster.refresh(deadline).await)
+    }
+
+    pub(super) fn known_topic(&self, name: &str, is_fresh: bool) -> Result<Topic, Failure> {
+        let view = self.cluster.view();
+        let known = view.topic(name).cloned().or_else(|| dead_letter_topic(name, &view));
+        known.ok_or_else(|| match (is_fresh, view.cluster_id) {
             (false, 0) => no_controller(),
             (false, _) => Failure::new(
                 Code::TopicNotFound,
@@ -125,20 +180,30 @@ impl Calls {
     }
 }
 
-fn home_of<'a>(topic: &str, view: &'a ClusterView) -> Option<&'a str> {
-    match &view.replica_groups[..] {
-        [only]
-            if topic
-                .strip_prefix(DEAD_LETTER_PREFIX)
-                .is_some_and(|it| names::check_group(it).is_ok()) =>
-        {
-            Some(&only.name)
-        }
-        _ => view.topic(topic).map(|topic| topic.replica_groups[0].as_str()),
-    }
+fn check_name(topic: &str) -> Result<(), Failure> {
+    names::check_topic(topic)?;
+    let owner = topic.strip_prefix(DEAD_LETTER_PREFIX).map_or(Ok(()), names::check_group);
+    owner.map_err(|failure| Failure::new(Code::IllegalTopic, failure.message))
 }
 
-fn no_controller() -> Failure {
+/// Every consumer group has one, with a part in each log that is made when it is first needed.
+fn dead_letter_topic(name: &str, view: &ClusterView) -> Option<Topic> {
+    names::check_group(name.strip_prefix(DEAD_LETTER_PREFIX)?).ok()?;
+    let replica_groups: Vec<_> = with_logs(view).iter().map(|it| it.name.clone()).collect();
+    let topic = Topic { name: name.into(), queues: 1, replica_groups, ..Topic::default() };
+    Some(topic).filter(|topic| !topic.replica_groups.is_empty())
+}
+
+/// By number. A replica group that has never started holds nothing, and is not waited for unless
+/// the whole cluster is new.
+fn with_logs(view: &ClusterView) -> Vec<&ReplicaGroup> {
+    let is_new = view.replica_groups.iter().all(|group| group.epoch == 0);
+    let mut groups = Vec::from_iter(view.replica_groups.iter().filter(|it| is_new || it.epoch > 0));
+    groups.sort_by_key(|group| group.number);
+    groups
+}
+
+pub(super) fn no_controller() -> Failure {
     Failure::new(
         Code::Unavailable,
         "this broker has not reached a controller yet; check that a majority of them runs",

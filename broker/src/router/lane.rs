@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use gimbal_delivery::Request;
-use gimbal_proto::v1::{Code, Failure};
+use gimbal_proto::v1::start::At;
+use gimbal_proto::v1::{ClusterView, Code, ConsumerGroup, Failure};
 use gimbal_store::Epoch;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
@@ -35,6 +36,8 @@ pub(super) struct Lane {
     views: Views,
     writer: Writer,
     trouble: watch::Sender<Option<String>>,
+    troubled_since: watch::Sender<Option<Instant>>,
+    is_removed: bool,
     pending: BTreeMap<u64, Pending>,
     deadlines: BTreeSet<(Instant, u64)>,
     pending_bytes: usize,
@@ -77,6 +80,8 @@ impl Lane {
             views,
             writer,
             trouble: watch::Sender::new(Some(NO_CONTROLLER.into())),
+            troubled_since: watch::Sender::new(Some(Instant::now())),
+            is_removed: false,
             pending: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             pending_bytes: 0,
@@ -89,11 +94,15 @@ impl Lane {
         self.trouble.subscribe()
     }
 
+    pub fn troubled_since(&self) -> watch::Receiver<Option<Instant>> {
+        self.troubled_since.subscribe()
+    }
+
     pub async fn run(mut self, mut receiver: mpsc::UnboundedReceiver<Order>) {
         let (mut orders, mut returned, mut ticks) = (Vec::new(), Vec::new(), interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         self.on_view();
-        loop {
+        while !self.is_removed {
             tokio::select! {
                 count = receiver.recv_many(&mut orders, 1024) => match count {
                     0 => return,
@@ -107,6 +116,16 @@ impl Lane {
                 },
                 Ok(()) = self.views.changed() => self.on_view(),
                 _ = ticks.tick() => self.on_tick(),
+            }
+        }
+        let reason = removed(&self.replica_group);
+        for Pending { job, copies } in self.pending.into_values() {
+            job.finish(Err(unserved(copies > 0, &reason)));
+        }
+        receiver.close();
+        while let Some(order) = receiver.recv().await {
+            if let Order::Submit(job) = order {
+                job.finish(Err(unserved(false, &reason)));
             }
         }
     }
@@ -161,7 +180,14 @@ impl Lane {
                 self.set_trouble(Some(format!("replica group {name} has no master: {cause}")));
             }
             Some(_) => {}
-            None => self.set_trouble(Some(NO_CONTROLLER.into())),
+            None => {
+                // This node's own group appears when the node registers.
+                self.is_removed = self.replica_group != self.local.replica_group;
+                self.set_trouble(Some(NO_CONTROLLER.into()));
+            }
+        }
+        if let Link::Up(connected) = &mut self.link {
+            connected.forget_deleted(&view);
         }
     }
 
@@ -176,7 +202,7 @@ impl Lane {
             view.replica_group(&self.replica_group).and_then(|group| group.master.as_ref());
         let is_local =
             master.is_some_and(|master| master.incarnation == self.local.node.incarnation);
-        let writer = self.writer.clone();
+        let (local, writer) = (self.local.clone(), self.writer.clone());
         self.link = Link::Connecting(Box::pin(async move {
             if !delay.is_zero() {
                 sleep(delay).await;
@@ -184,7 +210,7 @@ impl Lane {
             if is_local {
                 Uplink::local(writer, hello).await
             } else {
-                Uplink::remote(address, hello).await
+                Uplink::remote(&local, address, hello).await
             }
         }));
     }
@@ -200,6 +226,7 @@ impl Lane {
     fn on_connected(&mut self, uplink: Uplink) {
         let (topics, groups) = Default::default();
         let mut connected = Connected { uplink, heard: Instant::now(), topics, groups };
+        connected.define_groups_from_now(&self.views.borrow());
         self.pending.values_mut().for_each(|pending| connected.forward(pending, &self.views));
         self.link = Link::Up(connected);
     }
@@ -232,6 +259,9 @@ impl Lane {
     }
 
     fn set_trouble(&self, trouble: Option<String>) {
+        if self.trouble.borrow().is_some() != trouble.is_some() {
+            self.troubled_since.send_replace(trouble.is_some().then(Instant::now));
+        }
         if *self.trouble.borrow() != trouble {
             self.trouble.send_replace(trouble);
         }
@@ -273,30 +303,57 @@ impl Connected {
     /// A master thus knows whatever its caller knows, even if its own view is behind.
     fn define_ahead_of(&mut self, request: &Request, views: &Views) {
         let view = views.borrow();
-        let define = |told: &mut HashMap<String, u64>,
-                      name: &String,
-                      revision,
-                      make: &dyn Fn() -> Request| {
-            if told.get(name) != Some(&revision) {
-                told.insert(name.clone(), revision);
-                self.uplink.sender.send(Forward::Request {
-                    id: NOBODY,
-                    hold_ms: u32::MAX,
-                    request: make(),
-                });
-            }
-        };
-        if let Some(topic) = request.topic().and_then(|name| view.topic(name)) {
-            define(&mut self.topics, &topic.name, topic.revision, &|| {
-                Request::DefineTopic(topic_definition(topic))
-            });
+        if let Some(topic) = request.topic().and_then(|name| view.topic(name))
+            && is_news(&mut self.topics, &topic.name, topic.revision)
+        {
+            self.tell(Request::DefineTopic(topic_definition(topic)));
         }
         if let Some(group) = request.group().and_then(|name| view.consumer_group(name)) {
-            define(&mut self.groups, &group.name, group.revision, &|| {
-                Request::DefineGroup(group_definition(group))
-            });
+            self.define_group(group);
         }
     }
+
+    fn define_group(&mut self, group: &ConsumerGroup) {
+        if is_news(&mut self.groups, &group.name, group.revision) {
+            self.tell(Request::DefineGroup(group_definition(group)));
+        }
+    }
+
+    /// Such a group starts at its record in each log, so a replica group that is younger than it must
+    /// have that ahead of the first send.
+    fn define_groups_from_now(&mut self, view: &ClusterView) {
+        if view.replica_groups.iter().all(|group| group.number == 0) {
+            return;
+        }
+        for group in &view.consumer_groups {
+            if matches!(group.start.and_then(|start| start.at), Some(At::Latest(_))) {
+                self.define_group(group);
+            }
+        }
+    }
+
+    fn tell(&self, request: Request) {
+        self.uplink.sender.send(Forward::Request { id: NOBODY, hold_ms: u32::MAX, request });
+    }
+
+    /// Only once they outnumber the view's, since most views delete nothing.
+    fn forget_deleted(&mut self, view: &ClusterView) {
+        if self.topics.len() > view.topics.len() {
+            self.topics.retain(|name, _| view.topic(name).is_some());
+        }
+        if self.groups.len() > view.consumer_groups.len() {
+            self.groups.retain(|name, _| view.consumer_group(name).is_some());
+        }
+    }
+}
+
+/// Notes it as told.
+fn is_news(told: &mut HashMap<String, u64>, name: &str, revision: u64) -> bool {
+    let is_news = told.get(name) != Some(&revision);
+    if is_news {
+        told.insert(name.to_owned(), revision);
+    }
+    is_news
 }
 
 impl Pending {
@@ -311,7 +368,11 @@ impl Pending {
     }
 }
 
-fn unserved(maybe_done: bool, reason: &str) -> Failure {
+pub(super) fn removed(replica_group: &str) -> String {
+    format!("replica group {replica_group} has been removed; try again")
+}
+
+pub(super) fn unserved(maybe_done: bool, reason: &str) -> Failure {
     if maybe_done {
         Failure::new(Code::OutcomeUnknown, format!("outcome unknown, and safe to repeat: {reason}"))
     } else {

@@ -28,7 +28,13 @@ impl Workload {
     /// [`Workload::start`], with a producer of each other kind on every broker. Some transactions
     /// are left to a check-back, so the brokers should check soon.
     pub fn start_mixed(cluster: &Cluster) -> Self {
-        Self::start_mixed_at(&cluster.client_per_broker(), BRISK)
+        Self::start_mixed_at(&cluster.client_per_broker(), TopicOptions::default(), BRISK)
+    }
+
+    /// The same on a topic with these options, from every other broker of a larger cluster.
+    pub fn start_mixed_on(cluster: &Cluster, options: TopicOptions) -> Self {
+        let clients: Vec<_> = cluster.client_per_broker().into_iter().step_by(2).collect();
+        Self::start_mixed_at(&clients, options, BRISK)
     }
 
     /// The same for a run of this length, over which it spreads a bounded number of messages.
@@ -40,17 +46,18 @@ impl Workload {
         block_on(clients[0].create_group(AUDIT_GROUP, options)).expect("create a group");
         let mean_pause = duration / (MAX_MESSAGES / MESSAGES_PER_TURN);
         let max_pause = BRISK.max_pause.max(2 * mean_pause);
-        Self::start_mixed_at(&clients, Pace { max_pause, lifetime: duration + BRISK.lifetime })
+        let pace = Pace { max_pause, lifetime: duration + BRISK.lifetime };
+        Self::start_mixed_at(&clients, TopicOptions::default(), pace)
     }
 
-    fn start_mixed_at(clients: &[Client], pace: Pace) -> Self {
+    fn start_mixed_at(clients: &[Client], options: TopicOptions, pace: Pace) -> Self {
         for group in GROUPS {
             let options = GroupOptions::default()
                 .with_retry_delays([RETRY_DELAY])
                 .with_max_attempts(MAX_ATTEMPTS);
             block_on(clients[0].create_group(group, options)).expect("create a group");
         }
-        let mut workload = Self::start_from(clients, "orders", TopicOptions::default(), pace);
+        let mut workload = Self::start_from(clients, "orders", options, pace);
         for (number, client) in clients.iter().enumerate() {
             let checker = workload.recorder.checker(client, |half| ready(Some(verdict(half))));
             workload.checkers.push(checker);

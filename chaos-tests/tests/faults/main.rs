@@ -1,6 +1,7 @@
 //! Real processes under load, and what happens to them. One module for each thing that breaks.
 
 mod access_point;
+mod backup;
 mod check_backs;
 mod controllers;
 mod disks;
@@ -14,11 +15,13 @@ mod members;
 mod mending;
 mod minority;
 mod nemesis;
+mod observer;
 mod order;
 mod power;
 mod recovery;
 mod retries;
 mod slaves;
+mod spread;
 mod stranded;
 mod support;
 mod timers;

@@ -18,7 +18,7 @@ impl Flow<'_> {
     }
 
     pub fn dead_letters(&self, group: &str) -> Vec<DeadLetter> {
-        let list = ListDeadLetters { group: group.into(), from_offset: 0 };
+        let list = ListDeadLetters { group: group.into(), ..ListDeadLetters::default() };
         match self.ask(Request::ListDeadLetters(list)) {
             Reply::DeadLetters(page) => page.letters,
             other => panic!("{other:?}"),

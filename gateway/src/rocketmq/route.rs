@@ -1,5 +1,6 @@
-//! QueryRoute and QueryAssignment. A replica group is shown as one broker with every node's address,
-//! so that a client's gRPC channel moves to a live node by itself, long before it would ask again.
+//! QueryRoute and QueryAssignment. A topic is shown as one broker with the address of every node that
+//! holds a part, so that a client's gRPC channel moves to a live node by itself, long before it would
+//! ask again.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use gimbal_proto::rocketmq::{
     Assignment, Broker, Code, Endpoints, MessageQueue, Permission, QueryAssignmentRequest,
     QueryAssignmentResponse, QueryRouteRequest, QueryRouteResponse, Resource, Status,
 };
-use gimbal_proto::v1::ReplicaGroup;
+use gimbal_proto::v1::{ClusterView, ReplicaGroup};
 
 use super::caller::Caller;
 use super::clients::Role;
@@ -66,16 +67,14 @@ impl Route {
         let name = names::topic(topic.as_ref())?;
         let broker = &caller.gateway.broker;
         let found = broker.topic(&name, caller.deadline(Duration::ZERO)).await;
-        let replica_group = found.map_err(status::of_failure)?.replica_groups.swap_remove(0);
-        let view = broker.view();
-        let listed = view
-            .replica_group(&replica_group)
+        let mut replica_groups = found.map_err(status::of_failure)?.replica_groups;
+        let listed = Some(nodes_of(&replica_groups, &broker.view(), &caller.client_id))
             .filter(|group| !caller.gateway.echo_access_point && node_addresses(group).is_some());
         Ok(Self {
             topic: caller.echo(topic.unwrap_or_default()),
-            endpoints: endpoints(listed, caller.language, access_point)?,
-            listed: listed.cloned(),
-            broker: replica_group,
+            endpoints: endpoints(listed.as_ref(), caller.language, access_point)?,
+            listed,
+            broker: replica_groups.swap_remove(0),
         })
     }
 
@@ -96,6 +95,16 @@ impl Route {
     }
 }
 
+/// The nodes of these replica groups, as one. Most clients dial the first that answers, so they begin
+/// at different groups. An observer is meant for another site.
+fn nodes_of(replica_groups: &[String], view: &ClusterView, client_id: &str) -> ReplicaGroup {
+    let turn = client_id.bytes().map(usize::from).sum::<usize>() % replica_groups.len();
+    let (last, first) = replica_groups.split_at(turn);
+    let groups = first.iter().chain(last).filter_map(|name| view.replica_group(name));
+    let nodes = groups.flat_map(|group| &group.brokers).filter(|node| !node.observer);
+    ReplicaGroup { brokers: nodes.cloned().collect(), ..ReplicaGroup::default() }
+}
+
 fn endpoints(
     group: Option<&ReplicaGroup>,
     language: Language,
@@ -110,7 +119,7 @@ fn endpoints(
         })
 }
 
-/// In the order of the nodes' ids. `None` if the protocol cannot list them: it allows several
+/// `None` if the protocol cannot list them: it allows several
 /// addresses only if they are IPs of one family.
 fn node_addresses(group: &ReplicaGroup) -> Option<Vec<SocketAddr>> {
     let nodes: Vec<SocketAddr> =
@@ -143,6 +152,31 @@ mod tests {
     fn every_node_is_listed_in_order() {
         assert_eq!(route(&["10.0.0.2:1", "10.0.0.1:2"]), "IPv4 10.0.0.2/1 10.0.0.1/2");
         assert_eq!(route(&["[fd00::1]:1", "[fd00::2]:1"]), "IPv6 fd00::1/1 fd00::2/1");
+    }
+
+    #[test]
+    fn a_topic_is_reached_through_the_nodes_of_all_its_parts_but_no_observer() {
+        let group = |name: &str| {
+            let node = |observer| BrokerInfo {
+                client_address: name.into(),
+                observer,
+                ..Default::default()
+            };
+            let brokers = vec![node(false), node(true)];
+            ReplicaGroup { name: name.into(), brokers, ..Default::default() }
+        };
+        let view = ClusterView {
+            replica_groups: ["g1", "g2", "g3"].map(group).into(),
+            ..Default::default()
+        };
+        let listed = |client_id| {
+            let nodes = nodes_of(&["g3".into(), "g1".into()], &view, client_id).brokers;
+            Vec::from_iter(nodes.into_iter().map(|node| node.client_address))
+        };
+        assert_eq!(
+            [listed("client-1"), listed("client-2")].map(|it| it.join(" ")),
+            ["g1 g3", "g3 g1"]
+        );
     }
 
     #[test]

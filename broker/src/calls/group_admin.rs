@@ -1,0 +1,139 @@
+//! An operator's calls about consumer groups. One that was made on first use is known only to the
+//! logs that it has read from.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use gimbal_delivery::{self as delivery, GroupReport, Refusal};
+use gimbal_proto::v1::change_request::Change;
+use gimbal_proto::v1::{
+    Code, ConsumerGroup, ConsumerGroups, Empty, Failure, GroupDescription, Named, Reply,
+};
+use gimbal_store::record::Start;
+use tokio::time::Instant;
+
+use super::definitions::{check_settings, consumer_group, group_definition};
+use super::gathering::{all_or_unknown, gather_some, partly_done};
+use super::sums::Subscriptions;
+use super::{Calls, failure_of, names, unexpected_reply};
+use crate::router::Asked;
+
+impl Calls {
+    /// `change` creates or updates it.
+    pub(super) async fn define_group(
+        self: Arc<Self>,
+        group: ConsumerGroup,
+        change: fn(ConsumerGroup) -> Change,
+        deadline: Instant,
+    ) -> Result<Reply, Failure> {
+        names::check_group(&group.name)?;
+        check_settings(&group)?;
+        let name = group.name.clone();
+        self.cluster.change(change(group.with_defaults()), deadline).await?;
+        let group = self.cluster.view().consumer_group(&name).cloned();
+        let group = group.ok_or_else(|| failure_of(&Refusal::UnknownGroup(name)))?;
+        let definition = group_definition(&group);
+        // "From now on" means from the group's record in each log, so that cannot be left for later.
+        let needs_every_log = definition.start == Some(Start::Latest);
+        let define = delivery::Request::DefineGroup(definition);
+        if needs_every_log {
+            try_join_all(self.ask_each_master(&define, deadline)).await.map_err(partly_done)?;
+        } else {
+            gather_some(self.ask_every_master(&define, deadline)).await.map_err(partly_done)?;
+        }
+        Ok(Reply::Group(group))
+    }
+
+    /// The controllers forget it last, so that it is listed until a repeat has finished the job.
+    pub(super) async fn delete_group(
+        self: Arc<Self>,
+        name: String,
+        deadline: Instant,
+    ) -> Result<Reply, Failure> {
+        names::check_group(&name)?;
+        self.require_controllers("deleting a group", deadline).await?;
+        // Each master refuses too, but by then another would have forgotten the group's progress.
+        let describe = delivery::Request::DescribeGroup { group: name.clone() };
+        let replies = try_join_all(self.ask_each_master(&describe, deadline)).await;
+        let replies = replies.map_err(|failure| {
+            let problem = format!("nothing is deleted until every master answers: {failure}");
+            Failure::new(Code::Unavailable, problem)
+        })?;
+        let subscriptions = reports(replies)?.into_iter().flat_map(|it| it.subscriptions);
+        if let Some((client_id, _)) = subscriptions.flat_map(|it| it.members).next() {
+            return Err(failure_of(&Refusal::GroupInUse(client_id)));
+        }
+        let delete = delivery::Request::DeleteGroup { group: name.clone() };
+        all_or_unknown(self.ask_each_master(&delete, deadline)).await?;
+        let forget = Change::DeleteGroup(Named { name });
+        self.cluster.change(forget, deadline).await.map_err(partly_done)?;
+        Ok(Reply::Done(Empty {}))
+    }
+
+    pub(super) async fn list_groups(self: Arc<Self>, deadline: Instant) -> Result<Reply, Failure> {
+        self.cluster.refresh(deadline).await;
+        let asked = self.ask_every_master(&delivery::Request::ListGroups, deadline);
+        let (gathered, mut groups) = (gather_some(asked).await?, Vec::new());
+        for reply in gathered.answers {
+            let delivery::Reply::Groups(logged) = reply else { return Err(unexpected_reply()) };
+            groups.extend(logged.into_iter().map(consumer_group));
+        }
+        groups.extend_from_slice(&self.cluster.view().consumer_groups);
+        let by_name: BTreeMap<_, _> =
+            groups.into_iter().map(|group| (group.name.clone(), group)).collect();
+        let groups = by_name.into_values().collect();
+        Ok(Reply::Groups(ConsumerGroups { groups, missing: gathered.missing }))
+    }
+
+    pub(super) async fn describe_group(
+        self: Arc<Self>,
+        name: String,
+        deadline: Instant,
+    ) -> Result<Reply, Failure> {
+        names::check_group(&name)?;
+        self.cluster.refresh(deadline).await;
+        let (reports, missing) = self.group_reports(&name, deadline).await?;
+        let newest = reports.iter().map(|it| &it.definition).max_by_key(|it| it.revision);
+        let group = newest.cloned().map(consumer_group);
+        let dead_letters = reports.iter().map(|report| report.dead_letters).sum();
+        let mut sums = Subscriptions::default();
+        reports.into_iter().flat_map(|it| it.subscriptions).for_each(|it| sums.add(it));
+        let subscriptions = sums.into_sorted();
+        let description = GroupDescription { group, subscriptions, dead_letters, missing };
+        Ok(Reply::GroupDescription(description))
+    }
+
+    /// At least one, and the replica groups that did not answer.
+    pub(super) async fn group_reports(
+        &self,
+        name: &str,
+        deadline: Instant,
+    ) -> Result<(Vec<GroupReport>, Vec<String>), Failure> {
+        let describe = delivery::Request::DescribeGroup { group: name.into() };
+        let gathered = gather_some(self.ask_every_master(&describe, deadline)).await?;
+        let reports = reports(gathered.answers)?;
+        match (reports.is_empty(), gathered.missing.first()) {
+            (false, _) => Ok((reports, gathered.missing)),
+            (true, None) => Err(failure_of(&Refusal::UnknownGroup(name.into()))),
+            (true, Some(silent)) => Err(Failure::new(
+                Code::Unavailable,
+                format!(
+                    "replica group {silent} does not answer, and no other knows a consumer group {name:?}; check `gimbal status`"
+                ),
+            )),
+        }
+    }
+
+    fn ask_each_master(&self, request: &delivery::Request, deadline: Instant) -> Vec<Asked> {
+        self.ask_every_master(request, deadline).into_iter().map(|(_, asked)| asked).collect()
+    }
+}
+
+fn reports(replies: Vec<delivery::Reply>) -> Result<Vec<GroupReport>, Failure> {
+    let report = |reply| match reply {
+        delivery::Reply::Group(report) => report.map(Ok),
+        _ => Some(Err(unexpected_reply())),
+    };
+    replies.into_iter().filter_map(report).collect()
+}

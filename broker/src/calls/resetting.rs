@@ -1,0 +1,131 @@
+//! An operator moves a group within a topic.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use gimbal_delivery::{self as delivery, GroupRequest, Move, Target, mark};
+use gimbal_proto::v1::reset::To;
+use gimbal_proto::v1::{Code, Failure, QueueMove, QueueOffset, Reply, Reset, ResetOutcome};
+use gimbal_store::record::{Slot, Start};
+use tokio::time::Instant;
+
+use super::definitions::{check_start, start_of};
+use super::gathering::all_or_unknown;
+use super::parts::{Part, Parts};
+use super::{Calls, names, unexpected_reply};
+
+impl Calls {
+    pub(super) async fn reset(
+        self: Arc<Self>,
+        reset: Reset,
+        deadline: Instant,
+    ) -> Result<Reply, Failure> {
+        let Reset { topic, group, to, preview, request_id } = reset;
+        names::check_group(&group)?;
+        let found = self.fresh_topic(&topic, deadline).await?;
+        let parts = self.parts_of(&found, deadline);
+        let targets = targets(to, &parts, found.queues)?;
+        self.introduce(&group, &parts).await?;
+        let ask_all = |request: Option<u64>| -> Vec<_> {
+            let ask = |(part, target): (&Part, &Option<Target>)| {
+                // A part that stays as it is still tells its lag.
+                let (to, request) = match target {
+                    Some(to) => (*to, request),
+                    None => (Target::Every(Start::Latest), None),
+                };
+                parts.if_made(parts.ask_group(part, &group, GroupRequest::Reset { to, request }))
+            };
+            parts.all.iter().zip(&targets).map(ask).collect()
+        };
+        let mut replies = Vec::new();
+        // No part is moved unless all answer, and none refuses.
+        if preview || parts.all.len() > 1 {
+            replies = try_join_all(ask_all(None)).await?;
+        }
+        if !preview {
+            let id = if request_id == 0 { fastrand::u64(..) } else { request_id };
+            // Tickets, among which it is filed, have the top bit clear.
+            let request = (id ^ mark(&topic) ^ mark(&group).rotate_left(1)) | 1 << 63;
+            replies = all_or_unknown(ask_all(Some(request))).await?;
+        }
+        let mut outcome = ResetOutcome::default();
+        for ((part, target), reply) in parts.all.iter().zip(&targets).zip(replies) {
+            let (report, moves, lag_after) = match reply {
+                Some(delivery::Reply::Reset { report, moves, lag_after }) => {
+                    (report, moves, lag_after)
+                }
+                Some(_) => return Err(unexpected_reply()),
+                None => continue,
+            };
+            outcome.lag_before += report.lag();
+            outcome.parked_keys += report.parked_keys;
+            outcome.lag_after += target.map_or(report.lag(), |_| lag_after);
+            if target.is_some() {
+                outcome.moves.extend(moves.into_iter().map(|it| queue_move(part, it)));
+            }
+        }
+        Ok(Reply::Reset(outcome))
+    }
+
+    /// A group that was made on first use may be known to other logs than this topic's.
+    async fn introduce(&self, group: &str, parts: &Parts) -> Result<(), Failure> {
+        let view = self.cluster.view();
+        if view.replica_groups.len() == 1 || view.consumer_group(group).is_some() {
+            return Ok(());
+        }
+        let (mut reports, _) = self.group_reports(group, parts.deadline).await?;
+        let define = delivery::Request::DefineGroup(reports.swap_remove(0).definition);
+        // Each is queued ahead of the reset, which fails if this does.
+        parts.all.iter().for_each(|part| drop(part.router.ask(define.clone(), parts.deadline)));
+        Ok(())
+    }
+}
+
+/// For each part, unless it stays as it is.
+fn targets(to: Option<To>, parts: &Parts, queues: u32) -> Result<Vec<Option<Target>>, Failure> {
+    let start = match to {
+        Some(To::Offset(offset)) => {
+            let (chosen, slot) = slot_of(&offset, parts, queues)?;
+            let target = |index| (index == chosen).then_some(Target::One(slot));
+            return Ok((0..parts.all.len()).map(target).collect());
+        }
+        Some(To::Start(start)) => start_of(check_start(Some(start))?),
+        None => None,
+    };
+    let start = start.ok_or_else(|| {
+        refusal("a reset names no place; give earliest, latest, a time, or a queue's offset".into())
+    })?;
+    Ok(vec![Some(Target::Every(start)); parts.all.len()])
+}
+
+fn slot_of(wanted: &QueueOffset, parts: &Parts, queues: u32) -> Result<(usize, Slot), Failure> {
+    let QueueOffset { replica_group, queue, offset } = wanted;
+    let count = if parts.are_dead_letters() { 1 } else { queues * parts.all.len() as u32 };
+    if *queue >= count {
+        return Err(refusal(format!("the topic has queues 0 to {}; name one of those", count - 1)));
+    }
+    let place = match parts.are_dead_letters() {
+        true => parts.find_dead_letter(*offset),
+        false => Some(((queue / queues) as usize, *offset)),
+    };
+    let (index, offset) = place.ok_or_else(|| {
+        refusal(format!("no dead letter has offset {offset}; `gimbal topic describe` shows them"))
+    })?;
+    let holder = parts.all[index].replica_group();
+    if !replica_group.is_empty() && replica_group != holder {
+        return Err(refusal(format!(
+            "that place is in replica group {holder}, not in {replica_group:?}; `gimbal topic describe` shows the queues"
+        )));
+    }
+    Ok((index, Slot { queue: (queue % queues) as u16, offset }))
+}
+
+fn queue_move(part: &Part, Move { queue, from, to, end }: Move) -> QueueMove {
+    let [from, to, end] = [from, to, end].map(|offset| part.numbering.offset(offset));
+    let (replica_group, queue) = (part.replica_group().into(), part.numbering.queue(queue));
+    QueueMove { replica_group, queue, from, to, end }
+}
+
+fn refusal(problem: String) -> Failure {
+    Failure::new(Code::BadRequest, problem)
+}
