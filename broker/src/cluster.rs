@@ -1,5 +1,8 @@
 //! The broker's link to the controllers.
 
+mod addresses;
+
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,13 +10,16 @@ use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::controller_client::ControllerClient;
 use gimbal_proto::v1::{
-    ChangeRequest, ClusterView, Code, Empty, Failure, Registration, Report, Testimony,
+    ChangeRequest, ClusterView, Code, Deletion, Empty, Failure, Registration, ReplicaGroup, Report,
+    Testimony,
 };
+use gimbal_security::Peers;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 
+use self::addresses::Addresses;
 use crate::BrokerError;
 use crate::calls::{consumer_group, topic_of};
 use crate::writer::{Published, Writer};
@@ -29,23 +35,21 @@ pub(crate) type Views = watch::Receiver<Arc<ClusterView>>;
 
 #[derive(Clone)]
 pub(crate) struct Cluster {
-    controllers: Arc<[Endpoint]>,
+    controllers: Addresses,
+    security: Peers,
     views: watch::Sender<Arc<ClusterView>>,
     leader: watch::Sender<Option<ControllerClient<Channel>>>,
 }
 
 impl Cluster {
-    pub fn new(addresses: &[String]) -> Result<Self, BrokerError> {
-        let endpoint = |address: &String| {
-            Endpoint::from_shared(format!("http://{address}")).map_err(|_| {
-                BrokerError(format!("{address:?} in --controllers is no address; give host:port"))
-            })
-        };
-        if addresses.is_empty() {
-            return Err(BrokerError("--controllers is empty; give host:port of each".into()));
-        }
+    pub fn new(
+        addresses: &[String],
+        data_dir: PathBuf,
+        security: Peers,
+    ) -> Result<Self, BrokerError> {
         Ok(Self {
-            controllers: addresses.iter().map(endpoint).collect::<Result<_, _>>()?,
+            controllers: Addresses::new(addresses, data_dir)?,
+            security,
             views: watch::Sender::default(),
             leader: watch::Sender::default(),
         })
@@ -73,13 +77,19 @@ impl Cluster {
         });
     }
 
+    /// Keeps what a restart needs to know of the views.
+    pub fn keep_bearings(&self, replica_group: String) -> impl Future<Output = ()> + use<> {
+        self.controllers.learn(replica_group, self.views())
+    }
+
     /// Keeps a heartbeat going to whichever controller leads. It ends only if that one refuses
     /// this broker for good.
     pub async fn attach(self, mut registration: Registration, writer: Writer) -> BrokerError {
         let (mut status, mut warn_at) = (writer.status(), Instant::now() + SILENCE);
         loop {
-            for controller in self.controllers.iter() {
+            for controller in &self.controllers.endpoints() {
                 let ended = self.heartbeat(controller, &mut registration, &mut status).await;
+                self.controllers.take_hint(&ended);
                 if ended.code() == tonic::Code::FailedPrecondition {
                     return BrokerError(format!(
                         "the cluster refuses this broker: {}",
@@ -93,8 +103,9 @@ impl Cluster {
                         warn_at = Instant::now() + WARN_EVERY;
                         tracing::warn!("{}", ended.message());
                     }
-                    let testimony = testimony(&registration, &self.view(), &writer).await;
-                    _ = timeout(SILENCE, client_of(controller).testify(testimony)).await;
+                    let testimony = self.testimony(&registration, &writer).await;
+                    _ = timeout(SILENCE, client_of(controller, &self.security).testify(testimony))
+                        .await;
                     sleep(TESTIFY_EVERY).await;
                     break;
                 } else if Instant::now() >= warn_at {
@@ -111,6 +122,28 @@ impl Cluster {
         }
     }
 
+    /// Without a report, if the writer is stuck: that is no testimony.
+    async fn testimony(&self, registration: &Registration, writer: &Writer) -> Testimony {
+        let logged = writer.look(|it| (it.state().definitions(), it.state().deletions())).await;
+        let Some(((topics, groups), deletions)) = logged else { return Testimony::default() };
+        let mut view = ClusterView::clone(&self.view());
+        // What is older and not in the view has been deleted. What the log has made by itself has
+        // revision 0.
+        let seen = view.version;
+        view.topics.extend(topics.into_iter().filter(|it| it.revision > seen).map(topic_of));
+        view.consumer_groups
+            .extend(groups.into_iter().filter(|it| it.revision > seen).map(consumer_group));
+        if let (0, Some(number)) = (seen, self.controllers.replica_group_number()) {
+            let name = registration.replica_group.clone();
+            view.replica_groups = vec![ReplicaGroup { name, number, ..ReplicaGroup::default() }];
+        }
+        let [deleted_topics, deleted_groups] = deletions.map(|deleted| {
+            deleted.into_iter().map(|(name, revision)| Deletion { name, revision }).collect()
+        });
+        let report = report(&writer.status().borrow(), Some(registration.clone()));
+        Testimony { report: Some(report), view: Some(view), deleted_topics, deleted_groups }
+    }
+
     /// Gives the reason why it ended.
     async fn heartbeat(
         &self,
@@ -118,7 +151,7 @@ impl Cluster {
         registration: &mut Registration,
         status: &mut watch::Receiver<Published>,
     ) -> tonic::Status {
-        let mut client = client_of(controller);
+        let mut client = client_of(controller, &self.security);
         let (reports, outgoing) = mpsc::channel(1);
         let mut first = Some(registration.clone());
         let reporting = async {
@@ -216,23 +249,9 @@ impl Cluster {
     }
 }
 
-fn client_of(controller: &Endpoint) -> ControllerClient<Channel> {
-    ControllerClient::new(controller.connect_lazy()).max_decoding_message_size(MAX_FRAME_BYTES)
-}
-
-/// Without a report, if the writer is stuck: that is no testimony.
-async fn testimony(registration: &Registration, view: &ClusterView, writer: &Writer) -> Testimony {
-    let Some((topics, groups)) = writer.look(|replica| replica.state().definitions()).await else {
-        return Testimony::default();
-    };
-    let mut view = view.clone();
-    // Revision 0 marks what the log has made by itself.
-    let topics = topics.into_iter().filter(|topic| topic.revision > 0);
-    view.topics.extend(topics.map(topic_of));
-    view.consumer_groups
-        .extend(groups.into_iter().filter(|it| it.revision > 0).map(consumer_group));
-    let report = report(&writer.status().borrow(), Some(registration.clone()));
-    Testimony { report: Some(report), view: Some(view) }
+fn client_of(controller: &Endpoint, security: &Peers) -> ControllerClient<Channel> {
+    ControllerClient::new(security.channel(controller.clone()))
+        .max_decoding_message_size(MAX_FRAME_BYTES)
 }
 
 fn report(Published { status, at }: &Published, registration: Option<Registration>) -> Report {

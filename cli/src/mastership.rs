@@ -1,10 +1,11 @@
-//! `gimbal handover` and `gimbal force-election`.
+//! `gimbal handover`, `gimbal force-election` and `gimbal elections`.
 
 use anyhow::{Context, Result, bail};
 use gimbal_client::{Client, ReplicaGroupStatus};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::connect::ClientArgs;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct HandoverArgs {
@@ -34,6 +35,41 @@ pub struct ForceArgs {
 
     #[command(flatten)]
     client: ClientArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ElectionsArgs {
+    /// Only those of this replica group
+    #[arg(long, value_name = "NAME")]
+    replica_group: Option<String>,
+
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+pub async fn elections(ElectionsArgs { replica_group, client: args }: ElectionsArgs) -> Result<()> {
+    let status = args.connect().await?.status().await?;
+    let mut elections = status.elections;
+    if let Some(name) = replica_group {
+        elections.retain(|it| it.replica_group == name);
+        if elections.is_empty() && status.replica_groups.iter().all(|it| it.name != name) {
+            bail!("there is no replica group {name:?}; `gimbal status` lists them");
+        }
+    }
+    let json = elections.iter().map(|it| {
+        json!({
+            "at_ms": output::unix_ms(it.at),
+            "replica_group": it.replica_group,
+            "epoch": it.epoch,
+            "master": it.master,
+            "reason": it.reason,
+        })
+    });
+    let json: Value = json.collect();
+    let rows = elections.into_iter().map(|it| {
+        [output::time(it.at), it.replica_group, it.epoch.to_string(), it.master, it.reason]
+    });
+    args.print(&json, &output::table(["TIME", "REPLICA GROUP", "EPOCH", "MASTER", "REASON"], rows))
 }
 
 pub async fn hand_over(
@@ -68,6 +104,8 @@ fn risk(group: &ReplicaGroupStatus, id: &str) -> Result<String> {
     })?;
     let lacks = if broker.damaged {
         "has lost data that it had synced: it may lack any message or acknowledgement after the damage"
+    } else if broker.observer {
+        "is an observer: it lacks whatever was sent or acknowledged and had not reached it yet"
     } else if !group.in_sync.iter().any(|member| member == id) {
         "is not in sync: it lacks whatever was sent or acknowledged since it fell behind"
     } else {

@@ -7,11 +7,14 @@ use anyhow::{Result, anyhow, bail};
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::controller_client::ControllerClient;
 use gimbal_proto::v1::{RecoverRequest, Recovery, ReplicaGroup};
+use gimbal_security::Peers;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
+use tonic::transport::Endpoint;
 
 use crate::output;
+use crate::server::PeerArgs;
 use crate::values::{self, Addresses};
 
 /// New controllers take a few seconds to elect their leader.
@@ -37,13 +40,17 @@ pub struct Args {
     #[arg(long, requires = "yes")]
     accept_loss: bool,
 
+    #[command(flatten)]
+    links: PeerArgs,
+
     /// Print JSON, for scripts
     #[arg(long)]
     json: bool,
 }
 
-pub async fn run(Args { controllers, brokers, yes, accept_loss, json }: Args) -> Result<()> {
-    let Recovery { view, missing } = call(&controllers.0, Vec::new()).await?;
+pub async fn run(Args { controllers, brokers, yes, accept_loss, links, json }: Args) -> Result<()> {
+    let links = links.load()?;
+    let Recovery { view, missing } = call(&links, &controllers.0, Vec::new()).await?;
     let view = view.unwrap_or_default();
     let groups = &view.replica_groups;
     let heard: Vec<_> = groups.iter().flat_map(witnesses).collect();
@@ -56,6 +63,8 @@ pub async fn run(Args { controllers, brokers, yes, accept_loss, json }: Args) ->
     sound.filter_map(|info| info.member.as_ref()).for_each(|it| _ = missing.remove(&it.broker));
     // Each committed message is on min-in-sync brokers. Whose group a missing one is in is not known.
     let may_lose = groups.iter().any(|group| missing.len() >= group.min_in_sync as usize);
+    let only_observed = groups.iter().filter(|it| it.brokers.iter().all(|info| info.observer));
+    let only_observed = Vec::from_iter(only_observed.map(|it| output::escape(&it.name)));
     let names = output::escape(&Vec::from_iter(missing.iter().cloned()).join(", "));
     let risk = format!(
         "{names} are absent, empty or damaged, and may hold the only copy of the newest messages"
@@ -64,7 +73,7 @@ pub async fn run(Args { controllers, brokers, yes, accept_loss, json }: Args) ->
         bail!("{risk}; start them and try again, or add --accept-loss");
     }
     if yes {
-        call(&controllers.0, heard).await?;
+        call(&links, &controllers.0, heard).await?;
     }
 
     if json {
@@ -98,6 +107,9 @@ They know {} and {}.
 "
         );
     }
+    for name in only_observed {
+        text += &format!("Only observers hold {name}; it will need `gimbal force-election`.\n");
+    }
     text += if yes {
         "Recovered. Each group now elects its longest log; see `gimbal status`."
     } else {
@@ -111,12 +123,13 @@ fn witnesses(group: &ReplicaGroup) -> Vec<String> {
 }
 
 /// Only the leader answers.
-async fn call(controllers: &[String], brokers: Vec<String>) -> Result<Recovery> {
+async fn call(links: &Peers, controllers: &[String], brokers: Vec<String>) -> Result<Recovery> {
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
         for address in controllers {
             let ask = async {
-                let client = ControllerClient::connect(format!("http://{address}")).await.ok()?;
+                let endpoint = Endpoint::from_shared(format!("http://{address}")).ok()?;
+                let client = ControllerClient::new(links.channel(endpoint));
                 let request = RecoverRequest { brokers: brokers.clone() };
                 Some(client.max_decoding_message_size(MAX_FRAME_BYTES).recover(request).await)
             };
@@ -130,5 +143,8 @@ async fn call(controllers: &[String], brokers: Vec<String>) -> Result<Recovery> 
         }
         sleep(RETRY_AFTER).await;
     }
-    bail!("no controller leads at {}; start every one of them first", controllers.join(", "))
+    bail!(
+        "no controller leads at {}; start every one of them first, and give their --cluster-secret-file if they have one",
+        controllers.join(", ")
+    )
 }

@@ -1,7 +1,7 @@
 //! `gimbal status`.
 
 use anyhow::Result;
-use gimbal_client::{BrokerStatus, ClusterStatus, ReplicaGroupStatus, Summary};
+use gimbal_client::{BrokerStatus, ClusterStatus, ControllerStatus, ReplicaGroupStatus, Summary};
 use serde_json::{Value, json};
 
 use crate::connect::ClientArgs;
@@ -19,6 +19,7 @@ fn to_json(status: &ClusterStatus) -> Value {
             "address": broker.address,
             "peer_address": broker.peer_address,
             "live": broker.live,
+            "observer": broker.observer,
             "suspect": broker.suspect,
             "damaged": broker.damaged,
             "lag_bytes": broker.lag_bytes,
@@ -43,23 +44,50 @@ fn to_json(status: &ClusterStatus) -> Value {
                 "exhausted_transactions": summary.exhausted_transactions,
                 "parked_keys": summary.parked_keys,
                 "filter_mismatches": summary.filter_mismatches,
+                "oldest_undecided_at_ms": summary.oldest_undecided_at.map(output::unix_ms),
+                "expired_unread": summary.expired_unread,
+                "log_bytes": summary.log_bytes,
             })),
             "brokers": group.brokers.iter().map(broker).collect::<Value>(),
         })
     });
+    let controller = |it: &ControllerStatus| json!({ "id": it.id, "address": it.address, "votes": it.votes, "live": it.live });
     json!({
         "controller_leader": status.controller_leader,
+        "controllers": status.controllers.iter().map(controller).collect::<Value>(),
         "replica_groups": groups.collect::<Value>(),
     })
 }
 
 fn to_text(status: &ClusterStatus) -> String {
-    let mut sections = vec![match status.controller_leader {
+    let leader = match status.controller_leader {
         Some(id) => format!("Controller leader: {id}"),
         None => "Controller leader: none in reach, so this is what the broker last knew".to_owned(),
-    }];
+    };
+    let mut sections = vec![leader + &controllers_text(status)];
     sections.extend(status.replica_groups.iter().map(group_text));
     sections.join("\n\n")
+}
+
+/// A lone controller needs no table.
+fn controllers_text(status: &ClusterStatus) -> String {
+    if status.controllers.len() < 2 {
+        return String::new();
+    }
+    let rows = status.controllers.iter().map(|it| {
+        let role = match status.controller_leader {
+            Some(leader) if leader == it.id => "leader",
+            _ if it.votes => "voter",
+            _ => "learner",
+        };
+        let state = match status.controller_leader {
+            None => "unknown",
+            Some(_) if it.live => "live",
+            Some(_) => "down",
+        };
+        [&it.id.to_string(), role, state, &it.address].map(str::to_owned)
+    });
+    format!("\n{}", output::table(["CONTROLLER", "ROLE", "STATE", "ADDRESS"], rows))
 }
 
 fn group_text(group: &ReplicaGroupStatus) -> String {
@@ -79,7 +107,11 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
         text += &summary_text(&summary);
     }
     let rows = group.brokers.iter().map(|broker| {
-        let role = if group.master.as_ref() == Some(&broker.id) { "master" } else { "slave" };
+        let role = match &group.master {
+            Some(master) if *master == broker.id => "master",
+            _ if broker.observer => "observer",
+            _ => "slave",
+        };
         let in_sync = if group.in_sync.contains(&broker.id) { "yes" } else { "no" };
         let mut state = vec![if broker.live { "live" } else { "down" }];
         state.extend(broker.suspect.then_some("suspect"));
@@ -98,12 +130,18 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
 }
 
 fn summary_text(summary: &Summary) -> String {
+    let oldest = summary.oldest_undecided_at.map(|at| format!(" (the oldest {})", output::ago(at)));
     let mut text = format!(
-        "Duplicate window: {:.0?}\nWaiting: {}, {}\n",
+        "Log: {}\nDuplicate window: {:.0?}\nWaiting: {}, {}{}\n",
+        output::size(summary.log_bytes),
         summary.duplicate_window,
         output::count(summary.delayed_messages, "delayed message"),
         output::count(summary.undecided_transactions, "undecided transaction"),
+        oldest.unwrap_or_default(),
     );
+    if summary.expired_unread > 0 {
+        text += &format!("Expired unread: {}\n", output::count(summary.expired_unread, "message"));
+    }
     let alerts = [
         (summary.parked_keys, "parked key", "; see `gimbal group parked NAME`"),
         (

@@ -1,20 +1,15 @@
 //! The state of the cluster's nodes.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gimbal_proto::v1::{self, ClusterView, Empty, Reply, Request};
 
-use crate::{Client, Error, Result};
+use crate::{Client, ControllerStatus, Election, Error, Result};
 
 impl Client {
     /// The cluster as the connected broker knows it.
     pub async fn status(&self) -> Result<ClusterStatus> {
-        let view = self.view().await?;
-        let groups = view.replica_groups.into_iter().map(ReplicaGroupStatus::from_wire);
-        Ok(ClusterStatus {
-            controller_leader: view.controller_leader,
-            replica_groups: groups.collect(),
-        })
+        self.view().await.map(ClusterStatus::from_wire)
     }
 
     /// What the connected broker's process has used. To ask a certain broker, connect to it alone
@@ -80,6 +75,22 @@ pub struct ClusterStatus {
     pub controller_leader: Option<u64>,
     /// Sorted by name.
     pub replica_groups: Vec<ReplicaGroupStatus>,
+    /// Sorted by id.
+    pub controllers: Vec<ControllerStatus>,
+    /// The last 100, the oldest first.
+    pub elections: Vec<Election>,
+}
+
+impl ClusterStatus {
+    pub(crate) fn from_wire(view: ClusterView) -> Self {
+        let groups = view.replica_groups.into_iter().map(ReplicaGroupStatus::from_wire);
+        Self {
+            controller_leader: view.controller_leader,
+            replica_groups: groups.collect(),
+            controllers: view.controllers.into_iter().map(ControllerStatus::from_wire).collect(),
+            elections: view.elections.into_iter().map(Election::from_wire).collect(),
+        }
+    }
 }
 
 /// Brokers that share one log.
@@ -122,6 +133,12 @@ pub struct Summary {
     pub parked_keys: u64,
     /// Pairs of consumer group and topic whose live members have different filters.
     pub filter_mismatches: u64,
+    /// When the oldest undecided transaction was stored.
+    pub oldest_undecided_at: Option<SystemTime>,
+    /// Messages that expired: once for each group that missed one, or once if no group read its topic.
+    pub expired_unread: u64,
+    /// The size of the retained log.
+    pub log_bytes: u64,
 }
 
 impl ReplicaGroupStatus {
@@ -144,6 +161,11 @@ impl ReplicaGroupStatus {
                 exhausted_transactions: summary.exhausted_transactions,
                 parked_keys: summary.parked_keys,
                 filter_mismatches: summary.filter_mismatches,
+                oldest_undecided_at: summary
+                    .oldest_undecided_at_ms
+                    .map(|ms| UNIX_EPOCH + Duration::from_millis(ms)),
+                expired_unread: summary.expired_unread,
+                log_bytes: summary.log_bytes,
             }),
         }
     }
@@ -163,6 +185,8 @@ pub struct BrokerStatus {
     pub peer_address: String,
     /// The controllers hear from it.
     pub live: bool,
+    /// It follows the log, and never joins the sync set.
+    pub observer: bool,
     /// It stopped uncleanly and has not caught up since.
     pub suspect: bool,
     /// It may have lost fsynced writes and has not caught up since.
@@ -187,6 +211,7 @@ impl BrokerStatus {
             address: info.client_address,
             peer_address: info.peer_address,
             live: info.live,
+            observer: info.observer,
             suspect: info.suspect,
             damaged: info.damaged,
             lag_bytes: info.condition.map(|it| it.lag_bytes),

@@ -15,21 +15,22 @@ use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::election::{Liveness, StreamId};
-use crate::leader::Leader;
+use crate::leader::{Leader, note};
 use crate::metadata::{Command, Process};
 use crate::node::Node;
+use crate::seating;
 use crate::testimonies::Testimonies;
 
 /// Leaves room for delay within the 250 ms that brokers are promised.
 const KEEPALIVE: Duration = Duration::from_millis(200);
 const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CHANGE_BYTES: usize = 64 << 10;
-/// Creations that may wait for the log at once. Sync-set changes are not held up by them.
-const MAX_WAITING_CREATIONS: usize = 1024;
+/// Changes of topics and groups that may wait for the log at once. They hold up no other change.
+const MAX_WAITING_DEFINITIONS: usize = 1024;
 
 pub struct BrokerService {
     node: Arc<Node>,
-    creations: Semaphore,
+    definitions: Semaphore,
     testimonies: Mutex<Testimonies>,
 }
 
@@ -47,7 +48,7 @@ impl controller_server::Controller for BrokerService {
             return Err(Status::invalid_argument("the stream must begin with a report"));
         };
         let stream = self.while_leading(&leader, self.register(&leader, first?)).await?;
-        leader.publish();
+        leader.publish(&self.node);
         leader.wake();
 
         let (end, ending) = oneshot::channel();
@@ -61,8 +62,9 @@ impl controller_server::Controller for BrokerService {
         request: Request<ChangeRequest>,
     ) -> Result<Response<ChangeReply>, Status> {
         let leader = self.leader()?;
-        let outcome = self.while_leading(&leader, self.perform(request.into_inner())).await?;
-        let view = Some(Arc::unwrap_or_clone(leader.publish()));
+        let outcome =
+            self.while_leading(&leader, self.perform(&leader, request.into_inner())).await?;
+        let view = Some(Arc::unwrap_or_clone(leader.publish(&self.node)));
         leader.wake();
         Ok(Response::new(ChangeReply { failure: outcome.err(), view }))
     }
@@ -94,7 +96,7 @@ impl controller_server::Controller for BrokerService {
             self.node.write(Command::Recover(view)).await?.map_err(never)?;
             *testimonies = Testimonies::default();
             tracing::warn!(?witnesses, "an operator has recovered the cluster from its brokers");
-            leader.publish();
+            leader.publish(&self.node);
         }
         Ok(Response::new(plan))
     }
@@ -104,7 +106,7 @@ impl BrokerService {
     pub fn new(node: Arc<Node>) -> Self {
         Self {
             node,
-            creations: Semaphore::new(MAX_WAITING_CREATIONS),
+            definitions: Semaphore::new(MAX_WAITING_DEFINITIONS),
             testimonies: Mutex::default(),
         }
     }
@@ -151,30 +153,67 @@ impl BrokerService {
         Ok(leader.observe(|elector, _, now| elector.attach(process, first, now)))
     }
 
-    async fn perform(&self, request: ChangeRequest) -> Result<Result<(), Failure>, Status> {
+    async fn perform(
+        &self,
+        leader: &Leader,
+        request: ChangeRequest,
+    ) -> Result<Result<(), Failure>, Status> {
         if request.encoded_len() > MAX_CHANGE_BYTES {
             let message =
                 format!("settings may take at most {MAX_CHANGE_BYTES} bytes; shorten them");
             return Ok(Err(Failure::new(Code::RequestTooLarge, message)));
         }
-        let creation = match request.change {
+        let definition = match request.change {
             Some(Change::Read(_)) => return self.node.catch_up().await.map(Ok),
             Some(Change::SyncSet(it)) => return self.node.write(Command::ChangeSyncSet(it)).await,
             Some(Change::ForceElection(Handover { replica_group: group, to: broker, epoch })) => {
-                return self.node.write(Command::Force { group, epoch, broker }).await;
+                let note = note(format!("an operator forced the election of {broker}"));
+                return self.node.write(Command::Force { group, epoch, broker, note }).await;
             }
+            Some(Change::RemoveBroker(it)) => return self.remove_broker(leader, &it.name).await,
+            Some(Change::AddController(it)) => return seating::add(&self.node, it).await,
+            Some(Change::RemoveController(it)) => return seating::remove(&self.node, it.id).await,
             Some(Change::CreateTopic(topic)) => Command::CreateTopic(topic),
             Some(Change::CreateGroup(group)) => Command::CreateConsumerGroup(group),
-            _ => {
+            Some(Change::UpdateTopic(topic)) => Command::UpdateTopic(topic),
+            Some(Change::UpdateGroup(group)) => Command::UpdateConsumerGroup(group),
+            Some(Change::DeleteTopic(it)) => {
+                Command::DeleteTopic { name: it.name, created: it.created }
+            }
+            Some(Change::DeleteGroup(group)) => Command::DeleteConsumerGroup(group.name),
+            None => {
                 let message = "the controllers do not know this change; upgrade them";
                 return Ok(Err(Failure::new(Code::NotImplemented, message)));
             }
         };
-        let Ok(_place) = self.creations.try_acquire() else {
-            let message = "too many topics and groups are being created at once; try again";
+        let Ok(_place) = self.definitions.try_acquire() else {
+            let message = "too many topics and groups are being changed at once; try again";
             return Ok(Err(Failure::new(Code::Overloaded, message)));
         };
-        self.node.write(creation).await
+        self.node.write(definition).await
+    }
+
+    async fn remove_broker(
+        &self,
+        leader: &Leader,
+        id: &str,
+    ) -> Result<Result<(), Failure>, Status> {
+        self.node.catch_up().await?;
+        let _no_registration = leader.admission.lock().await;
+        let process = match leader.observe(|it, metadata, now| it.check_removal(metadata, id, now))
+        {
+            Ok(Some(process)) => process,
+            Err(early) if early.code() == Code::Unavailable => {
+                return Err(Status::unavailable(early.message));
+            }
+            gone_or_refused => return Ok(gone_or_refused.map(drop)),
+        };
+        let outcome = self.node.write(Command::RemoveBroker(process)).await?;
+        if outcome.is_ok() {
+            leader.observe(|elector, _, _| elector.forget(id));
+            tracing::info!(broker = id, "removed a broker");
+        }
+        Ok(outcome)
     }
 }
 

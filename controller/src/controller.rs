@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use gimbal_proto::limits::MAX_FRAME_BYTES;
+use gimbal_proto::v1::ClusterView;
 use gimbal_proto::v1::controller_server::ControllerServer;
 use gimbal_proto::v1::raft_server::RaftServer;
 use openraft::async_runtime::WatchReceiver;
@@ -13,7 +14,6 @@ use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
 use crate::broker_service::BrokerService;
 use crate::network::{Network, PING_INTERVAL, PING_TIMEOUT, Peers};
@@ -37,19 +37,22 @@ pub struct Controller {
 
 pub struct ControllerConfig {
     pub id: u64,
-    /// `host:port` of every controller, this one included. A host may be a DNS name.
+    /// `host:port` of every controller, this one included. A host may be a DNS name. Once the
+    /// cluster has formed, its log says who the controllers are, and this only where they are.
     pub peers: BTreeMap<u64, String>,
     /// Serves the brokers and the other controllers.
     pub listener: TcpListener,
     pub data_dir: PathBuf,
+    /// Whom the port admits, and how this controller proves itself to the others.
+    pub security: gimbal_security::Peers,
 }
 
 impl Controller {
     /// Returns once the controller listens, which may be before there is a leader.
     pub async fn start(config: ControllerConfig) -> Result<Controller, ControllerError> {
-        let ControllerConfig { id, peers, listener, data_dir } = config;
+        let ControllerConfig { id, peers, listener, data_dir, security } = config;
         let peer_ids = peers.keys().copied().collect();
-        let peers = Peers::new(id, &peers)?;
+        let peers = Peers::new(id, &peers, security)?;
         let path = data_dir.clone();
         let opened = tokio::task::spawn_blocking(move || Storage::open(&path, id)).await;
         let (id, storage) =
@@ -73,6 +76,15 @@ impl Controller {
     /// Whether this controller leads a majority, or has just heard from a leader.
     pub fn has_leader(&self) -> bool {
         self.node.has_leader()
+    }
+
+    /// Only the leader's names a leader, and shows who is live.
+    pub fn view(&self) -> Arc<ClusterView> {
+        let leader = self.node.leader.borrow().clone();
+        leader.map(|leader| leader.publish(&self.node)).unwrap_or_else(|| {
+            let controllers = self.node.controllers();
+            Arc::new(ClusterView { controllers, ..self.node.metadata.borrow().view() })
+        })
     }
 
     /// Resolves if the controller stops by itself, and never after a clean shutdown.
@@ -103,10 +115,13 @@ async fn start_raft(
     data_dir: PathBuf,
     storage: Storage,
 ) -> Result<Node, ControllerError> {
-    let stored = storage.voter_ids();
-    if !stored.is_empty() && stored != BTreeSet::from_iter(peer_ids.iter().copied()) {
-        let found = stored.into_iter().collect();
-        return Err(ControllerError::OtherPeers { path: data_dir, found, expected: peer_ids });
+    let members = storage.membership();
+    let member_ids = BTreeSet::from_iter(members.nodes().map(|(member, _)| member.id));
+    if !member_ids.is_empty() && !member_ids.iter().eq(&peer_ids) {
+        tracing::warn!(
+            "--peers names {peer_ids:?}, and the cluster's controllers were last {member_ids:?}; \
+             those count, and only `gimbal add-controller` and `remove-controller` change them"
+        );
     }
     let state_machine = StateMachine::new(storage.clone())
         .map_err(|error| ControllerError::damaged(&data_dir, error))?;
@@ -116,11 +131,22 @@ async fn start_raft(
     let raft = Raft::new(id, settings, network, storage.clone(), state_machine)
         .await
         .map_err(|error| ControllerError::damaged(&data_dir, error))?;
-    if stored.len() == 1 {
+    if members.voter_ids().eq([id]) {
         raft.trigger().elect(false).await.map_err(ControllerError::stopped)?;
     }
-    let (leader, heard_leader_at) = Default::default();
-    Ok(Node { id, peer_ids, peers, data_dir, raft, storage, metadata, leader, heard_leader_at })
+    let (leader, heard_leader_at, reseating) = Default::default();
+    Ok(Node {
+        id,
+        peer_ids,
+        peers,
+        data_dir,
+        raft,
+        storage,
+        metadata,
+        leader,
+        heard_leader_at,
+        reseating,
+    })
 }
 
 async fn run(
@@ -157,7 +183,7 @@ async fn serve(
 ) -> ControllerError {
     let brokers = ControllerServer::new(BrokerService::new(Arc::clone(node)));
     let peers = RaftServer::new(PeerService(Arc::clone(node)));
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let incoming = node.peers.security.incoming(listener);
     let served = Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))

@@ -26,11 +26,6 @@ pub enum ControllerError {
     )]
     OtherFormat { path: PathBuf, found: u32, expected: u32 },
     #[error(
-        "{path} belongs to a cluster of controllers {found:?}, and --peers names {expected:?}; \
-         addresses may change, but the ids must stay"
-    )]
-    OtherPeers { path: PathBuf, found: Vec<u64>, expected: Vec<u64> },
-    #[error(
         "{path} is damaged ({cause}); if the other controllers are healthy, move this data \
          directory away and start again, and the controller copies its state from them"
     )]

@@ -1,7 +1,7 @@
 //! What a controller does while it leads: it runs the elections and publishes views.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::election::{Elector, Verdict};
-use crate::metadata::{Command, Metadata};
+use crate::metadata::{Command, Metadata, Note};
 use crate::node::{CONTACT_TIMEOUT, Node};
 use crate::raft::Vote;
 
@@ -71,7 +71,7 @@ async fn serve(node: &Node, vote: Vote) {
     let _serving = Serving::begin(node, &leader);
     let keep_views_fresh = async {
         while still_leads(node, vote, leader.began) {
-            leader.publish();
+            leader.publish(node);
             sleep(TICK).await;
         }
     };
@@ -81,10 +81,16 @@ async fn serve(node: &Node, vote: Vote) {
     }
 }
 
+/// For an election that is decided now.
+pub fn note(reason: String) -> Note {
+    let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    Note { at_ms: since_1970.as_millis() as u64, reason }
+}
+
 fn still_leads(node: &Node, vote: Vote, began: Instant) -> bool {
     let metrics = node.raft.metrics();
     let metrics = metrics.borrow_watched();
-    let has_quorum = node.peer_ids.len() == 1
+    let has_quorum = metrics.membership_config.voter_ids().eq([node.id])
         || began.elapsed() < CONTACT_TIMEOUT
         || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < CONTACT_TIMEOUT);
     metrics.state == ServerState::Leader && metrics.vote == vote && has_quorum
@@ -95,7 +101,7 @@ struct Serving<'a>(&'a Node);
 
 impl<'a> Serving<'a> {
     fn begin(node: &'a Node, leader: &Arc<Leader>) -> Self {
-        leader.publish();
+        leader.publish(node);
         node.leader.send_replace(Some(Arc::clone(leader)));
         tracing::info!(controller = node.id.id, "leading the controllers");
         Self(node)
@@ -144,16 +150,24 @@ impl Leader {
     }
 
     /// Brings the view up to date, and returns it.
-    pub fn publish(&self) -> Arc<ClusterView> {
+    pub fn publish(&self, node: &Node) -> Arc<ClusterView> {
         self.observe(|elector, metadata, now| {
+            let controllers = node.controllers();
             let replica_groups = elector.describe(metadata, now);
             self.view.send_if_modified(|view| {
-                if view.version == metadata.version() && view.replica_groups == replica_groups {
+                if view.version == metadata.version()
+                    && view.replica_groups == replica_groups
+                    && view.controllers == controllers
+                {
                     return false;
                 }
                 let controller_leader = Some(self.id);
-                *view =
-                    Arc::new(ClusterView { controller_leader, replica_groups, ..metadata.view() });
+                *view = Arc::new(ClusterView {
+                    controller_leader,
+                    replica_groups,
+                    controllers,
+                    ..metadata.view()
+                });
                 true
             });
             Arc::clone(&self.view.borrow())
@@ -182,8 +196,8 @@ impl Leader {
     /// A proposal that fails needs no retry here: if it is still wanted, it is made again.
     async fn carry_out(&self, node: &Node, group: String, verdict: Verdict) {
         let Verdict::Propose { command, reason } = verdict else { return };
-        if let Ok(Ok(())) = node.write(command).await {
-            let epoch = self.publish().replica_group(&group).map(|it| it.epoch);
+        if let Ok(Ok(())) = node.write(command.noted(note(reason.clone()))).await {
+            let epoch = self.publish(node).replica_group(&group).map(|it| it.epoch);
             tracing::info!(replica_group = group, epoch, reason, "elected a master");
         }
     }

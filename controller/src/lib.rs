@@ -15,6 +15,7 @@ mod network;
 mod node;
 mod peer_service;
 mod raft;
+mod seating;
 mod storage;
 mod testimonies;
 

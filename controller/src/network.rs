@@ -1,7 +1,7 @@
 //! Calls to the other controllers.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gimbal_proto::limits::MAX_FRAME_BYTES;
@@ -10,9 +10,10 @@ use gimbal_proto::v1::{PROTOCOL_VERSION, RaftIdentity, RaftRequest};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -21,13 +22,15 @@ use tonic::transport::{Channel, Endpoint, Uri};
 
 use crate::ControllerError;
 use crate::encoding::{decode, encode};
-use crate::raft::{NodeId, Snapshot, SnapshotMeta, Types, Vote};
+use crate::raft::{NodeId, Seat, Snapshot, SnapshotMeta, Types, Vote};
 use crate::storage::Storage;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(1);
 /// openraft suggests the heartbeat interval, which one slow fsync would exceed.
 const APPEND_TIMEOUT: Duration = Duration::from_secs(3);
+/// Far more than there are controllers; the rest are of those that were removed or mistyped.
+const MAX_CHANNELS: usize = 64;
 pub const PING_INTERVAL: Duration = Duration::from_secs(2);
 pub const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -39,11 +42,17 @@ pub enum Rpc {
     Vote(VoteRequest<Types>),
     /// The limits on metadata keep a whole snapshot within one frame.
     Snapshot(Vote, SnapshotMeta, Vec<u8>),
+    /// From a leader that has been removed.
+    TakeOver(TransferLeaderRequest<Types>),
 }
 
-/// A connection to each other controller, by id. It reconnects, and resolves names, as needed.
+/// A connection to each other controller. It reconnects, and resolves names, as needed.
 #[derive(Clone)]
-pub struct Peers(Arc<BTreeMap<u64, RaftClient<Channel>>>);
+pub struct Peers {
+    configured: Arc<BTreeMap<u64, String>>,
+    by_address: Arc<Mutex<BTreeMap<String, RaftClient<Channel>>>>,
+    pub security: gimbal_security::Peers,
+}
 
 pub struct Network {
     pub peers: Peers,
@@ -54,53 +63,65 @@ pub struct Link {
     peers: Peers,
     storage: Storage,
     target: NodeId,
+    address: String,
 }
 
 impl Peers {
-    pub fn new(own_id: u64, addresses: &BTreeMap<u64, String>) -> Result<Self, ControllerError> {
+    pub fn new(
+        own_id: u64,
+        addresses: &BTreeMap<u64, String>,
+        security: gimbal_security::Peers,
+    ) -> Result<Self, ControllerError> {
         if !addresses.contains_key(&own_id) {
             return Err(ControllerError::NotAPeer { id: own_id });
         }
-        let mut clients = BTreeMap::new();
-        for (&id, address) in addresses.iter().filter(|(id, _)| **id != own_id) {
-            let uri = format!("http://{address}").parse::<Uri>().ok();
-            let uri = uri
-                .filter(|uri| {
-                    uri.port().is_some() && uri.authority().is_some_and(|it| it == address)
-                })
-                .ok_or_else(|| ControllerError::BadAddress { id, address: address.clone() })?;
-            let channel = Endpoint::from(uri)
-                .tcp_nodelay(true)
-                .connect_timeout(CONNECT_TIMEOUT)
-                .http2_keep_alive_interval(PING_INTERVAL)
-                .keep_alive_timeout(PING_TIMEOUT)
-                .keep_alive_while_idle(true)
-                .connect_lazy();
-            clients.insert(id, RaftClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES));
+        if let Some((&id, address)) = addresses.iter().find(|(_, it)| uri_of(it).is_none()) {
+            return Err(ControllerError::BadAddress { id, address: address.clone() });
         }
-        Ok(Self(Arc::new(clients)))
+        Ok(Self { configured: Arc::new(addresses.clone()), by_address: Arc::default(), security })
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = u64> {
-        self.0.keys().copied()
+    /// This controller included.
+    pub fn configured(&self) -> &BTreeMap<u64, String> {
+        &self.configured
     }
 
-    pub async fn identify(&self, id: u64, own: RaftIdentity) -> Result<RaftIdentity, Status> {
-        let reply = timeout(IDENTIFY_TIMEOUT, self.client(id)?.identify(own)).await;
+    pub fn address<'a>(&'a self, id: u64, seat: &'a Seat) -> &'a str {
+        self.configured.get(&id).unwrap_or(&seat.address)
+    }
+
+    pub async fn identify(&self, address: &str, own: RaftIdentity) -> Result<RaftIdentity, Status> {
+        let reply = timeout(IDENTIFY_TIMEOUT, self.dial(address)?.identify(own)).await;
         Ok(reply.map_err(|_| no_answer())??.into_inner())
     }
 
-    fn client(&self, id: u64) -> Result<RaftClient<Channel>, Status> {
-        let unknown = || Status::not_found(format!("--peers does not name controller {id}"));
-        self.0.get(&id).cloned().ok_or_else(unknown)
+    fn dial(&self, address: &str) -> Result<RaftClient<Channel>, Status> {
+        let mut clients = self.by_address.lock().expect("no holder of the lock panics");
+        if let Some(client) = clients.get(address) {
+            return Ok(client.clone());
+        }
+        let uri = uri_of(address).ok_or_else(|| Status::invalid_argument("it is not HOST:PORT"))?;
+        let endpoint = Endpoint::from(uri)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .keep_alive_while_idle(true);
+        let channel = self.security.channel(endpoint);
+        let client = RaftClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
+        if clients.len() >= MAX_CHANNELS {
+            clients.clear();
+        }
+        clients.insert(address.to_owned(), client.clone());
+        Ok(client)
     }
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
-    async fn new_client(&mut self, target: NodeId, _: &EmptyNode) -> Link {
-        Link { peers: self.peers.clone(), storage: self.storage.clone(), target }
+    async fn new_client(&mut self, target: NodeId, seat: &Seat) -> Link {
+        let address = self.peers.address(target.id, seat).to_owned();
+        Link { peers: self.peers.clone(), storage: self.storage.clone(), target, address }
     }
 }
 
@@ -117,7 +138,7 @@ impl Link {
             to_directory: self.target.directory,
             payload: encode(&rpc).into(),
         };
-        let exchange = async { self.peers.client(self.target.id)?.exchange(request).await };
+        let exchange = async { self.peers.dial(&self.address)?.exchange(request).await };
         let reply = timeout(limit, exchange).await.unwrap_or_else(|_| Err(no_answer()));
         let reply = reply.map_err(|status| Unreachable::from_string(status.message()))?;
         decode(&reply.get_ref().payload).map_err(|error| Unreachable::new(&error))
@@ -152,6 +173,14 @@ impl RaftNetworkV2<Types> for Link {
         Ok(self.call(Rpc::Vote(request), option.hard_ttl()).await?)
     }
 
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        option: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        Ok(self.call(Rpc::TakeOver(request), option.hard_ttl()).await?)
+    }
+
     async fn full_snapshot(
         &mut self,
         vote: Vote,
@@ -165,6 +194,11 @@ impl RaftNetworkV2<Types> for Link {
             closed = cancel => Err(closed.into()),
         }
     }
+}
+
+fn uri_of(address: &str) -> Option<Uri> {
+    let uri = format!("http://{address}").parse::<Uri>().ok()?;
+    (uri.port().is_some() && uri.authority().is_some_and(|it| it == address)).then_some(uri)
 }
 
 fn no_answer() -> Status {

@@ -36,6 +36,7 @@ impl raft_server::Raft for PeerService {
             }
             Rpc::PreVote(vote) => encode(&raft.pre_vote(vote).await.map_err(stopped)?),
             Rpc::Vote(vote) => encode(&raft.vote(vote).await.map_err(stopped)?),
+            Rpc::TakeOver(it) => encode(&raft.handle_transfer_leader(it).await.map_err(stopped)?),
             Rpc::Snapshot(vote, meta, snapshot) => {
                 let snapshot = Snapshot { meta, snapshot };
                 encode(&raft.install_full_snapshot(vote, snapshot).await.map_err(stopped)?)

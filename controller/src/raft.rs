@@ -4,7 +4,7 @@ use std::fmt;
 
 use gimbal_proto::v1::Failure;
 use openraft::type_config::alias;
-use openraft::{Config, EmptyNode, SnapshotPolicy};
+use openraft::{Config, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::Protobuf;
@@ -12,8 +12,7 @@ use crate::metadata::Command;
 use crate::storage::StateMachine;
 
 openraft::declare_raft_types!(
-    /// Nodes carry no address: those come from the configuration at each start.
-    pub Types: D = Command, R = Outcome, NodeId = NodeId, Node = EmptyNode
+    pub Types: D = Command, R = Outcome, NodeId = NodeId, Node = Seat
 );
 
 pub type Raft = openraft::Raft<Types, StateMachine>;
@@ -22,6 +21,7 @@ pub type Entry = alias::EntryOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
 pub type Membership = alias::StoredMembershipOf<Types>;
+pub type Members = openraft::Membership<NodeId, Seat>;
 pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub type Snapshot = alias::SnapshotOf<Types, Vec<u8>>;
 
@@ -30,6 +30,15 @@ pub type Snapshot = alias::SnapshotOf<Types, Vec<u8>>;
 pub struct NodeId {
     pub id: u64,
     pub directory: u64,
+}
+
+/// What the log says of a controller.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    /// As it joined. The configuration goes first, so that a controller can move.
+    pub address: String,
+    /// It is not one of those that formed the cluster.
+    pub added: bool,
 }
 
 impl fmt::Display for NodeId {

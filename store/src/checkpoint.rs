@@ -56,6 +56,8 @@ impl Checkpoint {
 }
 
 pub(crate) fn read(disk: &dyn Disk) -> io::Result<Option<Watermarks>> {
-    let saved = disk.read(PATH)?.and_then(|mut file| envelope::unwrap(KIND, &mut file));
+    // A copy, since a backup reads it while the broker writes it in place.
+    let copy = disk.read(PATH)?.map(|file| file.to_vec().into());
+    let saved = copy.and_then(|mut file| envelope::unwrap(KIND, &mut file));
     Ok(saved.map(|(marks, _)| marks))
 }

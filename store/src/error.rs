@@ -41,4 +41,6 @@ pub enum StoreError {
          part; start it again, and elect another broker"
     )]
     HalfCopied,
+    #[error("`gimbal restore` did not finish in it; empty it, and restore again")]
+    UnfinishedRestore,
 }

@@ -3,6 +3,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Disk, Epoch, FORMAT_VERSION, StoreError};
 
 const PATH: &str = "broker.json";
+/// A file that exists for as long as a restore is unfinished.
+pub(crate) const RESTORING: &str = "restoring";
 
 /// Whose data directory this is, and what it has promised.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,13 +32,26 @@ pub struct Owner {
 }
 
 impl Identity {
-    pub(crate) fn load(disk: &dyn Disk, owner: Owner) -> Result<Self, StoreError> {
+    pub(crate) fn read(disk: &dyn Disk) -> Result<Option<Self>, StoreError> {
         #[derive(Deserialize)]
         struct AnyFormat {
             format: u64,
         }
 
-        let Some(file) = disk.read(PATH)? else {
+        if disk.read(RESTORING)?.is_some() {
+            return Err(StoreError::UnfinishedRestore);
+        }
+        let Some(file) = disk.read(PATH)? else { return Ok(None) };
+        let AnyFormat { format } =
+            serde_json::from_slice(&file).map_err(StoreError::UnreadableIdentity)?;
+        if format != u64::from(FORMAT_VERSION) {
+            return Err(StoreError::OtherFormat(format));
+        }
+        serde_json::from_slice(&file).map_err(StoreError::UnreadableIdentity)
+    }
+
+    pub(crate) fn load(disk: &dyn Disk, owner: Owner) -> Result<Self, StoreError> {
+        let Some(found) = Self::read(disk)? else {
             return Ok(Self {
                 format: FORMAT_VERSION,
                 broker: owner.broker,
@@ -49,12 +64,6 @@ impl Identity {
                 lost_synced_data: false,
             });
         };
-        let AnyFormat { format } =
-            serde_json::from_slice(&file).map_err(StoreError::UnreadableIdentity)?;
-        if format != u64::from(FORMAT_VERSION) {
-            return Err(StoreError::OtherFormat(format));
-        }
-        let found: Self = serde_json::from_slice(&file).map_err(StoreError::UnreadableIdentity)?;
         if found.broker != owner.broker || found.replica_group != owner.replica_group {
             let Self { broker, replica_group, .. } = found;
             return Err(StoreError::OtherOwner { broker, replica_group });
@@ -71,6 +80,10 @@ impl Identity {
     /// Turns a cluster id into the lineage that this group's batches carry, and back: a log whose
     /// identity file is lost still names its cluster.
     pub(crate) fn toggle_lineage(&self, value: u64) -> u64 {
-        value ^ u64::from(crc32fast::hash(self.replica_group.as_bytes()))
+        toggle_lineage(&self.replica_group, value)
     }
+}
+
+pub(crate) fn toggle_lineage(replica_group: &str, value: u64) -> u64 {
+    value ^ u64::from(crc32fast::hash(replica_group.as_bytes()))
 }

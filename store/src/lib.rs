@@ -2,7 +2,9 @@
 //!
 //! Nothing here starts a thread or reads a clock. Slow work is handed out as a [`Job`].
 
+pub mod backup;
 mod batch;
+mod bearings;
 mod checkpoint;
 mod disk;
 mod envelope;
@@ -26,6 +28,7 @@ mod tests;
 mod warmth;
 
 pub use batch::{BadBatch, Batch, Logged, StoredRecord};
+pub use bearings::Bearings;
 pub use disk::{Disk, File};
 pub use error::StoreError;
 pub use identity::{Identity, Owner};

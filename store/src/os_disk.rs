@@ -31,6 +31,11 @@ impl OsDisk {
         }
     }
 
+    /// For reading a directory that a broker may be using.
+    pub(crate) fn unlocked(root: &Path) -> io::Result<Self> {
+        Ok(Self { root: root.to_owned(), lock: fs::File::open(root)? })
+    }
+
     /// The full path, with its folder made.
     fn prepare(&self, path: &str) -> io::Result<PathBuf> {
         let full = self.root.join(folder_of(path));

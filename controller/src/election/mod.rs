@@ -10,7 +10,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gimbal_proto::v1::{ReplicaGroup, Report};
+use gimbal_proto::v1::{Code, Failure, ReplicaGroup, Report};
 
 use crate::metadata::{Command, Metadata, Process};
 use policy::{Situation, Timers};
@@ -83,9 +83,43 @@ impl Elector {
         self.roster.liveness(process, now)
     }
 
+    /// The process to remove, unless the id is gone already. `Unavailable` means: ask again.
+    pub fn check_removal(
+        &self,
+        metadata: &Metadata,
+        id: &str,
+        now: Duration,
+    ) -> Result<Option<Process>, Failure> {
+        let Some((name, broker)) = metadata.broker(id) else { return Ok(None) };
+        let master = metadata.groups()[name].master.as_ref();
+        let keeper = master.filter(|it| it.broker != id && metadata.topic_in(name).is_some());
+        let (code, message) =
+            match (self.liveness(&broker.process, now), keeper.map(|it| self.liveness(it, now))) {
+                (Liveness::Live, _) => (Code::InUse, format!("broker {id:?} runs; stop it first")),
+                (Liveness::Unknown, _) | (_, Some(Liveness::Unknown)) => {
+                    (Code::Unavailable, "it is too early to tell who runs; try again".to_owned())
+                }
+                (_, Some(Liveness::Gone)) => (
+                    Code::BadRequest,
+                    format!(
+                        "broker {id:?} may have the only copy of some messages, as the master of \
+                         {name} is down too; `gimbal status` shows what the election waits for"
+                    ),
+                ),
+                _ => return Ok(Some(broker.process.clone())),
+            };
+        Err(Failure::new(code, message))
+    }
+
+    /// Ends a removed broker's stream, so that it registers anew if it was only paused.
+    pub fn forget(&mut self, broker: &str) {
+        self.roster.forget(broker);
+    }
+
     /// Compares wanted with actual state, for each replica group by name.
     pub fn decide(&mut self, metadata: &Metadata, now: Duration) -> BTreeMap<String, Verdict> {
         let mut verdicts = BTreeMap::new();
+        self.timers.retain(|name, _| metadata.groups().contains_key(name));
         for (name, group) in metadata.groups() {
             let timers = self.timers.entry(name.clone()).or_insert(Timers::new(group.epoch, now));
             let situation = Situation { metadata, name, group, roster: &self.roster, now };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::roster::{Presence, Roster, shows_progress, shows_stall};
 use super::{GRACE, Liveness, PATIENCE, TAKEOVER, Verdict};
-use crate::metadata::{Broker, Command, Election, Group, Metadata, Process};
+use crate::metadata::{Broker, Command, Election, Group, Metadata, Note, Process};
 use gimbal_planted::Bug;
 
 pub(super) struct Situation<'a> {
@@ -87,7 +87,8 @@ impl Situation<'_> {
         let master = members[0].clone();
         let reason =
             format!("the group starts with {have} empty brokers, led by {}", master.broker);
-        let command = Command::Start { group: self.name.to_owned(), master, members };
+        let (group, note) = (self.name.to_owned(), Note::default());
+        let command = Command::Start { group, master, members, note };
         Verdict::Propose { command, reason }
     }
 
@@ -104,10 +105,8 @@ impl Situation<'_> {
         }
         let broker = witnesses.min_by_key(|id| Reverse(log_of(id))).expect("there is one").clone();
         let reason = format!("the controllers were recovered; chose {broker}: the longest log");
-        Verdict::Propose {
-            command: Command::Force { group: self.name.into(), epoch, broker },
-            reason,
-        }
+        let (group, note) = (self.name.to_owned(), Note::default());
+        Verdict::Propose { command: Command::Force { group, epoch, broker, note }, reason }
     }
 
     fn doubt(&self, epoch_age: Duration) -> Option<Doubt> {
@@ -183,8 +182,10 @@ impl Situation<'_> {
     }
 
     fn wait_for_any_member(&self) -> Verdict {
-        let members = names(self.undamaged_members());
-        Verdict::Wait(if members.is_empty() {
+        let members = names(self.undamaged_members().filter(|member| !member.observer));
+        Verdict::Wait(if self.group.members().all(|member| member.observer) {
+            "an operator: no broker that may be elected is known to hold the whole log".to_owned()
+        } else if members.is_empty() {
             "an operator: every member of the sync set has lost data that it had fsynced".to_owned()
         } else {
             format!("a member of the sync set to return: {members}")
@@ -208,14 +209,16 @@ impl Situation<'_> {
             candidate: candidate.process.clone(),
             candidate_is_suspect: candidate.suspect,
             old_master_is_gone: matches!(doubt, Doubt::Disconnected | Doubt::Silent),
+            note: Note::default(),
         });
         Verdict::Propose { command, reason }
     }
 
-    /// The live, undamaged member with the longest log; of equals, the first by id.
+    /// The live, undamaged member with the longest log; of equals, the first by id. One that has
+    /// just been made an observer may still be a member.
     fn longest(&self, is_eligible: impl Fn(&Broker) -> bool) -> Option<&Broker> {
         self.undamaged_members()
-            .filter(|member| is_eligible(member))
+            .filter(|member| !member.observer && is_eligible(member))
             .filter_map(|it| Some((it, &self.roster.live(&it.process, self.now)?.report)))
             .min_by_key(|(_, report)| Reverse((report.log_epoch, report.log_end)))
             .map(|(member, _)| member)
@@ -227,7 +230,7 @@ impl Situation<'_> {
     }
 
     fn live_slaves(&self) -> impl Iterator<Item = (&Broker, &Presence)> {
-        let slaves = self.group.brokers.values().filter(|broker| !self.is_master(broker));
+        let slaves = self.group.participants().filter(|broker| !self.is_master(broker));
         slaves.filter_map(|broker| Some((broker, self.roster.live(&broker.process, self.now)?)))
     }
 

@@ -84,6 +84,10 @@ impl Roster {
         }
     }
 
+    pub fn forget(&mut self, broker: &str) {
+        self.brokers.remove(broker);
+    }
+
     pub fn is_superseded(&self, stream: &StreamId) -> bool {
         self.brokers.get(&stream.broker).is_none_or(|it| it.stream != stream.number)
     }

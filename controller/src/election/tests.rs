@@ -366,3 +366,46 @@ fn a_lone_suspect_is_elected_at_once() {
     world.restart("a", Stop::Unclean, log(100));
     world.assert_elects("a", "restarted");
 }
+
+#[test]
+fn an_observer_does_not_start_a_group() {
+    let mut world = World::new(Metadata::default());
+    world.join(first("a"), Report::default(), |it| it.observer = true);
+    world.join(first("b"), Report::default(), |_| {});
+    world.assert_waits("starts with 2 live ones, and has 1");
+    world.join(first("c"), Report::default(), |_| {});
+    world.assert_elects("b", "the group starts");
+    assert_eq!(sync_set(&world.metadata), ["b", "c"]);
+}
+
+#[test]
+fn an_observer_is_no_peer_no_successor_and_has_no_veto() {
+    let mut world = World::three();
+    // It is still in the sync set, with the longest log.
+    world.join(process("c", 1, 2), log(900), |it| it.observer = true);
+    world.say("b", log(100));
+    world.say("a", Report { resigns_for: Some("c".to_owned()), ..stalled(9000) });
+    world.pass(9000);
+    world.assert_waits("master a to commit again");
+    world.say("c", Report { master_progress_age_ms: Some(0), ..log(900) });
+    world.kill("a");
+    world.assert_elects("b", "lost its connection");
+}
+
+#[test]
+fn a_broker_may_be_removed_once_it_is_known_gone_and_its_master_is_not() {
+    let check = |world: &World, id| {
+        world.elector.check_removal(&world.metadata, id, world.now).map_err(|it| it.code())
+    };
+    assert_eq!(check(&World::new(started(&["a", "b"], 2)), "b"), Err(Code::Unavailable));
+    let mut world = World::three();
+    world.metadata.apply(&Command::CreateTopic(topic("orders", 1))).unwrap();
+    assert_eq!((check(&world, "c"), check(&world, "nobody")), (Err(Code::InUse), Ok(None)));
+    let paused = world.mute("c");
+    world.pass(1000);
+    assert_eq!(check(&world, "c"), Ok(Some(first("c"))));
+    world.elector.forget("c");
+    assert!(world.elector.is_superseded(&paused));
+    world.kill("a");
+    assert_eq!(check(&world, "c"), Err(Code::BadRequest));
+}

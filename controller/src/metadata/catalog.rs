@@ -29,12 +29,13 @@ impl Catalog {
         self.consumer_groups.values().map(|stored| &stored.0)
     }
 
+    pub fn topics_in(&self, group: &str) -> impl Iterator<Item = &Topic> {
+        self.topics().filter(move |topic| topic.replica_groups.iter().any(|it| it == group))
+    }
+
     pub fn topic_relying_on_memory(&self, group: &str) -> Option<&str> {
-        self.topics()
-            .find(|it| {
-                (it.acks(), it.flush()) == (Mode::Sync, Mode::Async)
-                    && it.replica_groups.iter().any(|it| it == group)
-            })
+        self.topics_in(group)
+            .find(|it| (it.acks(), it.flush()) == (Mode::Sync, Mode::Async))
             .map(|topic| topic.name.as_str())
     }
 
@@ -53,28 +54,45 @@ impl Catalog {
         groups: &BTreeMap<String, Group>,
         revision: u64,
     ) -> Result<bool, Failure> {
-        let placed = |replica_groups, revision| Topic {
-            replica_groups,
-            revision,
-            created: revision,
-            ..wanted.clone()
-        };
+        let named = Some(&wanted.replica_groups).filter(|names| !names.is_empty());
         if let Some(Protobuf(existing)) = self.topics.get(&wanted.name) {
-            let wanted = placed(existing.replica_groups.clone(), existing.revision);
+            let wanted = Topic {
+                replica_groups: named.unwrap_or(&existing.replica_groups).clone(),
+                revision: existing.revision,
+                created: existing.created,
+                ..wanted.clone()
+            };
             let what = format!("topic {:?}", wanted.name);
             return require_same(&what, existing, &wanted, topic_settings).map(|()| false);
         }
         if self.topics.len() >= MAX_TOPICS {
             return Err(full(&format!("{MAX_TOPICS} topics")));
         }
-        let Some(replica_group) = self.emptiest(groups) else {
-            let message = "no replica group exists yet to hold the topic; start a broker first";
-            return Err(Failure::new(Code::Unavailable, message));
+        let replica_groups = match named {
+            Some(names) => check_placement(names, groups).map(|()| names.clone())?,
+            None => vec![self.emptiest(groups)?.clone()],
         };
-        let topic = placed(vec![replica_group.clone()], revision);
-        self.reserve(topic.encoded_len())?;
-        self.topics.insert(topic.name.clone(), Protobuf(topic));
-        Ok(true)
+        self.put_topic(Topic { replica_groups, revision, created: revision, ..wanted.clone() })
+    }
+
+    /// Returns whether the topic has changed.
+    pub fn update_topic(&mut self, wanted: &Topic, revision: u64) -> Result<bool, Failure> {
+        let Some(existing) = self.topic(&wanted.name, wanted.created) else {
+            let message = format!("there is no topic {:?}; see `gimbal topic list`", wanted.name);
+            return Err(Failure::new(Code::TopicNotFound, message));
+        };
+        let Topic { acks, flush, .. } = *wanted;
+        if (existing.acks, existing.flush) == (acks, flush) {
+            return Ok(false);
+        }
+        self.put_topic(Topic { acks, flush, revision, ..existing.clone() })
+    }
+
+    /// Returns whether the topic was there.
+    pub fn delete_topic(&mut self, name: &str, created: u64) -> bool {
+        let Some(bytes) = self.topic(name, created).map(Message::encoded_len) else { return false };
+        self.encoded_bytes -= bytes;
+        self.topics.remove(name).is_some()
     }
 
     /// Returns whether the group is new.
@@ -89,42 +107,96 @@ impl Catalog {
             let wanted = revised(existing.revision);
             return require_same(&what, existing, &wanted, group_settings).map(|()| false);
         }
-        if self.consumer_groups.len() >= MAX_CONSUMER_GROUPS {
-            return Err(full(&format!("{MAX_CONSUMER_GROUPS} consumer groups")));
-        }
+        self.update_consumer_group(wanted, revision)
+    }
+
+    /// Returns whether the group is new or has changed.
+    pub fn update_consumer_group(
+        &mut self,
+        wanted: &ConsumerGroup,
+        revision: u64,
+    ) -> Result<bool, Failure> {
+        let revised = |revision| ConsumerGroup { revision, ..wanted.clone() };
+        let freed = match self.consumer_groups.get(&wanted.name) {
+            Some(Protobuf(it)) if *it == revised(it.revision) => return Ok(false),
+            Some(Protobuf(it)) => it.encoded_len(),
+            None if self.consumer_groups.len() >= MAX_CONSUMER_GROUPS => {
+                return Err(full(&format!("{MAX_CONSUMER_GROUPS} consumer groups")));
+            }
+            None => 0,
+        };
         let group = revised(revision);
-        self.reserve(group.encoded_len())?;
+        self.reserve(group.encoded_len(), freed)?;
         self.consumer_groups.insert(group.name.clone(), Protobuf(group));
         Ok(true)
     }
 
-    /// A group that has never started comes last: its name may be a typing mistake.
-    fn emptiest<'a>(&self, groups: &'a BTreeMap<String, Group>) -> Option<&'a String> {
-        if groups.len() <= 1 {
-            return groups.keys().next();
-        }
-        let mut queues = BTreeMap::<&String, u64>::new();
-        for topic in self.topics() {
-            *queues.entry(&topic.replica_groups[0]).or_default() += u64::from(topic.queues);
-        }
-        groups
-            .iter()
-            .min_by_key(|(name, group)| (group.epoch == 0, queues.get(name).copied()))
-            .map(|(name, _)| name)
+    /// Returns whether the group was there.
+    pub fn delete_consumer_group(&mut self, name: &str) -> bool {
+        let removed = self.consumer_groups.remove(name);
+        self.encoded_bytes -= removed.as_ref().map_or(0, |it| it.0.encoded_len());
+        removed.is_some()
     }
 
-    fn reserve(&mut self, bytes: usize) -> Result<(), Failure> {
-        if self.encoded_bytes + bytes > MAX_CATALOG_BYTES {
+    /// With `created` 0, whichever has the name.
+    fn topic(&self, name: &str, created: u64) -> Option<&Topic> {
+        self.topics.get(name).map(|it| &it.0).filter(|it| [0, it.created].contains(&created))
+    }
+
+    fn put_topic(&mut self, topic: Topic) -> Result<bool, Failure> {
+        let freed = self.topic(&topic.name, 0).map_or(0, Message::encoded_len);
+        self.reserve(topic.encoded_len(), freed)?;
+        self.topics.insert(topic.name.clone(), Protobuf(topic));
+        Ok(true)
+    }
+
+    /// A group that has never started comes last, as its name may be a typing mistake, and one that
+    /// is being taken apart just before.
+    fn emptiest<'a>(&self, groups: &'a BTreeMap<String, Group>) -> Result<&'a String, Failure> {
+        let mut queues = BTreeMap::<&String, u64>::new();
+        if groups.len() > 1 {
+            for topic in self.topics() {
+                for name in &topic.replica_groups {
+                    *queues.entry(name).or_default() += u64::from(topic.queues);
+                }
+            }
+        }
+        let emptiest = groups.iter().min_by_key(|(name, group)| {
+            let lacks_brokers = group.participants().count() < group.min_in_sync as usize;
+            (group.epoch == 0, lacks_brokers, queues.get(name).copied())
+        });
+        emptiest.map(|(name, _)| name).ok_or_else(|| {
+            let message = "no replica group exists yet to hold the topic; start a broker first";
+            Failure::new(Code::Unavailable, message)
+        })
+    }
+
+    fn reserve(&mut self, bytes: usize, freed: usize) -> Result<(), Failure> {
+        let total = self.encoded_bytes - freed + bytes;
+        if total > MAX_CATALOG_BYTES {
             let mebibytes = MAX_CATALOG_BYTES >> 20;
             return Err(full(&format!("{mebibytes} MiB of topic and consumer group settings")));
         }
-        self.encoded_bytes += bytes;
+        self.encoded_bytes = total;
         Ok(())
     }
 }
 
+fn check_placement(names: &[String], groups: &BTreeMap<String, Group>) -> Result<(), Failure> {
+    for (index, name) in names.iter().enumerate() {
+        let problem = match groups.get(name) {
+            None => "does not exist; `gimbal status` lists those that do",
+            Some(group) if group.epoch == 0 => "has not started; start enough of its brokers first",
+            Some(_) if names[..index].contains(name) => "is named twice; name each once",
+            Some(_) => continue,
+        };
+        return Err(refusal(format!("replica group {name:?} {problem}")));
+    }
+    Ok(())
+}
+
 fn full(limit: &str) -> Failure {
-    refusal(format!("the cluster has reached its limit of {limit}; use one that exists"))
+    refusal(format!("the cluster has reached its limit of {limit}; delete some first"))
 }
 
 fn require_same<T: PartialEq + Debug>(
@@ -149,7 +221,8 @@ fn require_same<T: PartialEq + Debug>(
 
 fn topic_settings(topic: &Topic) -> String {
     let word = |mode| if mode == Mode::Sync { "sync" } else { "async" };
-    format!("queues {}, acks {}, flush {}", topic.queues, word(topic.acks()), word(topic.flush()))
+    let (acks, flush, homes) = (word(topic.acks()), word(topic.flush()), &topic.replica_groups);
+    format!("queues {}, acks {acks}, flush {flush}, on {}", topic.queues, homes.join(", "))
 }
 
 fn group_settings(group: &ConsumerGroup) -> String {

@@ -3,7 +3,7 @@ use std::fmt;
 use gimbal_proto::v1::{ClusterView, ConsumerGroup, Report, SyncSetChange, Topic};
 use serde::{Deserialize, Serialize};
 
-use super::Process;
+use super::{Note, Process};
 use crate::encoding::protobuf;
 
 /// One entry of the controllers' log. Variants are stored by position, so new ones go last.
@@ -15,11 +15,12 @@ pub enum Command {
     },
     /// The first report of a broker's stream.
     Register(#[serde(with = "protobuf")] Report),
-    /// Opens epoch 1, if every one of the empty `members` is still the registered process.
+    /// Opens the first epoch, if every one of the empty `members` is still the registered process.
     Start {
         group: String,
         master: Process,
         members: Vec<Process>,
+        note: Note,
     },
     Elect(Election),
     ChangeSyncSet(#[serde(with = "protobuf")] SyncSetChange),
@@ -30,9 +31,21 @@ pub enum Command {
         group: String,
         epoch: u32,
         broker: String,
+        note: Note,
     },
     /// Takes over the cluster of lost controllers.
     Recover(#[serde(with = "protobuf")] ClusterView),
+    UpdateTopic(#[serde(with = "protobuf")] Topic),
+    /// Creates the group if need be.
+    UpdateConsumerGroup(#[serde(with = "protobuf")] ConsumerGroup),
+    /// Spares a later topic of the name, unless `created` is 0.
+    DeleteTopic {
+        name: String,
+        created: u64,
+    },
+    DeleteConsumerGroup(String),
+    /// Forgets a broker, if this is still its registered process.
+    RemoveBroker(Process),
 }
 
 /// A compare-and-set: it takes effect only if the facts that it was decided on still hold.
@@ -46,6 +59,20 @@ pub struct Election {
     pub candidate_is_suspect: bool,
     /// Takes the old master out of the sync set, provided that enough members remain.
     pub old_master_is_gone: bool,
+    pub note: Note,
+}
+
+impl Command {
+    /// Says when and why, if this elects a master.
+    pub fn noted(mut self, new: Note) -> Self {
+        if let Self::Start { note, .. }
+        | Self::Elect(Election { note, .. })
+        | Self::Force { note, .. } = &mut self
+        {
+            *note = new;
+        }
+        self
+    }
 }
 
 impl fmt::Display for Command {

@@ -9,6 +9,7 @@ use super::{Election, refusal};
 /// A replica group: its master, epoch and sync set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Group {
+    pub number: u32,
     /// 0 until the group starts.
     pub epoch: u32,
     /// Always a registered process.
@@ -31,6 +32,8 @@ pub struct Broker {
     pub suspect: bool,
     /// It may have lost writes that it had fsynced.
     pub damaged: bool,
+    /// It follows the log, and has no part in commits or elections.
+    pub observer: bool,
 }
 
 /// A broker's data directory, which is what belongs to a sync set.
@@ -54,16 +57,26 @@ impl Group {
         self.sync_set.iter().filter_map(|replica| self.holder_of(replica))
     }
 
-    pub(super) fn start(&mut self, master: &Process, members: &[Process]) -> Result<(), Failure> {
+    /// The brokers that may be in the sync set.
+    pub fn participants(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().filter(|broker| !broker.observer)
+    }
+
+    pub(super) fn start(
+        &mut self,
+        master: &Process,
+        members: &[Process],
+        after_epoch: u32,
+    ) -> Result<(), Failure> {
         let sync_set = members.iter().map(Process::replica).collect();
         let still_holds = self.epoch == 0
             && members.contains(master)
-            && members.iter().all(|member| self.registered(member).is_some())
+            && members.iter().all(|member| self.registered(member).is_some_and(|it| !it.observer))
             && self.is_large_enough(&sync_set);
         if !still_holds {
             return Err(overtaken());
         }
-        self.sync_set = sync_set;
+        (self.epoch, self.sync_set) = (after_epoch, sync_set);
         // Nothing was ever written, so nothing can have been lost.
         members.iter().for_each(|member| self.vouch_for(member));
         self.open_epoch(master);
@@ -76,7 +89,9 @@ impl Group {
             == (election.epoch, election.sync_set_version)
             && (self.sync_set.contains(&candidate.replica()) || Bug::ElectNonMember.is_planted())
             && self.registered(candidate).is_some_and(|broker| {
-                !broker.damaged && broker.suspect == election.candidate_is_suspect
+                !broker.damaged
+                    && !broker.observer
+                    && broker.suspect == election.candidate_is_suspect
             });
         if !still_holds {
             return Err(overtaken());
@@ -139,9 +154,24 @@ impl Group {
                  directory"
             )));
         }
+        let is_observer = |it: &&Replica| self.holder_of(it).is_some_and(|it| it.observer);
+        if let Some(it) = proposed.difference(&self.sync_set).find(is_observer) {
+            return Err(refusal(format!("observer {:?} cannot join the sync set", it.broker)));
+        }
         self.sync_set = proposed;
         members.iter().for_each(|member| self.vouch_for(member));
         Ok(())
+    }
+
+    /// The version rises with the set, so no change that the master has proposed can still win.
+    pub(super) fn forget(&mut self, broker: &str) {
+        self.brokers.remove(broker);
+        self.witnesses.remove(broker);
+        self.master.take_if(|master| master.broker == broker);
+        if self.sync_set.iter().any(|replica| replica.broker == broker) {
+            self.sync_set.retain(|replica| replica.broker != broker);
+            self.sync_set_version += 1;
+        }
     }
 
     pub(crate) fn view(&self, name: &str) -> ReplicaGroup {
@@ -156,10 +186,12 @@ impl Group {
             peer_address: broker.peer_address.clone(),
             suspect: broker.suspect,
             damaged: broker.damaged,
+            observer: broker.observer,
             ..BrokerInfo::default()
         };
         ReplicaGroup {
             name: name.to_owned(),
+            number: self.number,
             epoch: self.epoch,
             master: self.master.as_ref().map(Member::from),
             sync_set_version: self.sync_set_version,
@@ -187,7 +219,7 @@ impl Group {
     }
 
     /// A broker's old and new directory count as one.
-    fn is_large_enough(&self, sync_set: &BTreeSet<Replica>) -> bool {
+    pub(super) fn is_large_enough(&self, sync_set: &BTreeSet<Replica>) -> bool {
         let brokers: BTreeSet<&String> = sync_set.iter().map(|replica| &replica.broker).collect();
         brokers.len() >= self.min_in_sync as usize
     }

@@ -3,8 +3,10 @@
 mod catalog;
 mod command;
 mod group;
+mod history;
 mod recovery;
 mod registration;
+mod removal;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -16,6 +18,8 @@ use serde::{Deserialize, Serialize};
 use catalog::Catalog;
 pub use command::{Command, Election};
 pub use group::{Broker, Group, Process, Replica};
+use history::History;
+pub use history::Note;
 pub(crate) use registration::MAX_BROKERS;
 
 /// The replicated state: replica groups, their brokers, topics and consumer groups.
@@ -24,7 +28,12 @@ pub struct Metadata {
     cluster_id: u64,
     version: u64,
     groups: BTreeMap<String, Group>,
+    next_group_number: u32,
+    /// The last epoch of any group that is gone. A new group starts above it, so that a broker that
+    /// returns to a reused name never takes its old log for a part of the new one.
+    retired_epoch: u32,
     catalog: Catalog,
+    history: History,
 }
 
 impl Metadata {
@@ -53,17 +62,15 @@ impl Metadata {
         let changed = match command {
             Command::Form { cluster_id } => self.form(*cluster_id),
             Command::Register(report) => self.register(report)?,
-            Command::Start { group, master, members } => {
-                self.group_mut(group)?.start(master, members)?;
-                true
+            Command::Start { group, master, members, note } => {
+                let after = self.retired_epoch;
+                self.open_epoch(group, note, |it| it.start(master, members, after))?
             }
             Command::Elect(election) => {
-                self.group_mut(&election.group)?.elect(election)?;
-                true
+                self.open_epoch(&election.group, &election.note, |it| it.elect(election))?
             }
-            Command::Force { group, epoch, broker } => {
-                self.group_mut(group)?.force(*epoch, broker)?;
-                true
+            Command::Force { group, epoch, broker, note } => {
+                self.open_epoch(group, note, |it| it.force(*epoch, broker))?
             }
             Command::ChangeSyncSet(change) => {
                 let group = self.group_mut(&change.replica_group)?;
@@ -79,6 +86,13 @@ impl Metadata {
             Command::CreateConsumerGroup(group) => {
                 self.catalog.create_consumer_group(group, next_version)?
             }
+            Command::UpdateTopic(topic) => self.catalog.update_topic(topic, next_version)?,
+            Command::UpdateConsumerGroup(group) => {
+                self.catalog.update_consumer_group(group, next_version)?
+            }
+            Command::DeleteTopic { name, created } => self.catalog.delete_topic(name, *created),
+            Command::DeleteConsumerGroup(name) => self.catalog.delete_consumer_group(name),
+            Command::RemoveBroker(process) => self.remove_broker(process)?,
         };
         if changed {
             self.version = next_version;
@@ -95,7 +109,8 @@ impl Metadata {
             replica_groups: self.groups.iter().map(|(name, group)| group.view(name)).collect(),
             topics: self.catalog.topics().cloned().collect(),
             consumer_groups: self.catalog.consumer_groups().cloned().collect(),
-            ..ClusterView::default()
+            elections: self.history.elections().cloned().collect(),
+            controllers: Vec::new(),
         }
     }
 
@@ -111,6 +126,17 @@ impl Metadata {
             self.cluster_id = cluster_id;
         }
         is_first
+    }
+
+    fn open_epoch(
+        &mut self,
+        name: &str,
+        note: &Note,
+        open: impl FnOnce(&mut Group) -> Result<(), Failure>,
+    ) -> Result<bool, Failure> {
+        open(self.group_mut(name)?)?;
+        self.history.record(name, &self.groups[name], note);
+        Ok(true)
     }
 
     fn group_mut(&mut self, name: &str) -> Result<&mut Group, Failure> {

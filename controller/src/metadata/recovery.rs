@@ -1,9 +1,11 @@
 //! Rebuilds the metadata of a cluster that has lost every controller, from what its brokers know.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gimbal_proto::v1::{
-    BrokerInfo, ClusterView, Failure, Recovery, Registration, ReplicaGroup, Testimony,
+    BrokerInfo, ClusterView, ConsumerGroup, Deletion, Failure, Recovery, Registration,
+    ReplicaGroup, Report, Testimony, Topic,
 };
 
 use super::{Metadata, refusal};
@@ -12,10 +14,18 @@ use super::{Metadata, refusal};
 const EPOCH_MARGIN: u32 = 1000;
 const VERSION_MARGIN: u64 = 1 << 32;
 
+/// A testimony that is complete.
+struct Witness<'a> {
+    report: &'a Report,
+    registration: &'a Registration,
+    view: &'a ClusterView,
+    testimony: &'a Testimony,
+}
+
 impl Metadata {
     /// Whether no replica group has started under these controllers.
     pub fn is_unused(&self) -> bool {
-        self.groups.values().all(|group| group.epoch == 0)
+        self.retired_epoch == 0 && self.groups.values().all(|group| group.epoch == 0)
     }
 
     /// Each group is left without a master until all its witnesses have stopped writing.
@@ -25,10 +35,21 @@ impl Metadata {
         }
         (self.cluster_id, self.version) = (view.cluster_id, view.version.max(self.version + 1));
         self.catalog.restore(view);
+        view.elections.iter().for_each(|election| self.history.push(election.clone()));
+        self.next_group_number = 0;
         for found in &view.replica_groups {
             let group = self.groups.entry(found.name.clone()).or_default();
             (group.epoch, group.min_in_sync) = (found.epoch, found.min_in_sync);
-            group.witnesses = ids(found).cloned().collect();
+            group.number = found.number;
+            let electable = found.brokers.iter().filter(|info| !info.observer);
+            group.witnesses = electable.filter_map(id_of).cloned().collect();
+            self.next_group_number = self.next_group_number.max(found.number.saturating_add(1));
+            // A group that was not heard may come back empty, and must not repeat its epochs.
+            self.retired_epoch = self.retired_epoch.max(found.epoch);
+        }
+        for newcomer in self.groups.values_mut().filter(|group| group.epoch == 0) {
+            newcomer.number = self.next_group_number;
+            self.next_group_number = self.next_group_number.saturating_add(1);
         }
         Ok(())
     }
@@ -40,71 +61,164 @@ impl Metadata {
         if !self.is_unused() {
             return Err(in_use());
         }
-        let (mut clusters, mut known, mut version) = (BTreeSet::new(), BTreeSet::new(), 0);
-        let mut groups = BTreeMap::<String, ReplicaGroup>::new();
-        let (mut topics, mut consumer_groups) = (Vec::new(), Vec::new());
-        for Testimony { report, view } in testimonies {
-            let (Some(report), Some(view)) = (report, view) else { continue };
-            let Registration {
-                cluster_id,
-                replica_group: name,
-                member,
-                min_in_sync,
-                lost_synced_data,
-                ..
-            } = report.registration.clone().unwrap_or_default();
-            clusters.insert(cluster_id);
-            let group = groups.entry(name.clone()).or_default();
-            let listed =
-                member.as_ref().and_then(|it| view.replica_group(&name)?.broker(&it.broker));
-            let damaged = lost_synced_data || listed.is_some_and(|it| it.damaged);
-            let epoch = view.replica_group(&name).map_or(0, |it| it.epoch).max(report.epoch);
-            group.epoch = group.epoch.max(epoch.saturating_add(EPOCH_MARGIN));
-            (group.name, group.min_in_sync) = (name, min_in_sync);
-            group.brokers.push(BrokerInfo { member, damaged, ..BrokerInfo::default() });
-            known.extend(view.replica_groups.iter().flat_map(ids));
-            version = version.max(view.version);
-            topics.extend(&view.topics);
-            consumer_groups.extend(&view.consumer_groups);
-        }
-        let cluster_id = match Vec::from_iter(clusters)[..] {
-            [only] => only,
-            [] => {
-                return Err(refusal(
-                    "no broker of an earlier cluster has called; start the brokers with these \
-                     controllers as --controllers, and try again",
-                ));
-            }
-            _ => {
-                return Err(refusal(
-                    "brokers of several clusters have called; stop those that do not belong, and \
-                     try again in ten seconds",
-                ));
-            }
-        };
-        topics.sort_by_key(|topic| (&topic.name, !topic.revision));
-        topics.dedup_by_key(|topic| &topic.name);
-        consumer_groups.sort_by_key(|group| (&group.name, !group.revision));
-        consumer_groups.dedup_by_key(|group| &group.name);
-        let revisions =
-            topics.iter().map(|it| it.revision).chain(consumer_groups.iter().map(|it| it.revision));
-        let version = revisions.fold(version, u64::max).saturating_add(VERSION_MARGIN);
-        let is_present = |id: &String| groups.values().flat_map(ids).any(|it| it == id);
-        let missing = known.into_iter().filter(|id| !is_present(id)).cloned().collect();
+        let witnesses = Vec::from_iter(testimonies.filter_map(Witness::new));
+        let cluster_id = only_cluster(&witnesses)?;
+        let mut views = Vec::from_iter(witnesses.iter().map(|witness| witness.view));
+        views.sort_by_key(|view| Reverse(view.version));
+        let deleted_topics = deletions(&witnesses, |it| &it.deleted_topics);
+        let deleted_groups = deletions(&witnesses, |it| &it.deleted_groups);
+
+        let revisions = views.iter().flat_map(|view| {
+            let topics = view.topics.iter().map(|it| it.revision);
+            topics.chain(view.consumer_groups.iter().map(|it| it.revision))
+        });
+        let deleted = deleted_topics.values().chain(deleted_groups.values()).copied();
+        let version = revisions.chain(deleted).fold(views[0].version, u64::max);
+
+        let replica_groups = replica_groups(&witnesses, &views);
+        let heard: BTreeSet<&String> = replica_groups.iter().flat_map(ids).collect();
+        // The others' views may name brokers that have been removed since.
+        let known = views[0].replica_groups.iter().flat_map(ids);
+        let missing = BTreeSet::from_iter(known.filter(|id| !heard.contains(id)).cloned());
         let view = ClusterView {
             cluster_id,
-            version,
-            replica_groups: groups.into_values().collect(),
-            topics: topics.into_iter().cloned().collect(),
-            consumer_groups: consumer_groups.into_iter().cloned().collect(),
+            version: version.saturating_add(VERSION_MARGIN),
+            replica_groups,
+            topics: surviving::<Topic>(&views, &deleted_topics),
+            consumer_groups: surviving::<ConsumerGroup>(&views, &deleted_groups),
+            elections: views[0].elections.clone(),
             ..ClusterView::default()
         };
-        Ok(Recovery { view: Some(view), missing })
+        Ok(Recovery { view: Some(view), missing: missing.into_iter().collect() })
     }
 }
 
+impl<'a> Witness<'a> {
+    fn new(testimony: &'a Testimony) -> Option<Self> {
+        let (report, view) = (testimony.report.as_ref()?, testimony.view.as_ref()?);
+        Some(Self { report, registration: report.registration.as_ref()?, view, testimony })
+    }
+}
+
+fn only_cluster(witnesses: &[Witness]) -> Result<u64, Failure> {
+    let clusters = BTreeSet::from_iter(witnesses.iter().map(|it| it.registration.cluster_id));
+    match Vec::from_iter(clusters)[..] {
+        [only] => Ok(only),
+        [] => Err(refusal(
+            "no broker of an earlier cluster has called; start the brokers with these controllers \
+             as --controllers, and try again",
+        )),
+        _ => Err(refusal(
+            "brokers of several clusters have called; stop those that do not belong, and try \
+             again in ten seconds",
+        )),
+    }
+}
+
+/// `views` has the newest first.
+fn replica_groups(witnesses: &[Witness], views: &[&ClusterView]) -> Vec<ReplicaGroup> {
+    let mut groups = BTreeMap::<&String, ReplicaGroup>::new();
+    for Witness { report, registration, view, .. } in witnesses {
+        let Registration { replica_group: name, member, .. } = registration;
+        let seen = view.replica_group(name);
+        let listed = member.as_ref().and_then(|it| seen?.broker(&it.broker));
+        let epoch = seen.map_or(0, |it| it.epoch).max(report.epoch);
+        let group = groups.entry(name).or_default();
+        group.epoch = group.epoch.max(epoch.saturating_add(EPOCH_MARGIN));
+        (group.name, group.min_in_sync) = (name.clone(), registration.min_in_sync);
+        group.brokers.push(BrokerInfo {
+            member: member.clone(),
+            damaged: registration.lost_synced_data || listed.is_some_and(|it| it.damaged),
+            observer: registration.observer,
+            ..BrokerInfo::default()
+        });
+    }
+    let all_seen = views.iter().flat_map(|view| &view.replica_groups);
+    let mut unused = all_seen.map(|it| it.number.saturating_add(1)).max().unwrap_or(0)..;
+    let mut taken = BTreeSet::new();
+    for group in groups.values_mut() {
+        let known = views.iter().find_map(|view| Some(view.replica_group(&group.name)?.number));
+        let kept = known.filter(|number| taken.insert(*number));
+        group.number = kept.or_else(|| unused.next()).expect("the range has no end");
+    }
+    groups.into_values().collect()
+}
+
+/// Each name with the last revision at which it was deleted.
+fn deletions<'a>(
+    witnesses: &[Witness<'a>],
+    list: impl Fn(&'a Testimony) -> &'a Vec<Deletion>,
+) -> BTreeMap<&'a str, u64> {
+    let mut last = BTreeMap::new();
+    for Deletion { name, revision } in witnesses.iter().flat_map(|it| list(it.testimony)) {
+        let known = last.entry(name.as_str()).or_insert(0);
+        *known = (*revision).max(*known);
+    }
+    last
+}
+
+/// A topic or a consumer group.
+trait Definition: Clone {
+    fn all(view: &ClusterView) -> &[Self];
+    fn name(&self) -> &str;
+    fn revision(&self) -> u64;
+    /// What a log notes when it deletes this.
+    fn deleted_as(&self) -> u64;
+}
+
+impl Definition for Topic {
+    fn all(view: &ClusterView) -> &[Self] {
+        &view.topics
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    fn deleted_as(&self) -> u64 {
+        self.created
+    }
+}
+
+impl Definition for ConsumerGroup {
+    fn all(view: &ClusterView) -> &[Self] {
+        &view.consumer_groups
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    fn deleted_as(&self) -> u64 {
+        self.revision
+    }
+}
+
+/// The newest view is the whole truth up to its version. Only the logs know what came later.
+fn surviving<T: Definition>(views: &[&ClusterView], deleted: &BTreeMap<&str, u64>) -> Vec<T> {
+    let later = views[1..].iter().flat_map(|view| T::all(view));
+    let later = later.filter(|it| it.revision() > views[0].version);
+    let mut found = Vec::from_iter(T::all(views[0]).iter().chain(later));
+    found.sort_by_key(|it| (it.name(), Reverse(it.revision())));
+    found.dedup_by_key(|it| it.name());
+    found.retain(|it| deleted.get(it.name()).is_none_or(|last| it.deleted_as() > *last));
+    found.into_iter().cloned().collect()
+}
+
 fn ids(group: &ReplicaGroup) -> impl Iterator<Item = &String> {
-    group.brokers.iter().filter_map(|info| Some(&info.member.as_ref()?.broker))
+    group.brokers.iter().filter_map(id_of)
+}
+
+fn id_of(info: &BrokerInfo) -> Option<&String> {
+    Some(&info.member.as_ref()?.broker)
 }
 
 fn in_use() -> Failure {

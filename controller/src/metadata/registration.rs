@@ -6,6 +6,8 @@ use prost::Message;
 use super::{Broker, Group, Metadata, Process, refusal};
 
 pub(crate) const MAX_BROKERS: usize = 1024;
+/// Over a cluster's life. The number of a group is part of its dead letters' offsets.
+const MAX_REPLICA_GROUPS: u32 = 9000;
 const MAX_REGISTRATION_BYTES: usize = 2048;
 
 impl Metadata {
@@ -26,10 +28,11 @@ impl Metadata {
     /// Returns whether anything changed.
     pub(super) fn register(&mut self, report: &Report) -> Result<bool, Failure> {
         let (registration, process) = self.check(report)?;
-        let group = self
-            .groups
-            .entry(registration.replica_group.clone())
-            .or_insert_with(|| Group { min_in_sync: registration.min_in_sync, ..Group::default() });
+        let group = self.groups.entry(registration.replica_group.clone()).or_insert_with(|| {
+            let number = self.next_group_number;
+            self.next_group_number += 1;
+            Group { number, min_in_sync: registration.min_in_sync, ..Group::default() }
+        });
         let before = group.brokers.get(&process.broker);
         if before.is_some_and(|before| before.process == process) {
             return Ok(false);
@@ -44,6 +47,7 @@ impl Metadata {
             peer_address: registration.peer_address.clone(),
             suspect,
             damaged,
+            observer: registration.observer,
         };
         group.brokers.insert(broker.process.broker.clone(), broker);
         Ok(true)
@@ -68,13 +72,19 @@ impl Metadata {
             }
             None if self.broker_count() >= MAX_BROKERS => {
                 return Err(refusal(format!(
-                    "the cluster has reached its limit of {MAX_BROKERS} broker ids; reuse the id \
-                     of a retired broker"
+                    "the cluster has reached its limit of {MAX_BROKERS} broker ids; free some \
+                     with `gimbal remove-broker`"
                 )));
             }
             _ => {}
         }
         let group = self.groups.get(name);
+        if group.is_none() && self.next_group_number >= MAX_REPLICA_GROUPS {
+            return Err(refusal(format!(
+                "the cluster has had its limit of {MAX_REPLICA_GROUPS} replica groups; add the \
+                 broker to one that exists"
+            )));
+        }
         if let Some(group) = group.filter(|group| group.min_in_sync != registration.min_in_sync) {
             return Err(refusal(format!(
                 "broker {id:?} has min-in-sync {}, and replica group {name:?} has {}; start it \

@@ -1,3 +1,6 @@
+mod changes;
+mod recovery;
+
 use gimbal_proto::limits::{MAX_CONSUMER_GROUPS, MAX_TOPICS};
 use gimbal_proto::v1::{
     ConsumerGroup, Member, Mode, PROTOCOL_VERSION, Registration, Report, Start, SyncSetChange,
@@ -48,8 +51,8 @@ fn start_group(metadata: &mut Metadata, name: &str, brokers: &[&str], min_in_syn
             it.min_in_sync = min_in_sync;
         });
     }
-    let master = members[0].clone();
-    metadata.apply(&Command::Start { group: name.to_owned(), master, members }).unwrap();
+    let (master, note) = (members[0].clone(), Note::default());
+    metadata.apply(&Command::Start { group: name.to_owned(), master, members, note }).unwrap();
 }
 
 fn register(metadata: &mut Metadata, process: &Process, edit: impl FnOnce(&mut Registration)) {
@@ -74,6 +77,7 @@ fn election(candidate: Process) -> Election {
         candidate,
         candidate_is_suspect: false,
         old_master_is_gone: true,
+        note: Note::default(),
     }
 }
 
@@ -266,6 +270,7 @@ fn a_group_starts_once_and_from_enough_registered_brokers() {
         group: "g1".to_owned(),
         master: first("a"),
         members: members.to_vec(),
+        note: Note::default(),
     };
     let mut metadata = Metadata::default();
     register(&mut metadata, &first("a"), |_| {});

@@ -11,7 +11,6 @@ mod state_machine;
 mod tests;
 mod writer;
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -19,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use openraft::EntryPayload;
 
 use crate::ControllerError;
-use crate::raft::NodeId;
+use crate::raft::{Members, NodeId};
 use database::{Contents, Write};
 use directory::DataDir;
 pub use state_machine::StateMachine;
@@ -70,15 +69,15 @@ impl Storage {
         Ok(contents.cluster_id == cluster_id)
     }
 
-    /// The ids of the controllers that formed the cluster; none if that is not known yet.
-    pub fn voter_ids(&self) -> BTreeSet<u64> {
+    /// The last in the log, committed or not; empty before this controller has joined.
+    pub fn membership(&self) -> Members {
         let contents = self.contents();
         let in_log = contents.entries.values().rev().find_map(|entry| match &entry.payload {
             EntryPayload::Membership(membership) => Some(membership),
             _ => None,
         });
         let in_snapshot = contents.snapshot.as_ref().map(|(it, _)| it.last_membership.membership());
-        in_log.or(in_snapshot).iter().flat_map(|it| it.voter_ids()).map(|node| node.id).collect()
+        in_log.or(in_snapshot).cloned().unwrap_or_default()
     }
 
     /// Finishes the waiting writes and unlocks the directory.

@@ -191,7 +191,6 @@ async fn wrong_peers_are_refused() {
         (vec![(2, own.as_str())], "not among its own peers"),
         (vec![(1, &own), (2, "localhost")], "not HOST:PORT"),
         (vec![(1, &own), (2, "http://localhost:1")], "not HOST:PORT"),
-        (vec![(1, &own), (2, &own)], "the ids must stay"),
     ];
     for (peers, words) in cases {
         let mut config = cluster.config(1);

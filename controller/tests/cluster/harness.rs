@@ -79,13 +79,23 @@ impl Cluster {
         self.root.path().join(id.to_string())
     }
 
-    pub fn config(&self, id: u64) -> ControllerConfig {
+    /// Gives one more controller a port. Only those that start from now on are told of it.
+    pub fn make_room(&mut self, id: u64) {
+        self.ports.insert(id, bind(([127, 0, 0, 1], 0).into()));
+    }
+
+    pub fn config_peers(&self) -> BTreeMap<u64, String> {
         let name = |id| (id, format!("localhost:{}", self.address(id).port()));
+        self.ports.keys().copied().map(name).collect()
+    }
+
+    pub fn config(&self, id: u64) -> ControllerConfig {
         ControllerConfig {
             id,
-            peers: self.ports.keys().copied().map(name).collect(),
+            peers: self.config_peers(),
             listener: bind(self.address(id)).listen(128).unwrap(),
             data_dir: self.data_dir(id),
+            security: Default::default(),
         }
     }
 

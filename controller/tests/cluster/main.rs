@@ -3,3 +3,4 @@
 mod brokers;
 mod consensus;
 mod harness;
+mod seating;

@@ -1,0 +1,94 @@
+//! Where a broker looks for the controllers' leader.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use gimbal_proto::v1::{ADDED_CONTROLLERS, ClusterView};
+use gimbal_store::Bearings;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tonic::transport::Endpoint;
+
+use super::Views;
+use crate::BrokerError;
+
+/// The controllers of the settings, and those that were added to the cluster later.
+#[derive(Clone)]
+pub(super) struct Addresses {
+    configured: Arc<[String]>,
+    data_dir: Arc<PathBuf>,
+    bearings: watch::Sender<Bearings>,
+}
+
+impl Addresses {
+    pub fn new(configured: &[String], data_dir: PathBuf) -> Result<Self, BrokerError> {
+        if let Some(address) = configured.iter().find(|address| endpoint(address).is_none()) {
+            let problem = format!("{address:?} in --controllers is no address; give host:port");
+            return Err(BrokerError(problem));
+        }
+        if configured.is_empty() {
+            return Err(BrokerError("--controllers is empty; give host:port of each".into()));
+        }
+        let bearings = watch::Sender::new(Bearings::load(&data_dir));
+        Ok(Self { configured: configured.into(), data_dir: Arc::new(data_dir), bearings })
+    }
+
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let bearings = self.bearings.borrow();
+        let added = bearings.added_controllers.iter().filter(|it| !self.configured.contains(it));
+        self.configured.iter().chain(added).filter_map(|address| endpoint(address)).collect()
+    }
+
+    pub fn replica_group_number(&self) -> Option<u32> {
+        self.bearings.borrow().replica_group_number
+    }
+
+    /// A controller that does not lead names the added ones. It may be behind, so none is dropped
+    /// until a view says so.
+    pub fn take_hint(&self, refusal: &tonic::Status) {
+        let hint = refusal.metadata().get(ADDED_CONTROLLERS).and_then(|it| it.to_str().ok());
+        for address in hint.into_iter().flat_map(|it| it.split(',')) {
+            self.bearings.send_modify(|Bearings { added_controllers: known, .. }| {
+                if !known.iter().any(|it| it == address) {
+                    known.push(address.to_owned());
+                }
+            });
+        }
+    }
+
+    /// Follows the views, and keeps on disk what a restart needs of them.
+    pub fn learn(
+        &self,
+        replica_group: String,
+        mut views: Views,
+    ) -> impl Future<Output = ()> + use<> {
+        let Self { data_dir, bearings, .. } = self.clone();
+        let mut saved = bearings.borrow().clone();
+        async move {
+            while views.changed().await.is_ok() {
+                let seen = bearings_in(&views.borrow_and_update(), &replica_group);
+                bearings.send_replace(seen.clone());
+                if seen == saved {
+                    continue;
+                }
+                saved = seen.clone();
+                let data_dir = data_dir.clone();
+                if let Ok(Err(error)) = spawn_blocking(move || seen.save(&data_dir)).await {
+                    tracing::warn!(%error, "cannot write cluster.json; keep --controllers current");
+                }
+            }
+        }
+    }
+}
+
+fn bearings_in(view: &ClusterView, replica_group: &str) -> Bearings {
+    let added = view.controllers.iter().filter(|controller| controller.added);
+    Bearings {
+        replica_group_number: view.replica_group(replica_group).map(|group| group.number),
+        added_controllers: added.map(|controller| controller.address.clone()).collect(),
+    }
+}
+
+fn endpoint(address: &str) -> Option<Endpoint> {
+    Endpoint::from_shared(format!("http://{address}")).ok()
+}

@@ -1,0 +1,44 @@
+//! The last elections, for operators.
+
+use std::collections::VecDeque;
+
+use gimbal_proto::v1::Election;
+use serde::{Deserialize, Serialize};
+
+use super::Group;
+use crate::encoding::Protobuf;
+
+const KEPT: usize = 100;
+
+/// When and why an election was decided. It travels in the command, so applying reads no clock.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Note {
+    pub at_ms: u64,
+    pub reason: String,
+}
+
+/// The oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct History(VecDeque<Protobuf<Election>>);
+
+impl History {
+    pub fn elections(&self) -> impl Iterator<Item = &Election> {
+        self.0.iter().map(|stored| &stored.0)
+    }
+
+    /// `group` has just opened its epoch.
+    pub fn record(&mut self, name: &str, group: &Group, note: &Note) {
+        self.push(Election {
+            replica_group: name.to_owned(),
+            epoch: group.epoch,
+            master: group.master.as_ref().map(|it| it.broker.clone()).unwrap_or_default(),
+            at_ms: note.at_ms,
+            reason: note.reason.clone(),
+        });
+    }
+
+    pub fn push(&mut self, election: Election) {
+        self.0.push_back(Protobuf(election));
+        self.0.drain(..self.0.len().saturating_sub(KEPT));
+    }
+}

@@ -1,0 +1,80 @@
+use gimbal_proto::v1::{Deletion, ReplicaGroup, Testimony};
+
+use super::*;
+
+fn testimony(broker: &str, group: &str, view: ClusterView) -> Testimony {
+    let report = hello(&first(broker), |it| {
+        (it.cluster_id, it.replica_group, it.observer) = (7, group.into(), broker == "observer");
+    });
+    Testimony { report: Some(report), view: Some(view), ..Testimony::default() }
+}
+
+fn recovered(mut new: Metadata, testimonies: &[Testimony]) -> Metadata {
+    let plan = new.plan_recovery(testimonies.iter()).unwrap();
+    new.apply(&Command::Recover(plan.view.unwrap())).unwrap();
+    new
+}
+
+fn numbers(metadata: &Metadata) -> Vec<u32> {
+    metadata.groups.values().map(|group| group.number).collect()
+}
+
+#[test]
+fn a_stale_view_brings_back_nothing_that_was_deleted() {
+    let mut lost = started(&["a", "b", "c"], 2);
+    for name in ["deleted", "kept"] {
+        lost.apply(&Command::CreateTopic(topic(name, 1))).unwrap();
+    }
+    let stale = lost.view();
+    lost.apply(&Command::DeleteTopic { name: "deleted".into(), created: 0 }).unwrap();
+    lost.apply(&Command::RemoveBroker(first("c"))).unwrap();
+    let newest = lost.view();
+    lost.apply(&Command::CreateTopic(topic("only-logged", 1))).unwrap();
+    let restarted = ClusterView { topics: lost.view().topics, ..ClusterView::default() };
+
+    let testimonies = [("a", stale), ("b", newest), ("observer", restarted)]
+        .map(|(broker, view)| testimony(broker, "g1", view));
+    assert!(Metadata::default().plan_recovery(testimonies.iter()).unwrap().missing.is_empty());
+    let new = recovered(Metadata::default(), &testimonies);
+    assert_eq!((new.view().topics, &new.history), (lost.view().topics, &lost.history));
+    assert_eq!(Vec::from_iter(&new.groups["g1"].witnesses), ["a", "b"]);
+}
+
+#[test]
+fn a_stale_log_brings_back_nothing_that_another_log_deleted() {
+    let made_at = |name, created| Topic { created, revision: created + 1, ..topic(name, 1) };
+    let logged = |topics| ClusterView { topics, ..ClusterView::default() };
+    let deletion = |name: &str, revision| Deletion { name: name.into(), revision };
+    let mut behind = logged(vec![made_at("gone", 5), made_at("again", 7)]);
+    behind.consumer_groups.push(ConsumerGroup {
+        name: "g".into(),
+        revision: 9,
+        ..Default::default()
+    });
+    let ahead = Testimony {
+        deleted_topics: vec![deletion("gone", 5), deletion("again", 7)],
+        deleted_groups: vec![deletion("g", 1 << 40)],
+        ..testimony("b", "g1", logged(vec![made_at("again", 20)]))
+    };
+    let view = recovered(Metadata::default(), &[testimony("a", "g1", behind), ahead]).view();
+    assert_eq!((view.topics, view.consumer_groups), (vec![made_at("again", 20)], vec![]));
+    assert!(view.version > 1 << 40, "a log would take a new group for the deleted one");
+}
+
+#[test]
+fn replica_groups_keep_their_numbers_and_no_two_share_one() {
+    let numbered = |name: &str, number| ClusterView {
+        replica_groups: vec![ReplicaGroup { name: name.into(), number, ..Default::default() }],
+        ..ClusterView::default()
+    };
+    let mut new = Metadata::default();
+    register(&mut new, &first("early"), |it| it.replica_group = "g4".into());
+    let testimonies = [
+        testimony("a", "g1", numbered("g1", 4)),
+        testimony("b", "g2", ClusterView::default()),
+        testimony("c", "g3", numbered("g3", 0)),
+    ];
+    let mut new = recovered(new, &testimonies);
+    register(&mut new, &first("late"), |it| it.replica_group = "g5".into());
+    assert_eq!(numbers(&new), [4, 5, 0, 6, 7]);
+}

@@ -1,0 +1,35 @@
+//! What a broker keeps of its controllers' views, for when it starts without them.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+const PATH: &str = "cluster.json";
+
+/// A broker can do without these, so a file that cannot be read counts as empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Bearings {
+    /// A recovery gives it back to the group.
+    pub replica_group_number: Option<u32>,
+    /// The addresses of the controllers that joined after the cluster formed.
+    pub added_controllers: Vec<String>,
+}
+
+impl Bearings {
+    pub fn load(data_dir: &Path) -> Self {
+        let file = fs::read(data_dir.join(PATH)).unwrap_or_default();
+        serde_json::from_slice(&file).unwrap_or_default()
+    }
+
+    pub fn save(&self, data_dir: &Path) -> io::Result<()> {
+        let draft = data_dir.join(format!("{PATH}.tmp"));
+        let mut file = File::create(&draft)?;
+        file.write_all((serde_json::to_string_pretty(self)? + "\n").as_bytes())?;
+        file.sync_all()?;
+        fs::rename(draft, data_dir.join(PATH))?;
+        File::open(data_dir)?.sync_all()
+    }
+}
