@@ -1,103 +1,232 @@
-//! The operator's HTTP port.
+//! The operator's HTTP port: health checks, metrics and, on a broker, the console.
+
+mod guard;
+pub mod reply;
 
 use std::convert::Infallible;
-use std::future::ready;
+use std::future::pending;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use gimbal_broker::Health;
-use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use gimbal_broker::{Broker, Health};
+use gimbal_proto::v1::ClusterView;
+use gimbal_security::{Access, Alpn, ServerTls};
+use hyper::header::{ALLOW, AUTHORIZATION, HeaderMap, WWW_AUTHENTICATE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
+use self::reply::{Refusal, Response};
 use crate::acceptor::Acceptor;
+use crate::console::{Console, assets};
 use crate::grpc::HttpRequest;
+use crate::metrics;
 
 const MAX_CONNECTIONS: usize = 256;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+/// Others wait their turn.
+const MAX_SCRAPES: usize = 4;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection is asked to end after this long, and cut after as long again: its client may have
+/// stopped reading.
+const LIFETIME: Duration = Duration::from_secs(120);
 
-/// What a node says of itself. Each error is the reason.
-#[derive(Clone)]
-pub struct Condition {
-    /// For `/healthz`: whether a request would be served now.
-    pub serving: Result<(), String>,
-    /// For `/healthz/clients`: whether a load balancer should leave clients here. An election does
-    /// not change that, since the node holds their requests.
-    pub takes_clients: Result<(), String>,
+pub struct HttpConfig {
+    pub listener: TcpListener,
+    /// DNS names that it answers to, besides those of the cluster's nodes.
+    pub hosts: Vec<String>,
+    pub access: Access,
+    pub tls: ServerTls,
 }
 
-impl Condition {
-    pub fn of_broker(health: &Health) -> Self {
-        let cut_off = || Err("this broker reaches no master and no controller".to_owned());
-        match health {
-            Health::Serving => Self { serving: Ok(()), takes_clients: Ok(()) },
-            Health::Waiting(reason) => Self { serving: Err(reason.clone()), takes_clients: Ok(()) },
-            Health::CutOff => Self { serving: cut_off(), takes_clients: cut_off() },
-        }
-    }
-
-    pub fn of_controller(has_leader: bool) -> Self {
-        Self {
-            serving: has_leader.then_some(()).ok_or("the controllers have no leader".to_owned()),
-            takes_clients: Err("this is a controller; clients connect to brokers".to_owned()),
-        }
-    }
+pub enum HttpNode {
+    Broker { id: String, broker: Broker },
+    Controller { id: u64, state: ControllerState },
 }
 
-/// Serves the health checks until it is dropped: 200 and `ok`, or 503 and the reason.
-pub async fn serve_http(
-    listener: TcpListener,
-    health: impl Fn() -> Condition + Clone + Send + Sync + 'static,
-) {
+/// Whether the controllers have a leader, and what this one knows.
+pub type ControllerState = Arc<dyn Fn() -> (bool, Arc<ClusterView>) + Send + Sync>;
+
+struct Port {
+    hosts: Vec<String>,
+    access: Access,
+    tls: ServerTls,
+    scrapes: Semaphore,
+    role: Role,
+}
+
+enum Role {
+    Broker(Box<Console>),
+    Controller(u64, ControllerState),
+}
+
+/// Serves until it is dropped.
+pub async fn serve_http(HttpConfig { listener, hosts, access, tls }: HttpConfig, node: HttpNode) {
+    let role = match node {
+        HttpNode::Broker { id, broker } => {
+            Role::Broker(Box::new(Console::new(id, broker, access.clone())))
+        }
+        HttpNode::Controller { id, state } => Role::Controller(id, state),
+    };
+    let port = Arc::new(Port { hosts, access, tls, scrapes: Semaphore::new(MAX_SCRAPES), role });
     let mut acceptor = Acceptor::new(listener, MAX_CONNECTIONS);
+    let mut history = pin!(async {
+        match &port.role {
+            Role::Broker(console) => console.keep_history().await,
+            Role::Controller(..) => pending().await,
+        }
+    });
     loop {
-        let socket = acceptor.accept().await;
-        let health = health.clone();
-        let service =
-            service_fn(move |request| ready(Ok::<_, Infallible>(answer(&request, &health))));
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_TIMEOUT)
-            .half_close(true)
-            .serve_connection(TokioIo::new(socket), service);
+        let socket = tokio::select! {
+            socket = acceptor.accept() => socket,
+            () = &mut history => return,
+        };
+        let port = port.clone();
         acceptor.spawn(async move {
-            if let Err(error) = connection.await {
+            if let Err(error) = port.serve(socket).await {
                 tracing::debug!(%error, "an HTTP connection ended");
             }
         });
     }
 }
 
-fn answer(request: &HttpRequest, health: impl Fn() -> Condition) -> Response<String> {
-    let verdict = match request.uri().path() {
-        "/healthz" => Some(health().serving),
-        "/healthz/clients" => Some(health().takes_clients),
-        _ => None,
-    };
-    let (status, text) = match (verdict, request.method()) {
-        (Some(Ok(())), &Method::GET | &Method::HEAD) => (StatusCode::OK, "ok".to_owned()),
-        (Some(Err(reason)), &Method::GET | &Method::HEAD) => {
-            (StatusCode::SERVICE_UNAVAILABLE, reason)
+impl Port {
+    async fn serve(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        let stream = timeout(IDLE_TIMEOUT, self.tls.accept(socket, Alpn::Http1)).await??;
+        let is_tls = stream.is_tls();
+        let service = service_fn(move |request| {
+            let port = self.clone();
+            async move {
+                let answer = port.answer(request, is_tls).await;
+                Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response))
+            }
+        });
+        let mut connection = pin!(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(IDLE_TIMEOUT)
+                .max_buf_size(MAX_HEAD_BYTES)
+                .half_close(true)
+                .serve_connection(TokioIo::new(stream), service)
+        );
+        if let Ok(ended) = timeout(LIFETIME, connection.as_mut()).await {
+            return ended.map_err(io::Error::other);
         }
-        (Some(_), _) => (StatusCode::METHOD_NOT_ALLOWED, "use GET".to_owned()),
-        (None, _) => (StatusCode::NOT_FOUND, "no such page: this port serves /healthz".to_owned()),
-    };
-    Response::builder()
-        .status(status)
-        .header(ALLOW, "GET, HEAD")
-        .header(CACHE_CONTROL, "no-store")
-        .header(CONTENT_TYPE, "text/plain; charset=utf-8")
-        .header(X_CONTENT_TYPE_OPTIONS, "nosniff")
-        .body(text)
-        .expect("the headers are constants")
+        connection.as_mut().graceful_shutdown();
+        timeout(LIFETIME, connection).await?.map_err(io::Error::other)
+    }
+
+    async fn answer(&self, request: HttpRequest, is_tls: bool) -> Result<Response, Refusal> {
+        let path = request.uri().path().to_owned();
+        let route = path.strip_prefix("/api/");
+        let (methods, is_allowed) = match route {
+            Some(_) => ("POST", request.method() == Method::POST),
+            None => ("GET, HEAD", matches!(*request.method(), Method::GET | Method::HEAD)),
+        };
+        if !is_allowed {
+            let refusal = reply::text(StatusCode::METHOD_NOT_ALLOWED, format!("use {methods}"));
+            return Ok(reply::with_header(refusal, ALLOW, methods));
+        }
+        if let "/healthz" | "/healthz/clients" = path.as_str() {
+            return Ok(match self.role.trouble(path == "/healthz/clients") {
+                None => reply::text(StatusCode::OK, "ok"),
+                Some(reason) => reply::text(StatusCode::SERVICE_UNAVAILABLE, reason),
+            });
+        }
+
+        if self.tls.is_required() && !is_tls {
+            return Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "this node requires TLS; use https://",
+            ));
+        }
+        guard::check_host(request.headers(), &self.hosts, &self.role.view())?;
+        if path == "/metrics" {
+            return Ok(self.metrics(request.headers()).await);
+        }
+        let Role::Broker(console) = &self.role else {
+            let reason = "a controller serves /healthz and /metrics; the console is on the brokers";
+            return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
+        };
+        if let Some(route) = route {
+            guard::check_origin(request.headers(), &self.hosts)?;
+            return console.answer(route, request, is_tls).await;
+        }
+        let reason = "no such page: this port serves the console at /, /metrics and /healthz";
+        assets::at(&path).ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, reason))
+    }
+
+    async fn metrics(&self, headers: &HeaderMap) -> Response {
+        let (key, secret) = basic_credentials(headers).unwrap_or_default();
+        if let Err(denied) = self.access.monitor(&key, &secret) {
+            let Refusal(status, reason) = denied.into();
+            let reason = format!("{reason} (/metrics takes them by HTTP Basic authentication)");
+            let challenge = "Basic realm=\"Gimbal metrics\"";
+            return reply::with_header(reply::text(status, reason), WWW_AUTHENTICATE, challenge);
+        }
+        let _turn = self.scrapes.acquire().await;
+        let text = match &self.role {
+            Role::Broker(console) => metrics::of_broker(&console.id, &console.broker).await,
+            Role::Controller(id, state) => {
+                let (has_leader, view) = state();
+                metrics::of_controller(*id, has_leader, &view)
+            }
+        };
+        reply::of(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)
+    }
+}
+
+impl Role {
+    fn view(&self) -> Arc<ClusterView> {
+        match self {
+            Self::Broker(console) => console.broker.view(),
+            Self::Controller(_, state) => state().1,
+        }
+    }
+
+    /// Why a request would not be served now or, `for_clients`, why a load balancer should take
+    /// clients elsewhere.
+    fn trouble(&self, for_clients: bool) -> Option<String> {
+        match self {
+            Self::Broker(console) => trouble_of(&console.broker.health().borrow(), for_clients),
+            Self::Controller(..) if for_clients => {
+                Some("this is a controller; clients connect to brokers".into())
+            }
+            Self::Controller(_, state) => {
+                (!state().0).then(|| "the controllers have no leader".into())
+            }
+        }
+    }
+}
+
+fn trouble_of(health: &Health, for_clients: bool) -> Option<String> {
+    match health {
+        Health::Serving => None,
+        // Clients may stay through an election, since the node holds their requests.
+        Health::Waiting(reason) => (!for_clients).then(|| reason.clone()),
+        Health::CutOff => Some("this broker reaches no master and no controller".into()),
+    }
+}
+
+fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
+    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    let (key, secret) = decoded.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some((key.to_owned(), secret.to_owned()))
 }
 
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio::net::TcpStream;
     use tokio::sync::watch;
 
     use super::*;
@@ -106,8 +235,11 @@ mod tests {
     async fn health_is_reported_with_its_reason() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let (set_health, health) = watch::channel(Health::Serving);
-        tokio::spawn(serve_http(listener, move || Condition::of_broker(&health.borrow())));
+        let (set_leader, has_leader) = watch::channel(true);
+        let (access, tls) = (Access::open(), ServerTls::self_signed());
+        let state = Arc::new(move || (*has_leader.borrow(), Arc::<ClusterView>::default()));
+        let config = HttpConfig { listener, hosts: Vec::new(), access, tls };
+        tokio::spawn(serve_http(config, HttpNode::Controller { id: 1, state }));
         let ask = async |line: &str| {
             let mut socket = TcpStream::connect(address).await.unwrap();
             socket.write_all(format!("{line} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
@@ -119,12 +251,18 @@ mod tests {
 
         assert_eq!(ask("\0junk").await, "400 ");
         assert_eq!(ask("GET /healthz").await, "200 ok");
-        assert_eq!(ask("POST /healthz").await, "405 use GET");
+        assert_eq!(ask("POST /healthz").await, "405 use GET, HEAD");
         assert!(ask("GET /").await.starts_with("404"));
-        set_health.send_replace(Health::Waiting("no master".to_owned()));
-        assert_eq!(ask("GET /healthz").await, "503 no master");
-        assert_eq!(ask("GET /healthz/clients").await, "200 ok");
-        set_health.send_replace(Health::CutOff);
         assert!(ask("GET /healthz/clients").await.starts_with("503"));
+        set_leader.send_replace(false);
+        assert_eq!(ask("GET /healthz").await, "503 the controllers have no leader");
+    }
+
+    #[test]
+    fn a_broker_keeps_its_clients_through_an_election() {
+        let waiting = Health::Waiting("no master".to_owned());
+        assert_eq!(trouble_of(&waiting, false).as_deref(), Some("no master"));
+        assert_eq!(trouble_of(&waiting, true), None);
+        assert!(trouble_of(&Health::CutOff, true).is_some());
     }
 }

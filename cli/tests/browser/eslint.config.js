@@ -1,0 +1,8 @@
+import js from '@eslint/js';
+import globals from 'globals';
+
+export default [
+  js.configs.recommended,
+  { files: ['gateway/**/*.js'], languageOptions: { globals: globals.browser } },
+  { files: ['cli/**/*.js'], languageOptions: { globals: globals.node } },
+];

@@ -1,0 +1,110 @@
+# Prometheus alert rules. Test them with `promtool test rules alerts-test.yaml`.
+# Each drops the node's labels, so that an alert lasts through a change of master.
+groups:
+  - name: gimbal
+    rules:
+      - alert: GimbalNotServing
+        expr: max by (cluster, replica_group) (gimbal_serving{node_type="broker"}) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Replica group {{ $labels.replica_group }} serves no request. `gimbal status` says what it waits for."
+
+      - alert: GimbalControllersDown
+        expr: max by (cluster) (gimbal_controllers_reached) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No broker reaches a controller that leads, so no master can be elected. Start a majority of them."
+
+      - alert: GimbalDiskFull
+        expr: max by (cluster, replica_group, broker) (gimbal_disk_full) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk of {{ $labels.broker }} is full. Free some space, or lower --retention-size."
+
+      - alert: GimbalStateMismatch
+        expr: max by (cluster, replica_group, broker) (increase(gimbal_state_mismatches_total[15m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The state of {{ $labels.broker }} differed from its master's. Keep the logs of both, and report it as a bug."
+
+      - alert: GimbalMessagesExpiredUnread
+        expr: sum by (cluster, topic, consumer_group) (increase(gimbal_expired_unread_messages_total{consumer_group!=""}[15m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Retention removed messages of {{ $labels.topic }} before {{ $labels.consumer_group }} read them. Start its consumers, or raise the retention."
+
+      - alert: GimbalControllerDown
+        expr: max by (cluster, controller) (gimbal_controller_live) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Controller {{ $labels.controller }} is down. Start or replace it."
+
+      - alert: GimbalBrokerDown
+        expr: max by (cluster, replica_group, broker) (gimbal_broker_live) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Broker {{ $labels.broker }} is down. Start or replace it."
+
+      - alert: GimbalSyncSetShrunk
+        expr: max by (cluster, replica_group) (gimbal_sync_set_size) < max by (cluster, replica_group) (gimbal_replicas)
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A replica of {{ $labels.replica_group }} is out of the sync set. `gimbal status` shows which."
+
+      - alert: GimbalReplicaLagging
+        expr: max by (cluster, replica_group, broker) (gimbal_replica_lag_bytes) > 256 * 1024 * 1024
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.broker }} is over 256 MiB behind its master. Check its disk and network."
+
+      - alert: GimbalFrequentElections
+        expr: max by (cluster, replica_group) (increase(gimbal_elections_total[15m])) > 4
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.replica_group }} keeps changing its master. `gimbal elections` gives the reasons."
+
+      - alert: GimbalCorruptBatches
+        expr: max by (cluster, replica_group, broker) (gimbal_corrupt_batches) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.broker }} has damage in its log that no replica has mended. Check its disk."
+
+      - alert: GimbalConsumerLag
+        expr: max by (cluster, topic, consumer_group) (rocketmq_consumer_lag_latency) > 15 * 60 * 1000
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A message of {{ $labels.topic }} has waited over 15 minutes for {{ $labels.consumer_group }}. The console names the cause."
+
+      - alert: GimbalParkedKeys
+        expr: sum by (cluster, topic, consumer_group) (gimbal_parked_keys) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.consumer_group }} has parked keys in {{ $labels.topic }}. Mend the consumer, then release them."
+
+      - alert: GimbalDeadLetters
+        expr: sum by (cluster, topic, consumer_group) (increase(rocketmq_send_to_dlq_messages_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.consumer_group }} gave up on messages of {{ $labels.topic }}. Redrive or purge them."
+
+      - alert: GimbalUndecidedTransaction
+        expr: max by (cluster, replica_group) (gimbal_oldest_undecided_transaction_seconds) > 600
+        labels: { severity: warning }
+        annotations:
+          summary: "A transaction in {{ $labels.replica_group }} has been undecided for 10 minutes. Start a producer of its topic, or decide it."
+
+      - alert: GimbalExhaustedTransactions
+        expr: max by (cluster, replica_group) (gimbal_exhausted_transactions) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Transactions in {{ $labels.replica_group }} ran out of checks. Commit them or roll them back."

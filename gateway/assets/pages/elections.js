@@ -1,0 +1,36 @@
+import { call } from '../api.js';
+import { badge, card, el, empty, heading, muted, table, when } from '../dom.js';
+import { dateTime, sentence } from '../format.js';
+
+/** @type {Page} */
+export async function elections() {
+  const { elections, replica_groups } = await call('status');
+  const reigning = new Set(
+    replica_groups.filter((it) => it.master).map((it) => `${it.name} ${it.epoch}`),
+  );
+  return [
+    heading('Elections', 'The last 100 changes of master, and why each was made.'),
+    card(
+      null,
+      table(
+        [...elections].reverse(),
+        [
+          ['When', (it) => el('div', 'brief', dateTime(it.at_ms), muted(when(it.at_ms))), 'tight'],
+          ['Replica group', (it) => it.replica_group, 'tight'],
+          ['Epoch', (it) => String(it.epoch), 'number tight'],
+          [
+            'Master',
+            (it) => [
+              el('strong', {}, it.master),
+              ' ',
+              reigning.has(`${it.replica_group} ${it.epoch}`) && badge('Now', 'info'),
+            ],
+            'tight',
+          ],
+          ['Reason', (it) => sentence(it.reason)],
+        ],
+        empty('No election is recorded'),
+      ),
+    ),
+  ];
+}

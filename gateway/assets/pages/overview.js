@@ -1,0 +1,227 @@
+import { call, deadLetterCounts, history } from '../api.js';
+import { charts } from '../chart.js';
+import { badge, card, el, heading, incomplete, link, muted, tiles } from '../dom.js';
+import { age, count, number, rate, sentence, size, sum } from '../format.js';
+import { byUrgency, lagOf } from '../lag.js';
+
+/** A wait that is longer than this needs attention. */
+const PATIENCE_MS = 60_000;
+const MAX_CONCERNS = 6;
+
+/** @type {Page} */
+export async function overview() {
+  // The picture matters most when no master answers.
+  const unmeasured = { topics: [], subscriptions: [], missing: ['any master'] };
+  const [view, measured, { points, now }] = await Promise.all([
+    call('status'),
+    call('measure').catch(() => unmeasured),
+    history(),
+  ]);
+  const concerns = [...clusterConcerns(view), ...deliveryConcerns(view, measured)];
+  concerns.sort((a, b) => Number(b.matches('.bad')) - Number(a.matches('.bad')));
+  const brokers = view.replica_groups.flatMap((group) => group.brokers);
+  const oldest = byUrgency(measured.subscriptions)[0]?.oldest_stored_at_ms;
+  return [
+    heading(
+      'Overview',
+      [
+        count(brokers.length, 'broker'),
+        count(view.replica_groups.length, 'replica group'),
+        count(view.topics.length, 'topic'),
+      ].join(' · '),
+      concerns.length === 0 &&
+        measured.missing.length === 0 &&
+        badge('Nothing needs attention', 'good'),
+    ),
+    incomplete(measured.missing),
+    concerns.length > 0 &&
+      card(
+        'Needs attention',
+        el('ul', 'concerns', concerns.slice(0, MAX_CONCERNS)),
+        concerns.length > MAX_CONCERNS && muted(`and ${concerns.length - MAX_CONCERNS} more`),
+      ),
+    tiles([
+      ['Sent', rate(now('cluster').sent)],
+      ['Delivered', rate(now('cluster').delivered)],
+      ['Lag', number(measured.missing.length > 0 ? NaN : sum(measured.subscriptions, lagOf))],
+      ['Longest wait', oldest ? age(oldest) : '–'],
+      ['Delayed', number(sum(view.replica_groups, (it) => it.summary?.delayed_messages ?? NaN))],
+      [
+        'Expired unread',
+        number(sum(view.replica_groups, (it) => it.summary?.expired_unread ?? NaN)),
+      ],
+    ]),
+    charts(points),
+    card(
+      'Cluster',
+      view.replica_groups.map((group) => picture(group, view.controller_leader !== undefined)),
+      controllers(view),
+    ),
+  ];
+}
+
+/** @param {Tone} tone @param {string} text @param {Child} next */
+const concern = (tone, text, next = null) => el('li', tone, el('span', {}, text), next);
+
+/** @param {ClusterView} view */
+function* clusterConcerns(view) {
+  const isKnown = view.controller_leader !== undefined;
+  if (!isKnown)
+    yield concern('bad', 'The controllers do not answer: no master can be elected until they do.');
+  for (const { id } of view.controllers.filter((it) => isKnown && !it.live))
+    yield concern('warn', `Controller ${id} is down.`);
+  for (const group of view.replica_groups) {
+    if (group.trouble)
+      yield concern(
+        'bad',
+        `Replica group ${group.name} takes no sends. ${sentence(group.trouble)}`,
+        link('Elections', 'elections'),
+      );
+    for (const broker of group.brokers) {
+      const [role, tone] = roleOf(broker, group, isKnown);
+      const faults = [tone === 'warn' || tone === 'bad' ? role : [], faultsOf(broker)].flat();
+      if (faults.length > 0)
+        yield concern(
+          'warn',
+          `Broker ${broker.member.broker}: ${faults.join(', ').toLowerCase()}.`,
+        );
+    }
+  }
+}
+
+/** @param {ClusterView} view @param {Measurements} measured */
+function* deliveryConcerns(view, measured) {
+  /** @param {number | undefined} since */
+  const isLong = (since) => since !== undefined && Date.now() - since > PATIENCE_MS;
+  for (const it of byUrgency(measured.subscriptions)) {
+    const { group, topic, parked_keys, oldest_stored_at_ms: since = 0 } = it;
+    if (parked_keys > 0) {
+      yield concern(
+        'bad',
+        `${group} has ${count(parked_keys, 'parked key')} in ${topic}.`,
+        link('Release or skip', 'parked', { group, topic }),
+      );
+    } else if (since > 0 && isLong(since)) {
+      const why = it.member_count === 0 ? ', and has no consumer' : '';
+      yield concern(
+        'warn',
+        `${group} is ${count(lagOf(it), 'message')} and ${age(since)} behind in ${topic}${why}.`,
+        link('See why', 'groups', { name: group }),
+      );
+    }
+  }
+  for (const [group, letters] of deadLetterCounts(measured)) {
+    yield concern(
+      'warn',
+      `${group} has ${count(letters, 'dead letter')}.`,
+      link('Redrive or purge', 'dead-letters', { group }),
+    );
+  }
+  const summaries = view.replica_groups.flatMap((it) => it.summary ?? []);
+  const exhausted = sum(summaries, (it) => it.exhausted_transactions);
+  if (exhausted > 0)
+    yield concern(
+      'warn',
+      `${count(exhausted, 'transaction')} ran out of checks.`,
+      link('Decide', 'transactions'),
+    );
+  const since = summaries.map((it) => it.oldest_undecided_at_ms).find(isLong);
+  if (since)
+    yield concern(
+      'warn',
+      `A transaction has been undecided for ${age(since)}.`,
+      link('Decide', 'transactions'),
+    );
+}
+
+/**
+ * @param {BrokerInfo} broker @param {ReplicaGroup} group
+ * @param {boolean} isKnown Only the controllers know who is alive.
+ * @returns {[string, Tone]}
+ */
+function roleOf({ member: { broker: id }, live, observer, condition }, group, isKnown) {
+  if (isKnown && !live && !condition) return ['Down', 'bad'];
+  if (group.master?.broker === id) return ['Master', 'info'];
+  if (group.summary && !condition) return ['Silent', 'warn'];
+  if (observer) return ['Observer', 'plain'];
+  return group.sync_set.some((it) => it.broker === id)
+    ? ['In sync', 'good']
+    : ['Out of sync', 'warn'];
+}
+
+/** @param {BrokerInfo} broker */
+const faultsOf = ({ damaged, suspect, condition }) =>
+  Object.entries({
+    'Disk full': condition?.disk_full,
+    'Corrupt batches': condition?.corrupt_batches,
+    'State differed': condition?.state_mismatches,
+    Damaged: damaged,
+    'Unclean stop': suspect,
+  }).flatMap(([fault, isPresent]) => (isPresent ? [fault] : []));
+
+/** @param {ClusterView} view */
+const controllers = ({ controllers, controller_leader: leader }) => [
+  muted('Controllers'),
+  controllers.map(({ id, address, live, votes }) => {
+    /** @type {[string, Tone]} */
+    const [role, tone] =
+      leader === undefined
+        ? ['unknown', 'plain']
+        : id === leader
+          ? ['leader', 'info']
+          : !live
+            ? ['down', 'bad']
+            : votes
+              ? ['follower', 'good']
+              : ['learner', 'warn'];
+    return Object.assign(badge(`#${id} ${role}`, tone), { title: address });
+  }),
+];
+
+/** @param {ReplicaGroup} group @param {boolean} isKnown */
+function picture(group, isKnown) {
+  /** @param {BrokerInfo} broker */
+  const node = (broker) => {
+    const [role, tone] = roleOf(broker, group, isKnown);
+    const faults = faultsOf(broker).map((fault) => badge(fault, 'bad'));
+    return el(
+      'div',
+      `node ${tone}`,
+      el('div', {}, el('strong', {}, broker.member.broker), muted(broker.client_address)),
+      el('div', 'words', badge(role, tone), faults),
+    );
+  };
+  /** @param {BrokerInfo} broker */
+  const follower = (broker) => {
+    const lag = broker.condition?.lag_bytes;
+    return el(
+      'li',
+      lag === undefined ? 'cut' : '',
+      el(
+        'span',
+        'wire',
+        el(
+          'span',
+          {},
+          lag === undefined ? 'no link' : lag === 0 ? 'no lag' : `${size(lag)} behind`,
+        ),
+      ),
+      node(broker),
+    );
+  };
+  const master = group.brokers.find((it) => it.member.broker === group.master?.broker);
+  const followers = group.brokers.filter((it) => it !== master);
+  return el(
+    'div',
+    'replica-group',
+    el(
+      'div',
+      'about',
+      el('strong', {}, group.name),
+      muted(`Epoch ${group.epoch}`, group.summary && ` · ${size(group.summary.log_bytes)}`),
+      muted(`${group.sync_set.length} in sync, ${group.min_in_sync} needed`),
+    ),
+    master ? node(master) : el('div', 'node bad', el('strong', {}, 'No master')),
+    followers.length > 0 && el('ul', 'followers', followers.map(follower)),
+  );
+}

@@ -1,0 +1,128 @@
+//! `/metrics`. `docs/metrics.md` lists the series.
+
+mod exposition;
+mod master;
+mod process;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use gimbal_broker::{Broker, Health};
+use gimbal_proto::v1::{
+    ClientInfo, ClusterView, Empty, Measure, ReplicaGroup, Reply, Request, Subscription,
+};
+use tokio::time::Instant;
+
+use self::exposition::{Exposition, Metric};
+
+/// For each of two calls, well within Prometheus's usual 10 s.
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// Clients name their own language and version.
+const MAX_CLIENT_KINDS: usize = 50;
+
+const SERVING: Metric = Metric("gimbal_serving", "1 if /healthz answers 200.");
+const ELECTIONS: Metric = Metric("gimbal_elections_total", "The replica group's epoch.");
+
+pub async fn of_broker(id: &str, broker: &Broker) -> String {
+    let view = match broker.call(Request::Status(Empty {}), Instant::now() + TIMEOUT).await {
+        Ok(Reply::Status(view)) => view,
+        _ => ClusterView { controller_leader: None, ..ClusterView::clone(&broker.view()) },
+    };
+    let group = view.replica_groups.iter().find(|group| group.broker(id).is_some());
+    let mut out = Exposition::new(&[
+        ("cluster", &cluster_name(&view)),
+        ("node_type", "broker"),
+        ("node_id", id),
+        ("replica_group", group.map_or("", |group| &group.name)),
+    ]);
+    process::add(&mut out);
+    add_connections(&mut out, &broker.roster().list());
+    let health = broker.health().borrow().clone();
+    out.add_flag(SERVING, &[], health == Health::Serving);
+    let reached = Metric("gimbal_controllers_reached", "1 if the controllers' leader answers.");
+    out.add_flag(reached, &[], view.controller_leader.is_some());
+
+    let Some(group) = group else { return out.into_text() };
+    // One that is cut off has probably been replaced, and would be counted twice.
+    let is_master =
+        health != Health::CutOff && group.master.as_ref().is_some_and(|it| it.broker == id);
+    out.add(ELECTIONS, &[], group.epoch);
+    out.add_flag(Metric("gimbal_master", "1 on the master."), &[], is_master);
+    let is_member = group.sync_set.iter().any(|member| member.broker == id);
+    out.add_flag(Metric("gimbal_in_sync", "1 on a member of the sync set."), &[], is_member);
+    if is_master {
+        master::add_replicas(&mut out, group);
+        let measure = Request::Measure(Measure { replica_group: group.name.clone() });
+        if let Ok(Reply::Measurements(it)) = broker.call(measure, Instant::now() + TIMEOUT).await {
+            master::add_traffic(&mut out, &it);
+        }
+    }
+    out.into_text()
+}
+
+pub fn of_controller(id: u64, has_leader: bool, view: &ClusterView) -> String {
+    let mut out = Exposition::new(&[
+        ("cluster", &cluster_name(view)),
+        ("node_type", "controller"),
+        ("node_id", &id.to_string()),
+    ]);
+    process::add(&mut out);
+    out.add_flag(SERVING, &[], has_leader);
+    let leads = view.controller_leader == Some(id);
+    out.add_flag(Metric("gimbal_controller_leader", "1 on the controllers' leader."), &[], leads);
+    for group in &view.replica_groups {
+        out.add(ELECTIONS, &[("replica_group", &group.name)], group.epoch);
+    }
+    // Only the leader knows who is alive.
+    if leads {
+        out.add(Metric("rocketmq_topic_number", "Topics."), &[], view.topics.len());
+        view.replica_groups.iter().for_each(|group| add_liveness(&mut out, group));
+        for controller in &view.controllers {
+            let live = Metric("gimbal_controller_live", "1 if the leader hears from it.");
+            out.add_flag(live, &[("controller", &controller.id.to_string())], controller.live);
+        }
+    }
+    out.into_text()
+}
+
+fn add_liveness(out: &mut Exposition, group: &ReplicaGroup) {
+    for broker in &group.brokers {
+        let id = broker.member.as_ref().map_or("", |member| &member.broker);
+        let live = Metric("gimbal_broker_live", "1 if the controllers' leader hears from it.");
+        out.add_flag(live, &[("replica_group", &group.name), ("broker", id)], broker.live);
+    }
+}
+
+fn add_connections(out: &mut Exposition, clients: &[ClientInfo]) {
+    out.add(Metric("gimbal_connections", "Clients' connections."), &[], clients.len());
+    let mut kinds = BTreeMap::<(&str, &str), (usize, usize)>::new();
+    for client in clients {
+        let mut kind = (client.language.as_str(), client.version.as_str());
+        if kinds.len() >= MAX_CLIENT_KINDS && !kinds.contains_key(&kind) {
+            kind = ("other", "");
+        }
+        let (producers, consumers) = kinds.entry(kind).or_default();
+        *producers += usize::from(!client.topics.is_empty());
+        *consumers += usize::from(!client.groups.is_empty());
+    }
+    for ((language, version), (producers, consumers)) in kinds {
+        let labels = [("language", language), ("version", version)];
+        let sending = Metric("rocketmq_producer_connections", "Connections that have sent.");
+        out.add(sending, &labels, producers);
+        let consuming = Metric("rocketmq_consumer_connections", "Connections that have consumed.");
+        out.add(consuming, &labels, consumers);
+    }
+}
+
+fn cluster_name(view: &ClusterView) -> String {
+    format!("{:016x}", view.cluster_id)
+}
+
+/// The messages that are not settled.
+pub fn lag_of(it: &Subscription) -> u64 {
+    it.backlog + it.in_flight + it.retrying + it.set_aside + it.parked_keys
+}
+
+pub fn unix_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |it| it.as_millis() as u64)
+}

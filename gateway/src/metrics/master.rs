@@ -1,0 +1,94 @@
+//! The series that only a replica group's master exports, so that a sum counts each thing once.
+
+use gimbal_proto::v1::{
+    DEAD_LETTER_PREFIX, Measurements, ReplicaGroup, Subscription, TopicTraffic,
+};
+
+use super::exposition::{Exposition, Metric};
+use super::{lag_of, unix_ms};
+
+pub fn add_replicas(out: &mut Exposition, group: &ReplicaGroup) {
+    let size = Metric("gimbal_sync_set_size", "Replicas that a commit waits for.");
+    out.add(size, &[], group.sync_set.len());
+    let least = Metric("gimbal_min_in_sync", "The smallest sync set that takes sends.");
+    out.add(least, &[], group.min_in_sync);
+    let eligible = group.brokers.iter().filter(|it| !it.observer).count();
+    out.add(Metric("gimbal_replicas", "Registered brokers, without observers."), &[], eligible);
+
+    for broker in &group.brokers {
+        let (Some(member), Some(it)) = (&broker.member, &broker.condition) else { continue };
+        let mut add = |name, help, value: u64| {
+            out.add(Metric(name, help), &[("broker", &member.broker)], value)
+        };
+        add("gimbal_replica_lag_bytes", "Log that only the master has fsynced.", it.lag_bytes);
+        add("gimbal_disk_full", "1 if the replica's disk is full.", it.disk_full.into());
+        add("gimbal_corrupt_batches", "Found, and not mended yet.", it.corrupt_batches.into());
+        add(
+            "gimbal_state_mismatches_total",
+            "Checkpoints at which the replica's state differed from the master's.",
+            it.state_mismatches.into(),
+        );
+    }
+
+    let Some(it) = &group.summary else { return };
+    let mut add = |name, help, value: u64| out.add(Metric(name, help), &[], value);
+    add("rocketmq_storage_size", "Bytes in the log.", it.log_bytes);
+    add("rocketmq_timing_messages", "Delayed messages that are not due.", it.delayed_messages);
+    add("gimbal_undecided_transactions", "Those still checked.", it.undecided_transactions);
+    add("gimbal_exhausted_transactions", "Those out of checks.", it.exhausted_transactions);
+    add(
+        "gimbal_oldest_undecided_transaction_seconds",
+        "Its age; 0 without one.",
+        age_ms(it.oldest_undecided_at_ms) / 1000,
+    );
+    add("gimbal_filter_mismatches", "Subscriptions whose members differ.", it.filter_mismatches);
+}
+
+pub fn add_traffic(out: &mut Exposition, measured: &Measurements) {
+    measured.topics.iter().for_each(|it| add_topic(out, it));
+    measured.subscriptions.iter().for_each(|it| add_subscription(out, it));
+}
+
+const EXPIRED: Metric = Metric(
+    "gimbal_expired_unread_messages_total",
+    "Messages that retention removed before the group read them, or while no group read the topic.",
+);
+
+fn add_topic(out: &mut Exposition, it: &TopicTraffic) {
+    if let Some(group) = it.topic.strip_prefix(DEAD_LETTER_PREFIX) {
+        let letters = Metric("gimbal_dead_letters", "Neither redriven, purged nor expired.");
+        return out.add(letters, &[("consumer_group", group)], it.retained);
+    }
+    let labels = [("topic", it.topic.as_str())];
+    out.add(EXPIRED, &labels, it.expired_unread);
+    let mut add = |name, help, value: u64| out.add(Metric(name, help), &labels, value);
+    add("rocketmq_messages_in_total", "Messages published.", it.messages);
+    add("rocketmq_throughput_in_total", "Bytes published.", it.bytes);
+    add("rocketmq_half_messages", "Transactions, undecided or exhausted.", it.transactions);
+    add("gimbal_retained_messages", "Messages that have not expired.", it.retained);
+}
+
+fn add_subscription(out: &mut Exposition, it: &Subscription) {
+    let labels = [("topic", it.topic.as_str()), ("consumer_group", it.group.as_str())];
+    out.add(EXPIRED, &labels, it.expired_unread);
+    let mut add = |name, help, value: u64| out.add(Metric(name, help), &labels, value);
+    add("rocketmq_messages_out_total", "Deliveries, repeated ones too.", it.delivered);
+    add("rocketmq_throughput_out_total", "Bytes delivered.", it.delivered_bytes);
+    add("rocketmq_send_to_dlq_messages_total", "Messages dead-lettered.", it.dead_lettered);
+    add("rocketmq_consumer_lag_messages", "Messages that are not settled.", lag_of(it));
+    add(
+        "rocketmq_consumer_lag_latency",
+        "Milliseconds since the oldest unsettled message was stored.",
+        age_ms(it.oldest_stored_at_ms),
+    );
+    add("rocketmq_consumer_ready_messages", "Messages not yet handed out.", it.backlog);
+    add("rocketmq_consumer_inflight_messages", "Messages that a consumer holds.", it.in_flight);
+    add("gimbal_acknowledged_messages_total", "Messages acknowledged.", it.acknowledged);
+    add("gimbal_retrying_messages", "Messages that wait for another attempt.", it.retrying);
+    add("gimbal_parked_keys", "Keys that wait for an operator.", it.parked_keys);
+    add("gimbal_group_members", "Live consumers.", it.member_count.into());
+}
+
+fn age_ms(since_ms: Option<u64>) -> u64 {
+    since_ms.map_or(0, |since_ms| unix_ms().saturating_sub(since_ms))
+}
