@@ -10,8 +10,8 @@ COPY . .
 RUN CARGO_PROFILE_RELEASE_STRIP=symbols cargo build --release --locked --package gimbal
 
 FROM ${BASE_IMAGE}
-# A new volume takes its owner from this directory.
-RUN install -d -o 10001 -g 10001 /var/lib/gimbal
+# A new volume takes its owner from its directory.
+RUN install -d -o 10001 -g 10001 /var/lib/gimbal /etc/gimbal
 COPY --from=build /src/target/release/gimbal /usr/local/bin/gimbal
 USER 10001:10001
 ENV GIMBAL_DATA_DIR=/var/lib/gimbal GIMBAL_LISTEN=0.0.0.0:8081 GIMBAL_HTTP=0.0.0.0:8080

@@ -18,14 +18,22 @@ x-service: &service
 x-node: &node
   <<: *service
   image: gimbal:local
-  # c1 builds it for all.
+  # `secrets` builds it for all.
   pull_policy: never
   networks: [cluster]
   stop_grace_period: 30s
 
+x-security: &security
+  GIMBAL_ACCESS_KEYS: /etc/gimbal/keys.toml
+  GIMBAL_CLUSTER_SECRET_FILE: /etc/gimbal/cluster.secret
+  GIMBAL_ENCRYPT_PEERS: "true"
+
 x-controller: &controller
   <<: *node
+  depends_on:
+    secrets: {condition: service_completed_successfully}
   environment:
+    <<: *security
     GIMBAL_LISTEN: 0.0.0.0:9000
     GIMBAL_PEERS: 1=${COMPOSE_PROJECT_NAME}-c1:9000,2=${COMPOSE_PROJECT_NAME}-c2:9000,3=${COMPOSE_PROJECT_NAME}-c3:9000
 
@@ -34,33 +42,48 @@ x-broker: &broker
   # So brokers also stop first, while a master can still hand over.
   depends_on: [c1, c2, c3]
   environment:
+    <<: *security
+    # For `docker exec gimbal-b1 gimbal ...`.
+    GIMBAL_ACCESS_KEY: admin
+    GIMBAL_SECRET_FILE: /etc/gimbal/admin.secret
     GIMBAL_CONTROLLERS: ${COMPOSE_PROJECT_NAME}-c1:9000,${COMPOSE_PROJECT_NAME}-c2:9000,${COMPOSE_PROJECT_NAME}-c3:9000
     GIMBAL_PEER_LISTEN: 0.0.0.0:8082
     GIMBAL_ECHO_ACCESS_POINT: "true"
     GIMBAL_AUTO_CREATE_TOPICS: "true"
 
 services:
-  c1:
-    <<: *controller
-    container_name: ${COMPOSE_PROJECT_NAME}-c1
-    command: controller --id 1
-    volumes: ["c1:/var/lib/gimbal"]
+  secrets:
+    <<: *service
+    image: gimbal:local
+    pull_policy: never
+    container_name: ${COMPOSE_PROJECT_NAME}-secrets
+    restart: "no"
+    network_mode: none
+    healthcheck: {disable: true}
+    entrypoint: [sh, /make-secrets.sh]
+    volumes: ["secrets:/etc/gimbal", "./make-secrets.sh:/make-secrets.sh:ro,z"]
     build:
       context: ..
       dockerfile: deploy/Dockerfile
       args: [RUST_IMAGE, BASE_IMAGE]
 
+  c1:
+    <<: *controller
+    container_name: ${COMPOSE_PROJECT_NAME}-c1
+    command: controller --id 1
+    volumes: ["c1:/var/lib/gimbal", "secrets:/etc/gimbal:ro"]
+
   c2:
     <<: *controller
     container_name: ${COMPOSE_PROJECT_NAME}-c2
     command: controller --id 2
-    volumes: ["c2:/var/lib/gimbal"]
+    volumes: ["c2:/var/lib/gimbal", "secrets:/etc/gimbal:ro"]
 
   c3:
     <<: *controller
     container_name: ${COMPOSE_PROJECT_NAME}-c3
     command: controller --id 3
-    volumes: ["c3:/var/lib/gimbal"]
+    volumes: ["c3:/var/lib/gimbal", "secrets:/etc/gimbal:ro"]
 
   b1:
     <<: *broker
@@ -68,7 +91,7 @@ services:
     command: >
       broker --id b1
       --advertise ${COMPOSE_PROJECT_NAME}-b1:8081 --peer-advertise ${COMPOSE_PROJECT_NAME}-b1:8082
-    volumes: ["b1:/var/lib/gimbal"]
+    volumes: ["b1:/var/lib/gimbal", "secrets:/etc/gimbal:ro"]
 
   b2:
     <<: *broker
@@ -76,7 +99,7 @@ services:
     command: >
       broker --id b2
       --advertise ${COMPOSE_PROJECT_NAME}-b2:8081 --peer-advertise ${COMPOSE_PROJECT_NAME}-b2:8082
-    volumes: ["b2:/var/lib/gimbal"]
+    volumes: ["b2:/var/lib/gimbal", "secrets:/etc/gimbal:ro"]
 
   b3:
     <<: *broker
@@ -84,7 +107,7 @@ services:
     command: >
       broker --id b3
       --advertise ${COMPOSE_PROJECT_NAME}-b3:8081 --peer-advertise ${COMPOSE_PROJECT_NAME}-b3:8082
-    volumes: ["b3:/var/lib/gimbal"]
+    volumes: ["b3:/var/lib/gimbal", "secrets:/etc/gimbal:ro"]
 
   proxy:
     <<: *service
@@ -94,7 +117,7 @@ services:
     environment:
       PROJECT: ${COMPOSE_PROJECT_NAME}
     volumes: ["./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro,z"]
-    ports: ["127.0.0.1:${CLIENT_PORT:-8081}:8081"]
+    ports: ["127.0.0.1:${CLIENT_PORT:-8081}:8081", "127.0.0.1:${CONSOLE_PORT:-8080}:8080"]
     networks:
       cluster:
       default:
@@ -108,6 +131,7 @@ networks:
     internal: true
 
 volumes:
+  secrets:
   c1:
   c2:
   c3:

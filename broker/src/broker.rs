@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use gimbal_delivery::{Retention, Settings};
 use gimbal_proto::v1::{ClusterView, ConsumerGroup, Failure, Registration, Reply, Request, Topic};
+use gimbal_security::Peers;
 use gimbal_store::{MAX_SEGMENT_BYTES, OsDisk, Owner, Store, StoreError};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -16,6 +17,7 @@ use crate::cluster::Cluster;
 use crate::health::{self, Health};
 use crate::peer::Local;
 use crate::replica::{MIN_SEGMENTS, Replica};
+use crate::roster::Roster;
 use crate::router::Routers;
 use crate::writer::Writer;
 
@@ -23,8 +25,8 @@ pub const DEFAULT_SEGMENT_BYTES: u64 = 64 << 20;
 const MIN_SEGMENT_BYTES: u64 = 64 << 10;
 #[cfg(any(test, feature = "simulation"))]
 pub(crate) const FOR_EVER: Retention = Retention { age_ms: u64::MAX, bytes: None };
-const MIN_RETENTION: Duration = Duration::from_secs(1);
-const MIN_RETENTION_BYTES: u64 = 4 << 20;
+pub const MIN_RETENTION: Duration = Duration::from_secs(1);
+pub const MIN_RETENTION_BYTES: u64 = 4 << 20;
 const CHECK_WAITS: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(24 * 60 * 60);
 const MAX_NODE_NAME_BYTES: usize = 64;
@@ -37,6 +39,7 @@ struct Parts {
     calls: Arc<Calls>,
     cluster: Cluster,
     writer: Writer,
+    roster: Roster,
     health: watch::Receiver<Health>,
     strandings: watch::Sender<()>,
     failure: watch::Sender<Option<BrokerError>>,
@@ -54,7 +57,11 @@ pub struct BrokerConfig {
     /// Where clients and other brokers reach this one, as host:port.
     pub client_address: String,
     pub peer_address: String,
+    /// For its links to controllers and other brokers.
+    pub security: Peers,
     pub min_in_sync: u32,
+    /// It follows the log, and never joins the sync set.
+    pub observer: bool,
     pub auto_create_topics: bool,
     /// 64 KiB to 1 GiB.
     pub segment_bytes: u64,
@@ -99,15 +106,20 @@ impl Broker {
     /// Opens and recovers the data directory, then joins the cluster in the background.
     pub async fn start(config: BrokerConfig) -> Result<Self, BrokerError> {
         config.check().map_err(BrokerError)?;
-        let cluster = Cluster::new(&config.controllers)?;
+        let cluster =
+            Cluster::new(&config.controllers, config.data_dir.clone(), config.security.clone())?;
         let data_dir = config.data_dir.clone();
         let in_data_dir = move |error: StoreError| {
             BrokerError(format!("cannot use the data directory {}: {error}", data_dir.display()))
         };
         let replica = config.open_replica().await.map_err(&in_data_dir)?;
         let registration = config.registration(&replica);
-        let local =
-            Arc::new(Local { node: replica.node().clone(), replica_group: config.replica_group });
+        let local = Arc::new(Local {
+            node: replica.node().clone(),
+            replica_group: config.replica_group,
+            security: config.security,
+            roster: Roster::new(config.id),
+        });
 
         let failure = watch::Sender::new(None);
         let on_disk_error = {
@@ -129,6 +141,7 @@ impl Broker {
         let trouble = routers.of(&local.replica_group).trouble();
         let strandings = watch::Sender::default();
         tasks.spawn(health::track(trouble, cluster.clone(), health_sender, strandings.clone()));
+        tasks.spawn(cluster.keep_bearings(local.replica_group.clone()));
         tasks.spawn(cluster.clone().propose(local.replica_group.clone(), writer.status()));
         let (attachment, refused) =
             (cluster.clone().attach(registration, writer.clone()), failure.clone());
@@ -139,6 +152,7 @@ impl Broker {
             calls,
             cluster,
             writer,
+            roster: local.roster.clone(),
             health,
             strandings,
             failure,
@@ -167,6 +181,10 @@ impl Broker {
     /// The newest view that this node has; empty until it first reaches a controller.
     pub fn view(&self) -> Arc<ClusterView> {
         self.0.cluster.view()
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.0.roster
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {
@@ -201,10 +219,15 @@ fn fail(failure: &watch::Sender<Option<BrokerError>>, error: BrokerError) {
     failure.send_modify(|first| _ = first.get_or_insert(error));
 }
 
+/// For the id of a broker, or the name of a replica group.
+pub fn check_node_name(what: &str, name: &str) -> Result<(), String> {
+    check_name(what, name, MAX_NODE_NAME_BYTES, b"_-.")
+}
+
 impl BrokerConfig {
     fn check(&self) -> Result<(), String> {
-        check_name("--id", &self.id, MAX_NODE_NAME_BYTES, b"_-.")?;
-        check_name("--replica-group", &self.replica_group, MAX_NODE_NAME_BYTES, b"_-.")?;
+        check_node_name("--id", &self.id)?;
+        check_node_name("--replica-group", &self.replica_group)?;
         if self.min_in_sync == 0 {
             return Err("--min-in-sync counts the master too; give 1 or more".into());
         }
@@ -252,6 +275,7 @@ impl BrokerConfig {
             client_address: self.client_address.clone(),
             peer_address: self.peer_address.clone(),
             min_in_sync: self.min_in_sync,
+            observer: self.observer,
             ..replica.registration()
         }
     }

@@ -2,6 +2,8 @@
 
 mod addresses;
 
+use std::collections::HashMap;
+use std::error::Error as _;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -86,9 +88,16 @@ impl Cluster {
     /// this broker for good.
     pub async fn attach(self, mut registration: Registration, writer: Writer) -> BrokerError {
         let (mut status, mut warn_at) = (writer.status(), Instant::now() + SILENCE);
+        // Of those that have just declined. A handshake for each try would slow their election.
+        let mut open = HashMap::new();
         loop {
             for controller in &self.controllers.endpoints() {
-                let ended = self.heartbeat(controller, &mut registration, &mut status).await;
+                let client = open.remove(controller.uri());
+                let client = client.unwrap_or_else(|| client_of(controller, &self.security));
+                let ended = self.heartbeat(client.clone(), &mut registration, &mut status).await;
+                if ended.code() == tonic::Code::Unavailable && ended.source().is_none() {
+                    open.insert(controller.uri().clone(), client);
+                }
                 self.controllers.take_hint(&ended);
                 if ended.code() == tonic::Code::FailedPrecondition {
                     return BrokerError(format!(
@@ -97,6 +106,7 @@ impl Cluster {
                     ));
                 }
                 if self.leader.send_replace(None).is_some() {
+                    open.clear();
                     warn_at = Instant::now() + SILENCE;
                 } else if ended.code() == tonic::Code::Aborted {
                     if Instant::now() >= warn_at {
@@ -147,11 +157,10 @@ impl Cluster {
     /// Gives the reason why it ended.
     async fn heartbeat(
         &self,
-        controller: &Endpoint,
+        mut client: ControllerClient<Channel>,
         registration: &mut Registration,
         status: &mut watch::Receiver<Published>,
     ) -> tonic::Status {
-        let mut client = client_of(controller, &self.security);
         let (reports, outgoing) = mpsc::channel(1);
         let mut first = Some(registration.clone());
         let reporting = async {

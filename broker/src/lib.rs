@@ -10,12 +10,15 @@ mod cluster;
 mod health;
 mod peer;
 mod replica;
+mod roster;
 mod router;
 mod usage;
 mod writer;
 
 pub use broker::{Broker, BrokerConfig, BrokerError, DEFAULT_SEGMENT_BYTES, TransactionChecks};
+pub use broker::{MIN_RETENTION, MIN_RETENTION_BYTES, check_node_name};
 pub use health::Health;
+pub use roster::{Roster, Stay, Visit};
 
 /// For Gimbal's own simulator. Nothing in it is stable.
 #[cfg(feature = "simulation")]

@@ -6,4 +6,4 @@ mod handshake;
 
 pub(crate) use forward::{Denial, Forward, NOBODY, Outcome, Returned};
 pub(crate) use framing::Connection;
-pub(crate) use handshake::{Hello, Local, Purpose, connect, read_hello};
+pub(crate) use handshake::{Hello, Local, Purpose};

@@ -53,10 +53,13 @@ impl Cluster {
 }
 
 /// Three clients that ride through failovers on these addresses alone, and start at each in turn.
-pub(crate) fn patient_clients(addresses: &[String]) -> Vec<Client> {
+pub(crate) fn patient_clients(
+    addresses: &[String],
+    sign: impl Fn(ClientBuilder) -> ClientBuilder,
+) -> Vec<Client> {
     let starting_at = |first| {
         let addresses = addresses.iter().cycle().skip(first).take(addresses.len());
-        connect(Client::builder(addresses).with_discovery(false).with_timeout(TIMEOUT))
+        connect(sign(Client::builder(addresses)).with_discovery(false).with_timeout(TIMEOUT))
     };
     (0..BROKERS.len()).map(starting_at).collect()
 }

@@ -66,9 +66,10 @@ impl Compose {
         compose
     }
 
-    /// Runs the README's command, after which the cluster must answer at once.
+    /// Runs the README's commands, after which the cluster must answer at once.
     pub fn up(&self) {
         self.compose(&["up", "--detach", "--wait"]);
+        self.docker(&["exec", &container("b1"), "gimbal", "status"]);
         self.cli(&["status"]).success();
         self.wait_for_full_sync_set();
         self.note("ready");
@@ -105,10 +106,17 @@ impl Compose {
         self.relay.address.to_string()
     }
 
-    /// Runs `gimbal ARGS` through the proxy.
+    /// What the cluster has generated for one of its access keys.
+    pub fn secret(&self, key: &str) -> String {
+        let secret = fs::read_to_string(self.data_dir("secrets").join(format!("{key}.secret")));
+        secret.expect("read a generated secret").trim().to_owned()
+    }
+
+    /// Runs `gimbal ARGS` through the proxy, as the admin.
     pub fn cli(&self, args: &[&str]) -> Output {
         let mut gimbal = Command::new(gimbal_binary());
         gimbal.env_clear().args(args).args(["--server", &self.address()]);
+        gimbal.env("GIMBAL_ACCESS_KEY", "admin").env("GIMBAL_SECRET_KEY", self.secret("admin"));
         command::run(gimbal, b"")
     }
 

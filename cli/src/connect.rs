@@ -1,7 +1,11 @@
+use std::fs;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
-use gimbal_client::Client;
+use anyhow::{Context, Result, bail};
+use clap::builder::BoolishValueParser;
+use gimbal_client::{Client, ClientBuilder, Tls};
+use gimbal_security::Secret;
 
 use crate::output;
 use crate::values::{self, Addresses};
@@ -17,6 +21,26 @@ pub struct ClientArgs {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = values::positive_duration)]
     timeout: Duration,
 
+    /// The access key to sign with
+    #[arg(long, env = "GIMBAL_ACCESS_KEY", value_name = "NAME", hide_env_values = true)]
+    access_key: Option<String>,
+
+    /// A file with the access key's secret; or put the secret in GIMBAL_SECRET_KEY
+    #[arg(long, env = "GIMBAL_SECRET_FILE", value_name = "FILE", hide_env_values = true)]
+    secret_file: Option<PathBuf>,
+
+    // Hidden, since other users of a machine can read a command line.
+    #[arg(long, env = "GIMBAL_SECRET_KEY", hide = true, hide_env_values = true)]
+    secret_key: Option<String>,
+
+    /// Use TLS, and trust the system's authorities
+    #[arg(long, env = "GIMBAL_TLS", value_parser = BoolishValueParser::new())]
+    tls: bool,
+
+    /// Use TLS, and trust only the certificates in this PEM file
+    #[arg(long, env = "GIMBAL_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+
     /// Print JSON, for scripts
     #[arg(long)]
     pub json: bool,
@@ -24,7 +48,38 @@ pub struct ClientArgs {
 
 impl ClientArgs {
     pub async fn connect(&self) -> Result<Client> {
-        Ok(Client::builder(&self.server.0).with_timeout(self.timeout).connect().await?)
+        Ok(self.builder(&self.server.0)?.connect().await?)
+    }
+
+    /// These settings, for other addresses.
+    pub fn builder(
+        &self,
+        addresses: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<ClientBuilder> {
+        let mut builder = Client::builder(addresses).with_timeout(self.timeout);
+        match (&self.access_key, &self.secret_file, &self.secret_key) {
+            (None, None, None) => {}
+            (Some(key), Some(path), None) => {
+                let secret = Secret::read(path).context("--secret-file")?;
+                builder = builder.with_credentials(key, secret);
+            }
+            (Some(key), None, Some(secret)) => builder = builder.with_credentials(key, secret),
+            (Some(_), None, None) => {
+                bail!("--access-key needs its secret; give --secret-file, or set GIMBAL_SECRET_KEY")
+            }
+            (Some(_), Some(_), Some(_)) => {
+                bail!("both --secret-file and GIMBAL_SECRET_KEY are set; keep one")
+            }
+            (None, ..) => bail!("a secret needs its key; give --access-key"),
+        }
+        Ok(match &self.tls_ca {
+            Some(path) => {
+                let read = || Ok::<_, anyhow::Error>(Tls::with_authority(fs::read(path)?)?);
+                builder.with_tls(read().with_context(|| format!("--tls-ca {}", path.display()))?)
+            }
+            None if self.tls => builder.with_tls(Tls::system_roots()),
+            None => builder,
+        })
     }
 
     /// Prints the form that was asked for.

@@ -3,32 +3,37 @@
 //! Each prints one line on standard output, with the addresses it bound; logs go to standard error.
 
 mod args;
+mod check;
+mod limits;
 mod listen;
+mod security;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use gimbal_broker::{Broker, BrokerConfig, Health};
 use gimbal_controller::{Controller, ControllerConfig};
-use gimbal_gateway::{Condition, GatewayConfig};
+use gimbal_gateway::{GatewayConfig, HttpConfig, HttpNode};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use self::args::NodeArgs;
 pub use self::args::{BrokerArgs, ControllerArgs, StandaloneArgs};
+use self::args::{GatewayArgs, LogFormat, NodeArgs};
 pub use self::listen::Bound;
+pub use self::security::PeerArgs;
+use self::security::Security;
 use crate::output;
 use crate::signals::StopSignals;
 
 pub async fn controller(args: ControllerArgs) -> Result<()> {
-    let ControllerArgs { id, mut peers, listen, node } = args;
-    let mut signals = prepare(&node)?;
-    let own = peers.get_mut(&id).with_context(|| {
-        format!("--id {id} is not in --peers, which must list every controller, this one included")
-    })?;
+    let mut signals = prepare(&args.node)?;
+    let security = args.load()?;
+    let ControllerArgs { id, mut peers, listen, node, .. } = args;
+    let own = peers.get_mut(&id).expect("it was checked");
     let bound = match &listen {
         Some(address) => Bound::new(address, "--listen").await?,
         None => Bound::new(own, "--peers or --listen").await?,
@@ -39,14 +44,17 @@ pub async fn controller(args: ControllerArgs) -> Result<()> {
     let http = bind_http(&node).await?;
     let addresses = format!("listen={}{}", bound.address, http_field(&http));
 
-    let config = ControllerConfig { id, peers, listener: bound.listener, data_dir: node.data_dir };
+    let config = ControllerConfig {
+        id,
+        peers,
+        listener: bound.listener,
+        data_dir: node.data_dir.clone(),
+        security: security.peers.clone(),
+    };
     let controller = Controller::start(config).await.map_err(plain)?;
-    if let Some(http) = http {
-        let controller = controller.clone();
-        tokio::spawn(gimbal_gateway::serve_http(http.listener, move || {
-            Condition::of_controller(controller.has_leader())
-        }));
-    }
+    let observed = controller.clone();
+    let state = Arc::new(move || (observed.has_leader(), observed.view()));
+    serve_http(http, &node, security, HttpNode::Controller { id, state });
     output::line(&format!("gimbal controller {id} started: {addresses}"))?;
 
     tokio::select! {
@@ -56,8 +64,9 @@ pub async fn controller(args: ControllerArgs) -> Result<()> {
 }
 
 pub async fn broker(args: BrokerArgs) -> Result<()> {
+    let mut signals = prepare(&args.node)?;
+    let security = args.load()?;
     let BrokerArgs { id, gateway, node, .. } = args;
-    let mut signals = prepare(&node)?;
     let clients = Bound::new(&gateway.listen, "--listen").await?;
     let peers = Bound::new(&args.peer_listen, "--peer-listen").await?;
     let http = bind_http(&node).await?;
@@ -68,11 +77,13 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
         id: id.clone(),
         replica_group: args.replica_group,
         controllers: args.controllers.0,
-        data_dir: node.data_dir,
-        client_address: clients.advertised(gateway.advertise, "--advertise")?,
-        peer_address: peers.advertised(args.peer_advertise, "--peer-advertise")?,
+        data_dir: node.data_dir.clone(),
+        client_address: gateway.advertise.clone().unwrap_or_else(|| clients.address.to_string()),
+        peer_address: args.peer_advertise.unwrap_or_else(|| peers.address.to_string()),
+        security: security.peers.clone(),
         peer_listener: peers.listener,
         min_in_sync: args.min_in_sync,
+        observer: args.observer,
         auto_create_topics: gateway.auto_create_topics,
         segment_bytes: gateway.segment_size,
         retention_age: gateway.retention,
@@ -80,7 +91,8 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
         transaction_checks: gateway.transactions.checks(),
     };
     let broker = Broker::start(config).await?;
-    serve(&broker, clients, gateway.echo_access_point, http);
+    serve_clients(clients, &gateway, &security, &broker);
+    serve_http(http, &node, security, HttpNode::Broker { id: id.clone(), broker: broker.clone() });
     output::line(&format!("gimbal broker {id} started: {addresses}"))?;
 
     tokio::select! {
@@ -89,12 +101,14 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
     }
 }
 
-pub async fn standalone(StandaloneArgs { gateway, node }: StandaloneArgs) -> Result<()> {
+pub async fn standalone(args: StandaloneArgs) -> Result<()> {
+    let StandaloneArgs { gateway, node } = &args;
     let controller_dir = node.data_dir.join("controller");
     refuse_cluster_member(&node.data_dir, &controller_dir)?;
-    let mut signals = prepare(&node)?;
+    let mut signals = prepare(node)?;
+    let security = args.load()?;
     let clients = Bound::new(&gateway.listen, "--listen").await?;
-    let http = bind_http(&node).await?;
+    let http = bind_http(node).await?;
     let internal = || Bound::new("127.0.0.1:0", "the loopback interface");
     let (peers, control) = (internal().await?, internal().await?);
     let addresses = format!("listen={}{}", clients.address, http_field(&http));
@@ -105,10 +119,12 @@ pub async fn standalone(StandaloneArgs { gateway, node }: StandaloneArgs) -> Res
         replica_group: "g1".to_owned(),
         controllers: vec![control.address.to_string()],
         data_dir: node.data_dir.clone(),
-        client_address: gateway.advertise.unwrap_or_else(|| clients.local().to_string()),
+        client_address: gateway.advertise.clone().unwrap_or_else(|| clients.local().to_string()),
         peer_address: peers.address.to_string(),
+        security: security.peers.clone(),
         peer_listener: peers.listener,
         min_in_sync: 1,
+        observer: false,
         auto_create_topics: gateway.auto_create_topics,
         segment_bytes: gateway.segment_size,
         retention_age: gateway.retention,
@@ -121,12 +137,14 @@ pub async fn standalone(StandaloneArgs { gateway, node }: StandaloneArgs) -> Res
         peers: [(1, control.address.to_string())].into(),
         listener: control.listener,
         data_dir: controller_dir,
+        security: security.peers.clone(),
     };
     let controller = match Controller::start(config).await {
         Ok(controller) => controller,
         Err(error) => return broker.shutdown().await.map_err(plain).and(Err(plain(error))),
     };
-    serve(&broker, clients, gateway.echo_access_point, http);
+    serve_clients(clients, gateway, &security, &broker);
+    serve_http(http, node, security, HttpNode::Broker { id: "b1".into(), broker: broker.clone() });
 
     let mut health = broker.health();
     tokio::spawn(async move {
@@ -167,14 +185,21 @@ fn plain(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{error}")
 }
 
-fn serve(broker: &Broker, clients: Bound, echo_access_point: bool, http: Option<Bound>) {
-    let config = GatewayConfig { listener: clients.listener, echo_access_point };
+fn serve_clients(port: Bound, gateway: &GatewayArgs, security: &Security, broker: &Broker) {
+    let config = GatewayConfig {
+        listener: port.listener,
+        echo_access_point: gateway.echo_access_point,
+        access: security.access.clone(),
+        tls: security.tls.clone(),
+        limits: gateway.limits.limits(),
+    };
     tokio::spawn(gimbal_gateway::serve(config, broker.clone()));
-    if let Some(http) = http {
-        let health = broker.health();
-        tokio::spawn(gimbal_gateway::serve_http(http.listener, move || {
-            Condition::of_broker(&health.borrow())
-        }));
+}
+
+fn serve_http(port: Option<Bound>, args: &NodeArgs, security: Security, node: HttpNode) {
+    if let Some(Bound { listener, .. }) = port {
+        let (hosts, Security { access, tls, .. }) = (args.http_hosts.clone(), security);
+        tokio::spawn(gimbal_gateway::serve_http(HttpConfig { listener, hosts, access, tls }, node));
     }
 }
 
@@ -195,7 +220,7 @@ async fn stop_requested(signals: &mut StopSignals) {
 }
 
 fn prepare(node: &NodeArgs) -> Result<StopSignals> {
-    start_logging(node.log_level);
+    start_logging(node.log_level, node.log_format);
     // Each client holds a socket, and the usual soft limit is 1,024.
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(1 << 20);
@@ -207,16 +232,18 @@ fn prepare(node: &NodeArgs) -> Result<StopSignals> {
     StopSignals::catch()
 }
 
-fn start_logging(level: LevelFilter) {
+fn start_logging(level: LevelFilter, format: LogFormat) {
     // openraft reports each heartbeat to a stopped peer as an error.
     let raft = if level >= LevelFilter::DEBUG { LevelFilter::WARN } else { LevelFilter::OFF };
     let filter = Targets::new()
         .with_default(level.min(LevelFilter::WARN))
         .with_target("gimbal", level)
         .with_target("openraft", raft);
-    let format = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .log_internal_errors(false);
-    tracing_subscriber::registry().with(filter).with(format).init();
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(has_colour).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    tracing_subscriber::registry().with(filter).with(lines).init();
 }

@@ -4,15 +4,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::{Reply, Request};
+use gimbal_security::Secret;
 use tokio::sync::{Semaphore, TryAcquireError, mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::calls::{FIRST_CALL_ID, NewCall, waiting_time};
 use crate::connection::{Command, Connection};
 use crate::id::Ids;
-use crate::link::Nodes;
+use crate::link::{Dialer, Nodes};
 use crate::member::{Members, farewell};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Tls};
 
 /// What unanswered calls may hold together.
 const MAX_PENDING_BYTES: usize = 256 << 20;
@@ -52,6 +53,8 @@ impl Client {
             addresses: addresses.into_iter().map(Into::into).collect(),
             timeout: Duration::from_secs(10),
             discovery: true,
+            credentials: None,
+            tls: None,
         }
     }
 
@@ -176,6 +179,8 @@ pub struct ClientBuilder {
     addresses: Vec<String>,
     timeout: Duration,
     discovery: bool,
+    credentials: Option<(String, Secret)>,
+    tls: Option<Tls>,
 }
 
 impl ClientBuilder {
@@ -191,14 +196,27 @@ impl ClientBuilder {
         Self { discovery, ..self }
     }
 
+    /// Signs with this access key. The secret itself is never sent.
+    pub fn with_credentials(self, access_key: impl Into<String>, secret: impl AsRef<str>) -> Self {
+        Self { credentials: Some((access_key.into(), Secret::new(secret.as_ref()))), ..self }
+    }
+
+    /// Encrypts every connection, and checks each broker's certificate.
+    pub fn with_tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
     /// Connects to the first address that answers, and spawns the connection's task on the current
     /// Tokio runtime. If none answers it fails as [`Unavailable`](ErrorKind::Unavailable): at once
-    /// if all refuse, and after about 5 s if some stay silent.
+    /// if all refuse, and after about 5 s if some stay silent. If one answers that the access
+    /// key is wrong, it fails as [`Unauthenticated`](ErrorKind::Unauthenticated).
     pub async fn connect(self) -> Result<Client> {
-        let mut nodes = Nodes::new(&self.addresses)?;
+        let (ids, members) = (Ids::new(), Members::default());
+        let id = format!("rust-{}-{}", std::process::id(), &ids.next()[2..22]);
+        let dialer = Dialer::new(id.clone(), self.credentials, self.tls)?;
+        let mut nodes = Nodes::new(&self.addresses, dialer)?;
         let link = nodes.first_link(self.timeout).await?;
         let (commands, inbox) = mpsc::unbounded_channel();
-        let (ids, members) = (Ids::new(), Members::default());
         let connection =
             Connection::new(inbox, nodes, members.clone(), self.discovery, self.timeout);
         tokio::spawn(connection.run(link));
@@ -206,7 +224,7 @@ impl ClientBuilder {
             commands,
             room: Arc::new(Semaphore::new(MAX_PENDING_BYTES)),
             next_call_id: FIRST_CALL_ID.into(),
-            id: format!("rust-{}-{}", std::process::id(), &ids.next()[2..22]),
+            id,
             ids,
             members,
             timeout: self.timeout,

@@ -13,6 +13,7 @@ use crate::member::Members;
 
 /// How often deadlines are checked and refused calls repeated.
 const TICK: Duration = Duration::from_millis(50);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(500);
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
 const DISCOVERY_TIMEOUT_MS: u32 = 1000;
 /// Less than the 3 s for which a member outlives the news that an earlier stream of it has ended.
@@ -54,20 +55,35 @@ impl Connection {
             drop(link);
             tracing::info!("lost the broker at {cause}");
             self.callers.table.link_broke(cause);
-            let mut next_link = pin!(async {
-                // Only a link that broke as soon as it opened causes a wait.
-                sleep_until(opened_at + TICK).await;
-                self.nodes.next_link().await
+            // Only a link that broke as soon as it opened causes a wait.
+            let Some(next) = self.relink(opened_at + TICK).await else { return };
+            link = next;
+        }
+    }
+
+    /// Gives nothing once the client is dropped.
+    async fn relink(&mut self, mut not_before: Instant) -> Option<Link> {
+        loop {
+            let nodes = &mut self.nodes;
+            let mut attempt = pin!(async move {
+                sleep_until(not_before).await;
+                nodes.next_link().await
             });
-            link = loop {
+            let refusal = loop {
                 if self.callers.are_gone() {
-                    return;
+                    return None;
                 }
                 tokio::select! {
-                    link = &mut next_link => break link,
+                    link = &mut attempt => match link {
+                        Ok(link) => return Some(link),
+                        Err(refusal) => break refusal,
+                    },
                     () = self.callers.step() => {}
                 }
             };
+            // The calls that run out of time meanwhile give this reason.
+            self.callers.table.link_broke(refusal.to_string());
+            not_before = Instant::now() + PAUSE_AFTER_REFUSAL;
         }
     }
 
@@ -100,7 +116,7 @@ impl Connection {
                         frame.calls.insert(0, Call {
                             id: UNTRACKED_CALL_ID,
                             timeout_ms: DISCOVERY_TIMEOUT_MS,
-                            request: Some(Request::Status(Empty {})),
+                            request: Some(Request::ListBrokers(Empty {})),
                         });
                     }
                     frame.calls.extend(heartbeats.drain(..).map(|request| Call {
@@ -119,6 +135,7 @@ impl Connection {
         let now = Instant::now();
         for answer in answers.answers {
             if let Some(Reply::Status(view)) = &answer.reply
+                && answer.id == UNTRACKED_CALL_ID
                 && self.discovery
             {
                 self.nodes.learn(view);

@@ -34,6 +34,12 @@ pub enum ErrorKind {
     InvalidReceiptHandle,
     /// The transaction was decided the other way, or the delayed message is out already.
     AlreadyDecided,
+    /// The consumer group has live members, or the node is still needed.
+    InUse,
+    /// The access key is missing, wrong or withdrawn, or the broker requires TLS.
+    Unauthenticated,
+    /// The access key lacks the right.
+    Forbidden,
     /// The client was closed.
     Closed,
     /// The broker does not have this feature.
@@ -64,6 +70,9 @@ impl Error {
             | Code::GroupNotFound
             | Code::UnknownTransaction
             | Code::KeyNotParked => ErrorKind::NotFound,
+            Code::InUse => ErrorKind::InUse,
+            Code::Unauthenticated => ErrorKind::Unauthenticated,
+            Code::Forbidden => ErrorKind::Forbidden,
             Code::AlreadyDecided => ErrorKind::AlreadyDecided,
             Code::InvalidReceiptHandle => ErrorKind::InvalidReceiptHandle,
             _ => ErrorKind::InvalidInput,
@@ -85,7 +94,10 @@ impl Error {
     /// Corrects a promise of "no effect" that holds only for the last of several attempts.
     pub(crate) fn after_unknown_attempt(self) -> Self {
         match self.kind {
-            ErrorKind::Unavailable | ErrorKind::Overloaded => Self::new(
+            ErrorKind::Unavailable
+            | ErrorKind::Overloaded
+            | ErrorKind::Unauthenticated
+            | ErrorKind::Forbidden => Self::new(
                 ErrorKind::OutcomeUnknown,
                 format!("an earlier attempt may have taken effect; since then: {self}"),
             ),

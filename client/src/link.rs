@@ -1,17 +1,18 @@
 //! Finding a broker that answers, and opening the stream to it.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::broker_client::BrokerClient;
 use gimbal_proto::v1::{Answers, Calls, ClusterView, KEEP_ACCESS_POINT};
+use gimbal_security::{AUTHORIZATION, Connector, DATE_TIME, Secret, Signed, check_key_name};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 use tonic::transport::Endpoint;
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, Tls};
 
 /// A quiet broker is pinged after the first of these, and given up after both.
 const PROBE_AFTER: Duration = Duration::from_millis(500);
@@ -29,10 +30,11 @@ pub(crate) struct Nodes {
     addresses: Vec<String>,
     given: usize,
     next: usize,
+    dialer: Dialer,
 }
 
 impl Nodes {
-    pub fn new(given: &[String]) -> Result<Self> {
+    pub fn new(given: &[String], dialer: Dialer) -> Result<Self> {
         let invalid = |cause| Err(Error::new(ErrorKind::InvalidInput, cause));
         if given.is_empty() {
             return invalid("no address was given; name a broker as host:port".to_owned());
@@ -40,7 +42,7 @@ impl Nodes {
         if let Some(address) = given.iter().find(|address| endpoint(address).is_none()) {
             return invalid(format!("{address:?} is not an address; write it as host:port"));
         }
-        Ok(Self { addresses: given.to_vec(), given: given.len(), next: 0 })
+        Ok(Self { addresses: given.to_vec(), given: given.len(), next: 0, dialer })
     }
 
     pub fn learn(&mut self, view: &ClusterView) {
@@ -51,7 +53,8 @@ impl Nodes {
             return;
         }
         self.addresses.truncate(self.given);
-        for broker in brokers {
+        // An observer is at another site.
+        for broker in brokers.into_iter().filter(|broker| !broker.observer) {
             if !self.addresses.contains(&broker.client_address) {
                 self.addresses.push(broker.client_address.clone());
             }
@@ -64,6 +67,9 @@ impl Nodes {
             let started = Instant::now();
             let causes = match self.try_each().await {
                 Ok(link) => return Ok(link),
+                Err(refusal) if refusal.kind() == ErrorKind::Unauthenticated => {
+                    return Err(refusal);
+                }
                 Err(causes) => causes,
             };
             let all_refused = started.elapsed() < PROBE_TIMEOUT;
@@ -77,29 +83,38 @@ impl Nodes {
     }
 
     /// Goes round the addresses, from the one after the last used, until one answers.
-    pub async fn next_link(&mut self) -> Link {
+    /// It fails after a round in which one has refused the access key, and none has taken it.
+    pub async fn next_link(&mut self) -> Result<Link> {
         loop {
             match self.try_each().await {
-                Ok(link) => return link,
+                Ok(link) => return Ok(link),
+                Err(refusal) if refusal.kind() == ErrorKind::Unauthenticated => {
+                    return Err(refusal);
+                }
                 Err(causes) => tracing::debug!("cannot reach a broker ({causes})"),
             }
             sleep(PAUSE_BETWEEN_ROUNDS).await;
         }
     }
 
-    async fn try_each(&mut self) -> Result<Link, String> {
-        let mut causes = Vec::new();
+    async fn try_each(&mut self) -> Result<Link> {
+        let (mut causes, mut kind) = (Vec::new(), ErrorKind::Unavailable);
         for _ in 0..self.addresses.len() {
             let index = self.next % self.addresses.len();
             self.next = index + 1;
             let address = &self.addresses[index];
-            match timeout(OPEN_TIMEOUT, Link::open(address)).await {
+            match timeout(OPEN_TIMEOUT, self.dialer.open(address)).await {
                 Ok(Ok(link)) => return Ok(link),
-                Ok(Err(cause)) => causes.push(format!("{address}: {cause}")),
+                Ok(Err(cause)) => {
+                    if cause.kind() == ErrorKind::Unauthenticated {
+                        kind = cause.kind();
+                    }
+                    causes.push(format!("{address}: {cause}"));
+                }
                 Err(_) => causes.push(format!("{address}: no answer")),
             }
         }
-        Err(causes.join("; "))
+        Err(Error::new(kind, causes.join("; ")))
     }
 }
 
@@ -112,33 +127,81 @@ pub(crate) struct Link {
     pub keeps_access_point: bool,
 }
 
-impl Link {
-    async fn open(address: &str) -> Result<Self, String> {
-        let channel = endpoint(address)
-            .ok_or("not an address")?
+/// How a client introduces itself.
+pub(crate) struct Dialer {
+    client_id: String,
+    credentials: Option<(String, Secret)>,
+    tls: Option<Tls>,
+}
+
+impl Dialer {
+    pub fn new(
+        client_id: String,
+        credentials: Option<(String, Secret)>,
+        tls: Option<Tls>,
+    ) -> Result<Self> {
+        if let Some((key, secret)) = &credentials {
+            check_key_name(key).map_err(|cause| Error::new(ErrorKind::InvalidInput, cause))?;
+            if *secret == Secret::new("") {
+                let cause = "the secret is empty; give the access key's";
+                return Err(Error::new(ErrorKind::InvalidInput, cause));
+            }
+        }
+        Ok(Self { client_id, credentials, tls })
+    }
+
+    fn headers(&self) -> Vec<(&'static str, String)> {
+        let mut headers = vec![
+            ("x-mq-client-id", self.client_id.clone()),
+            ("x-mq-language", "GIMBAL".to_owned()),
+            ("x-mq-client-version", env!("CARGO_PKG_VERSION").to_owned()),
+        ];
+        if let Some((key, secret)) = &self.credentials {
+            let Signed { authorization, date_time } = Signed::new(key, secret, SystemTime::now());
+            headers.extend([(AUTHORIZATION, authorization), (DATE_TIME, date_time)]);
+        }
+        headers
+    }
+
+    async fn open(&self, address: &str) -> Result<Link> {
+        let unavailable = |cause: String| Error::new(ErrorKind::Unavailable, cause);
+        let endpoint = endpoint(address)
+            .ok_or_else(|| unavailable("not an address".into()))?
             .tcp_nodelay(true)
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
             .max_frame_size(HTTP2_FRAME_BYTES)
             .http2_keep_alive_interval(PROBE_AFTER)
             .keep_alive_timeout(PROBE_TIMEOUT)
-            .keep_alive_while_idle(true)
-            .connect()
-            .await
-            .map_err(|error| root_cause(&error))?;
+            .keep_alive_while_idle(true);
+        let channel = match &self.tls {
+            Some(tls) => endpoint.connect_with_connector(Connector::Tls(tls.0.clone())).await,
+            None => endpoint.connect().await,
+        };
+        let channel = channel.map_err(|error| unavailable(root_cause(&error)))?;
         // With room for one frame, calls gather into the next while this one is being written.
         let (calls, frames) = mpsc::channel(1);
+        let mut request = tonic::Request::new(ReceiverStream::new(frames));
+        for (name, value) in self.headers() {
+            request.metadata_mut().insert(name, value.parse().expect("each is ASCII"));
+        }
         let answers = BrokerClient::new(channel)
             .max_decoding_message_size(MAX_FRAME_BYTES)
-            .exchange(ReceiverStream::new(frames))
+            .exchange(request)
             .await
             .map_err(|status| match status.code() {
-                tonic::Code::Unavailable => describe(&status),
-                _ => format!("not a broker's --listen port, it seems: {}", describe(&status)),
+                tonic::Code::Unauthenticated => {
+                    Error::new(ErrorKind::Unauthenticated, status.message())
+                }
+                tonic::Code::Unavailable => unavailable(describe(&status)),
+                _ => unavailable(format!(
+                    "not a broker's --listen port, it seems: {}",
+                    describe(&status)
+                )),
             })?;
         let keeps_access_point = answers.metadata().contains_key(KEEP_ACCESS_POINT);
         let answers = answers.into_inner();
-        Ok(Self { address: address.to_owned(), calls, answers, keeps_access_point })
+        Ok(Link { address: address.to_owned(), calls, answers, keeps_access_point })
     }
 }
 

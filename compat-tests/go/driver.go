@@ -173,7 +173,7 @@ func config(r request) *rocketmq.Config {
 	return &rocketmq.Config{
 		Endpoint:      r.Endpoints,
 		ConsumerGroup: r.Group,
-		Credentials:   &credentials.SessionCredentials{},
+		Credentials:   &credentials.SessionCredentials{AccessKey: r.AccessKey, AccessSecret: r.Secret},
 	}
 }
 

@@ -22,6 +22,8 @@ type request struct {
 	Op            string
 	Client        int64
 	Endpoints     string
+	AccessKey     string `json:"access_key"`
+	Secret        string
 	Topic         string
 	Group         string
 	Filter        string

@@ -24,6 +24,8 @@ import schema from 'rocketmq-client-nodejs/proto/apache/rocketmq/v2/definition_p
  * @property {string} op
  * @property {number} client
  * @property {string} endpoints
+ * @property {string} access_key
+ * @property {string} secret
  * @property {string} topic
  * @property {string} group
  * @property {string} filter
@@ -141,7 +143,9 @@ async function start(request, client) {
 /** @param {Request} request */
 function connection(request) {
   // Given several addresses, the client would join them and look the result up in DNS.
-  return { endpoints: request.endpoints.split(';')[0], namespace: '' };
+  const options = { endpoints: request.endpoints.split(';')[0], namespace: '' };
+  const sessionCredentials = { accessKey: request.access_key, accessSecret: request.secret };
+  return request.access_key ? { ...options, sessionCredentials } : options;
 }
 
 /** @param {Request} request */

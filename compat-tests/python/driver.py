@@ -147,7 +147,8 @@ class Callbacks(rocketmq.MessageListener, rocketmq.TransactionChecker):  # type:
 
 
 def configuration(request: Json) -> Any:
-    return rocketmq.ClientConfiguration(request["endpoints"], rocketmq.Credentials())
+    credentials = rocketmq.Credentials(request["access_key"], request["secret"])
+    return rocketmq.ClientConfiguration(request["endpoints"], credentials)
 
 
 def subscription(request: Json) -> Json:

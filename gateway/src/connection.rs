@@ -2,21 +2,23 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use gimbal_security::{Alpn, Stream};
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::InspectReader;
 
 use crate::authority::MendAuthority;
+use crate::gate::Door;
 use crate::link::Link;
-use crate::tls::Tls;
-use crate::{Gateway, presence};
+use crate::{Gateway, Port, presence};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The answer to a ping shows that a quiet push consumer's reply arrived, before its lease ends.
@@ -27,44 +29,46 @@ const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
 const HTTP2_FRAME_BYTES: u32 = 1 << 20;
 
-const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const WRONG_PROTOCOL: &[u8] = b"HTTP/1.1 400 Bad Request\r\n\
     content-type: text/plain\r\nconnection: close\r\n\r\n\
     This port of Gimbal speaks gRPC: use a RocketMQ 5.x gRPC client or the gimbal command.\n\
     /healthz is on the --http address.\n";
 
-pub async fn serve(socket: TcpStream, tls: Tls, gateway: Gateway) {
+pub async fn serve(socket: TcpStream, port: Arc<Port>) {
     let peer = socket.peer_addr().ok();
-    if let Err(error) = serve_either(socket, tls, gateway).await {
+    if let Err(error) = serve_http2(socket, &port).await {
         tracing::debug!(?peer, %error, "a client connection ended");
     }
 }
 
-async fn serve_either(socket: TcpStream, tls: Tls, gateway: Gateway) -> io::Result<()> {
+async fn serve_http2(socket: TcpStream, port: &Port) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
-    let mut first = [0];
-    timeout_at(deadline, socket.peek(&mut first)).await??;
-    if first == [TLS_HANDSHAKE_RECORD] {
-        let stream = timeout_at(deadline, tls.accept(socket)).await??;
-        serve_http2(stream, deadline, gateway).await
-    } else {
-        serve_http2(socket, deadline, gateway).await
-    }
-}
-
-async fn serve_http2<S>(mut stream: S, deadline: Instant, gateway: Gateway) -> io::Result<()>
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
+    let (address, deadline) = (socket.peer_addr()?, Instant::now() + HANDSHAKE_TIMEOUT);
+    let mut stream = timeout_at(deadline, port.tls.accept(socket, Alpn::Http2)).await??;
     // hyper would wait for the preface without limit, so it is read here and replayed.
     timeout_at(deadline, read_preface(&mut stream)).await??;
-    let guard = Link::open(presence::on_lost(gateway.broker.clone()));
+    let (visit, _stay) = port.broker.roster().arrive(address, stream.is_tls());
+    let guard = Link::open(presence::on_lost(port.broker.clone()));
+    let door = Door {
+        broker: port.broker.clone(),
+        access: port.access.clone(),
+        load: port.load.clone(),
+        visit,
+        lacks_tls: port.tls.is_required() && !stream.is_tls(),
+        last_proof: Mutex::default(),
+    };
     let (link, (reader, writer)) = (guard.link().clone(), tokio::io::split(stream));
     let reader = InspectReader::new(reader, move |bytes| link.note_input(bytes.len()));
     let stream = tokio::io::join(HTTP2_PREFACE.chain(MendAuthority::new(reader)), writer);
-    let gateway = Gateway { link: guard.link().clone(), ..gateway };
+    let gateway = Gateway {
+        broker: port.broker.clone(),
+        echo_access_point: port.echo_access_point,
+        read_budget: port.read_budget.clone(),
+        clients: port.clients.clone(),
+        link: guard.link().clone(),
+        door: Arc::new(door),
+    };
     let service = service_fn(|request| gateway.clone().answer(request).map(Ok::<_, Infallible>));
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -80,7 +84,7 @@ where
     connection.await.map_err(io::Error::other)
 }
 
-async fn read_preface(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> io::Result<()> {
+async fn read_preface(stream: &mut Stream) -> io::Result<()> {
     let mut seen = [0; HTTP2_PREFACE.len()];
     let mut length = 0;
     while length < seen.len() {

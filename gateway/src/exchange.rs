@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -9,7 +10,6 @@ use bytes::Bytes;
 use futures_util::future::{AbortHandle, Abortable, Either};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, Stream, StreamExt};
-use gimbal_broker::Broker;
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::{
     Answer, Answers, Call, Calls, Code, Failure, Receive, Reply, Request, Subscribe,
@@ -19,9 +19,10 @@ use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 use tonic::Status;
 
+use crate::gate::Door;
 use crate::grpc::{self, HttpRequest, HttpResponse};
 use crate::link::Link;
-use crate::{DEFAULT_HOLD, MAX_HOLD, presence};
+use crate::{DEFAULT_HOLD, MAX_HOLD, presence, rights};
 
 /// A stream at either limit is not read until it has been answered; one frame may overshoot.
 const MAX_CALLS_IN_FLIGHT: usize = 16_384;
@@ -29,14 +30,29 @@ const MAX_BYTES_IN_FLIGHT: usize = 64 << 20;
 const MAX_CALLS_PER_FRAME: usize = 65_536;
 /// The key and the length that precede each answer in a frame.
 const ANSWER_HEADER_BYTES: usize = 6;
+/// A signature that was overheard opens a stream for this long.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(15 * 60);
 
-pub fn answer(broker: Broker, request: HttpRequest) -> HttpResponse {
+pub fn answer(door: &Arc<Door>, request: HttpRequest) -> HttpResponse {
+    let gate = match door.enter(request.headers(), CLOCK_TOLERANCE) {
+        Ok((gate, _)) => gate,
+        Err(failure) => return Status::unauthenticated(failure.message).into_http(),
+    };
     let frames = grpc::frames(request, MAX_FRAME_BYTES);
-    let on_lost = presence::on_lost(broker.clone());
+    let (identity, tell) = (gate.identity.clone(), presence::on_lost(door.broker.clone()));
+    let on_lost = move |mut client_id| {
+        identity.qualify(&mut client_id);
+        tell(client_id);
+    };
+    let call = move |mut request, deadline| {
+        if let Some(client_id) = rights::client_id(&mut request) {
+            gate.identity.qualify(client_id);
+        }
+        gate.call(request, deadline)
+    };
     // The SDK repeats its calls at the next node, so sending it on costs little even if in vain.
-    let stranded = broker.stranded();
-    let answers =
-        exchange(frames, move |request, deadline| broker.call(request, deadline), on_lost);
+    let stranded = door.broker.stranded();
+    let answers = exchange(frames, call, on_lost);
     grpc::respond(answers.take_until(stranded))
 }
 

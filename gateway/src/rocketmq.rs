@@ -2,6 +2,7 @@
 //!
 //! No call depends on an earlier one, so any node serves a client that has just moved to it.
 
+mod admission;
 mod body;
 mod caller;
 mod checks;
@@ -29,14 +30,19 @@ use futures_util::stream;
 use gimbal_proto::rocketmq::{self as v2, Status};
 use prost::Message;
 
+use self::admission::Admission;
 use self::caller::Caller;
 pub use self::clients::Clients;
+pub use self::quirks::header;
 use self::status::Unbuilt;
 use crate::Gateway;
 use crate::grpc::{self, HttpRequest, HttpResponse};
 
 pub async fn answer(gateway: Gateway, method: &str, request: HttpRequest) -> HttpResponse {
-    let caller = Caller::new(gateway, request.headers());
+    let caller = match Caller::new(gateway, request.headers()) {
+        Ok(caller) => caller,
+        Err(status) => return admission::turn_away(method, request, status).await,
+    };
     match method {
         "QueryRoute" => unary(caller, request, route::query).await,
         "Telemetry" => telemetry::telemetry(caller, request),
@@ -77,11 +83,12 @@ async fn unary<Q, R, F>(
     flow: impl FnOnce(Caller, Q) -> F,
 ) -> HttpResponse
 where
-    Q: Message + Default,
+    Q: Message + Default + Admission,
     R: Response,
     F: Future<Output = R>,
 {
-    match read::small(&caller, request).await {
+    let request = read::small::<Q>(&caller, request).await;
+    match request.and_then(|request| request.admit(&caller).map(|()| request)) {
         Ok(request) => reply(flow(caller, request).await),
         Err(status) => refuse::<R>(status),
     }

@@ -18,6 +18,7 @@ pub(crate) enum Forward {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "nearly every one is an answer")]
 pub(crate) enum Returned {
     Answer(u64, Outcome),
     /// Shows the master alive, and says why it cannot commit, if it cannot.

@@ -5,10 +5,10 @@ use std::io::{self, ErrorKind};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_replication::{ToMaster, ToSlave};
+use gimbal_security::Stream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::{Forward, Returned};
@@ -26,14 +26,13 @@ pub(crate) trait Frame: Serialize + DeserializeOwned {
 }
 
 pub(crate) struct Connection {
-    pub(super) stream: TcpStream,
+    pub(super) stream: Stream,
     buffer: BytesMut,
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        Ok(Self { stream, buffer: BytesMut::new() })
+    pub fn new(stream: Stream) -> Self {
+        Self { stream, buffer: BytesMut::new() }
     }
 
     pub async fn read<T: Frame>(&mut self, max_bytes: usize) -> io::Result<T> {
@@ -52,7 +51,7 @@ impl Connection {
         mut outgoing: UnboundedReceiver<Out>,
         mut deliver: impl FnMut(In),
     ) -> io::Result<()> {
-        let (mut reader, mut writer) = self.stream.split();
+        let (mut reader, mut writer) = tokio::io::split(self.stream);
         let reading = async {
             loop {
                 deliver(read_frame(&mut reader, &mut self.buffer, MAX_FRAME_BYTES).await?);
@@ -154,7 +153,7 @@ impl Outgoing {
 
 impl Frame for ToMaster {}
 
-/// Lent log bytes.
+/// Lent log bytes, or a list of clients.
 impl Frame for Bytes {}
 
 impl Frame for ToSlave {

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use gimbal_proto::v1::{ClusterView, PROTOCOL_VERSION};
 use gimbal_replication::Node;
+use gimbal_security::Peers;
 use gimbal_store::{Epoch, Position};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -11,6 +12,7 @@ use tokio::time::timeout;
 
 use super::Connection;
 use super::framing::Frame;
+use crate::Roster;
 
 const MAGIC: [u8; 4] = *b"GMBL";
 const MAX_HELLO_BYTES: usize = 4096;
@@ -20,6 +22,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub(crate) struct Local {
     pub node: Node,
     pub replica_group: String,
+    pub security: Peers,
+    pub roster: Roster,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +42,8 @@ pub(crate) enum Purpose {
     Forward,
     /// The peer's committed log from here on, in one frame. Any replica answers.
     Borrow(Position),
+    /// Its clients, in one frame. Any broker answers.
+    ListClients,
 }
 
 /// The master's answer to a hello; a refusal says why.
@@ -68,40 +74,44 @@ impl Local {
             },
         ))
     }
-}
 
-pub(crate) async fn connect(address: &str, hello: Hello) -> io::Result<Connection> {
-    let attempt = async {
-        let mut connection = Connection::new(TcpStream::connect(address).await?)?;
-        connection.stream.write_all(&[MAGIC, PROTOCOL_VERSION.to_le_bytes()].concat()).await?;
-        connection.write(hello).await?;
-        connection.read::<Verdict>(MAX_HELLO_BYTES).await?.map_err(io::Error::other)?;
-        Ok(connection)
-    };
-    timeout(PATIENCE, attempt).await?
-}
-
-/// Reads a peer's hello, and tells it the verdict of `admit`.
-pub(crate) async fn read_hello(
-    stream: TcpStream,
-    admit: impl AsyncFnOnce(&Hello) -> Verdict,
-) -> io::Result<(Connection, Hello)> {
-    let attempt = async {
-        let mut connection = Connection::new(stream)?;
-        if connection.stream.read_u32_le().await?.to_le_bytes() != MAGIC {
-            return Err(io::Error::other("it is no Gimbal broker; clients connect to --listen"));
-        }
-        let admitted = match connection.stream.read_u32_le().await? {
-            PROTOCOL_VERSION => {
-                let hello = connection.read(MAX_HELLO_BYTES).await?;
-                admit(&hello).await.map(|()| hello)
-            }
-            version => Err(format!(
-                "protocol version {version} meets version {PROTOCOL_VERSION}; run one release on both"
-            )),
+    pub async fn connect(&self, address: &str, hello: Hello) -> io::Result<Connection> {
+        let attempt = async {
+            let socket = TcpStream::connect(address).await?;
+            let mut connection = Connection::new(self.security.introduce(socket).await?);
+            connection.stream.write_all(&[MAGIC, PROTOCOL_VERSION.to_le_bytes()].concat()).await?;
+            connection.write(hello).await?;
+            connection.read::<Verdict>(MAX_HELLO_BYTES).await?.map_err(io::Error::other)?;
+            Ok(connection)
         };
-        connection.write(admitted.as_ref().map(drop).map_err(String::clone)).await?;
-        Ok((connection, admitted.map_err(io::Error::other)?))
-    };
-    timeout(PATIENCE, attempt).await?
+        timeout(PATIENCE, attempt).await?
+    }
+
+    /// Reads a peer's hello, and tells it the verdict of `admit`.
+    pub async fn read_hello(
+        &self,
+        socket: TcpStream,
+        admit: impl AsyncFnOnce(&Hello) -> Verdict,
+    ) -> io::Result<(Connection, Hello)> {
+        let attempt = async {
+            let mut connection = Connection::new(self.security.admit(socket).await?);
+            if connection.stream.read_u32_le().await?.to_le_bytes() != MAGIC {
+                return Err(io::Error::other(
+                    "it is no Gimbal broker; clients connect to --listen",
+                ));
+            }
+            let admitted = match connection.stream.read_u32_le().await? {
+                PROTOCOL_VERSION => {
+                    let hello = connection.read(MAX_HELLO_BYTES).await?;
+                    admit(&hello).await.map(|()| hello)
+                }
+                version => Err(format!(
+                    "protocol version {version} meets version {PROTOCOL_VERSION}; run one release on both"
+                )),
+            };
+            connection.write(admitted.as_ref().map(drop).map_err(String::clone)).await?;
+            Ok((connection, admitted.map_err(io::Error::other)?))
+        };
+        timeout(PATIENCE, attempt).await?
+    }
 }

@@ -5,7 +5,7 @@ use std::io;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
-use crate::peer::{self, Forward, Hello, Returned};
+use crate::peer::{Forward, Hello, Local, Returned};
 use crate::writer::{Session, Writer};
 
 pub(super) struct Uplink {
@@ -31,8 +31,8 @@ impl Uplink {
         Ok(Self { sender: Sender::Local(session), returns })
     }
 
-    pub async fn remote(address: String, hello: Hello) -> io::Result<Self> {
-        let connection = peer::connect(&address, hello).await?;
+    pub async fn remote(local: &Local, address: String, hello: Hello) -> io::Result<Self> {
+        let connection = local.connect(&address, hello).await?;
         let ((forwards, outgoing), (incoming, returns)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let mut carrier = JoinSet::new();

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::BrokerInfo;
 use gimbal_replication::LinkId;
 use gimbal_store::{Epoch, Position};
+use prost::Message;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Input, Writer};
 use crate::cluster::Views;
-use crate::peer::{self, Hello, Local, Purpose};
+use crate::peer::{Hello, Local, Purpose};
 use crate::replica::Event;
 
 const MAX_PEER_CONNECTIONS: usize = 1024;
@@ -71,13 +73,17 @@ impl Links {
 
     async fn serve(&self, stream: TcpStream) -> io::Result<()> {
         let (mut connection, hello) =
-            peer::read_hello(stream, async |hello| self.admit(hello).await).await?;
+            self.local.read_hello(stream, async |hello| self.admit(hello).await).await?;
         let Hello { purpose, epoch, node, .. } = hello;
         match purpose {
             Purpose::Borrow(position) => {
                 let (reply, copy) = oneshot::channel();
                 self.writer.send(Input::Lend(position, reply));
                 timeout(LENDING, connection.write(copy.await.unwrap_or_default())).await?
+            }
+            Purpose::ListClients => {
+                let page = Bytes::from(self.local.roster.page().encode_to_vec());
+                timeout(LENDING, connection.write(page)).await?
             }
             Purpose::Forward => {
                 let (session, returns) = self.writer.open_session(epoch);
@@ -97,10 +103,10 @@ impl Links {
     }
 
     async fn admit(&self, hello: &Hello) -> Result<(), String> {
-        let Local { node, replica_group } = &*self.local;
+        let Local { node, replica_group, .. } = &*self.local;
         let is_own_group = hello.replica_group == *replica_group;
         let can_serve = is_own_group
-            && (matches!(hello.purpose, Purpose::Borrow(_))
+            && (matches!(hello.purpose, Purpose::Borrow(_) | Purpose::ListClients)
                 || self.writer.masters(hello.epoch).await);
         if hello.cluster_id != self.writer.status.borrow().status.cluster_id {
             return Err(format!("{} is of another cluster; check --peer-advertise", node.broker));
@@ -116,7 +122,7 @@ impl Links {
 
     /// Asks every other broker of the group; the first sound copy is used.
     pub fn borrow(&self, position: Position) {
-        let (view, Local { node, replica_group }) = (self.views.borrow().clone(), &*self.local);
+        let (view, Local { node, replica_group, .. }) = (self.views.borrow().clone(), &*self.local);
         let Some(group) = view.replica_group(replica_group) else { return };
         let is_other =
             |info: &&BrokerInfo| info.member.as_ref().is_some_and(|it| it.broker != node.broker);
@@ -130,7 +136,8 @@ impl Links {
                 node: node.clone(),
             };
             tokio::task::spawn_local(timeout(LENDING, async move {
-                let copy = peer::connect(&address, hello).await?.read(MAX_FRAME_BYTES).await?;
+                let copy =
+                    links.local.connect(&address, hello).await?.read(MAX_FRAME_BYTES).await?;
                 links.tell(Event::Borrowed(position, copy));
                 io::Result::Ok(())
             }));
@@ -161,7 +168,7 @@ impl Links {
         let Some((address, hello)) = target.filter(|(_, hello)| hello.epoch == epoch) else {
             return Ok(());
         };
-        let connection = peer::connect(&address, hello).await?;
+        let connection = self.local.connect(&address, hello).await?;
         let (link, (sender, outgoing)) = (next_id(), mpsc::unbounded_channel());
         self.writer.send(Input::MasterLink(link, sender));
         self.tell(Event::MasterConnected { link, epoch });

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use gimbal_client::ClientBuilder;
+
 use super::Compose;
 use crate::nemesis::Target;
 use crate::{BROKERS, CONTROLLERS};
@@ -9,6 +11,10 @@ use crate::{BROKERS, CONTROLLERS};
 impl Target for Compose {
     fn addresses(&self) -> Vec<String> {
         vec![self.address()]
+    }
+
+    fn sign(&self, builder: ClientBuilder) -> ClientBuilder {
+        builder.with_credentials("admin", self.secret("admin"))
     }
 
     fn data_dir(&self, node: &str) -> PathBuf {

@@ -53,7 +53,7 @@ pub fn run(target: &mut dyn Target, plan: &Plan) -> Report {
     let mut first_epoch = 0;
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         striker.wait_until_whole();
-        let clients = patient_clients(&striker.target.addresses());
+        let clients = patient_clients(&striker.target.addresses(), |it| striker.target.sign(it));
         let workload = Workload::start_mixed_for(clients, plan.duration);
         (recorder, began) = (Some(workload.recorder().clone()), Instant::now());
         first_epoch = striker.epoch;

@@ -198,7 +198,8 @@ impl<'a> Striker<'a> {
         &self,
         call: impl AsyncFnOnce(Client) -> gimbal_client::Result<T>,
     ) -> Result<T, String> {
-        let builder = Client::builder(self.target.addresses()).with_discovery(false);
+        let builder =
+            self.target.sign(Client::builder(self.target.addresses())).with_discovery(false);
         block_on(async { call(builder.with_timeout(CALL_TIMEOUT).connect().await?).await })
             .map_err(|error| error.to_string())
     }

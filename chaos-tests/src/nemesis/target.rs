@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use gimbal_client::ClientBuilder;
+
 use crate::Cluster;
 
 /// What only some targets can do.
@@ -19,6 +21,11 @@ pub enum Ability {
 pub trait Target {
     /// Where clients connect. They try no other address.
     fn addresses(&self) -> Vec<String>;
+
+    /// Gives a client an admin's key, if one is needed.
+    fn sign(&self, builder: ClientBuilder) -> ClientBuilder {
+        builder
+    }
 
     fn data_dir(&self, node: &str) -> PathBuf;
 

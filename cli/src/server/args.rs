@@ -9,6 +9,8 @@ use clap::{ArgAction, Args};
 use gimbal_broker::TransactionChecks;
 use tracing::level_filters::LevelFilter;
 
+use super::limits::LimitArgs;
+use super::security::{PeerArgs, SecurityArgs};
 use crate::values::{self, Addresses};
 
 #[derive(Args)]
@@ -44,17 +46,20 @@ pub struct ControllerArgs {
     pub listen: Option<String>,
 
     #[command(flatten)]
+    pub links: PeerArgs,
+
+    #[command(flatten)]
     pub node: NodeArgs,
 }
 
 #[derive(Args)]
 pub struct BrokerArgs {
     /// This broker's name, such as b1
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = values::node_name)]
     pub id: String,
 
     /// The brokers that it shares a log with
-    #[arg(long, value_name = "NAME", default_value = "g1")]
+    #[arg(long, value_name = "NAME", default_value = "g1", value_parser = values::node_name)]
     pub replica_group: String,
 
     /// The controllers' addresses
@@ -73,6 +78,14 @@ pub struct BrokerArgs {
     #[arg(long, value_name = "N", default_value = "2")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub min_in_sync: u32,
+
+    /// Follow the log without ever joining the sync set, as a replica at another site
+    #[arg(long, value_name = "BOOL", default_value = "false", value_parser = BoolishValueParser::new())]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    pub observer: bool,
+
+    #[command(flatten)]
+    pub links: PeerArgs,
 
     #[command(flatten)]
     pub gateway: GatewayArgs,
@@ -107,15 +120,18 @@ pub struct GatewayArgs {
     pub segment_size: u64,
 
     /// How long messages are kept; give every broker of a replica group the same
-    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = values::duration)]
+    #[arg(long, value_name = "TIME", default_value = "72h", value_parser = values::retention)]
     pub retention: Duration,
 
     /// How much disk the log may take, before its oldest messages expire early [default: no limit]
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::retention_size)]
     pub retention_size: Option<u64>,
 
     #[command(flatten)]
     pub transactions: TransactionArgs,
+
+    #[command(flatten)]
+    pub limits: LimitArgs,
 
     #[arg(long, hide = true, value_name = "ADDR", value_parser = values::not_built)]
     remoting: Option<String>,
@@ -154,17 +170,43 @@ pub struct NodeArgs {
     #[arg(long, value_name = "DIR", default_value = "./gimbal-data")]
     pub data_dir: PathBuf,
 
-    /// Where to serve /healthz
+    /// Where to serve /healthz, /metrics and, on a broker, the console
     #[arg(long, value_name = "ADDR", value_parser = values::address)]
     pub http: Option<String>,
+
+    /// DNS names by which --http is reached, besides those of the cluster's nodes
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = host_name)]
+    pub http_hosts: Vec<String>,
+
+    #[command(flatten)]
+    pub security: SecurityArgs,
 
     /// off, error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
 
+    /// How each line of the log is written
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
+
     /// A TOML file with these settings; flags and variables override it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+}
+
+fn host_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    if name.is_empty() || !name.bytes().all(is_legal) {
+        return Err("give a whole DNS name without scheme or port, such as console.example.com");
+    }
+    Ok(name.to_owned())
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 fn check_wait(text: &str) -> Result<Duration, String> {

@@ -1,7 +1,7 @@
 //! Binding ports. It comes before all else, so that a node that cannot listen leaves no files.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use anyhow::{Result, anyhow, bail};
 use tokio::net::TcpListener;
@@ -23,18 +23,6 @@ impl Bound {
         Ok(Self { address: listener.local_addr()?, listener })
     }
 
-    /// The address to give others: the `given` one, or else the bound one if that names a host.
-    pub fn advertised(&self, given: Option<String>, flag: &str) -> Result<String> {
-        match given {
-            Some(address) => Ok(address),
-            None if self.address.ip().is_unspecified() => bail!(
-                "others cannot connect to {}; say where they reach this node with {flag} HOST:PORT",
-                self.address
-            ),
-            None => Ok(self.address.to_string()),
-        }
-    }
-
     /// Where a program on this machine reaches the port.
     pub fn local(&self) -> SocketAddr {
         let port = self.address.port();
@@ -44,4 +32,15 @@ impl Bound {
             SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, port).into(),
         }
     }
+}
+
+/// Others are given the address that a port listens on, unless that names no host.
+pub fn check_advertised(listen: &str, given: &Option<String>, flag: &str) -> Result<()> {
+    let is_unspecified = |address: SocketAddr| address.ip().is_unspecified();
+    if given.is_none() && listen.to_socket_addrs().is_ok_and(|mut all| all.any(is_unspecified)) {
+        bail!(
+            "others cannot connect to {listen}; say where they reach this node with {flag} HOST:PORT"
+        );
+    }
+    Ok(())
 }

@@ -24,6 +24,7 @@ import java.util.stream.Stream;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
@@ -56,7 +57,7 @@ public final class Driver {
       long id, String op, String endpoints, String topic, String group, String filter,
       String filter_type, int wait_s, int client, Fields message, boolean transactional,
       int transaction, String recall_handle, int max, int invisible_s, int delivery, int call,
-      String answer) {}
+      String answer, String access_key, String secret) {}
 
   private record Fields(
       String topic, String body, String tag, Collection<String> keys,
@@ -222,7 +223,12 @@ public final class Driver {
   }
 
   private static ClientConfiguration configuration(Request request) {
-    return ClientConfiguration.newBuilder().setEndpoints(request.endpoints).build();
+    var builder = ClientConfiguration.newBuilder().setEndpoints(request.endpoints);
+    if (!request.access_key.isEmpty()) {
+      builder.setCredentialProvider(
+          new StaticSessionCredentialsProvider(request.access_key, request.secret));
+    }
+    return builder.build();
   }
 
   private static Map<String, FilterExpression> subscription(Request request) {

@@ -12,6 +12,7 @@ use self::application::Application;
 use crate::TOPIC;
 use crate::driver::Driver;
 use crate::language::{Language, skip};
+use crate::raw::{self, Raw};
 
 #[test]
 fn java_rides_through_kill_pause_and_disconnect() {
@@ -123,7 +124,16 @@ fn assert_stored_once_and_in_order(compose: &Compose, applications: &[&Applicati
 fn assert_is_closed_and_unprivileged(compose: &Compose) {
     let ports = compose.docker(&["ps", "--format", "{{.Ports}}"]);
     let published = Vec::from_iter(ports.split([',', '\n']).filter(|port| port.contains("->")));
-    assert_eq!(published, [format!("{}->8081/tcp", Compose::HOST_ADDRESS)]);
+    let published = Vec::from_iter(published.into_iter().map(str::trim));
+    let clients = format!("{}->8081/tcp", Compose::HOST_ADDRESS);
+    assert_eq!(published, ["127.0.0.1:8080->8080/tcp", &clients]);
+    let keyless = Raw::connect(&compose.address()).status("QueryRoute", raw::route(TOPIC));
+    assert_eq!(keyless.code, 40100);
+    let mut console = Command::new("bash");
+    let get =
+        "exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3";
+    let reply = compose.on_host(console.args(["-c", get])).output().unwrap();
+    assert!(reply.stdout.starts_with(b"HTTP/1.0 401"), "{reply:?}");
     for node in ["c1", "b1"] {
         let facts = compose.inspect(node, "{{.Config.User}} {{.State.Health.Status}}");
         assert_eq!(facts, "10001:10001 healthy");
@@ -131,7 +141,12 @@ fn assert_is_closed_and_unprivileged(compose: &Compose) {
 }
 
 fn on_host(compose: &Compose) -> Driver {
-    Driver::start_through(Language::Java, |java, _| compose.on_host(&java))
+    signed(compose, Driver::start_through(Language::Java, |java, _| compose.on_host(&java)))
+}
+
+fn signed(compose: &Compose, driver: Driver) -> Driver {
+    driver.sign_with("app", &compose.secret("app"));
+    driver
 }
 
 /// The container borrows this machine's Java, and asks Docker for names.
@@ -145,10 +160,11 @@ fn in_container(compose: &Compose) -> Driver {
     let settings = fs::read_dir("/etc").unwrap().map(|entry| entry.unwrap().path());
     borrowed.extend(settings.filter(|path| path.to_string_lossy().starts_with("/etc/java")));
 
-    Driver::start_through(Language::Java, |java: Command, home| {
+    let driver = Driver::start_through(Language::Java, |java: Command, home| {
         let mut docker = compose.in_container(&borrowed, home);
         let args = java.get_args().filter(|it| !it.to_string_lossy().contains("net.hosts.file"));
         docker.arg(&program).args(args);
         docker
-    })
+    });
+    signed(compose, driver)
 }

@@ -31,6 +31,8 @@ pub struct Driver {
     home: TempDir,
     process: Mutex<Child>,
     numbers: AtomicU64,
+    /// An access key and its secret, or two empty strings.
+    credentials: Mutex<[String; 2]>,
     recipients: Arc<Mutex<Recipients>>,
 }
 
@@ -63,7 +65,13 @@ impl Driver {
         let recipients = Arc::default();
         let (output, shared) = (child.stdout.take().unwrap(), Arc::clone(&recipients));
         thread::spawn(move || distribute(output, &shared));
-        Self { language, home, process: Mutex::new(child), numbers: AtomicU64::new(1), recipients }
+        let (numbers, credentials) = (AtomicU64::new(1), Mutex::default());
+        Self { language, home, process: Mutex::new(child), numbers, credentials, recipients }
+    }
+
+    /// For the clients that are started from now on.
+    pub fn sign_with(&self, access_key: &str, secret: &str) {
+        *self.credentials.lock().unwrap() = [access_key.into(), secret.into()];
     }
 
     /// The client's schema, as encoded `FileDescriptorProto`s.
@@ -120,6 +128,8 @@ impl Driver {
         let (number, (sender, calls)) = (self.numbers.fetch_add(1, Relaxed), mpsc::channel());
         self.recipients.lock().unwrap().by_client.insert(number, sender);
         request["client"] = number.into();
+        [request["access_key"], request["secret"]] =
+            self.credentials.lock().unwrap().clone().map(Value::from);
         self.ask(request)?;
         Ok(Client::new(self, number, calls))
     }

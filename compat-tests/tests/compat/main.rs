@@ -3,6 +3,7 @@
 //! A scenario is written once, and runs in every language through that language's driver.
 
 mod abilities;
+mod access;
 mod bad_input;
 mod compose;
 mod driver;
@@ -10,8 +11,10 @@ mod flow;
 mod flows;
 mod inspect;
 mod language;
+mod limits;
 mod listener;
 mod lost_replies;
+mod maintenance;
 mod port;
 mod raw;
 mod refusals;
@@ -19,6 +22,7 @@ mod relay;
 mod schema;
 mod stage;
 mod standby;
+mod trace;
 
 use gimbal_chaos_tests::Cluster;
 

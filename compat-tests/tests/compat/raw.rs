@@ -38,7 +38,8 @@ impl Raw {
         Self { runtime, channel, headers: vec![("x-mq-client-id", client_id)] }
     }
 
-    /// Sends one message, which need not be the method's, and collects the replies.
+    /// Sends one message, which need not be the method's, and collects the replies. A method of
+    /// another service is given by its path.
     pub fn try_call<Q, R>(&self, method: &str, request: Q) -> tonic::Result<Vec<R>>
     where
         Q: prost::Message + 'static,
@@ -69,7 +70,9 @@ impl Raw {
         for (name, value) in &self.headers {
             request.metadata_mut().append(*name, value.parse().unwrap());
         }
-        let path = format!("/apache.rocketmq.v2.MessagingService/{method}").parse().unwrap();
+        let service =
+            if method.starts_with('/') { "" } else { "/apache.rocketmq.v2.MessagingService/" };
+        let path = format!("{service}{method}").parse().unwrap();
         let mut grpc = Grpc::new(self.channel.clone());
         grpc.ready().await.unwrap();
         Ok(grpc.server_streaming(request, path, ProstCodec::default()).await?.into_inner())

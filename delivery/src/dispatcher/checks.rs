@@ -31,10 +31,17 @@ pub(super) struct Checks {
 }
 
 impl Checks {
-    pub fn count(&mut self, reached: &[(Ticket, u32)], settings: &Settings, turn: &mut Turn<'_>) {
+    pub fn count(
+        &mut self,
+        topic: TopicId,
+        reached: &[(Ticket, u32)],
+        settings: &Settings,
+        turn: &mut Turn<'_>,
+    ) {
         for &(ticket, checks) in reached {
             let transaction = turn.state.transactions.pending.get(&ticket);
             if transaction
+                .filter(|it| it.message.topic == topic)
                 .is_some_and(|it| it.checks == checks && matches!(it.stage, Stage::CheckAt(_)))
             {
                 let (checks, next_ms) = (checks + 1, turn.now_ms + settings.check_interval_ms);

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use gimbal_planted::Bug;
-use gimbal_store::record::{Cause, Record, Ticket, Withheld};
+use gimbal_store::record::{Cause, Record, Ticket, TopicId, Withheld};
 use gimbal_store::{Cold, StoredRecord};
 
 use super::sending::publish;
@@ -58,28 +58,35 @@ pub(super) fn read_timer(
     Ok(None)
 }
 
+/// A caller has its right to one topic, and can make up a handle for any ticket.
 pub(super) fn recall(
+    topic: TopicId,
     ticket: Ticket,
     due_ms: u64,
     born_ms: u64,
     turn: &mut Turn<'_>,
-) -> Result<Reply, Refusal> {
-    if turn.state.timers.contains(due_ms, ticket) {
+) -> Result<Reply, Stop> {
+    if let Some(&timer) = turn.state.timers.get(due_ms, ticket) {
+        if read_timer(timer, turn)?.is_none_or(|(message, _)| message.topic != topic) {
+            return Err(Refusal::AlreadyPublished.into());
+        }
         turn.log(Record::Recalled { ticket, due_ms, born_ms }, &[]);
     } else if !matches!(turn.state.ending(ticket.0, turn.now_ms), Some(Ending::Withdrawn { .. })) {
-        return Err(Refusal::AlreadyPublished);
+        return Err(Refusal::AlreadyPublished.into());
     }
     Ok(Reply::Done)
 }
 
 pub(super) fn end_transaction(
+    topic: TopicId,
     ticket: Ticket,
     decision: Decision,
     by_operator: bool,
     turn: &mut Turn<'_>,
 ) -> Result<Reply, Stop> {
     let Transaction { message, at, stage, .. } = match (pending(ticket, turn), decision) {
-        (Ok(transaction), _) => transaction,
+        (Ok(transaction), _) if transaction.message.topic == topic => transaction,
+        (Ok(_), _) => return Err(Refusal::UnknownTransaction.into()),
         (Err(Refusal::Committed), Decision::Commit)
         | (Err(Refusal::RolledBack), Decision::Rollback) => {
             return Ok(Reply::Done);

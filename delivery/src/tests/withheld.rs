@@ -147,3 +147,34 @@ fn the_sender_is_asked_first_and_another_producer_next() {
     rig.pass(3100);
     assert_eq!(checks_for(&mut rig, other), [(ticket, 1)]);
 }
+
+#[test]
+fn a_ticket_counts_only_under_its_own_topic() {
+    let mut rig = Rig::new(1);
+    let other = gimbal_store::record::TopicDefinition {
+        name: "other".into(),
+        revision: 2,
+        queues: 1,
+        sync_acks: true,
+        sync_flush: true,
+        created: 2,
+        replica_groups: Vec::new(),
+    };
+    rig.call(Request::DefineTopic(other)).unwrap();
+    let due_ms = rig.now + 500;
+    let (timer, ticket) = (rig.schedule("delayed", due_ms), rig.prepare("half"));
+    let logged = rig.log_bytes();
+
+    let recall = TopicRequest::Recall { ticket: timer, due_ms, born_ms: 0 };
+    assert_eq!(rig.call(to_topic("other", recall)), Err(Refusal::AlreadyPublished));
+    for decision in [Commit, Rollback] {
+        let end = TopicRequest::EndTransaction { ticket, decision, by_operator: false };
+        assert_eq!(rig.call(to_topic("other", end)), Err(Refusal::UnknownTransaction));
+    }
+    let reached = vec![(ticket, 0)];
+    rig.start(to_topic(
+        "other",
+        TopicRequest::PollChecks { producer: mark("p"), wait_ms: 0, reached },
+    ));
+    assert_eq!(rig.log_bytes(), logged);
+}

@@ -5,11 +5,13 @@ use std::time::Duration;
 use gimbal_proto::limits::MAX_CLIENT_ID_BYTES;
 use gimbal_proto::rocketmq::{Code, Resource, Status};
 use gimbal_proto::v1::{ConsumerGroup, Reply, Request};
+use gimbal_security::Need;
 use hyper::HeaderMap;
 use tokio::time::Instant;
 
 use super::quirks::{self, Language};
 use super::status;
+use crate::gate::Gate;
 use crate::{DEFAULT_HOLD, Gateway, MAX_HOLD, grpc};
 
 /// The most that is set aside for the answer to travel back.
@@ -17,7 +19,9 @@ const MAX_MARGIN: Duration = Duration::from_millis(500);
 
 pub struct Caller {
     pub gateway: Gateway,
+    pub gate: Gate,
     pub language: Language,
+    /// With its access key in front, if it has one.
     pub client_id: String,
     /// How long the client waits for the answer.
     pub timeout: Option<Duration>,
@@ -26,16 +30,24 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(gateway: Gateway, headers: &HeaderMap) -> Self {
+    pub fn new(gateway: Gateway, headers: &HeaderMap) -> Result<Self, Status> {
+        let (gate, client_id) =
+            gateway.door.enter(headers, quirks::CLOCK_TOLERANCE).map_err(status::of_failure)?;
         let text = |name| String::from_utf8_lossy(quirks::header(headers, name));
-        Self {
+        Ok(Self {
             gateway,
+            gate,
             language: Language::of(&text("x-mq-language")),
             timeout: grpc::timeout(headers),
             arrived: Instant::now(),
-            client_id: text("x-mq-client-id").trim().to_owned(),
+            client_id,
             namespace: text("x-mq-namespace").into_owned(),
-        }
+        })
+    }
+
+    /// For what is answered without a call to the broker, which would check by itself.
+    pub fn check(&self, need: Need<'_>) -> Result<(), Status> {
+        self.gate.check(need).map_err(status::of_failure)
     }
 
     pub fn check_identified(&self) -> Result<(), Status> {
@@ -64,7 +76,7 @@ impl Caller {
     }
 
     pub async fn call_waiting(&self, request: Request, wait: Duration) -> Result<Reply, Status> {
-        self.gateway.broker.call(request, self.deadline(wait)).await.map_err(status::of_failure)
+        self.gate.call(request, self.deadline(wait)).await.map_err(status::of_failure)
     }
 
     /// A topic as this client knows it. Namespaces are echoed, and play no part in a lookup.

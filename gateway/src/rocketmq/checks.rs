@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use gimbal_broker::Broker;
 use gimbal_proto::rocketmq::telemetry_command::Command;
 use gimbal_proto::rocketmq::{RecoverOrphanedTransactionCommand, Resource, TelemetryCommand};
 use gimbal_proto::v1::{Code, PollChecks, ReachedCheck, Reply, Request, Transaction};
@@ -12,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::clients::{Clients, Outlet, Role};
 use super::{outgoing, standby, status};
 use crate::DEFAULT_HOLD;
+use crate::gate::Gate;
 
 const POLL: Duration = Duration::from_secs(30);
 /// The master hands a check out again if it is not reported within 3 s.
@@ -22,7 +22,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
 
 pub struct Checker {
-    pub broker: Broker,
+    pub gate: Gate,
     pub clients: Clients,
     pub client_id: String,
     pub topic: String,
@@ -41,11 +41,7 @@ impl Checker {
                 reached: reached.clone(),
             };
             let deadline = Instant::now() + POLL + DEFAULT_HOLD;
-            match self
-                .broker
-                .call(Request::PollChecks(poll), deadline)
-                .await
-                .map_err(|it| it.code())
+            match self.gate.call(Request::PollChecks(poll), deadline).await.map_err(|it| it.code())
             {
                 Ok(Reply::Transactions(due)) => reached = self.ask(&due.transactions).await,
                 Err(Code::Unavailable | Code::OutcomeUnknown) => sleep(PAUSE_AFTER_FAILURE).await,

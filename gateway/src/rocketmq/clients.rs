@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use gimbal_proto::limits::MAX_TOPIC_NAME_BYTES;
 use gimbal_proto::rocketmq::TelemetryCommand;
+use gimbal_security::Need;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -96,11 +97,14 @@ impl Clients {
         self.with(client_id, |client| client.outlet(role).is_some()) == Some(true)
     }
 
-    /// Starts check-backs to the caller for these topics, if it has a stream here.
+    /// Starts check-backs to the caller for these topics, if it has a stream here and may send.
     pub fn learn<'a>(&self, caller: &Caller, topics: impl IntoIterator<Item = &'a str>) {
         self.with(&caller.client_id, |client| {
             for topic in topics {
-                if topic.len() > MAX_TOPIC_NAME_BYTES || client.topics.contains(topic) {
+                if topic.len() > MAX_TOPIC_NAME_BYTES
+                    || client.topics.contains(topic)
+                    || caller.gate.identity.check(Need::Send(topic)).is_err()
+                {
                     continue;
                 }
                 let permit = self.polls.clone().try_acquire_owned().ok();
@@ -118,7 +122,7 @@ impl Clients {
                 };
                 client.topics.insert(topic.to_owned());
                 let checker = Checker {
-                    broker: caller.gateway.broker.clone(),
+                    gate: caller.gate.clone(),
                     clients: self.clone(),
                     client_id: caller.client_id.clone(),
                     topic: topic.to_owned(),

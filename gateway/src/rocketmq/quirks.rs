@@ -1,5 +1,5 @@
 //! Where the official clients differ from each other, and the one answer that suits them all.
-//! Two quirks lie below gRPC, in `crate::authority` and `crate::tls`.
+//! Two quirks lie below gRPC, in `crate::authority` and in the TLS of `gimbal_security`.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
@@ -23,6 +23,9 @@ pub const ROUTE_MESSAGE_TYPES: [MessageType; 4] =
 
 /// Clients skip a broker with any other id, and Node a queue with any other id.
 pub const ROUTE_ID: i32 = 0;
+
+/// Java, Go and Python sign their local time as if it were UTC, which is up to 14 hours off.
+pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(15 * 60 * 60);
 
 /// What clients add to a poll's time to make its timeout, by default.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);

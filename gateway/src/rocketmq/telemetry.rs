@@ -15,13 +15,14 @@ use gimbal_proto::rocketmq::{
     ClientType, Code, Metric, Settings, Status, Subscription, TelemetryCommand,
 };
 use gimbal_proto::v1::{ConsumerGroup, Request, Subscribe};
+use gimbal_security::Need;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::caller::Caller;
 use super::clients::{Outlet, Role};
 use super::quirks::{self, Language};
-use super::{Response, filter, names, push, read, refuse, session, standby, status};
+use super::{Response, admission, filter, names, push, read, refuse, session, standby, status};
 use crate::grpc::{self, HttpRequest, HttpResponse};
 
 /// Room for a consumer's subscriptions to over a thousand topics.
@@ -44,6 +45,9 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
     let reading = stream::once(async move {
         let (mut session, mut frames) = (session, frames);
         while let Some(frame) = frames.message().await? {
+            // Once its secret is withdrawn, the client must open a stream with another.
+            let admitted = session.caller.gate.check(Need::AnyKey);
+            admitted.map_err(|failure| tonic::Status::unauthenticated(failure.message))?;
             session.take(frame).await;
         }
         session.outlet.flush().await;
@@ -83,6 +87,7 @@ impl Session {
     }
 
     async fn take_settings(&mut self, settings: Settings) -> Result<(), Status> {
+        self.admit(&settings)?;
         let agreed = agree(settings, self.caller.language, |name| self.caller.group(name))?;
         let (clients, client_id) =
             (self.caller.gateway.clients.clone(), self.caller.client_id.clone());
@@ -114,6 +119,21 @@ impl Session {
         Ok(())
     }
 
+    /// A producer lists every topic that it has tried, so one that it may send to is enough.
+    fn admit(&self, settings: &Settings) -> Result<(), Status> {
+        match &settings.pub_sub {
+            Some(PubSub::Subscription(subscription)) => {
+                self.caller.check(Need::Group(admission::name(&subscription.group)))
+            }
+            Some(PubSub::Publishing(publishing)) => {
+                let verdicts =
+                    publishing.topics.iter().map(|it| self.caller.check(Need::Send(&it.name)));
+                verdicts.reduce(Result::or).unwrap_or(Ok(()))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Only the first mention of a topic counts. A push consumer goes on polling with the filter
     /// that it started with, whatever its later settings say.
     async fn subscribe(&mut self, subscription: &Subscription) {
@@ -136,7 +156,7 @@ impl Session {
             }
             let (group, client_id) = (group.clone(), client_id.clone());
             let subscribe = Subscribe { topic, group, client_id, filter: Some(filter) };
-            calls.push(gateway.broker.call(Request::Subscribe(subscribe), deadline));
+            calls.push(self.caller.gate.call(Request::Subscribe(subscribe), deadline));
         }
         // Those that take longer go on without anyone waiting.
         let outcomes = timeout(SETTINGS_HOLD, join_all(calls)).await.unwrap_or_default();

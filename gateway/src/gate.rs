@@ -1,0 +1,138 @@
+//! A client's only way to the broker: who it is, whether it may, and whether there is room.
+
+use std::future::ready;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use gimbal_broker::{Broker, Visit};
+use gimbal_proto::limits::MAX_CLIENT_ID_BYTES;
+use gimbal_proto::v1::{ClientInfo, Code, Failure, Reply, Request};
+use gimbal_security::{AUTHORIZATION, Access, DATE_TIME, Denied, Identity, Need, Signed, Throttle};
+use hyper::HeaderMap;
+use tokio::time::Instant;
+
+use crate::load::Load;
+use crate::rights;
+use crate::rocketmq::header;
+
+/// Calls of one second have one signature, so a busy connection costs one HMAC a second.
+const REMEMBERED_FOR: Duration = Duration::from_secs(2);
+const MAX_REMEMBERED_BYTES: usize = 512;
+const MAX_LABEL_CHARS: usize = 32;
+
+static UNAUTHENTICATED: Throttle = Throttle::new();
+static FORBIDDEN: Throttle = Throttle::new();
+
+/// What the calls of one connection share.
+pub struct Door {
+    pub broker: Broker,
+    pub access: Access,
+    pub load: Arc<Load>,
+    pub visit: Arc<Visit>,
+    /// TLS is required, and this connection is plain.
+    pub lacks_tls: bool,
+    pub last_proof: Mutex<Option<Proof>>,
+}
+
+pub struct Proof {
+    signed: Signed,
+    tolerance: Duration,
+    at: Instant,
+    identity: Identity,
+}
+
+/// A caller who has been let in.
+#[derive(Clone)]
+pub struct Gate {
+    door: Arc<Door>,
+    pub identity: Identity,
+    /// Its number in the door's visit.
+    listed: Option<usize>,
+}
+
+impl Door {
+    /// Also gives the client's id. `tolerance` is how far its clock may be from this machine's.
+    pub fn enter(
+        self: &Arc<Self>,
+        headers: &HeaderMap,
+        tolerance: Duration,
+    ) -> Result<(Gate, String), Failure> {
+        let identity = self.identify(headers, tolerance).map_err(|denied| self.refuse(denied))?;
+        let text = |name| String::from_utf8_lossy(header(headers, name));
+        let mut client_id = text("x-mq-client-id").trim().to_owned();
+        identity.qualify(&mut client_id);
+        let label = |name| text(name).chars().take(MAX_LABEL_CHARS).collect();
+        let describe = || ClientInfo {
+            language: label("x-mq-language"),
+            version: label("x-mq-client-version"),
+            access_key: identity.key().unwrap_or_default().to_owned(),
+            ..ClientInfo::default()
+        };
+        let fits = client_id.len() <= MAX_CLIENT_ID_BYTES;
+        let listed = fits.then(|| self.visit.greet(&client_id, describe)).flatten();
+        Ok((Gate { door: self.clone(), identity, listed }, client_id))
+    }
+
+    fn identify(&self, headers: &HeaderMap, tolerance: Duration) -> Result<Identity, Denied> {
+        if self.lacks_tls {
+            let cause = "this broker requires TLS; turn it on in the client";
+            return Err(Denied::Unauthenticated(cause.into()));
+        }
+        if !self.access.is_on() {
+            return Ok(Identity::default());
+        }
+        let text = |name| String::from_utf8_lossy(header(headers, name)).into_owned();
+        let signed = Signed { authorization: text(AUTHORIZATION), date_time: text(DATE_TIME) };
+        let mut last = self.last_proof.lock().expect("no holder of this lock panics");
+        if let Some(proof) = &*last
+            && (&proof.signed, proof.tolerance) == (&signed, tolerance)
+            && proof.at.elapsed() < REMEMBERED_FOR
+        {
+            return proof.identity.check(Need::AnyKey).map(|()| proof.identity.clone());
+        }
+        let identity = self.access.identify(&signed, tolerance)?;
+        if signed.authorization.len() + signed.date_time.len() <= MAX_REMEMBERED_BYTES {
+            let (at, identity) = (Instant::now(), identity.clone());
+            *last = Some(Proof { signed, tolerance, at, identity });
+        }
+        Ok(identity)
+    }
+
+    /// Logged, since several clients hide the reason from their applications.
+    fn refuse(&self, denied: Denied) -> Failure {
+        let (code, warnings) = match denied {
+            Denied::Unauthenticated(_) => (Code::Unauthenticated, &UNAUTHENTICATED),
+            Denied::Forbidden(_) => (Code::Forbidden, &FORBIDDEN),
+        };
+        if warnings.is_due() {
+            tracing::warn!(address = %self.visit.address(), "refused a client: {denied}");
+        }
+        Failure::new(code, denied.to_string())
+    }
+}
+
+impl Gate {
+    pub fn check(&self, need: Need<'_>) -> Result<(), Failure> {
+        self.identity.check(need).map_err(|denied| self.door.refuse(denied))
+    }
+
+    /// As [`Broker::call`].
+    pub fn call(
+        &self,
+        request: Request,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<Reply, Failure>> + Send + use<> {
+        let Door { broker, load, visit, .. } = &*self.door;
+        let charge = match self.check(rights::need(&request)).and_then(|()| load.admit(&request)) {
+            Ok(charge) => charge,
+            Err(failure) => return ready(Err(failure)).left_future(),
+        };
+        match (self.listed, &request) {
+            (Some(client), Request::Send(send)) => visit.note_send(client, &send.topic),
+            (Some(client), Request::Receive(poll)) => visit.note_consumption(client, &poll.group),
+            _ => {}
+        }
+        broker.call(request, deadline).inspect(|_| drop(charge)).right_future()
+    }
+}

@@ -1,0 +1,32 @@
+//! Who may use a Gimbal node, and how its connections are protected. `docs/security.md` describes
+//! it for operators.
+
+mod access;
+mod certificate;
+mod channel;
+mod keys;
+mod live;
+mod peers;
+mod rights;
+mod secret;
+mod signature;
+mod stream;
+mod throttle;
+mod tls;
+
+pub use access::{Access, Admin, Denied, Identity};
+pub use certificate::SelfSigned;
+pub use channel::Connector;
+pub use keys::check_key_name;
+pub use peers::Peers;
+pub use rights::Need;
+pub use secret::Secret;
+pub use signature::{AUTHORIZATION, DATE_TIME, Signed};
+pub use stream::Stream;
+pub use throttle::Throttle;
+pub use tls::{Alpn, ClientTls, ServerTls};
+
+/// Why a file or setting cannot be used. It never quotes a secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SecurityError(String);
