@@ -99,7 +99,7 @@ mod tests {
 
     fn sending(cookie: &str) -> HeaderMap {
         let line = format!("other=é; {}", cookie.split(';').next().unwrap());
-        [(COOKIE, line.parse().unwrap())].into_iter().collect()
+        [(COOKIE, line.into_bytes().try_into().unwrap())].into_iter().collect()
     }
 
     #[test]
