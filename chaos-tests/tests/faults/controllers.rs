@@ -66,3 +66,26 @@ fn wait_for_leader(cluster: &Cluster, other_than: Option<&str>) -> &'static str 
         leader.filter(|leader| Some(*leader) != other_than).ok_or_else(|| format!("{status:?}"))
     })
 }
+
+#[test]
+fn brokers_with_old_settings_find_a_controller_that_replaced_all_of_theirs() {
+    let mut cluster = Cluster::start();
+    cluster.kill("b3");
+    let old = cluster.address("c1");
+    cluster.add_controller("c4", |own| format!("controller --id 4 --peers 1={old},4={own}"));
+    wait_for("the new controller to be added", || {
+        let added = cluster.cli(&["add-controller", "4", &cluster.address("c4")]);
+        if added.status.success() { Ok(()) } else { Err(added.stderr) }
+    });
+    assert!(cluster.cli(&["remove-controller", "1"]).stderr.contains("--yes"));
+    for id in ["1", "2", "3"] {
+        cluster.cli(&["remove-controller", id, "--yes"]).success();
+    }
+    // It has missed all that, and is sent on by the old ones.
+    cluster.rejoin("b3");
+    cluster.kill_nodes(&CONTROLLERS);
+    // It has only its own files to go by.
+    let killed = cluster.kill_master();
+    cluster.rejoin(killed);
+    assert_eq!(cluster.status().unwrap().controller_leader, Some(4));
+}
