@@ -49,8 +49,11 @@ fn nothing_is_lost_or_fails(language: Language) {
     for stream in &streams {
         stream.assert_stored_once_and_in_order(&cluster);
     }
-    let parts = json_of(&cluster, &format!("topic describe {SPREAD_TOPIC}")).to_string();
-    assert!(parts.contains("g1") && parts.contains("g2"), "{parts}");
+    let topic = json_of(&cluster, &format!("topic describe {SPREAD_TOPIC}"));
+    let queues = topic["offsets"].as_array().unwrap();
+    for group in ["g1", "g2"] {
+        assert!(queues.iter().any(|it| it["replica_group"] == group && it["end"] != 0), "{topic}");
+    }
 }
 
 fn gimbal(cluster: &Cluster, line: &str) -> String {
