@@ -80,7 +80,11 @@ async fn get_stuck(server: &Server, client: &Client) {
             .await;
         fail(&client.simple_consumer("refunds", "ledger"), 1).await;
     }
-    client.producer("payments").send_half(Message::new("captured").with_id("t1")).await.unwrap();
+    let _open = client
+        .producer("payments")
+        .send_half(Message::new("captured").with_id("t1"))
+        .await
+        .unwrap();
 
     let marked = Message::new(markup("body")).with_tag(markup("tag")).with_key(markup("key"));
     let marked = marked.with_property("note", markup("property"));

@@ -56,7 +56,7 @@ async fn each_thing_is_counted_once_and_every_series_that_is_named_is_exported()
         (client.producer("orders"), client.simple_consumer("orders", "billing"));
     producer.send(Message::new("dead")).await.unwrap();
     producer.send_batch(vec![Message::new("held").with_message_group("k"); 3]).await.unwrap();
-    producer.send_half(Message::new("undecided")).await.unwrap();
+    let _open = producer.send_half(Message::new("undecided")).await.unwrap();
     fail(&consumer, 2).await;
 
     let orders = "topic=\"orders\"";
