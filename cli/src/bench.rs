@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::value_parser;
+use futures_util::future::try_join_all;
 use gimbal_client::{Client, Message, Mode, Topic, TopicOptions};
 
 use self::consumers::Consumers;
@@ -16,17 +17,29 @@ use self::cpu::CpuMeter;
 use self::load::Bodies;
 use self::report::Report;
 use crate::connect::ClientArgs;
+use crate::progress::Progress;
 use crate::signals::StopSignals;
 use crate::{output, values};
 
 /// Half of what the SDK lets a client have unanswered.
 const MAX_BYTES_IN_FLIGHT: u64 = 128 << 20;
+/// Their polls and acknowledgements share one connection.
+const MAX_CONSUMERS: u64 = 10_000;
+const TOPICS_AT_ONCE: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The topic to send to; created if missing
     #[arg(long, value_name = "NAME", default_value = "bench")]
     topic: String,
+
+    /// Send to this many topics in turn, named TOPIC-0 and so on, each with its own consumers
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=10_000))]
+    topics: Option<u64>,
+
+    /// The queues of each topic that is created
+    #[arg(long, value_name = "N", default_value = "8", value_parser = value_parser!(u32).range(1..))]
+    queues: u32,
 
     /// Bytes in each body
     #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = body_size)]
@@ -68,16 +81,30 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     message_groups: Option<u64>,
 
-    /// Also receive and acknowledge, with this many consumers
+    /// Give the messages the business keys PREFIX0, PREFIX1 and so on
+    #[arg(long, value_name = "PREFIX")]
+    key_prefix: Option<String>,
+
+    /// Also receive and acknowledge, with this many consumers for each topic
     #[arg(long, value_name = "N", default_value = "0", value_parser = value_parser!(u64).range(..=1000))]
     consumers: u64,
 
-    /// The existing consumer group that the consumers join [default: a new one]
+    /// The existing consumer group that the consumers join; with --topics, NAME-0 and so on [default: a new one for each topic]
     #[arg(long, value_name = "NAME")]
     group: Option<String>,
 
     #[command(flatten)]
     client: ClientArgs,
+}
+
+impl Args {
+    /// One name for each topic.
+    fn numbered(&self, name: &str) -> Vec<String> {
+        match self.topics {
+            Some(count) => (0..count).map(|index| format!("{name}-{index}")).collect(),
+            None => vec![name.to_owned()],
+        }
+    }
 }
 
 fn body_size(text: &str) -> Result<usize, String> {
@@ -98,24 +125,28 @@ pub async fn run(args: Args) -> Result<()> {
     if (args.size as u64 + 64) * args.batch * args.in_flight > MAX_BYTES_IN_FLIGHT {
         bail!("--size times --batch times --in-flight is over 128 MiB; lower one of them");
     }
+    if args.consumers * args.topics.unwrap_or(1) > MAX_CONSUMERS {
+        bail!("--consumers times --topics is over {MAX_CONSUMERS}; lower one of them");
+    }
     let client = args.client.connect().await?;
-    let topic = find_or_create_topic(&client, &args).await?;
+    let topics = find_or_create_topics(&client, &args).await?;
+    let producers: Vec<_> = topics.iter().map(|topic| client.producer(&topic.name)).collect();
     let bodies = Bodies::new(args.size);
     let consumers = match args.consumers {
         0 => None,
         _ => Some(Consumers::start(&args, bodies.clock()).await?),
     };
-    let meter = CpuMeter::start(&client).await?;
+    let meter = CpuMeter::start(&client, &args.client).await?;
 
     let mut signals = StopSignals::catch()?;
-    let sends = load::generate(&args, &client.producer(&args.topic), bodies, &mut signals).await?;
+    let sends = load::generate(&args, &producers, bodies, &mut signals).await?;
     let received = match consumers {
         Some(consumers) => Some(consumers.finish(sends.messages, &mut signals).await),
         None => None,
     };
     let cpu = meter.finish().await;
 
-    let report = Report::new(&args, &topic, sends, received, cpu);
+    let report = Report::new(&args, &topics[0], sends, received, cpu);
     if args.client.json {
         output::json(&report)?;
     } else {
@@ -124,12 +155,29 @@ pub async fn run(args: Args) -> Result<()> {
     report.verdict()
 }
 
-async fn find_or_create_topic(client: &Client, args: &Args) -> Result<Topic> {
-    let Some(topic) = client.topics().await?.into_iter().find(|it| it.name == args.topic) else {
+async fn find_or_create_topics(client: &Client, args: &Args) -> Result<Vec<Topic>> {
+    let (known, names) = (client.topics().await?, args.numbered(&args.topic));
+    let (mut topics, mut progress) = (Vec::new(), Progress::items("Topics"));
+    for names_now in names.chunks(TOPICS_AT_ONCE) {
+        let ready = names_now.iter().map(|name| find_or_create_topic(client, args, &known, name));
+        topics.extend(try_join_all(ready).await?);
+        progress.update(topics.len() as u64, Some(names.len() as u64));
+    }
+    Ok(topics)
+}
+
+async fn find_or_create_topic(
+    client: &Client,
+    args: &Args,
+    known: &[Topic],
+    name: &str,
+) -> Result<Topic> {
+    let Some(topic) = known.iter().find(|it| it.name == name).cloned() else {
         let options = TopicOptions::default()
+            .with_queues(args.queues)
             .with_acks(args.acks.unwrap_or(Mode::Sync))
             .with_flush(args.flush.unwrap_or(Mode::Sync));
-        return Ok(client.create_topic(&args.topic, options).await?);
+        return Ok(client.create_topic(name, options).await?);
     };
     let Topic { name, acks, flush, .. } = &topic;
     if args.acks.is_some_and(|it| it != *acks) || args.flush.is_some_and(|it| it != *flush) {

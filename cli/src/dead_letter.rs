@@ -3,7 +3,7 @@
 mod selection;
 mod view;
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, bail};
@@ -12,8 +12,10 @@ use gimbal_client::DeadLetter;
 use serde_json::{Value, json};
 
 use self::selection::Selection;
+use crate::confirm::Confirmation;
 use crate::connect::ClientArgs;
 use crate::output;
+use crate::progress::Progress;
 
 /// The most that a broker takes in one call.
 const REMOVED_PER_CALL: usize = 1000;
@@ -42,9 +44,8 @@ pub enum Command {
     Purge {
         #[command(flatten)]
         removal: Removal,
-        /// Do not ask for confirmation
-        #[arg(long)]
-        yes: bool,
+        #[command(flatten)]
+        confirmation: Confirmation,
     },
     /// Deliver dead letters again, to this group alone and with fresh attempts
     Redrive(Removal),
@@ -76,9 +77,9 @@ pub struct Removal {
     dry_run: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Action {
-    Purge { confirmed: bool },
+    Purge(Confirmation),
     Redrive,
 }
 
@@ -87,7 +88,9 @@ pub async fn run(command: Command) -> Result<()> {
         Command::List { letters, limit } => list(&letters, limit).await,
         Command::Show { letters, limit } => show(&letters, limit).await,
         Command::Export(letters) => export(&letters).await,
-        Command::Purge { removal, yes } => remove(removal, Action::Purge { confirmed: yes }).await,
+        Command::Purge { removal, confirmation } => {
+            remove(removal, Action::Purge(confirmation)).await
+        }
         Command::Redrive(removal) => remove(removal, Action::Redrive).await,
     }
 }
@@ -160,10 +163,6 @@ async fn remove(Removal { letters, all, dry_run }: Removal, action: Action) -> R
         (true, false) => bail!("--all contradicts a selection; give one or the other"),
         _ => {}
     }
-    let must_ask = action == Action::Purge { confirmed: false } && !dry_run;
-    if must_ask && !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
-        bail!("a purge cannot be undone, and there is no terminal to ask on; add --yes");
-    }
 
     // All are chosen before any is touched, so one that is redriven and fails again stays.
     let client = args.connect().await?;
@@ -174,40 +173,33 @@ async fn remove(Removal { letters, all, dry_run }: Removal, action: Action) -> R
     };
     selection.visit(&client, &group, choose).await?;
     let selected = output::count(offsets.len() as u64, "dead letter");
-    if must_ask && !offsets.is_empty() {
-        confirm(format!("Purge {selected} of group {group} for good? [y/N] ")).await?;
+    if let Action::Purge(confirmation) = action
+        && !dry_run
+        && !offsets.is_empty()
+    {
+        confirmation.ask(&format!("This purges {selected} of group {group} for good.")).await?;
     }
 
     let (verb, done) = match action {
-        Action::Purge { .. } => ("purge", "Purged"),
+        Action::Purge(_) => ("purge", "Purged"),
         Action::Redrive => ("redrive", "Redrove"),
     };
-    let mut removed = 0;
+    let (mut removed, mut progress) = (0, Progress::items(done));
     for page in offsets.chunks(REMOVED_PER_CALL).filter(|_| !dry_run) {
         let outcome = match action {
-            Action::Purge { .. } => client.purge_dead_letters(&group, page).await,
+            Action::Purge(_) => client.purge_dead_letters(&group, page).await,
             Action::Redrive => client.redrive_dead_letters(&group, page).await,
         };
         removed += u64::from(outcome.with_context(|| {
             format!("the {verb} stopped after {removed} of {selected}; run it again for the rest")
         })?);
+        progress.update(removed, Some(offsets.len() as u64));
     }
+    drop(progress);
     let text = match dry_run {
         true => format!("Would {verb} {selected}."),
         false if removed == offsets.len() as u64 => format!("{done} {selected}."),
         false => format!("{done} {removed} of {selected}; the others were gone already."),
     };
     args.print(&json!({ "selected": offsets.len(), "removed": removed, "dry_run": dry_run }), &text)
-}
-
-/// Reads on another thread, so that the connection stays alive meanwhile.
-async fn confirm(question: String) -> Result<()> {
-    let answer = tokio::task::spawn_blocking(move || {
-        write!(io::stderr(), "{question}")?;
-        io::stdin().lines().next().unwrap_or_else(|| Ok(String::new()))
-    });
-    match answer.await?.context("cannot read the answer")?.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => bail!("not confirmed; nothing was purged"),
-    }
 }

@@ -2,29 +2,44 @@
 
 mod describe;
 mod keys;
+mod reset;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Subcommand, value_parser};
-use gimbal_client::{Group, GroupOptions, OnExhausted, Start};
+use gimbal_client::{Client, Group, GroupOptions, OnExhausted, Start};
 use serde_json::{Value, json};
 
+use crate::confirm::Confirmation;
 use crate::connect::ClientArgs;
-use crate::output;
 use crate::values::{self, Durations};
+use crate::{output, settings};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Create a consumer group; it is no error if it exists with the same settings
-    Create(CreateArgs),
+    Create(SettingsArgs),
+    /// Change the settings that are given, and keep the others
+    Update(SettingsArgs),
+    /// Delete a group with its progress and dead letters, once its consumers have stopped
+    Delete {
+        /// The consumer group
+        name: String,
+        #[command(flatten)]
+        confirmation: Confirmation,
+        #[command(flatten)]
+        client: ClientArgs,
+    },
     /// List the consumer groups
     List(ClientArgs),
-    /// Show a group's settings, and its backlog and members in each topic
+    /// Show a group's settings, and its lag and members in each topic
     Describe {
         /// The consumer group
         name: String,
         #[command(flatten)]
         client: ClientArgs,
     },
+    /// Have a group read a topic from another time or offset, also under live consumers
+    Reset(reset::Args),
     /// List the keys that wait for an operator because a message ran out of attempts
     Parked(keys::ParkedArgs),
     /// List the keys with the longest backlogs
@@ -32,70 +47,136 @@ pub enum Command {
     /// Give a parked key's failing message fresh attempts
     Release(keys::UnparkArgs),
     /// Make a parked key's failing message a dead letter, so that the key goes on
-    Skip(keys::UnparkArgs),
+    Skip {
+        #[command(flatten)]
+        key: keys::UnparkArgs,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
 }
 
 #[derive(clap::Args)]
-pub struct CreateArgs {
+pub struct SettingsArgs {
     /// Letters, digits, `-` and `_`
     name: String,
 
-    /// Where it begins in a topic that it has never read [default: earliest if the topic is under an hour old, else latest]
+    /// Where it begins in a topic that it has never read [new: earliest if the topic is under an hour old, else latest]
     #[arg(long, value_name = "earliest|latest|TIME", value_parser = values::start)]
     from: Option<Start>,
 
-    /// Deliveries of one message, the first included [default: 17]
+    /// Deliveries of one message, the first included [new: 17]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_attempts: Option<u32>,
 
-    /// The wait after each reported failure; the last one repeats [default: from 10s to 2h]
+    /// The wait after each reported failure; the last one repeats [new: from 10s to 2h]
     #[arg(long, value_name = "TIME,...", value_parser = values::durations)]
     retry_delays: Option<Durations>,
 
-    /// What becomes of a message that runs out of attempts; one without a message group is never parked
+    /// What becomes of a message that runs out of attempts; one without a message group is never parked [new: park]
     #[arg(long, value_name = "park|dead-letter|retry-forever", value_parser = values::on_exhausted)]
-    #[arg(default_value = "park")]
-    on_exhausted: OnExhausted,
+    on_exhausted: Option<OnExhausted>,
 
-    /// How many messages of one message group a receive may get
-    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..))]
-    batch_per_key: u32,
+    /// How many messages of one message group a receive may get [new: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    batch_per_key: Option<u32>,
 
     #[command(flatten)]
     client: ClientArgs,
 }
 
+impl SettingsArgs {
+    fn is_empty(&self) -> bool {
+        self.from.is_none()
+            && self.max_attempts.or(self.batch_per_key).is_none()
+            && self.retry_delays.is_none()
+            && self.on_exhausted.is_none()
+    }
+
+    fn laid_over(&self, mut options: GroupOptions) -> GroupOptions {
+        options = self.from.into_iter().fold(options, GroupOptions::with_start);
+        options = self.max_attempts.into_iter().fold(options, GroupOptions::with_max_attempts);
+        options = self.on_exhausted.into_iter().fold(options, GroupOptions::with_on_exhausted);
+        options = self.batch_per_key.into_iter().fold(options, GroupOptions::with_batch_per_key);
+        let delays = self.retry_delays.iter().map(|Durations(delays)| delays.clone());
+        delays.fold(options, GroupOptions::with_retry_delays)
+    }
+
+    fn print(&self, group: Group, note: &str) -> Result<()> {
+        let (json, mut text) = (settings_json(&group), settings_table(&[group]));
+        if self.from.is_some() {
+            text += "\nTopics that the group has already read keep their position.";
+        }
+        self.client.print(&json, &(text + note))
+    }
+}
+
 pub async fn run(command: Command) -> Result<()> {
     match command {
         Command::Create(args) => create(args).await,
+        Command::Update(args) => update(args).await,
+        Command::Delete { name, confirmation, client } => {
+            delete(&name, confirmation, &client).await
+        }
         Command::List(client) => {
             let groups = client.connect().await?.groups().await?;
             let json = json!({ "groups": groups.iter().map(settings_json).collect::<Value>() });
             client.print(&json, &settings_table(&groups))
         }
         Command::Describe { name, client } => describe::run(&name, &client).await,
+        Command::Reset(args) => reset::run(args).await,
         Command::Parked(args) => keys::parked(args).await,
         Command::Keys(args) => keys::backlogs(args).await,
         Command::Release(args) => keys::release(args).await,
-        Command::Skip(args) => keys::skip(args).await,
+        Command::Skip { key, confirmation } => keys::skip(key, confirmation).await,
     }
 }
 
-async fn create(args: CreateArgs) -> Result<()> {
-    let mut options = GroupOptions::default()
-        .with_on_exhausted(args.on_exhausted)
-        .with_batch_per_key(args.batch_per_key);
-    options = args.from.into_iter().fold(options, GroupOptions::with_start);
-    options = args.max_attempts.into_iter().fold(options, GroupOptions::with_max_attempts);
-    if let Some(Durations(delays)) = args.retry_delays {
-        options = options.with_retry_delays(delays);
+pub async fn find(client: &Client, name: &str) -> Result<Group> {
+    let groups = client.groups().await?;
+    let Some(group) = groups.iter().find(|group| group.name == name) else {
+        let hint = match settings::closest(name, groups.iter().map(|it| &*it.name)) {
+            Some(close) => format!("did you mean {close:?}?"),
+            None => "`gimbal group list` shows those that there are".to_owned(),
+        };
+        bail!("there is no consumer group {name:?}; {hint}");
+    };
+    Ok(group.clone())
+}
+
+async fn create(args: SettingsArgs) -> Result<()> {
+    let options = args.laid_over(GroupOptions::default());
+    args.print(args.client.connect().await?.create_group(&args.name, options).await?, "")
+}
+
+async fn update(args: SettingsArgs) -> Result<()> {
+    if args.is_empty() {
+        bail!("give a setting to change, such as --max-attempts; --help lists them");
     }
-    let group = args.client.connect().await?.create_group(&args.name, options).await?;
-    let (json, mut text) = (settings_json(&group), settings_table(&[group]));
-    if args.from.is_some() {
-        text += "\nTopics that the group has already read keep their position.";
-    }
-    args.client.print(&json, &text)
+    let client = args.client.connect().await?;
+    let before = find(&client, &args.name).await?;
+    let group = client.update_group(&args.name, args.laid_over(before.options())).await?;
+    let note = match group.batch_per_key.max(before.batch_per_key) > 1 && group != before {
+        true => "\nRestart its RocketMQ push consumers, which retry a key's batch by themselves.",
+        false => "",
+    };
+    args.print(group, note)
+}
+
+async fn delete(name: &str, confirmation: Confirmation, args: &ClientArgs) -> Result<()> {
+    let client = args.connect().await?;
+    find(&client, name).await?;
+    let description = client.describe_group(name).await?;
+    let lag = description.subscriptions.iter().map(|it| it.lag()).sum();
+    let consequence = format!(
+        "This deletes group {name} for good, with {} and its place in {}, where it has not \
+         settled {}.",
+        output::count(description.dead_letters, "dead letter"),
+        output::count(description.subscriptions.len() as u64, "topic"),
+        output::count(lag, "message"),
+    );
+    confirmation.ask(&consequence).await?;
+    client.delete_group(name).await?;
+    args.print(&json!({ "deleted": name }), &format!("Deleted group {name}."))
 }
 
 fn settings_json(group: &Group) -> Value {

@@ -1,15 +1,23 @@
 //! The `gimbal` binary: the servers, and the commands that talk to them.
 
+mod backup;
 mod bench;
+mod clients;
+mod config;
+mod confirm;
 mod connect;
 mod consume;
 mod dead_letter;
+mod find;
 mod group;
 mod health;
 mod inspect;
+mod lag;
 mod local_cluster;
 mod mastership;
+mod membership;
 mod output;
+mod progress;
 mod recall;
 mod records;
 mod recover;
@@ -22,12 +30,15 @@ mod topic;
 mod transaction;
 mod values;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
+
+const BAD_SETTING: u8 = 2;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -54,10 +65,16 @@ enum Command {
     Status(connect::ClientArgs),
     /// Ask one node whether it serves, and fail with its reason if not
     Health(health::Args),
-    /// Create, list and describe topics, and show their hot keys
+    /// Find a message by id, key or time, and see where it stands in every group
+    Find(find::Args),
+    /// Show how far each consumer group is behind, and why
+    Lag(lag::Args),
+    /// List the clients that are connected
+    Clients(clients::Args),
+    /// Create, describe, update and delete topics, and show their hot keys
     #[command(subcommand)]
     Topic(topic::Command),
-    /// Create and inspect consumer groups, and free their parked keys
+    /// Create, describe, update, reset and delete consumer groups, and free their parked keys
     #[command(subcommand)]
     Group(group::Command),
     /// Inspect, export, purge and redrive the messages that a consumer group gave up on
@@ -78,27 +95,59 @@ enum Command {
     Handover(mastership::HandoverArgs),
     /// Elect a broker that may lack data, when no safe one will come back
     ForceElection(mastership::ForceArgs),
+    /// Show the last elections of masters, and why each was held
+    Elections(mastership::ElectionsArgs),
+    /// Forget a broker that has stopped for good
+    RemoveBroker(membership::RemoveBrokerArgs),
+    /// Have a new controller join the others
+    AddController(membership::AddControllerArgs),
+    /// Take a controller out of the cluster
+    RemoveController(membership::RemoveControllerArgs),
+    /// Copy a replica group's committed data from a broker on this machine
+    Backup(backup::BackupArgs),
+    /// Turn a backup into a broker's data directory, for a new cluster
+    Restore(backup::RestoreArgs),
     /// Rebuild the metadata from the brokers, when every controller is lost
     Recover(recover::Args),
     /// Verify or dump the log of a stopped broker
     Inspect(inspect::Args),
+    /// Check a server's settings without starting it
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Print a new random secret, for an access key or for the cluster
+    Secret,
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+struct Parsed {
+    command: Option<Command>,
+    settings: Vec<settings::Setting>,
 }
 
 fn main() -> ExitCode {
     abort_on_panic();
-    let command = match parse() {
-        Ok(command) => command,
-        Err(error) => return report(&error, ExitCode::from(2)),
+    let command = match parse(std::env::args_os()) {
+        Ok(parsed) => parsed.command,
+        Err(error) => return report(&error, ExitCode::from(BAD_SETTING)),
     };
+    let failure = if matches!(command, Some(Command::Config(_))) { BAD_SETTING } else { 1 };
     match command.map_or_else(|| Ok(Cli::command().print_help()?), run) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => report(&error, ExitCode::FAILURE),
+        Err(error) => report(&error, ExitCode::from(failure)),
     }
 }
 
-fn parse() -> Result<Option<Command>> {
-    let matches = settings::layer(Cli::command())?.get_matches();
-    Ok(Cli::from_arg_matches(&matches)?.command)
+fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Parsed> {
+    let (matches, settings) = settings::parse(Cli::command(), &Vec::from_iter(words))?;
+    Ok(Parsed { command: Cli::from_arg_matches(&matches)?.command, settings })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // Straight to standard output, a closed pipe would be a panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "gimbal", &mut script);
+    output::line(String::from_utf8(script)?.trim_end())
 }
 
 fn run(command: Command) -> Result<()> {
@@ -118,6 +167,12 @@ fn run(command: Command) -> Result<()> {
             Command::LocalCluster(args) => local_cluster::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Health(args) => health::run(args).await,
+            Command::Find(args) => find::run(args).await,
+            Command::Lag(args) => lag::run(args).await,
+            Command::Clients(args) => clients::run(args).await,
+            Command::Config(command) => config::run(command),
+            Command::Secret => output::line(&gimbal_security::Secret::generate()),
+            Command::Completions { shell } => print_completions(shell),
             Command::Topic(command) => topic::run(command).await,
             Command::Group(command) => group::run(command).await,
             Command::DeadLetter(command) => dead_letter::run(command).await,
@@ -128,6 +183,12 @@ fn run(command: Command) -> Result<()> {
             Command::Bench(args) => bench::run(args).await,
             Command::Handover(args) => mastership::hand_over(args).await,
             Command::ForceElection(args) => mastership::force(args).await,
+            Command::Elections(args) => mastership::elections(args).await,
+            Command::RemoveBroker(args) => membership::remove_broker(args).await,
+            Command::AddController(args) => membership::add_controller(args).await,
+            Command::RemoveController(args) => membership::remove_controller(args).await,
+            Command::Backup(args) => backup::back_up(args),
+            Command::Restore(args) => backup::restore(args),
             Command::Recover(args) => recover::run(args).await,
             Command::Inspect(args) => inspect::run(args),
         }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 /// Prints a line on standard output. A reader that has seen enough, such as `head`, is no error.
@@ -56,6 +56,25 @@ pub fn time(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time.min(UNIX_EPOCH + LAST_SECOND)).to_string()
 }
 
+/// The two largest units: "3m 20s".
+pub fn span(span: Duration) -> String {
+    match span.as_secs() {
+        0 => format!("{}ms", span.as_millis()),
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+/// "3m 20s ago", or "in 5s".
+pub fn ago(time: SystemTime) -> String {
+    match time.elapsed() {
+        Ok(past) => format!("{} ago", span(past)),
+        Err(future) => format!("in {}", span(future.duration())),
+    }
+}
+
 pub fn unix_ms(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
@@ -75,9 +94,55 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// "a, b, c and 97 more".
+pub fn some_of(names: &[String]) -> String {
+    match names.split_at_checked(3) {
+        Some((first, rest @ [_, _, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// `text` as one word of a command that is safe to show, and to paste into a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,%@+".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        text.to_owned()
+    } else if escape(text) == text {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    } else {
+        format!("$'{}'", text.as_bytes().escape_ascii())
+    }
+}
+
+/// Fails after an answer has been printed that lacks the part of these nodes.
+pub fn refuse_partial(kind: &str, missing: &[String]) -> Result<()> {
+    if !missing.is_empty() {
+        let names = missing.join(", ");
+        bail!("this is incomplete: no answer from {kind} {names}; see `gimbal status`");
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_span_shows_its_two_largest_units() {
+        let spans = [999, 59_999, 200_000, 3_660_000, 90_000_000].map(Duration::from_millis);
+        assert_eq!(spans.map(span), ["999ms", "59s", "3m 20s", "1h 1m", "1d 1h"]);
+    }
+
+    #[test]
+    fn a_shell_reads_each_word_back_as_it_was() {
+        for text in ["k-1", "", "a b", "it's $HOME; `id`", "a|b", "订单", "\\n'\u{202e}a\"\x1b"] {
+            let word = shell_word(text);
+            assert!(!word.contains(['\u{202e}', '\x1b']), "{word}");
+            let mut shell = std::process::Command::new("bash");
+            let printed = shell.arg("-c").arg(format!("printf %s {word}")).output().unwrap();
+            assert_eq!(printed.stdout, text.as_bytes(), "{word}");
+        }
+    }
 
     #[test]
     fn a_cell_keeps_its_text_and_loses_its_control_characters() {

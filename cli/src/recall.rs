@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
+use crate::confirm::Confirmation;
 use crate::connect::ClientArgs;
 
 #[derive(clap::Args)]
@@ -14,10 +15,14 @@ pub struct Args {
     handle: String,
 
     #[command(flatten)]
+    confirmation: Confirmation,
+
+    #[command(flatten)]
     client: ClientArgs,
 }
 
-pub async fn run(Args { topic, handle, client }: Args) -> Result<()> {
+pub async fn run(Args { topic, handle, confirmation, client }: Args) -> Result<()> {
+    confirmation.ask("This cancels the delayed message for good.").await?;
     let id = client.connect().await?.producer(topic).recall(handle.trim()).await?;
     client.print(&json!({ "id": id }), &format!("Recalled message {id:?}."))
 }

@@ -2,6 +2,7 @@
 
 mod lines;
 
+use std::io::IsTerminal;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
@@ -14,6 +15,7 @@ use tokio::sync::mpsc;
 
 use self::lines::Line;
 use crate::connect::ClientArgs;
+use crate::progress::Progress;
 use crate::{output, topic, values};
 
 const BATCHES_IN_FLIGHT: usize = 8;
@@ -27,7 +29,7 @@ pub struct Args {
     #[arg(long)]
     tag: Option<String>,
 
-    /// A business key for every message; may be repeated
+    /// A business key for every message, which `gimbal find` finds it by; may be repeated
     #[arg(long)]
     key: Vec<String>,
 
@@ -75,6 +77,8 @@ pub async fn run(args: Args) -> Result<()> {
     let mut input_error = None;
     let is_delayed = args.delay.is_some() || args.deliver_at.is_some();
     let mut recall_handles = (is_delayed && args.client.json).then(Vec::new);
+    // It would overwrite what is being typed.
+    let mut progress = (!std::io::stdin().is_terminal()).then(|| Progress::items("Sent"));
     loop {
         tokio::select! {
             batch = input.recv(), if reading && in_flight.len() < BATCHES_IN_FLIGHT => match batch {
@@ -91,6 +95,9 @@ pub async fn run(args: Args) -> Result<()> {
             Some((first, last, outcome)) = in_flight.next() => match outcome {
                 Ok(receipts) => {
                     sent += receipts.len() as u64;
+                    if let Some(progress) = &mut progress {
+                        progress.update(sent, None);
+                    }
                     if let Some(handles) = &mut recall_handles {
                         handles.extend(receipts.into_iter().map(|it| it.recall_handle));
                     }
@@ -106,6 +113,7 @@ pub async fn run(args: Args) -> Result<()> {
             else => break,
         }
     }
+    drop(progress);
 
     if args.client.json {
         output::json(&match recall_handles {
@@ -123,9 +131,12 @@ pub async fn run(args: Args) -> Result<()> {
         };
         bail!("{}\nStopped after sending {sent}{rest}.", problems.join("\n"));
     }
-    // With no input, no broker has judged the topic.
-    if last_tried == 0 {
-        topic::find(&client, &args.topic).await?;
+    // With no input, no broker has judged the topic. A key that may only send cannot look it up.
+    if last_tried == 0
+        && let Err(error) = topic::find(&client, &args.topic).await
+        && error.downcast_ref().map(gimbal_client::Error::kind) != Some(ErrorKind::Forbidden)
+    {
+        return Err(error);
     }
     if !args.client.json {
         output::note(&format!("Sent {sent} to {}.", args.topic));

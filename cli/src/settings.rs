@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error as _;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::parser::ValueSource;
-use clap::{Arg, Command};
+use clap::{Arg, ArgMatches, Command};
 use toml::{Spanned, Value};
 
 const PREFIX: &str = "GIMBAL_";
@@ -20,8 +20,50 @@ const IGNORED_PREFIX: &str = "GIMBAL_TEST_";
 const CONFIG: &str = "config";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Adds the environment and the settings file to `root`, which can then parse the command line.
-pub fn layer(root: Command) -> Result<Command> {
+/// A value that a server runs with.
+pub struct Setting {
+    pub name: String,
+    pub value: String,
+    /// The command line, a variable, or a file's line. A default has none.
+    pub place: Option<String>,
+}
+
+impl Setting {
+    pub fn source(&self) -> &str {
+        self.place.as_deref().unwrap_or("default")
+    }
+}
+
+/// What a settings file holds, by name.
+type Written = BTreeMap<String, Setting>;
+
+/// Parses a command line, with the environment and the settings file under it. The settings are
+/// those of a server command, and otherwise none.
+pub fn parse(root: Command, words: &[OsString]) -> Result<(ArgMatches, Vec<Setting>)> {
+    let (root, written) = layer(root, words)?;
+    let matches = root.clone().get_matches_from(words);
+    let server = matches.subcommand().and_then(|(name, matches)| {
+        Some((root.find_subcommand(name).filter(|command| is_server(command))?, matches))
+    });
+    let settings = server.map(|(command, matches)| in_effect(command, matches, &written));
+    Ok((matches, settings.unwrap_or_default()))
+}
+
+fn in_effect(command: &Command, matches: &ArgMatches, written: &Written) -> Vec<Setting> {
+    let setting = |arg: &Arg| {
+        let id = arg.get_id().as_str();
+        let values: Vec<_> = matches.get_raw(id)?.map(OsStr::to_string_lossy).collect();
+        let place = match matches.value_source(id)? {
+            ValueSource::CommandLine => Some("command line".to_owned()),
+            ValueSource::EnvVariable => Some(variable(arg)),
+            _ => written.get(long(arg)).and_then(|it| it.place.clone()),
+        };
+        Some(Setting { name: long(arg).to_owned(), value: values.join(","), place })
+    };
+    command.get_arguments().filter_map(setting).collect()
+}
+
+fn layer(root: Command, words: &[OsString]) -> Result<(Command, Written)> {
     let root = root.mut_subcommands(|command| match is_server(&command) {
         true => command.mut_args(|arg| {
             let name = variable(&arg);
@@ -33,10 +75,10 @@ pub fn layer(root: Command) -> Result<Command> {
     let root = ignore_empty_variables(root);
 
     // Whatever is wrong with the command line, the real parse will say.
-    let Ok(matches) = root.clone().ignore_errors(true).try_get_matches() else { return Ok(root) };
-    let Some((name, matches)) = matches.subcommand() else { return Ok(root) };
+    let matches = root.clone().ignore_errors(true).try_get_matches_from(words).unwrap_or_default();
+    let Some((name, matches)) = matches.subcommand() else { return Ok((root, Written::new())) };
     let Some(command) = root.find_subcommand(name).filter(|command| is_server(command)) else {
-        return Ok(root);
+        return Ok((root, Written::new()));
     };
     for arg in command.get_arguments() {
         let overridden =
@@ -45,14 +87,15 @@ pub fn layer(root: Command) -> Result<Command> {
             check(arg, &value).with_context(|| variable(arg))?;
         }
     }
-    let Some(path) = matches.get_one::<PathBuf>(CONFIG) else { return Ok(root) };
-    let mut values = read_file(path, command)?;
-    Ok(root.mut_subcommand(name, |command| {
-        command.mut_args(|arg| match values.remove(long(&arg)) {
-            Some(value) => arg.required(false).default_value(value),
+    let path = matches.get_one::<PathBuf>(CONFIG);
+    let written = path.map_or(Ok(Written::new()), |path| read_file(path, &root, command))?;
+    let root = root.mut_subcommand(name, |command| {
+        command.mut_args(|arg| match written.get(long(&arg)) {
+            Some(setting) => arg.required(false).default_value(setting.value.clone()),
             None => arg,
         })
-    }))
+    });
+    Ok((root, written))
 }
 
 /// The variables of this process that hold settings.
@@ -97,8 +140,20 @@ fn ignore_empty_variables(command: Command) -> Command {
     })
 }
 
-/// Returns each setting's value, as it would be written after its flag.
-fn read_file(path: &Path, command: &Command) -> Result<BTreeMap<String, String>> {
+/// The names in a settings file, known or not.
+pub fn keys_in(path: &Path) -> Result<Vec<String>> {
+    Ok(entries(path)?.iter().map(|entry| flag_name(&entry.key)).collect())
+}
+
+struct Entry {
+    key: String,
+    value: Value,
+    /// file:line.
+    place: String,
+}
+
+/// In the file's order.
+fn entries(path: &Path) -> Result<Vec<Entry>> {
     let file = path.display();
     let text = fs::File::open(path)
         .and_then(|opened| io::read_to_string(io::Read::take(opened, MAX_FILE_BYTES + 1)))
@@ -114,32 +169,65 @@ fn read_file(path: &Path, command: &Command) -> Result<BTreeMap<String, String>>
     };
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
         let place = place(error.span().map_or(0, |span| span.start));
-        anyhow!("{place}: not valid TOML: {}", error.message())
+        anyhow!(
+            "{place}: not valid TOML: {}; write each setting once, on a line such as \
+             listen = \"127.0.0.1:8081\"",
+            error.message()
+        )
     })?;
-    let mut values = BTreeMap::new();
-    for (key, value) in table {
-        let add = |values: &mut BTreeMap<String, String>| {
-            let arg = find_setting(command, key.get_ref())?;
-            let value = flag_value(&value).with_context(|| key.get_ref().clone())?;
-            check(arg, value.as_ref()).with_context(|| key.get_ref().clone())?;
-            match values.insert(long(arg).to_owned(), value) {
-                Some(_) => bail!("{} is set twice, in different spellings", long(arg)),
+    let mut table = Vec::from_iter(table);
+    table.sort_by_key(|(key, _)| key.span().start);
+    let entries = table.into_iter().map(|(key, value)| {
+        let place = place(key.span().start);
+        Entry { key: key.into_inner(), value, place }
+    });
+    Ok(entries.collect())
+}
+
+/// Each value is as it would be written after its flag. An error names every bad line.
+fn read_file(path: &Path, root: &Command, command: &Command) -> Result<Written> {
+    let (mut written, mut problems) = (Written::new(), Vec::new());
+    for Entry { key, value, place } in entries(path)? {
+        let mut add = || {
+            if value.is_table() {
+                bail!("unknown setting {key:?}; the file has no sections, so remove this heading");
+            }
+            let arg = find_setting(root, command, &key)?;
+            if value.as_array().is_some_and(Vec::is_empty) {
+                return Ok(());
+            }
+            let value = flag_value(&value).with_context(|| key.clone())?;
+            check(arg, value.as_ref()).with_context(|| key.clone())?;
+            let setting = Setting { name: long(arg).to_owned(), value, place: Some(place.clone()) };
+            match written.insert(setting.name.clone(), setting) {
+                Some(_) => bail!("{} is set twice, in different spellings; keep one", long(arg)),
                 None => Ok(()),
             }
         };
-        add(&mut values).with_context(|| place(key.span().start))?;
+        problems.extend(add().err().map(|error| format!("{place}: {error:#}")));
     }
-    Ok(values)
+    if !problems.is_empty() {
+        bail!(problems.join("\n"));
+    }
+    Ok(written)
 }
 
-fn find_setting<'a>(command: &'a Command, key: &str) -> Result<&'a Arg> {
-    let wanted = key.to_lowercase().replace('_', "-");
-    let settings = || command.get_arguments().filter(|arg| arg.get_id() != CONFIG);
-    settings().find(|arg| long(arg) == wanted).ok_or_else(|| {
+fn flag_name(key: &str) -> String {
+    key.to_lowercase().replace('_', "-")
+}
+
+fn find_setting<'a>(root: &Command, command: &'a Command, key: &str) -> Result<&'a Arg> {
+    let wanted = flag_name(key);
+    let is_wanted = |arg: &&Arg| arg.get_id() != CONFIG && long(arg) == wanted;
+    command.get_arguments().find(is_wanted).ok_or_else(|| {
         let name = command.get_name();
-        let hint = match closest(&wanted, settings().map(long)) {
-            Some(close) => format!("did you mean {close:?}?"),
-            None => format!("`gimbal {name} --help` lists the settings"),
+        let mut servers = root.get_subcommands().filter(|other| is_server(other));
+        let owner = servers.find(|other| other.get_arguments().any(|arg| is_wanted(&arg)));
+        let known = command.get_arguments().map(long).filter(|known| *known != CONFIG);
+        let hint = match (owner, closest(&wanted, known)) {
+            (Some(owner), _) => format!("it belongs to `gimbal {}`", owner.get_name()),
+            (None, Some(close)) => format!("did you mean {close:?}?"),
+            (None, None) => format!("`gimbal {name} --help` lists the settings"),
         };
         anyhow!("unknown setting {key:?} for `gimbal {name}`; {hint}")
     })
@@ -152,14 +240,19 @@ fn flag_value(value: &Value) -> Result<String> {
         Value::Boolean(flag) => flag.to_string(),
         Value::Array(items) => items.iter().map(flag_value).collect::<Result<Vec<_>>>()?.join(","),
         other => {
-            bail!("expected a string, whole number, boolean or list, not a {}", other.type_str())
+            let found = other.type_str();
+            bail!(
+                "expected a string, whole number, boolean or list, not a {found}; put it in quotes"
+            )
         }
     })
 }
 
 /// Parses `value` apart from the command line, so that an error can name where it came from.
 fn check(arg: &Arg, value: &OsStr) -> Result<()> {
-    let alone = Arg::new("value").value_parser(arg.get_value_parser().clone());
+    let alone = Arg::new("value")
+        .value_parser(arg.get_value_parser().clone())
+        .value_delimiter(arg.get_value_delimiter());
     let parsed =
         Command::new("").arg(alone).try_get_matches_from(["".as_ref(), "--".as_ref(), value]);
     parsed.map(drop).map_err(|error| {
@@ -167,6 +260,7 @@ fn check(arg: &Arg, value: &OsStr) -> Result<()> {
             arg.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
         let reason = match error.source() {
             Some(source) => source.to_string(),
+            None if value.is_empty() => "give a value, or leave the setting out".to_owned(),
             None if choices.is_empty() => error.kind().to_string(),
             None => format!("expected one of {}", choices.join(", ")),
         };

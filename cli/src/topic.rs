@@ -1,35 +1,35 @@
 //! `gimbal topic`.
 
+mod describe;
+
 use anyhow::{Result, bail};
-use clap::Subcommand;
+use clap::{ArgGroup, Subcommand};
 use gimbal_client::{Client, Mode, Topic, TopicOptions};
 use serde_json::{Value, json};
 
+use crate::confirm::Confirmation;
 use crate::connect::ClientArgs;
-use crate::{output, settings, values};
+use crate::values::{self, Names};
+use crate::{output, settings};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Create a topic; it is no error if it exists with the same settings
-    Create {
-        /// Letters, digits, `-` and `_`
+    Create(CreateArgs),
+    /// Change how early a topic's sends are answered
+    Update(UpdateArgs),
+    /// Delete a topic with its messages
+    Delete {
+        /// The topic
         name: String,
-        /// How many queues the topic has
-        #[arg(long, value_name = "N", default_value = "8")]
-        #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-        queues: u32,
-        /// Whether a send waits for the slaves
-        #[arg(long, value_name = "sync|async", default_value = "sync", value_parser = values::mode)]
-        acks: Mode,
-        /// Whether a send waits for fsync
-        #[arg(long, value_name = "sync|async", default_value = "sync", value_parser = values::mode)]
-        flush: Mode,
+        #[command(flatten)]
+        confirmation: Confirmation,
         #[command(flatten)]
         client: ClientArgs,
     },
     /// List the topics
     List(ClientArgs),
-    /// Show one topic's settings
+    /// Show a topic's settings, queues, retained messages and readers
     Describe {
         /// The topic
         name: String,
@@ -45,24 +45,108 @@ pub enum Command {
     },
 }
 
+#[derive(clap::Args)]
+pub struct CreateArgs {
+    /// Letters, digits, `-` and `_`
+    name: String,
+    /// How many queues the topic has in each of its replica groups
+    #[arg(long, value_name = "N", default_value = "8")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    queues: u32,
+    /// Whether a send waits for the slaves
+    #[arg(long, value_name = "sync|async", default_value = "sync", value_parser = values::mode)]
+    acks: Mode,
+    /// Whether a send waits for fsync
+    #[arg(long, value_name = "sync|async", default_value = "sync", value_parser = values::mode)]
+    flush: Mode,
+    /// The replica groups that hold it, for good [default: the least loaded one]
+    #[arg(long, value_name = "NAME,...", value_parser = values::names)]
+    replica_groups: Option<Names>,
+    /// Spread it over all replica groups that there are now
+    #[arg(long, conflicts_with = "replica_groups")]
+    spread: bool,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("change").args(["acks", "flush"]).required(true).multiple(true))]
+pub struct UpdateArgs {
+    /// The topic
+    name: String,
+    /// Whether a send waits for the slaves
+    #[arg(long, value_name = "sync|async", value_parser = values::mode)]
+    acks: Option<Mode>,
+    /// Whether a send waits for fsync
+    #[arg(long, value_name = "sync|async", value_parser = values::mode)]
+    flush: Option<Mode>,
+    #[command(flatten)]
+    client: ClientArgs,
+}
+
 pub async fn run(command: Command) -> Result<()> {
-    let (topic, client) = match command {
-        Command::Create { name, queues, acks, flush, client } => {
-            let options =
-                TopicOptions::default().with_queues(queues).with_acks(acks).with_flush(flush);
-            (client.connect().await?.create_topic(&name, options).await?, client)
+    match command {
+        Command::Create(args) => create(args).await,
+        Command::Update(args) => update(args).await,
+        Command::Delete { name, confirmation, client } => {
+            delete(&name, confirmation, &client).await
         }
-        Command::Describe { name, client } => {
-            (find(&client.connect().await?, &name).await?, client)
-        }
-        Command::HotKeys { name, client } => return hot_keys(&name, &client).await,
+        Command::Describe { name, client } => describe::run(&name, &client).await,
+        Command::HotKeys { name, client } => hot_keys(&name, &client).await,
         Command::List(client) => {
             let topics = client.connect().await?.topics().await?;
             let json = json!({ "topics": topics.iter().map(topic_json).collect::<Value>() });
-            return client.print(&json, &topic_table(&topics));
+            client.print(&json, &topic_table(&topics))
         }
-    };
-    client.print(&topic_json(&topic), &topic_table(&[topic]))
+    }
+}
+
+async fn create(args: CreateArgs) -> Result<()> {
+    let client = args.client.connect().await?;
+    let mut replica_groups = args.replica_groups.map_or(Vec::new(), |Names(names)| names);
+    if args.spread {
+        let all = client.status().await?.replica_groups.into_iter();
+        replica_groups.extend(all.filter(|group| group.epoch > 0).map(|group| group.name));
+    }
+    let options = TopicOptions::default()
+        .with_queues(args.queues)
+        .with_acks(args.acks)
+        .with_flush(args.flush)
+        .with_replica_groups(replica_groups);
+    let topic = client.create_topic(&args.name, options).await?;
+    args.client.print(&topic_json(&topic), &topic_table(&[topic]))
+}
+
+async fn update(UpdateArgs { name, acks, flush, client: args }: UpdateArgs) -> Result<()> {
+    let client = args.connect().await?;
+    let before = find(&client, &name).await?;
+    let (acks, flush) = (acks.unwrap_or(before.acks), flush.unwrap_or(before.flush));
+    let topic = client.update_topic(&name, acks, flush).await?;
+    let (json, mut text) = (topic_json(&topic), topic_table(&[topic]));
+    if [acks, flush].contains(&Mode::Async) {
+        text += "\nWith async, some failures lose the last second of answered sends.";
+    }
+    args.print(&json, &text)
+}
+
+async fn delete(name: &str, confirmation: Confirmation, args: &ClientArgs) -> Result<()> {
+    let client = args.connect().await?;
+    find(&client, name).await?;
+    let mut consequence = format!("This deletes topic {name} for good, with ");
+    // A topic can be deleted while its master is down.
+    match client.describe_topic(name).await.ok().filter(|it| it.missing.is_empty()) {
+        None => consequence += "all its messages, which could not be counted.",
+        Some(it) => {
+            let retained = output::count(it.retained, "retained message");
+            consequence += &format!("{retained} and any that are delayed or undecided.");
+            if !it.groups.is_empty() {
+                consequence += &format!(" It is read by {}.", output::some_of(&it.groups));
+            }
+        }
+    }
+    confirmation.ask(&consequence).await?;
+    client.delete_topic(name).await?;
+    args.print(&json!({ "deleted": name }), &format!("Deleted topic {name}."))
 }
 
 pub async fn find(client: &Client, name: &str) -> Result<Topic> {
@@ -106,19 +190,19 @@ fn topic_json(topic: &Topic) -> Value {
         "queues": topic.queues,
         "acks": topic.acks.to_string(),
         "flush": topic.flush.to_string(),
-        "replica_group": topic.replica_group,
+        "replica_groups": topic.replica_groups,
     })
 }
 
 fn topic_table(topics: &[Topic]) -> String {
-    let rows = topics.iter().map(|Topic { name, queues, acks, flush, replica_group, .. }| {
+    let rows = topics.iter().map(|Topic { name, queues, acks, flush, replica_groups, .. }| {
         [
             name.clone(),
             queues.to_string(),
             acks.to_string(),
             flush.to_string(),
-            replica_group.clone(),
+            replica_groups.join(","),
         ]
     });
-    output::table(["TOPIC", "QUEUES", "ACKS", "FLUSH", "REPLICA GROUP"], rows)
+    output::table(["TOPIC", "QUEUES", "ACKS", "FLUSH", "REPLICA GROUPS"], rows)
 }

@@ -5,6 +5,7 @@ use clap::Subcommand;
 use gimbal_client::PendingTransaction;
 use serde_json::{Value, json};
 
+use crate::confirm::Confirmation;
 use crate::connect::ClientArgs;
 use crate::{output, topic};
 
@@ -23,9 +24,9 @@ pub enum Command {
     /// Ask a producer about a transaction now, with a fresh count of checks
     Check(Target),
     /// Publish a transaction's message, even if it ran out of checks
-    Commit(Target),
+    Commit(Decision),
     /// Discard a transaction's message
-    Rollback(Target),
+    Rollback(Decision),
 }
 
 #[derive(clap::Args)]
@@ -38,17 +39,30 @@ pub struct Target {
     client: ClientArgs,
 }
 
+#[derive(clap::Args)]
+pub struct Decision {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    confirmation: Confirmation,
+}
+
 pub async fn run(command: Command) -> Result<()> {
     let Target { topic, id, client: args } = match &command {
         Command::List { topic, exhausted, client } => return list(topic, *exhausted, client).await,
-        Command::Check(target) | Command::Commit(target) | Command::Rollback(target) => target,
+        Command::Check(target) => target,
+        Command::Commit(decision) | Command::Rollback(decision) => &decision.target,
     };
     let (client, id) = (args.connect().await?, id.trim());
-    let (outcome, state, text) = match command {
-        Command::Commit(_) => {
+    let (outcome, state, text) = match &command {
+        Command::Commit(Decision { confirmation, .. }) => {
+            confirmation
+                .ask(&format!("This publishes the message of {id:?}, whatever its producer did."))
+                .await?;
             (client.commit_transaction(topic, id).await, "committed", "is committed")
         }
-        Command::Rollback(_) => {
+        Command::Rollback(Decision { confirmation, .. }) => {
+            confirmation.ask(&format!("This discards the message of {id:?} for good.")).await?;
             (client.rollback_transaction(topic, id).await, "rolled-back", "is rolled back")
         }
         _ => (

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 use std::time::{Duration, SystemTime};
 
+use gimbal_broker::{MIN_RETENTION, MIN_RETENTION_BYTES, check_node_name};
 use gimbal_client::{Mode, OnExhausted, Start};
 
 type Parsed<T> = Result<T, String>;
@@ -44,6 +45,17 @@ fn items(text: &str) -> impl Iterator<Item = &str> {
 
 pub fn addresses(text: &str) -> Parsed<Addresses> {
     items(text).map(address).collect::<Parsed<_>>().map(Addresses)
+}
+
+#[derive(Clone)]
+pub struct Names(pub Vec<String>);
+
+pub fn names(text: &str) -> Parsed<Names> {
+    let names: Vec<_> = items(text).map(|name| name.trim().to_owned()).collect();
+    match names.contains(&String::new()) {
+        true => Err("expected names with commas between them, such as g1,g2".to_owned()),
+        false => Ok(Names(names)),
+    }
 }
 
 pub fn peers(text: &str) -> Parsed<BTreeMap<u64, String>> {
@@ -95,8 +107,9 @@ pub fn time(text: &str) -> Parsed<SystemTime> {
 
 pub fn time_or_age(text: &str) -> Parsed<SystemTime> {
     time(text).or_else(|expected| match duration(text) {
-        Ok(age) => Ok(SystemTime::now() - age),
-        Err(_) => Err(format!("{expected}, or how long ago, such as 2h")),
+        // Alone, "0" would pass for a duration, and mean now.
+        Ok(age) if text.trim() != "0" => Ok(SystemTime::now() - age),
+        _ => Err(format!("{expected}, or how long ago, such as 2h")),
     })
 }
 
@@ -117,10 +130,27 @@ pub fn size(text: &str) -> Parsed<u64> {
         "k" | "kb" | "kib" => Some(1 << 10),
         "m" | "mb" | "mib" => Some(1 << 20),
         "g" | "gb" | "gib" => Some(1 << 30),
+        "t" | "tb" | "tib" => Some(1 << 40),
         _ => None,
     };
     unit.and_then(|unit| number.parse::<u64>().ok()?.checked_mul(unit))
-        .ok_or("expected a whole number of bytes, KiB, MiB or GiB, such as 64MiB".to_owned())
+        .ok_or("expected a whole number of bytes, KiB, MiB, GiB or TiB, such as 64MiB".to_owned())
+}
+
+pub fn retention(text: &str) -> Parsed<Duration> {
+    Some(duration(text)?)
+        .filter(|age| *age >= MIN_RETENTION)
+        .ok_or("it must be a second or more, such as 72h".to_owned())
+}
+
+pub fn retention_size(text: &str) -> Parsed<u64> {
+    Some(size(text)?)
+        .filter(|bytes| *bytes >= MIN_RETENTION_BYTES)
+        .ok_or(format!("it must be {}MiB or more, such as 100GiB", MIN_RETENTION_BYTES >> 20))
+}
+
+pub fn node_name(text: &str) -> Parsed<String> {
+    check_node_name("it", text).map(|()| text.to_owned())
 }
 
 pub fn mode(text: &str) -> Parsed<Mode> {
@@ -132,11 +162,13 @@ pub fn mode(text: &str) -> Parsed<Mode> {
 }
 
 pub fn start(text: &str) -> Parsed<Start> {
-    match text.to_lowercase().as_str() {
+    match text.trim().to_lowercase().as_str() {
         "earliest" => Ok(Start::Earliest),
         "latest" => Ok(Start::Latest),
-        _ => time(text).map(Start::Time).map_err(|_| {
-            "expected earliest, latest or a time in UTC, such as 2026-03-01T09:30:00Z".to_owned()
+        _ => time_or_age(text).map(Start::Time).map_err(|_| {
+            "expected earliest, latest, a time in UTC such as 2026-03-01T09:30:00Z, or how long \
+             ago, such as 2h"
+                .to_owned()
         }),
     }
 }
@@ -182,7 +214,7 @@ mod tests {
     fn sizes_have_binary_units() {
         assert_eq!(["1024", "1k", "1 KiB"].map(size), [Ok(1024), Ok(1024), Ok(1024)]);
         assert_eq!(size("64MB"), Ok(64 << 20));
-        for bad in ["", "1.5M", "-1", "1T", "99999999999999G"] {
+        for bad in ["", "1.5M", "-1", "1P", "99999999999999G"] {
             assert!(size(bad).is_err(), "{bad}");
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use gimbal_proto::v1::{Answer, Call, Calls, Reply, Request};
+use gimbal_proto::v1::{Answer, Call, Calls, Reply, Request, Reset};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
@@ -282,6 +282,11 @@ fn has_effect(request: &Request) -> bool {
             | Request::ListHotKeys(_)
             | Request::ListDeadLetters(_)
             | Request::ListTransactions(_)
+            | Request::DescribeTopic(_)
+            | Request::Measure(_)
+            | Request::Find(_)
+            | Request::ListClients(_)
+            | Request::Reset(Reset { preview: true, .. })
     )
 }
 

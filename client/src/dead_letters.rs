@@ -9,10 +9,29 @@ use crate::client::from_unix_ms;
 use crate::{Client, Error, Message, Result};
 
 impl Client {
-    /// Up to 1,000 of a group's dead letters, the oldest first, beginning at `from_offset`. They
-    /// can also be consumed, from the topic `%DLQ%<group>`.
+    /// Up to 1,000 of a group's dead letters, beginning at `from_offset`: each replica group's in
+    /// turn, the oldest first. They can also be consumed, from the topic `%DLQ%<group>`.
     pub async fn dead_letters(&self, group: &str, from_offset: u64) -> Result<DeadLetterPage> {
-        let list = ListDeadLetters { group: group.to_owned(), from_offset };
+        self.list_dead_letters(group, from_offset, 0).await
+    }
+
+    /// The page after `page`, if there is one. The pages end even though letters keep coming.
+    pub async fn dead_letters_after(
+        &self,
+        group: &str,
+        page: &DeadLetterPage,
+    ) -> Result<Option<DeadLetterPage>> {
+        let Some(from_offset) = page.next_offset else { return Ok(None) };
+        self.list_dead_letters(group, from_offset, page.end_offset).await.map(Some)
+    }
+
+    async fn list_dead_letters(
+        &self,
+        group: &str,
+        from_offset: u64,
+        end_offset: u64,
+    ) -> Result<DeadLetterPage> {
+        let list = ListDeadLetters { group: group.to_owned(), from_offset, end_offset };
         let Reply::DeadLetters(page) = self.call(Request::ListDeadLetters(list)).await? else {
             return Err(Error::unreadable_answer());
         };
@@ -55,8 +74,8 @@ pub struct DeadLetterPage {
     pub letters: Vec<DeadLetter>,
     /// Where the next page begins; absent after the last.
     pub next_offset: Option<u64>,
-    /// Letters that come later get this offset or a higher one.
-    pub end_offset: u64,
+    /// Where the listing of the present replica group ends.
+    end_offset: u64,
 }
 
 /// A message that a consumer group gave up on.

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use gimbal_proto::v1::{self, DescribeGroup, Empty, Reply, Request, start::At};
+use gimbal_proto::v1::{self, DescribeGroup, Empty, Named, Reply, Request, start::At};
 
 use crate::client::{from_unix_ms, millis_rounded_up, unix_ms};
-use crate::{Client, Error, ErrorKind, Filter, Result};
+use crate::{Client, Error, ErrorKind, Result, Subscription};
 
 impl Client {
     /// Creates a consumer group. It succeeds if the group exists with these settings.
@@ -17,7 +17,22 @@ impl Client {
         }
     }
 
-    /// All consumer groups, those created on first use included.
+    /// Replaces every setting of a group. To change only some, begin with [`Group::options`].
+    pub async fn update_group(&self, name: &str, options: GroupOptions) -> Result<Group> {
+        match self.call(Request::UpdateGroup(options.into_wire(name)?)).await? {
+            Reply::Group(group) => Ok(Group::from_wire(group)),
+            _ => Err(Error::unreadable_answer()),
+        }
+    }
+
+    /// Deletes a group with its progress and dead letters. It is refused while the group has live
+    /// members, and succeeds if the group is gone already.
+    pub async fn delete_group(&self, name: &str) -> Result<()> {
+        self.call_for_done(Request::DeleteGroup(Named { name: name.to_owned() })).await
+    }
+
+    /// All consumer groups, those created on first use included. One that was created so is absent
+    /// while no replica group in which it reads answers.
     pub async fn groups(&self) -> Result<Vec<Group>> {
         match self.call(Request::ListGroups(Empty {})).await? {
             Reply::Groups(list) => Ok(list.groups.into_iter().map(Group::from_wire).collect()),
@@ -32,10 +47,12 @@ impl Client {
                 group: Some(group),
                 subscriptions,
                 dead_letters,
+                missing,
             }) => Ok(GroupDescription {
                 group: Group::from_wire(group),
                 subscriptions: subscriptions.into_iter().map(Subscription::from_wire).collect(),
                 dead_letters,
+                missing,
             }),
             _ => Err(Error::unreadable_answer()),
         }
@@ -61,6 +78,17 @@ pub struct Group {
 }
 
 impl Group {
+    /// Its present settings, for [`Client::update_group`].
+    pub fn options(&self) -> GroupOptions {
+        GroupOptions {
+            start: self.start,
+            max_attempts: Some(self.max_attempts),
+            retry_delays: Some(self.retry_delays.clone()),
+            on_exhausted: self.on_exhausted,
+            batch_per_key: Some(self.batch_per_key),
+        }
+    }
+
     fn from_wire(group: v1::ConsumerGroup) -> Self {
         let group = group.with_defaults();
         Self {
@@ -78,7 +106,7 @@ impl Group {
     }
 }
 
-/// The settings of a new consumer group.
+/// The settings of a consumer group.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct GroupOptions {
@@ -177,62 +205,8 @@ pub struct GroupDescription {
     pub subscriptions: Vec<Subscription>,
     /// Those that were neither purged nor redriven.
     pub dead_letters: u64,
-}
-
-/// Where a consumer group stands in one topic.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Subscription {
-    /// The topic.
-    pub topic: String,
-    /// Messages that the group has not been given or passed over yet.
-    pub backlog: u64,
-    /// Messages that a consumer has.
-    pub in_flight: u64,
-    /// Messages that wait for their next attempt.
-    pub retrying: u64,
-    /// Messages kept for a member whose filter differs from that of the one who came across them.
-    pub set_aside: u64,
-    /// Keys that wait for an operator.
-    pub parked_keys: u64,
-    /// The live ones, up to 1,000.
-    pub members: Vec<GroupMember>,
-}
-
-impl Subscription {
-    /// Whether the members disagree on what they want, as in a rolling deploy.
-    pub fn filters_differ(&self) -> bool {
-        self.members.windows(2).any(|pair| pair[0].filter != pair[1].filter)
-    }
-
-    fn from_wire(subscription: v1::Subscription) -> Self {
-        let members = subscription.members.into_iter().map(|member| GroupMember {
-            id: member.client_id,
-            shared: member.shared,
-            filter: member.filter.and_then(Filter::from_wire),
-        });
-        Self {
-            topic: subscription.topic,
-            backlog: subscription.backlog,
-            in_flight: subscription.in_flight,
-            retrying: subscription.retrying,
-            set_aside: subscription.set_aside,
-            parked_keys: subscription.parked_keys,
-            members: members.collect(),
-        }
-    }
-}
-
-/// A live consumer.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct GroupMember {
-    /// The id that its client chose.
-    pub id: String,
-    /// Absent if it wants every message.
-    pub filter: Option<Filter>,
-    /// Whether several consumers seem to use its id.
-    pub shared: bool,
+    /// Replica groups whose master did not answer, and whose messages are not counted.
+    pub missing: Vec<String>,
 }
 
 /// Where a consumer group begins in a topic that it has never read.

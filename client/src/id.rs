@@ -12,8 +12,6 @@ pub(crate) struct Ids {
 
 impl Ids {
     pub fn new() -> Self {
-        // The keys of a `RandomState` come from the operating system.
-        let random = || RandomState::new().hash_one(SystemTime::now());
         Self { prefix: format!("01{:016X}{:04X}", random(), random() as u16), next: 0.into() }
     }
 
@@ -25,6 +23,11 @@ impl Ids {
         id.extend((0..12).rev().map(|place| char::from(digit(place))));
         id
     }
+}
+
+pub(crate) fn random() -> u64 {
+    // The keys of a `RandomState` come from the operating system.
+    RandomState::new().hash_one(SystemTime::now())
 }
 
 #[cfg(test)]

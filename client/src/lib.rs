@@ -28,12 +28,14 @@
 //! | A handler for each message | [`PushConsumer`] |
 //! | Filters | [`Filter`] |
 //! | Retries and dead letters | [`GroupOptions`], [`Client::dead_letters`] |
+//! | Operating | [`Client::lag`], [`Client::find`], [`Client::reset_group`] |
 #![warn(missing_docs)]
 
 mod admin;
 mod calls;
 mod checker;
 mod client;
+mod connected;
 mod connection;
 mod consumer;
 mod dead_letters;
@@ -43,28 +45,37 @@ mod filter;
 mod group;
 mod id;
 mod keys;
+mod lag;
 mod link;
 mod member;
+mod membership;
 mod message;
 mod producer;
 mod push;
+mod reset;
+mod search;
 mod status;
+mod tls;
 mod transaction;
 
-pub use admin::{Mode, Topic, TopicOptions};
+pub use admin::{Mode, Queue, Topic, TopicDescription, TopicOptions};
 pub use checker::Resolution;
 pub use client::{Client, ClientBuilder};
+pub use connected::{ConnectedClient, ConnectedClients};
 pub use consumer::{RefusedAck, SimpleConsumer};
 pub use dead_letters::{DeadLetter, DeadLetterPage, Exhaustion, Origin, Reason};
 pub use delivery::Delivery;
 pub use error::{Error, ErrorKind, Result};
 pub use filter::Filter;
-pub use group::{
-    Group, GroupDescription, GroupMember, GroupOptions, OnExhausted, Start, Subscription,
-};
+pub use group::{Group, GroupDescription, GroupOptions, OnExhausted, Start};
 pub use keys::{HotKey, HotKeys, KeyPage, KeyStatus};
+pub use lag::{GroupMember, Lag, LagCause, Subscription};
+pub use membership::{ControllerStatus, Election};
 pub use message::Message;
 pub use producer::{Producer, SendReceipt};
 pub use push::{HandlerError, PushConsumer, PushConsumerBuilder};
+pub use reset::{QueueMove, Reset, ResetTo};
+pub use search::{Found, FoundMessage, Place, Queued, Search, Stage, Standing};
 pub use status::{BrokerStatus, ClusterStatus, ReplicaGroupStatus, Summary, Usage};
+pub use tls::Tls;
 pub use transaction::{PendingTransaction, Transaction};

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use gimbal_client::{Client, SimpleConsumer, Start};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -59,19 +60,25 @@ impl Consumers {
     pub async fn start(args: &Args, clock: Clock) -> Result<Self> {
         // On the producer's connection, receives would queue behind its bodies.
         let client = args.client.connect().await?;
-        let consumer = match &args.group {
-            Some(group) => {
-                client.describe_group(group).await?;
-                client.simple_consumer(&args.topic, group)
-            }
-            None => client
-                .simple_consumer(&args.topic, format!("bench-{:016x}", clock.run))
-                .with_start(Start::Latest),
+        let new_group = format!("bench-{:016x}", clock.run);
+        let groups = args.numbered(args.group.as_ref().unwrap_or(&new_group));
+        if args.group.is_some() {
+            try_join_all(groups.iter().map(|group| client.describe_group(group))).await?;
+        }
+        let consumer_of = |(topic, group)| match args.group {
+            Some(_) => client.simple_consumer(topic, group),
+            None => client.simple_consumer(topic, group).with_start(Start::Latest),
         };
-        // This fixes the group's start before the first send.
-        consumer.ack(&consumer.receive(1, Duration::ZERO).await?).await?;
+        let pairs = args.numbered(&args.topic).into_iter().zip(groups);
+        let consumers: Vec<_> = pairs.map(consumer_of).collect();
+        // This fixes each group's start before the first send.
+        let join = async |consumer: &SimpleConsumer| {
+            consumer.ack(&consumer.receive(1, Duration::ZERO).await?).await
+        };
+        try_join_all(consumers.iter().map(join)).await?;
         let (tally, received) = watch::channel(Received::default());
-        let tasks = (0..args.consumers).map(|_| consume(consumer.clone(), clock, tally.clone()));
+        let each = consumers.iter().flat_map(|it| std::iter::repeat_n(it, args.consumers as usize));
+        let tasks = each.map(|consumer| consume(consumer.clone(), clock, tally.clone()));
         Ok(Self { received, client, delay: args.delay.unwrap_or_default(), tasks: tasks.collect() })
     }
 

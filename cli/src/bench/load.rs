@@ -35,7 +35,7 @@ pub struct Sends {
 
 pub async fn generate(
     args: &Args,
-    producer: &Producer,
+    producers: &[Producer],
     mut bodies: Bodies,
     signals: &mut StopSignals,
 ) -> Result<Sends> {
@@ -64,6 +64,7 @@ pub async fn generate(
             } else {
                 let count = args.batch.min(total - issued);
                 let body = bodies.next((args.consumers > 0).then_some(scheduled));
+                let producer = &producers[(issued / args.batch) as usize % producers.len()];
                 let receipts = producer.send_batch(batch(args, body, issued..issued + count));
                 in_flight.push(receipts.map(move |outcome| (scheduled, count, outcome)));
                 issued += count;
@@ -112,9 +113,11 @@ pub async fn generate(
 
 fn batch(args: &Args, body: Bytes, numbers: Range<u64>) -> Vec<Message> {
     let message = args.delay.into_iter().fold(Message::new(body), Message::with_delay);
-    let keyed = |number| match args.message_groups {
-        Some(keys) => message.clone().with_message_group(format!("key-{}", number % keys)),
-        None => message.clone(),
+    let keyed = |number: u64| {
+        let group = args.message_groups.map(|keys| format!("key-{}", number % keys));
+        let key = args.key_prefix.as_ref().map(|prefix| format!("{prefix}{number}"));
+        let message = group.into_iter().fold(message.clone(), Message::with_message_group);
+        key.into_iter().fold(message, Message::with_key)
     };
     numbers.map(keyed).collect()
 }

@@ -16,6 +16,7 @@ use crate::output::count;
 #[derive(Serialize)]
 pub struct Report {
     topic: String,
+    topics: Option<u64>,
     acks: String,
     flush: String,
     size: usize,
@@ -74,7 +75,8 @@ impl Report {
                 own_memory_bytes,
             });
         Self {
-            topic: topic.name.clone(),
+            topic: args.topic.clone(),
+            topics: args.topics,
             acks: topic.acks.to_string(),
             flush: topic.flush.to_string(),
             size: args.size,
@@ -109,6 +111,8 @@ impl Report {
 
     pub fn to_text(&self) -> String {
         let Self { topic, acks, flush, size, batch, in_flight, seconds, .. } = self;
+        let topic =
+            self.topics.map_or(topic.clone(), |n| format!("{topic}-0 to {topic}-{}", n - 1));
         let rate = self.messages_per_second;
         let mib = rate * *size as f64 / f64::from(1 << 20);
         let mut rows = vec![

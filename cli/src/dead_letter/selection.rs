@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use gimbal_client::{Client, DeadLetter};
 
+use crate::progress::Progress;
 use crate::values;
 
 // A letter must meet every flag that is given.
@@ -57,18 +58,23 @@ impl Selection {
             bail!("--since is not before --until, so nothing could match; swap them");
         }
         // A mistyped group would otherwise look like one without dead letters.
-        client.describe_group(group).await?;
-        let mut end = self.offset.iter().max().map_or(u64::MAX, |last| last.saturating_add(1));
-        let mut next = Some(self.offset.iter().copied().min().unwrap_or(0));
-        while let Some(from) = next.filter(|from| *from < end) {
-            let page = client.dead_letters(group, from).await?;
-            end = end.min(page.end_offset);
-            for letter in page.letters.iter().filter(|it| it.offset < end && self.matches(it)) {
+        let total = client.describe_group(group).await?.dead_letters;
+        let first = self.offset.iter().copied().min().unwrap_or(0);
+        let last = self.offset.iter().copied().max().unwrap_or(u64::MAX);
+        let (mut read, mut progress) = (0, Progress::items("Dead letters read"));
+        let mut next = Some(client.dead_letters(group, first).await?);
+        while let Some(page) = next {
+            for letter in page.letters.iter().filter(|it| self.matches(it)) {
                 if visit(letter)?.is_break() {
                     return Ok(());
                 }
             }
-            next = page.next_offset;
+            if page.next_offset.is_some_and(|offset| offset > last) {
+                break;
+            }
+            read += page.letters.len() as u64;
+            progress.update(read, Some(total));
+            next = client.dead_letters_after(group, &page).await?;
         }
         Ok(())
     }

@@ -8,14 +8,16 @@ use serde_json::{Value, json};
 
 use super::{settings_json, settings_table};
 use crate::connect::ClientArgs;
-use crate::output;
+use crate::{lag, output};
 
 pub async fn run(name: &str, args: &ClientArgs) -> Result<()> {
     let description = args.connect().await?.describe_group(name).await?;
     let mut json = settings_json(&description.group);
     json["dead_letters"] = description.dead_letters.into();
     json["topics"] = description.subscriptions.iter().map(subscription_json).collect();
-    args.print(&json, &to_text(&description))
+    json["missing"] = json!(description.missing);
+    args.print(&json, &to_text(&description))?;
+    output::refuse_partial("replica group", &description.missing)
 }
 
 fn subscription_json(subscription: &Subscription) -> Value {
@@ -24,16 +26,10 @@ fn subscription_json(subscription: &Subscription) -> Value {
         let filter = filter.map(|(kind, text)| json!({ kind: text }));
         json!({ "id": member.id, "filter": filter, "shared": member.shared })
     };
-    json!({
-        "topic": subscription.topic,
-        "backlog": subscription.backlog,
-        "in_flight": subscription.in_flight,
-        "retrying": subscription.retrying,
-        "set_aside": subscription.set_aside,
-        "parked_keys": subscription.parked_keys,
-        "members": subscription.members.iter().map(member).collect::<Value>(),
-        "filters_differ": subscription.filters_differ(),
-    })
+    let mut json = lag::to_json(subscription);
+    json["members"] = subscription.members.iter().map(member).collect();
+    json["filters_differ"] = subscription.filters_differ().into();
+    json
 }
 
 fn to_text(description: &GroupDescription) -> String {
@@ -44,6 +40,11 @@ fn to_text(description: &GroupDescription) -> String {
         topics_table(subscriptions),
         members_table(subscriptions),
     ];
+    sections.extend(subscriptions.iter().filter_map(lag::explain));
+    sections.extend(subscriptions.iter().filter(|it| it.expired_unread > 0).map(|it| {
+        let expired = output::count(it.expired_unread, "message");
+        format!("Warning: {expired} of {} expired before the group read that far.", it.topic)
+    }));
     sections.extend(subscriptions.iter().filter(|it| it.filters_differ()).map(|it| {
         format!(
             "Warning: the members have different filters for {}. Each message goes to a member \
@@ -69,6 +70,8 @@ fn topics_table(subscriptions: &[Subscription]) -> String {
     let rows = subscriptions.iter().map(|it| {
         [
             it.topic.clone(),
+            it.lag().to_string(),
+            lag::age(it),
             it.backlog.to_string(),
             it.in_flight.to_string(),
             it.retrying.to_string(),
@@ -76,7 +79,9 @@ fn topics_table(subscriptions: &[Subscription]) -> String {
             it.parked_keys.to_string(),
         ]
     });
-    output::table(["TOPIC", "BACKLOG", "IN FLIGHT", "RETRYING", "SET ASIDE", "PARKED KEYS"], rows)
+    let header =
+        ["TOPIC", "LAG", "OLDEST", "BACKLOG", "IN FLIGHT", "RETRYING", "SET ASIDE", "PARKED KEYS"];
+    output::table(header, rows)
 }
 
 fn members_table(subscriptions: &[Subscription]) -> String {

@@ -7,6 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use gimbal_client::{Client, Exhaustion, KeyPage, KeyStatus};
 use serde_json::{Value, json};
 
+use crate::confirm::Confirmation;
 use crate::connect::ClientArgs;
 use crate::output;
 
@@ -102,9 +103,15 @@ pub async fn release(UnparkArgs { name, topic, key, client: args }: UnparkArgs) 
     args.print(&json!({ "released": key }), &format!("Released {key:?}; its attempts start again."))
 }
 
-pub async fn skip(UnparkArgs { name, topic, key, client: args }: UnparkArgs) -> Result<()> {
+pub async fn skip(args: UnparkArgs, confirmation: Confirmation) -> Result<()> {
+    let UnparkArgs { name, topic, key, client: args } = args;
     let client = args.connect().await?;
     topics_of(&client, &name, Some(&topic)).await?;
+    let consequence = format!(
+        "This makes the failing message of {key:?} a dead letter, and group {name} gets the key's \
+         later messages without it."
+    );
+    confirmation.ask(&consequence).await?;
     client.skip_key(&topic, &name, &key).await?;
     let text = format!("The failing message of {key:?} is now a dead letter, and the key goes on.");
     args.print(&json!({ "skipped": key }), &text)

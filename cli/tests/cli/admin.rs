@@ -10,20 +10,28 @@ fn status_names_the_master_and_the_brokers() {
     assert!(peer_address.as_str().unwrap().starts_with("127.0.0.1:"));
     let window = status["replica_groups"][0]["summary"]["duplicate_window_ms"].take();
     assert!(window.is_u64());
+    assert!(status["replica_groups"][0]["summary"]["log_bytes"].take().is_u64());
+    assert!(status["controllers"][0]["address"].take().is_string());
     let summary = json!({
         "duplicate_window_ms": null, "delayed_messages": 0, "undecided_transactions": 0,
         "exhausted_transactions": 0, "parked_keys": 0, "filter_mismatches": 0,
+        "oldest_undecided_at_ms": null, "expired_unread": 0, "log_bytes": null,
     });
     assert!(!server.cli("status").text().contains("Alert"));
     let broker = json!({
         "id": "b1", "address": server.address("listen"), "peer_address": null,
-        "live": true, "suspect": false, "damaged": false,
+        "live": true, "suspect": false, "damaged": false, "observer": false, "lag_bytes": 0,
+        "disk_full": false, "corrupt_batches": 0, "state_mismatches": 0,
     });
     let group = json!({
         "name": "g1", "epoch": 1, "master": "b1", "in_sync": ["b1"], "min_in_sync": 1,
-        "waiting_for": null, "brokers": [broker], "summary": summary,
+        "waiting_for": null, "trouble": null, "brokers": [broker], "summary": summary,
     });
-    assert_eq!(status, json!({ "controller_leader": 1, "replica_groups": [group] }));
+    let controller = json!({ "id": 1, "address": null, "votes": true, "live": true });
+    assert_eq!(
+        status,
+        json!({ "controller_leader": 1, "controllers": [controller], "replica_groups": [group] })
+    );
 }
 
 #[test]
@@ -31,16 +39,15 @@ fn topics_are_created_once_listed_and_described() {
     let server = Server::standalone(&[]);
     let create = ["topic", "create", "orders", "--queues", "3", "--flush", "ASYNC", "--json"];
     let orders = json!({
-        "name": "orders", "queues": 3, "acks": "sync", "flush": "async", "replica_group": "g1",
+        "name": "orders", "queues": 3, "acks": "sync", "flush": "async", "replica_groups": ["g1"],
     });
     assert_eq!(server.run(&create).json(), orders);
     assert_eq!(server.run(&create).json(), orders);
     server.run(&["topic", "create", "orders"]).refused(&["orders", "exists"]);
-    assert_eq!(server.run(&["topic", "describe", "orders", "--json"]).json(), orders);
     assert_eq!(server.run(&["topic", "list", "--json"]).json(), json!({ "topics": [orders] }));
     assert_eq!(
         server.run(&["topic", "list"]).text(),
-        "TOPIC   QUEUES  ACKS  FLUSH  REPLICA GROUP\norders  3       sync  async  g1\n"
+        "TOPIC   QUEUES  ACKS  FLUSH  REPLICA GROUPS\norders  3       sync  async  g1\n"
     );
     server.run(&["topic", "describe", "order"]).refused(&["does not exist", "\"orders\""]);
 }
@@ -123,7 +130,7 @@ fn a_group_keeps_its_settings_and_bad_ones_create_nothing() {
     assert_eq!(server.json(create), group);
     assert!(server.cli(create).text().contains("500ms,1m30s"));
     server.cli("group create g").refused(&["exists"]);
-    (group["dead_letters"], group["topics"]) = (json!(0), json!([]));
+    (group["dead_letters"], group["topics"], group["missing"]) = (json!(0), json!([]), json!([]));
     assert_eq!(server.json("group describe g"), group);
     assert_eq!(server.json("group create plain")["max_attempts"], 17);
 }

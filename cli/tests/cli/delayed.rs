@@ -41,9 +41,13 @@ fn send_prints_the_handles_that_recall_takes() {
     let handles = send(&["--delay", "1h"], b"a\nb\n").json()["recall_handles"].take();
     assert_eq!(server.summary()["delayed_messages"], 2);
     let handle = handles[1].as_str().unwrap();
-    server.run(&["recall", "other", handle]).refused(&["recall handle"]);
-    server.run(&["recall", "orders", "made-up"]).refused(&["recall handle"]);
-    assert_eq!(server.json(&format!("recall orders {handle}"))["id"].as_str().unwrap().len(), 34);
+    server.run(&["recall", "other", handle, "-y"]).refused(&["recall handle"]);
+    server.run(&["recall", "orders", "made-up", "-y"]).refused(&["recall handle"]);
+    server.run(&["recall", "orders", handle]).refused(&["--yes"]);
+    assert_eq!(
+        server.json(&format!("recall orders {handle} -y"))["id"].as_str().unwrap().len(),
+        34
+    );
     assert_eq!(server.summary()["delayed_messages"], 1);
 
     send(&["--delay", "5"], b"x").refused(&["unit"]);

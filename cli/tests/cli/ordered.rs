@@ -81,7 +81,9 @@ async fn a_parked_key_is_listed_released_and_skipped() {
     server.cli(&format!("group release g --topic orders --key {KEY}")).text();
     fail(&consumer, 2).await;
     assert!(consumer.receive(10, Duration::ZERO).await.unwrap().is_empty());
-    server.cli(&format!("group skip g --topic orders --key {KEY}")).text();
+    let skip = format!("group skip g --topic orders --key {KEY}");
+    server.cli(&skip).refused(&["--yes", "bad\\u{202e}"]);
+    server.cli(&format!("{skip} --yes")).text();
     assert_eq!(server.cli("consume orders --group g --count 2").text(), "2\n3\n");
     let letter = server.json("dead-letter list g")["dead_letters"][0].take();
     assert_eq!([&letter["id"], &letter["origin"]["cause"]], ["m1", "skipped"]);

@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::*;
@@ -89,14 +91,83 @@ fn only_unknown_or_unreadable_variables_are_refused() {
 }
 
 #[test]
-fn the_manual_lists_every_server_setting() {
-    let manual = include_str!("../../../docs/cli.md");
+fn the_manual_lists_every_server_setting_and_no_other() {
+    let manual = fs::read_to_string("../docs/settings.md").unwrap();
+    let listed = manual.lines().filter_map(|line| line.strip_prefix("| `--")?.split('`').next());
+    let mut real = BTreeSet::new();
     for command in ["standalone", "controller", "broker"] {
         let help = run(&mut gimbal(&[command, "--help"]), b"").text();
-        let flags: Vec<_> = help.lines().filter_map(|it| it.trim().strip_prefix("--")).collect();
-        assert!(flags.len() > 5, "{help}");
-        for flag in flags.iter().filter_map(|line| line.split([' ', '[']).next()) {
-            assert!(manual.contains(&format!("| `--{flag}`")), "--{flag} is not in docs/cli.md");
-        }
+        let flags =
+            help.lines().filter_map(|it| it.strip_prefix("      --")?.split([' ', '[']).next());
+        real.extend(flags.map(str::to_owned));
     }
+    assert_eq!(listed.map(str::to_owned).collect::<BTreeSet<_>>(), real);
+}
+
+fn check(dir: &TempDir, settings: &str, words: &[&str]) -> Outcome {
+    fs::write(dir.path().join("node.toml"), settings).unwrap();
+    run(
+        gimbal(&["config", "check"]).args(words).current_dir(dir).env("GIMBAL_RETENTION", "1h"),
+        b"",
+    )
+}
+
+#[test]
+fn a_check_shows_where_each_value_comes_from_and_starts_nothing() {
+    let dir = TempDir::new().unwrap();
+    let (_held, taken) = silent_port();
+    let file =
+        format!("id = 'b7'\ncontrollers = ['{taken}']\nlisten = '{taken}'\nretention = '2h'");
+    let words = ["broker", "--config", "node.toml", "--min-in-sync", "1", "--json"];
+    let report = check(&dir, &file, &words).json();
+    for (name, value, from) in [
+        ("id", "b7", "node.toml:1"),
+        ("listen", &taken, "node.toml:3"),
+        ("retention", "1h", "GIMBAL_RETENTION"),
+        ("min-in-sync", "1", "command line"),
+        ("segment-size", "64MiB", "default"),
+    ] {
+        let setting = json!({ "name": name, "value": value, "from": from });
+        assert!(report["settings"].as_array().unwrap().contains(&setting), "{setting}: {report}");
+    }
+    for (file, server) in [
+        (&*file, "broker"),
+        ("id = 1\npeers = '1=127.0.0.1:9'", "controller"),
+        ("http-hosts = ['a.example', 'b.example']", "standalone"),
+        ("http-hosts = []", "standalone"),
+    ] {
+        let text = check(&dir, file, &["node.toml"]).text();
+        assert!(text.ends_with(&format!("fit for `gimbal {server}`.\n")), "{text}");
+    }
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
+}
+
+#[test]
+fn a_check_names_each_mistake_with_its_line_and_a_remedy() {
+    let dir = TempDir::new().unwrap();
+    fs::write(dir.path().join("keys.toml"), "[keys.ops]\nsecret = 'short'").unwrap();
+    for (settings, parts) in [
+        (
+            "retension = '1h'\n\nhttp = 80",
+            &["node.toml:1", "\"retention\"?", "node.toml:3", "host:port"][..],
+        ),
+        ("id = 1\npeers = '1=127.0.0.1:9'\nretention = '1h'", &["node.toml:3", "belongs to"]),
+        ("[server]\nlisten = 'a:1'", &["node.toml:1", "no sections"]),
+        ("\nretention-size = '1MiB'", &["node.toml:2", "4MiB"]),
+        ("data-dir = ''", &["node.toml:1", "leave the setting out"]),
+        ("retention-size = 1.5", &["node.toml:1", "quotes"]),
+        ("controllers = '127.0.0.1:9'\nid = 'b 1'", &["node.toml:2", "letters"]),
+        ("controllers = '127.0.0.1:9'", &["--id"]),
+        ("peers = '1=127.0.0.1:9'\nid = 2", &["not in --peers", "node.toml:2: id"]),
+        ("\nhttp = '127.0.0.1:8081'", &["its own port", "node.toml:2: http"]),
+        ("listen = '0.0.0.0:8081'", &["--access-keys", "node.toml:1: listen"]),
+        ("access-keys = 'missing.toml'", &["missing.toml", "node.toml:1: access-keys"]),
+        ("access-keys = 'keys.toml'", &["keys.toml:2"]),
+    ] {
+        let outcome = check(&dir, settings, &["node.toml"]);
+        outcome.refused(parts);
+        assert_eq!(outcome.status.code(), Some(2));
+    }
+    check(&dir, "", &["nothing.toml"]).refused(&["cannot read", "nothing.toml"]);
+    check(&dir, "", &["status", "node.toml"]).refused(&["one settings file"]);
 }

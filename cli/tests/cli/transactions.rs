@@ -43,8 +43,8 @@ async fn the_first_decision_wins_and_only_a_commit_publishes() {
     }
     assert_eq!(kept.rollback().await.unwrap_err().kind(), ErrorKind::AlreadyDecided);
     assert_eq!(dropped.commit().await.unwrap_err().kind(), ErrorKind::AlreadyDecided);
-    server.cli(&format!("transaction commit orders {}", dropped.id())).refused(&["rolled back"]);
-    for command in ["check", "commit", "rollback"] {
+    server.cli(&format!("transaction commit orders {} -y", dropped.id())).refused(&["rolled back"]);
+    for command in ["check", "commit -y", "rollback -y"] {
         server.cli(&format!("transaction {command} orders made-up")).refused(&["transaction id"]);
     }
     let delayed = producer.send_half(Message::new("x").with_delay(PATIENCE)).await;
@@ -100,9 +100,13 @@ async fn an_operator_decides_what_ran_out_of_checks() {
     let _mended = client.producer("orders").with_checker(|_| async { Resolution::Commit });
     let consumer = client.simple_consumer("orders", "g");
     assert!(consumer.receive(10, Duration::ZERO).await.unwrap().is_empty());
-    server.cli(&format!("transaction rollback orders {}", halves[1].id())).text();
-    for (half, command) in [(&halves[0], "commit"), (&halves[2], "check")] {
-        server.cli(&format!("transaction {command} orders {}", half.id())).text();
+    for command in ["commit", "rollback"] {
+        server.cli(&format!("transaction {command} orders {}", halves[2].id())).refused(&["--yes"]);
+    }
+    server.cli(&format!("transaction rollback orders {} --yes", halves[1].id())).text();
+    for (half, command, flag) in [(&halves[0], "commit", "--yes"), (&halves[2], "check", "--json")]
+    {
+        server.cli(&format!("transaction {command} orders {} {flag}", half.id())).text();
         let deliveries = consumer.receive(10, PATIENCE).await.unwrap();
         assert_eq!(deliveries.iter().map(body).collect::<Vec<_>>(), [command]);
     }

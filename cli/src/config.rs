@@ -1,0 +1,103 @@
+//! `gimbal config check`.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use serde_json::{Value, json};
+
+use crate::settings::{self, Setting};
+use crate::{Parsed, output};
+
+const SERVERS: [&str; 3] = ["standalone", "controller", "broker"];
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check a server's settings and the files that they name, and show what it would run with
+    #[command(override_usage = "gimbal config check [--json] FILE\n       \
+        gimbal config check [--json] standalone|controller|broker [FLAGS]")]
+    Check {
+        /// A settings file; or a server's command, with the flags that it is started with
+        #[arg(value_name = "FILE|COMMAND", required = true)]
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<OsString>,
+
+        /// Print JSON, for scripts
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub fn run(Command::Check { mut words, json }: Command) -> Result<()> {
+    let json = json || words.iter().any(|word| word == "--json");
+    words.retain(|word| word != "--json");
+    let words = server_command(words)?;
+    let server = words[0].to_string_lossy().into_owned();
+    // The server's own parser, so that nothing passes here that a start would refuse.
+    let Parsed { command, settings } = crate::parse(["gimbal".into()].into_iter().chain(words))?;
+    let checked = match command {
+        Some(crate::Command::Standalone(args)) => args.check(),
+        Some(crate::Command::Controller(args)) => args.check(),
+        Some(crate::Command::Broker(args)) => args.check(),
+        _ => unreachable!("the first word names a server"),
+    };
+    checked.and_then(|()| check_ports(&settings)).map_err(|error| locate(&error, &settings))?;
+
+    if json {
+        let record =
+            |it: &Setting| json!({ "name": it.name, "value": it.value, "from": it.source() });
+        let settings: Value = settings.iter().map(record).collect();
+        return output::json(&json!({ "server": server, "settings": settings }));
+    }
+    let rows =
+        settings.iter().map(|it| [it.name.clone(), it.value.clone(), it.source().to_owned()]);
+    let table = output::table(["SETTING", "VALUE", "FROM"], rows);
+    output::line(&format!("{table}\n\nThese settings are fit for `gimbal {server}`."))
+}
+
+fn server_command(words: Vec<OsString>) -> Result<Vec<OsString>> {
+    let file = match &words[..] {
+        [first, ..] if SERVERS.iter().any(|server| first == server) => return Ok(words),
+        [file] => file,
+        [flag, file] if flag == "--config" => file,
+        _ => bail!("give one settings file, or standalone, controller or broker with its flags"),
+    };
+    let keys = settings::keys_in(Path::new(file))?;
+    let has = |wanted: &[&str]| wanted.iter().any(|key| keys.iter().any(|it| it == key));
+    let server = if has(&["peers"]) {
+        "controller"
+    } else if has(&["controllers", "id", "replica-group", "peer-listen", "min-in-sync"]) {
+        "broker"
+    } else {
+        "standalone"
+    };
+    Ok(vec![server.into(), "--config".into(), file.clone()])
+}
+
+/// A start finds this out by binding them.
+fn check_ports(settings: &[Setting]) -> Result<()> {
+    let is_listener = |it: &&Setting| ["listen", "peer-listen", "http"].contains(&&*it.name);
+    let listeners: Vec<_> = settings.iter().filter(is_listener).collect();
+    for (index, one) in listeners.iter().enumerate().filter(|(_, it)| !it.value.ends_with(":0")) {
+        if let Some(other) = listeners[..index].iter().find(|other| other.value == one.value) {
+            let (first, second) = (&other.name, &one.name);
+            bail!("--{first} and --{second} are both {}; give each its own port", one.value);
+        }
+    }
+    Ok(())
+}
+
+/// Adds where each setting was made that the error speaks of.
+fn locate(error: &anyhow::Error, settings: &[Setting]) -> anyhow::Error {
+    let mut text = format!("{error:#}");
+    let words: Vec<_> =
+        text.split_whitespace().map(|it| it.trim_end_matches([',', ';', ':'])).collect();
+    let places = settings.iter().filter_map(|Setting { name, value, place }| {
+        let is_named = words.contains(&&*format!("--{name}"))
+            || value.contains(['.', '/']) && words.contains(&&**value);
+        Some(format!("\n  {}: {name} is set here", place.as_ref().filter(|_| is_named)?))
+    });
+    let places: String = places.collect();
+    text += &places;
+    anyhow!(text)
+}
