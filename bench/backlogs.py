@@ -9,11 +9,10 @@ import statistics
 import subprocess
 import time
 
-from cluster import GIMBAL, Cluster, Figures, cluster
+from cluster import BATCHES, GIMBAL, Cluster, Figures, cluster
 
 MILLION = 1_000_000
 PAIRS = 10
-BATCHES = ["--batch", "100", "--in-flight", "16"]
 FILL = ["bench", "--topic", "timers", "--messages", str(MILLION), *BATCHES]
 
 

@@ -3,18 +3,33 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 GIMBAL = os.environ.get("GIMBAL_TEST_BINARY", "gimbal")
 
 Json = dict[str, Any]
 Figures = dict[str, float]
+
+BATCHES = ["--batch", "100", "--in-flight", "16"]
+ANY_PORT = "127.0.0.1:0"
+
+
+def setting(name: str, default: int) -> int:
+    return int(os.environ.get(f"BENCH_{name}", default))
+
+
+def memory_mib(pid: int, field: str = "RssAnon") -> float:
+    """By default a process's own memory, without the pages of files that it maps."""
+    _, _, rest = Path(f"/proc/{pid}/status").read_text().partition(f"\n{field}:")
+    return int(rest.split()[0]) / 1024
 
 
 @dataclass
@@ -61,9 +76,9 @@ def wait_until(what: str, holds: Callable[[], bool]) -> None:
 
 
 @contextmanager
-def server(*arguments: str) -> Iterator[tuple[int, str]]:
+def server(*arguments: str, parent: Path | None = None) -> Iterator[tuple[int, str]]:
     """Gives the pid and the first line of a server on a new data directory."""
-    with tempfile.TemporaryDirectory() as data_dir:
+    with tempfile.TemporaryDirectory(dir=parent) as data_dir:
         command = [GIMBAL, *arguments, "--data-dir", data_dir]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
@@ -83,3 +98,36 @@ def cluster() -> Iterator[Cluster]:
     with server("local-cluster", "--base-port", "0", "--json") as (_, line):
         started = json.loads(line)
         yield Cluster(started["server"], started["brokers"])
+
+
+@contextmanager
+def cluster_with(flags: list[str], disks: list[Path] | None = None) -> Iterator[Cluster]:
+    """As `cluster`, with these flags for the brokers, and each one's data on its own disk."""
+    with ExitStack() as held:
+        listeners = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+        controllers = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
+    peers = ",".join(f"{number}={address}" for number, address in enumerate(controllers, 1))
+    joining = ["--controllers", ",".join(controllers), "--auto-create-topics"]
+    joining += ["--listen", ANY_PORT, "--peer-listen", ANY_PORT]
+    with ExitStack() as running:
+        for number in "123":
+            running.enter_context(server("controller", "--id", number, "--peers", peers))
+        brokers: list[Json] = []
+        for index, name in enumerate(["b1", "b2", "b3"]):
+            disk = disks[index] if disks else None
+            broker = server("broker", "--id", name, *joining, *flags, parent=disk)
+            pid, line = running.enter_context(broker)
+            if not line:
+                raise SystemExit(f"{name} did not start with {flags}")
+            brokers.append(
+                {"name": name, "pid": pid, "address": line.split("listen=")[1].split()[0]}
+            )
+        nodes = Cluster(",".join(broker["address"] for broker in brokers), brokers)
+
+        def is_in_sync() -> bool:
+            status = nodes.start("status").communicate()[0]
+            groups = json.loads(status)["replica_groups"] if status else []
+            return any(len(group["in_sync"]) == 3 for group in groups)
+
+        wait_until("a full sync set", is_in_sync)
+        yield nodes

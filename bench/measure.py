@@ -11,9 +11,14 @@ from pathlib import Path
 from signal import SIGKILL, SIGSTOP, SIGTERM
 
 from backlogs import parked_key, pending_timers, timer_lateness
-from cluster import Figures, cluster, server
+from cluster import Figures, cluster, server, setting
 from failover import handover, partitioned_master, signalled_master
+from lookup import lookup
+from overload import overload
+from polls import idle_polls
+from queues import many_queues
 from restart import restart
+from small_disk import small_disk
 
 
 def sends(batch: int, in_flight: int, via_slave: bool) -> Figures:
@@ -46,7 +51,8 @@ FAILOVERS: dict[str, Callable[[bool], Figures]] = {
     "handover": handover,
     "SIGTERM of the master": partial(signalled_master, SIGTERM),
 }
-RETAINED_MIB = int(os.environ.get("BENCH_RETAINED_MIB", 10 * 1024))
+RETAINED_MIB = setting("RETAINED_MIB", 10 * 1024)
+POLLS = setting("POLLS", 5000)
 
 MEASUREMENTS: dict[str, Callable[[], Figures]] = {
     "batches of 100, 16 in flight, to the master": lambda: sends(100, 16, via_slave=False),
@@ -65,6 +71,12 @@ MEASUREMENTS: dict[str, Callable[[], Figures]] = {
     "5,000 timers a second, with 1,000,000 pending": timer_lateness,
     "a million pending timers": pending_timers,
     "a million followers of a parked key": parked_key,
+    "many queues and groups": lambda: many_queues(setting("TOPICS", 1000)),
+    "idle polls, a connection each": lambda: idle_polls(POLLS, per_connection=1),
+    "idle polls, 50 to a connection": lambda: idle_polls(POLLS, per_connection=50),
+    "overload": lambda: overload(setting("SECONDS", 90)),
+    "lookup by key": lambda: lookup(RETAINED_MIB),
+    "small disk": lambda: small_disk(setting("SECONDS", 240), setting("LIMIT_MIB", 256)),
 }
 
 
@@ -74,6 +86,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="the measurements with this in their name")
     arguments = parser.parse_args()
     chosen = [name for name in MEASUREMENTS if arguments.only in name]
+    if not chosen:
+        parser.error(f"no measurement has that in its name; they are: {'; '.join(MEASUREMENTS)}")
     results: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in chosen}
     for _ in range(arguments.runs):
         for name in chosen:
@@ -83,7 +97,7 @@ def main() -> None:
         print(name)
         for unit, values in figures.items():
             spread = f"{min(values):,.1f} to {max(values):,.1f}"
-            print(f"  {unit:<28}{statistics.median(values):>12,.1f}  ({spread})")
+            print(f"  {unit:<36}{statistics.median(values):>12,.1f}  ({spread})")
 
 
 if __name__ == "__main__":

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cluster import GIMBAL, Cluster, Figures
+from cluster import BATCHES, GIMBAL, Cluster, Figures
 
 FLAGS = ["standalone", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-BATCHES = ["--batch", "100", "--in-flight", "16"]
 
 
 def restart(retained_mib: int) -> Figures:
