@@ -19,7 +19,7 @@ pub(crate) struct Catalog<T> {
     pub ids: BTreeMap<String, u32>,
     pub next_id: u32,
     /// Names and revisions, which a router that is behind must not bring back.
-    deleted: VecDeque<(String, u64)>,
+    pub deleted: VecDeque<(String, u64)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

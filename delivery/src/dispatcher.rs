@@ -177,13 +177,13 @@ impl Dispatcher {
                 return Ok(None);
             }
             TopicRequest::Recall { ticket, due_ms, born_ms } => {
-                withheld::recall(ticket, due_ms, born_ms, turn)?
+                withheld::recall(topic, ticket, due_ms, born_ms, turn)?
             }
             TopicRequest::EndTransaction { ticket, decision, by_operator } => {
-                withheld::end_transaction(ticket, decision, by_operator, turn)?
+                withheld::end_transaction(topic, ticket, decision, by_operator, turn)?
             }
             TopicRequest::PollChecks { producer, wait_ms, ref reached } => {
-                self.checks.count(reached, &self.settings, turn);
+                self.checks.count(topic, reached, &self.settings, turn);
                 self.checks.wait(caller, topic, producer, turn.now_ms + wait_ms)?;
                 return Ok(None);
             }

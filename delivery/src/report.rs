@@ -100,7 +100,7 @@ pub struct Found {
 pub enum Place {
     Queued { slot: Slot, stored_ms: u64 },
     Delayed { due_ms: u64 },
-    Undecided { ticket: Ticket, checks: u32, exhausted: bool },
+    Undecided { ticket: Ticket, stored_ms: u64, checks: u32, exhausted: bool },
     Recalled,
     RolledBack,
 }

@@ -105,7 +105,13 @@ impl State {
                     }
                     _ => {}
                 }
-                self.subscription_mut(subscription).apply(consumption, logged.time_ms);
+                let is_reset = matches!(consumption, Consumption::Reset { .. });
+                let starts = if is_reset {
+                    self.topics[subscription.topic].starts.clone()
+                } else {
+                    Vec::new()
+                };
+                self.subscription_mut(subscription).apply(consumption, &starts, logged.time_ms);
             }
             Record::Scheduled { message, due_ms } => {
                 self.withhold(message);
@@ -316,6 +322,11 @@ impl State {
         }
     }
 
+    /// 0 in an empty log.
+    pub fn last_record_ms(&self) -> u64 {
+        self.clock.last_record_ms
+    }
+
     pub fn retained_from(&self) -> Position {
         self.retained_from
     }
@@ -354,6 +365,11 @@ impl State {
     pub fn definitions(&self) -> (Vec<TopicDefinition>, Vec<GroupDefinition>) {
         let topics = self.topics.items.values().map(|topic| topic.definition.clone());
         (topics.collect(), self.groups.items.values().map(|it| it.definition.clone()).collect())
+    }
+
+    /// The names and revisions of the topics, and of the groups, that were deleted last.
+    pub fn deletions(&self) -> [Vec<(String, u64)>; 2] {
+        [&self.topics.deleted, &self.groups.deleted].map(|deleted| deleted.clone().into())
     }
 
     pub fn freeze(&self) -> FrozenState {

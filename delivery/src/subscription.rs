@@ -73,7 +73,8 @@ impl Subscription {
         Self { cursors, ..Self::default() }
     }
 
-    pub fn apply(&mut self, consumption: Consumption, time_ms: u64) {
+    /// `starts` has each queue's first retained offset.
+    pub fn apply(&mut self, consumption: Consumption, starts: &[u64], time_ms: u64) {
         match consumption {
             Consumption::Joined { client, client_id, filter } => {
                 self.members.join(client, client_id, filter)
@@ -81,7 +82,7 @@ impl Subscription {
             Consumption::Left { client } => self.leave(client),
             Consumption::HandedOut(handout) => self.hand_out(handout),
             Consumption::Confirmed { ticket } => self.change_whole_lease(ticket, u64::MAX),
-            Consumption::Reset { cursors, ticket, .. } => self.reset(&cursors, ticket),
+            Consumption::Reset { cursors, ticket, .. } => self.reset(&cursors, ticket, starts),
             Consumption::Acknowledged { slots } => {
                 self.counts.acknowledged += slots.len() as u64;
                 slots.into_iter().for_each(|slot| self.settle(slot))
@@ -129,12 +130,17 @@ impl Subscription {
         self.leases.grant(ticket, handout.request, handout.holder, slots);
     }
 
-    fn reset(&mut self, cursors: &[Slot], ticket: Ticket) {
+    fn reset(&mut self, cursors: &[Slot], ticket: Ticket, starts: &[u64]) {
         self.reset_after = ticket;
-        let queues: BTreeSet<_> = cursors.iter().map(|cursor| cursor.queue).collect();
-        let open = self.open.keys().copied().filter(|slot| queues.contains(&slot.queue));
+        let queues: BTreeMap<_, _> = cursors.iter().map(|it| (it.queue, it.offset)).collect();
+        // A replay of everything keeps the redriven letters that have outlived their first place.
+        let is_forgotten = |slot: &Slot| {
+            let start = starts[usize::from(slot.queue)];
+            queues.get(&slot.queue).is_some_and(|cursor| *cursor > start || slot.offset >= start)
+        };
+        let open = self.open.keys().copied().filter(is_forgotten);
         open.collect::<Vec<_>>().into_iter().for_each(|slot| self.settle(slot));
-        let waiting = self.keys.by_id.iter().filter(|((_, queue), _)| queues.contains(queue));
+        let waiting = self.keys.by_id.iter().filter(|((_, queue), _)| queues.contains_key(queue));
         let backlogs = waiting.map(|(&(key, queue), it)| Followers {
             key,
             next: Slot { queue, offset: 0 },
@@ -145,7 +151,10 @@ impl Subscription {
     }
 
     pub fn redrive(&mut self, message: Placed) {
-        self.reopen(message);
+        // After a reset the original may lie ahead again, and comes in its turn.
+        if message.slot.offset < self.cursors[usize::from(message.slot.queue)] {
+            self.reopen(message);
+        }
     }
 
     /// Leaves the message open, due, and nobody's.

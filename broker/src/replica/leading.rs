@@ -32,6 +32,7 @@ pub(super) struct Leading {
     unreleased: Unreleased,
     throttle: Throttle,
     retention: Retention,
+    leaps: retention::Leaps,
     /// When retention was last looked at, and where the last segment began then.
     retention_seen: (u64, Position),
     links: BTreeSet<LinkId>,
@@ -54,7 +55,7 @@ impl Leading {
         now: Now,
     ) -> Result<Self, StoreError> {
         ledger.apply_everything()?;
-        let retention = settings.retention;
+        let (retention, leaps) = (settings.retention, retention::Leaps::new(&ledger.state, now));
         let dispatcher = ledger.turn(now.unix_ms, &mut Vec::new(), |turn| {
             Dispatcher::open(me.broker.clone(), settings, turn)
         });
@@ -67,6 +68,7 @@ impl Leading {
             unreleased: Unreleased::default(),
             throttle: Throttle::default(),
             retention,
+            leaps,
             retention_seen: (now.steady_ms, 0),
             links: BTreeSet::new(),
             replication: Vec::new(),
@@ -181,7 +183,8 @@ impl Leading {
             return;
         }
         self.retention_seen = (now.steady_ms, tail);
-        let due = retention::due(self.retention, &ledger.store, &ledger.state, now.unix_ms);
+        let retention = self.leaps.temper(self.retention, now);
+        let due = retention::due(retention, &ledger.store, &ledger.state, now.unix_ms);
         if let Some((cut, starts)) = due {
             ledger.turn(now.unix_ms, &mut self.answers, |turn| {
                 self.dispatcher.retain_from(cut, starts, turn)

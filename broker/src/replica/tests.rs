@@ -27,6 +27,7 @@ struct Group {
     held_syncs: Vec<(usize, Job)>,
     answers: BTreeMap<CallerId, Outcome>,
     now_ms: u64,
+    clock_ahead_ms: u64,
     last_id: u64,
 }
 
@@ -61,6 +62,7 @@ impl Group {
             held_syncs: Vec::new(),
             answers: BTreeMap::new(),
             now_ms: 0,
+            clock_ahead_ms: 0,
             last_id: 0,
         };
         group.elect(A, &[A, B, C]);
@@ -119,7 +121,7 @@ impl Group {
     }
 
     fn settle(&mut self) {
-        let now = Now { steady_ms: self.now_ms, unix_ms: self.now_ms };
+        let now = Now { steady_ms: self.now_ms, unix_ms: self.now_ms + self.clock_ahead_ms };
         while let Some((index, event)) = self.events.pop_front() {
             let mut effects = Vec::new();
             self.replicas[index].handle(event, now, &mut effects).unwrap();
@@ -416,4 +418,15 @@ fn a_quiet_log_keeps_a_message_for_its_retention_and_little_longer() {
     group.pass(2500);
     assert_eq!(group.replicas[A].state().summary(0).expired_unread, 1);
     assert!(group.disks.iter().all(|disk| bytes_in(disk, "commitlog") < 1000));
+}
+
+#[test]
+fn a_clock_that_leaps_ahead_expires_nothing_if_it_is_soon_put_right() {
+    let mut group = Group::keeping(Retention { age_ms: 16_000, bytes: None }, true, true);
+    group.send("kept");
+    group.clock_ahead_ms = 1_000_000;
+    group.pass(1500);
+    group.clock_ahead_ms = 0;
+    group.pass(3000);
+    assert_eq!(group.read("g"), ["kept"]);
 }

@@ -40,6 +40,15 @@ impl World {
             "the group does not recover: {:?}",
             self.control.group()
         );
+        let has_only_those = |world: &Self| {
+            world.control.group().is_some_and(|it| {
+                it.brokers.len() == world.brokers.len() && it.sync_set.len() == world.brokers.len()
+            })
+        };
+        require!(
+            self.pass_until(PATIENCE_MS, has_only_those),
+            "a replaced broker cannot be removed"
+        );
         require!(
             self.pass_until(PATIENCE_MS, |world| world.application.is_idle()),
             "calls stay unanswered"

@@ -15,6 +15,8 @@ const UNIX_ORIGIN_MS: u64 = 1_800_000_000_000;
 
 /// A machine, and the process on it, if any.
 pub(super) struct Broker {
+    /// A machine that takes another's place has a new one.
+    pub name: String,
     pub disk: Arc<MemoryDisk>,
     pub process: Option<Process>,
     pub clock_offset_ms: i64,
@@ -53,8 +55,9 @@ pub enum Stop {
 }
 
 impl Broker {
-    pub fn new(segment_bytes: u64) -> Self {
+    pub fn new(index: Host, segment_bytes: u64) -> Self {
         Self {
+            name: name_of(index),
             disk: Arc::default(),
             process: None,
             clock_offset_ms: 0,
@@ -94,7 +97,7 @@ impl World {
         let (incarnation, now) = (self.next_id(), self.clock_of(index));
         let broker = &mut self.brokers[index];
         let owner = Owner {
-            broker: name_of(index),
+            broker: broker.name.clone(),
             replica_group: REPLICA_GROUP.into(),
             new_directory: incarnation,
         };

@@ -9,7 +9,7 @@ use gimbal_controller::election::{Elector, StreamId, Verdict};
 use gimbal_controller::metadata::{Command, Group, Metadata};
 use gimbal_proto::v1::{self, ClusterView, Registration, Report, Topic};
 
-use super::brokers::{REPLICA_GROUP, name_of};
+use super::brokers::REPLICA_GROUP;
 use super::network::{CONTROLLER, ConnectionId, Host};
 use super::{Mode, World};
 
@@ -64,7 +64,7 @@ impl World {
     /// The broker that the controllers take for master.
     pub fn master(&self) -> Option<usize> {
         let master = self.control.group()?.master.as_ref()?;
-        self.indexes().find(|index| name_of(*index) == master.broker)
+        self.indexes().find(|index| self.brokers[*index].name == master.broker)
     }
 
     /// Whether every broker runs, is in sync, and is neither suspect nor damaged.
@@ -165,6 +165,18 @@ impl World {
         }
         if self.now_ms >= self.control.updated_ms + UPDATE_MS {
             self.publish();
+        }
+    }
+
+    /// An operator who asks again and again, whatever else is going on.
+    pub(super) fn remove_retired(&mut self) {
+        for name in self.nemesis.retired.clone() {
+            let Control { metadata, elector: Some(elector), .. } = &self.control else { return };
+            if let Ok(Some(process)) =
+                elector.check_removal(metadata, &name, Duration::from_millis(self.now_ms))
+            {
+                self.propose(Command::RemoveBroker(process));
+            }
         }
     }
 

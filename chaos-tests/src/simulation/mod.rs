@@ -28,7 +28,7 @@ pub fn run(seed: u64) -> Result<Outcome, String> {
     let result = catch_unwind(|| {
         let mode = Mode::ALL[(seed % 4) as usize];
         let mut world =
-            if seed / 4 % 3 == 2 { World::forgetful(seed, mode) } else { World::new(seed, mode) };
+            if seed / 4 % 4 == 2 { World::forgetful(seed, mode) } else { World::new(seed, mode) };
         world.suffer(FAULTS_MS);
         let memories_lost = world.nemesis.memories_lost;
         let may_lose = |epochs| {

@@ -1,9 +1,8 @@
 use gimbal_broker::simulation::Event;
 use gimbal_store::Disk;
 
-use super::brokers::name_of;
 use super::network::{CONTROLLER, Host};
-use super::{BROKERS, Stop, World};
+use super::{BROKERS, Mode, Stop, World};
 
 #[derive(Default)]
 pub(super) struct Nemesis {
@@ -11,6 +10,8 @@ pub(super) struct Nemesis {
     pub memories_lost: u32,
     /// The last in a log.
     pub rot: Option<Rot>,
+    /// The names of brokers that have been replaced.
+    pub retired: Vec<String>,
 }
 
 /// A byte that was changed: whose, where, and to what.
@@ -49,7 +50,7 @@ impl World {
         let may_damage = self.is_whole()
             && !self.has_rot()
             && !self.brokers.iter().any(|it| it.disk.has_failing_sync());
-        match self.random.u8(..25) {
+        match self.random.u8(..26) {
             0 => self.restart(victim, Stop::Clean),
             1 | 2 => self.restart(victim, Stop::Crash),
             3 | 4 => self.restart(victim, Stop::PowerCut),
@@ -113,6 +114,8 @@ impl World {
                 let folder = if self.random.bool() { "index" } else { "snapshots" };
                 self.flip_a_bit(victim, folder);
             }
+            // In that mode, a power cut while a member is gone for good is left to an operator.
+            23 if may_damage && self.application.mode != Mode::ALL[1] => self.replace(victim),
             16..19 => self.partition(victim, lasts_ms),
             _ => self.reset_a_connection(),
         }
@@ -123,10 +126,18 @@ impl World {
         self.start_later(index);
     }
 
+    fn replace(&mut self, index: Host) {
+        self.restart(index, Stop::DiskLost);
+        let name = format!("b{index}-{}", self.next_id());
+        self.note(format_args!("{name} takes the place of b{index}, which is to be removed"));
+        self.nemesis.retired.push(std::mem::replace(&mut self.brokers[index].name, name));
+    }
+
     pub fn hand_over(&mut self, successor: Option<usize>) {
         if let Some(master) = self.master() {
             self.note(format_args!("b{master} hands over to {successor:?}"));
-            self.tell(master, Event::Resign(successor.map(name_of)));
+            let successor = successor.map(|index| self.brokers[index].name.clone());
+            self.tell(master, Event::Resign(successor));
         }
     }
 

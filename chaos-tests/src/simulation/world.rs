@@ -65,7 +65,7 @@ impl World {
             retention: retention.map(|retention| (retention, Archive::default())),
             now_ms: 0,
             random: Rng::with_seed(seed),
-            brokers: (0..brokers).map(|_| Broker::new(segment_bytes)).collect(),
+            brokers: (0..brokers).map(|index| Broker::new(index, segment_bytes)).collect(),
             network: Network::default(),
             control: Control::new(mode),
             application: Application::new(mode),
@@ -79,6 +79,7 @@ impl World {
         world.indexes().for_each(|index| world.start(index));
         world.every(20, Self::hold_elections);
         world.every(50, |world| world.indexes().for_each(|index| world.tick(index)));
+        world.every(200, Self::remove_retired);
         world.every(25, Self::use_cluster);
         world
     }

@@ -116,6 +116,7 @@ fn withheld(
     match (due_ms, turn.state.transactions.pending.get(&ticket)) {
         (None, Some(it)) => Some(Place::Undecided {
             ticket,
+            stored_ms: it.stored_ms,
             checks: it.checks,
             exhausted: it.stage == Stage::Exhausted,
         }),

@@ -124,7 +124,7 @@ fn a_withheld_message_is_found_once_whatever_became_of_it() {
     assert_eq!(places(&mut rig, "later"), [Place::Delayed { due_ms }]);
     assert_eq!(
         places(&mut rig, "paid"),
-        [Place::Undecided { ticket: paid, checks: 0, exhausted: false }]
+        [Place::Undecided { ticket: paid, stored_ms: due_ms - 500, checks: 0, exhausted: false }]
     );
     rig.decide(paid, Decision::Commit).unwrap();
     rig.decide(failed, Decision::Rollback).unwrap();
@@ -216,4 +216,19 @@ fn measuring_pages_through_every_subscription() {
         (after, pages) = (next, pages + 1);
     }
     assert_eq!((pages, delivered, published), (3, 50, 1));
+}
+
+#[test]
+fn a_redriven_letter_and_a_replay_together_deliver_each_message_once() {
+    let mut rig = Rig::new(1);
+    rig.send(&["expired"]);
+    let cut = rig.end_segment();
+    rig.send(&["retained"]);
+    rig.receive("g", 9).into_iter().for_each(|got| give_up(&mut rig, got.handle));
+    rig.expire(cut);
+    rig.remove_dead_letters("g", &[0], true);
+    reset(&mut rig, Target::Every(Start::Earliest), Some(1)).unwrap();
+    assert_eq!(rig.remove_dead_letters("g", &[1], true), Reply::Removed(1));
+    assert_eq!(bodies(&rig.receive("g", 9)), ["expired", "retained"]);
+    assert!(rig.receive("g", 9).is_empty());
 }
