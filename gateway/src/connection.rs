@@ -51,6 +51,7 @@ async fn serve_http2(socket: TcpStream, port: &Port) -> io::Result<()> {
     let (visit, _stay) = port.broker.roster().arrive(address, stream.is_tls());
     let guard = Link::open(presence::on_lost(port.broker.clone()));
     let door = Door {
+        exchanges: Arc::new(tokio::sync::Semaphore::new(crate::exchange::MAX_STREAMS)),
         broker: port.broker.clone(),
         access: port.access.clone(),
         load: port.load.clone(),

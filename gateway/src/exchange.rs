@@ -24,6 +24,8 @@ use crate::grpc::{self, HttpRequest, HttpResponse};
 use crate::link::Link;
 use crate::{DEFAULT_HOLD, MAX_HOLD, presence, rights};
 
+/// On one connection. The SDK opens one, and each may hold a frame that has not arrived in full.
+pub const MAX_STREAMS: usize = 4;
 /// A stream at either limit is not read until it has been answered; one frame may overshoot.
 const MAX_CALLS_IN_FLIGHT: usize = 16_384;
 const MAX_BYTES_IN_FLIGHT: usize = 64 << 20;
@@ -38,6 +40,10 @@ pub fn answer(door: &Arc<Door>, request: HttpRequest) -> HttpResponse {
         Ok((gate, _)) => gate,
         Err(failure) => return Status::unauthenticated(failure.message).into_http(),
     };
+    let Ok(place) = door.exchanges.clone().try_acquire_owned() else {
+        let cause = format!("a connection has at most {MAX_STREAMS} streams of calls: use those");
+        return Status::resource_exhausted(cause).into_http();
+    };
     let frames = grpc::frames(request, MAX_FRAME_BYTES);
     let (identity, tell) = (gate.identity.clone(), presence::on_lost(door.broker.clone()));
     let on_lost = move |mut client_id| {
@@ -45,6 +51,7 @@ pub fn answer(door: &Arc<Door>, request: HttpRequest) -> HttpResponse {
         tell(client_id);
     };
     let call = move |mut request, deadline| {
+        let _held_with_the_stream = &place;
         if let Some(client_id) = rights::client_id(&mut request) {
             gate.identity.qualify(client_id);
         }

@@ -33,6 +33,8 @@ pub struct Door {
     /// TLS is required, and this connection is plain.
     pub lacks_tls: bool,
     pub last_proof: Mutex<Option<Proof>>,
+    /// The SDK streams that it may still open.
+    pub exchanges: Arc<tokio::sync::Semaphore>,
 }
 
 pub struct Proof {

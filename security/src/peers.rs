@@ -49,9 +49,13 @@ impl Default for Peers {
 }
 
 impl Peers {
-    /// Follows the file from now on.
+    /// Follows the file from now on. Only a start, which checks where the node listens, lets in `none`.
     pub fn load(path: &Path, encrypt: bool) -> Result<Self, SecurityError> {
-        Ok(Self::new(Live::load(&[path], |files| parse(&files[0]))?, encrypt))
+        let secrets = match parse(&File::read(path)?)?.contains(&Secret::new(NONE)) {
+            true => Live::load(&[path], |files| parse(&files[0]))?,
+            false => Live::load(&[path], |files| parse_without_none(&files[0]))?,
+        };
+        Ok(Self::new(secrets, encrypt))
     }
 
     /// Admits only its own clones.
@@ -208,6 +212,12 @@ fn parse(file: &File) -> Result<Vec<Secret>, SecurityError> {
     }
 }
 
+fn parse_without_none(file: &File) -> Result<Vec<Secret>, SecurityError> {
+    Some(parse(file)?).filter(|secrets| !secrets.contains(&Secret::new(NONE))).ok_or_else(|| {
+        file.error("`none` cannot be added while the node runs; remove it, or restart")
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use tokio::net::TcpListener;
@@ -220,6 +230,13 @@ mod tests {
     fn node(lines: &[&str], encrypt: bool) -> Peers {
         let file = File { path: "secret".into(), bytes: lines.join("\r\n\r\n").into() };
         Peers::new(Live::fixed(parse(&file).unwrap()), encrypt)
+    }
+
+    #[test]
+    fn a_reload_cannot_open_a_node_that_started_closed() {
+        let file = |text: String| File { path: "secret".into(), bytes: text.into() };
+        assert!(parse_without_none(&file(format!("{OLD}\n{NEW}"))).is_ok());
+        assert!(parse_without_none(&file(format!("{OLD}\nNone"))).is_err());
     }
 
     async fn sockets() -> (TcpStream, TcpStream) {

@@ -63,7 +63,10 @@ impl Links {
             let Ok(permit) = room.clone().try_acquire_owned() else { continue };
             let links = self.clone();
             tokio::task::spawn_local(async move {
-                if let Err(error) = links.serve(stream).await {
+                static ENDINGS: gimbal_security::Throttle = gimbal_security::Throttle::new();
+                if let Err(error) = links.serve(stream).await
+                    && ENDINGS.is_due()
+                {
                     tracing::info!(%address, "a connection to the peer port ended: {error}");
                 }
                 drop(permit);
