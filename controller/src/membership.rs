@@ -84,8 +84,8 @@ async fn settle(
     let _one_at_a_time = node.reseating.lock().await;
     let metrics = node.raft.metrics().borrow_watched().clone();
     let membership = metrics.membership_config.membership();
-    if *membership != node.storage.membership() {
-        // The metrics have yet to show an operator's change.
+    // The metrics may have yet to show an operator's change.
+    if *membership != node.storage.membership() || !node.votes() {
         return Ok(());
     }
     let configs = membership.get_joint_config();

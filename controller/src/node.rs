@@ -88,6 +88,11 @@ impl Node {
         nodes.filter(|node| !answers(node)).collect()
     }
 
+    /// A leader that has removed itself leads on for a moment, and must change no seat then.
+    pub fn votes(&self) -> bool {
+        self.storage.membership().voter_ids().any(|voter| voter == self.id)
+    }
+
     /// Commits and applies a command. After an outer error it may or may not take effect.
     pub async fn write(&self, command: Command) -> Result<Result<(), Failure>, Status> {
         match timeout(QUORUM_TIMEOUT, self.raft.client_write(command)).await {

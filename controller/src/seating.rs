@@ -18,6 +18,7 @@ type Outcome = Result<Result<(), Failure>, Status>;
 pub async fn add(node: &Node, ControllerInfo { id, address, .. }: ControllerInfo) -> Outcome {
     let _one_at_a_time = node.reseating.lock().await;
     node.catch_up().await?;
+    node.votes().then_some(()).ok_or_else(|| node.not_leading())?;
     let seated = node.controllers_in(&node.storage.membership());
     if let Some(known) = seated.iter().find(|it| it.id == id) {
         if known.address == address {
@@ -67,6 +68,7 @@ pub async fn add(node: &Node, ControllerInfo { id, address, .. }: ControllerInfo
 pub async fn remove(node: &Node, id: u64) -> Outcome {
     let _one_at_a_time = node.reseating.lock().await;
     node.catch_up().await?;
+    node.votes().then_some(()).ok_or_else(|| node.not_leading())?;
     let membership = node.storage.membership();
     if membership.get_joint_config().len() > 1 {
         return Err(Status::unavailable("an earlier change of the controllers is unfinished"));

@@ -120,6 +120,7 @@ impl Store {
             for name in disk.list(SUPERSEDED_FOLDER)? {
                 disk.remove(&format!("{SUPERSEDED_FOLDER}/{name}"))?;
             }
+            disk.sync_folder(SUPERSEDED_FOLDER)?;
             Ok(Outcome::Nothing)
         }))
     }
