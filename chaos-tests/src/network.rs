@@ -104,11 +104,12 @@ async fn carry(
     callee.write_all(&early).await?;
 
     let ((from_caller, to_caller), (from_callee, to_callee)) = (caller.split(), callee.split());
-    let forth = pump(from_caller, to_callee, (from, to), &faults);
-    let back = pump(from_callee, to_caller, (to, from), &faults);
+    let is_reset = |it: &Faults| resets(it) != resets_before;
+    let forth = pump(from_caller, to_callee, (from, to), &faults, is_reset);
+    let back = pump(from_callee, to_caller, (to, from), &faults, is_reset);
     tokio::select! {
         biased;
-        () = until(&faults, |it| resets(it) != resets_before) => {}
+        () = until(&faults, is_reset) => {}
         _ = async { tokio::join!(forth, back) } => {}
     }
     Ok(())
@@ -134,11 +135,13 @@ async fn pump(
     mut sink: WriteHalf<'_>,
     link: (Name, Name),
     faults: &watch::Receiver<Faults>,
+    is_reset: impl Fn(&Faults) -> bool,
 ) -> io::Result<()> {
     let mut chunk = vec![0; CHUNK_BYTES];
     loop {
         let length = source.read(&mut chunk).await.unwrap_or(0);
-        until(faults, |it| !it.cuts.contains(&link)).await;
+        // A reset and a heal may both come before the connection's task has seen the first.
+        until(faults, |it| !it.cuts.contains(&link) && !is_reset(it)).await;
         if length == 0 {
             return sink.shutdown().await;
         }

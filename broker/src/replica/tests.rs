@@ -405,8 +405,14 @@ fn every_replica_stays_within_the_retention_size_and_one_that_was_away_starts_ov
     assert!(!group.replicas[C].store().identity().lost_synced_data);
     group.elect(C, &[A, B, C]);
     assert_eq!(bytes_in(&group.disks[C], "superseded"), 0);
-    let read = group.read("g");
-    assert!(read.len() > 20 && read == Vec::from_iter((400 - read.len()..400).map(body)));
+    // A receive would write to a log that is full, and so expire more of it.
+    let request = TopicRequest::ListMessages { from_ms: 0, until_ms: u64::MAX, limit: 1000 };
+    let caller = group.ask(Request::Topic { topic: "t".into(), request });
+    let Some(Ok(Reply::Found(found))) = group.answers.remove(&caller) else { panic!("no list") };
+    let number = |record| String::from_utf8(StoredRecord::parse(record).unwrap().content.into());
+    let kept = found.iter().map(|it| number(&it.stored.record).unwrap().parse().unwrap());
+    assert_eq!(kept.collect::<Vec<usize>>(), Vec::from_iter(400 - found.len()..400));
+    assert!(found.len() > 20, "only {} are kept", found.len());
 }
 
 #[test]
