@@ -76,19 +76,30 @@ def wait_until(what: str, holds: Callable[[], bool]) -> None:
 
 
 @contextmanager
+def server_on(
+    data_dir: str, *arguments: str, stop: int = signal.SIGTERM
+) -> Iterator[tuple[int, str]]:
+    """Gives the pid and the first line of a server."""
+    command = [GIMBAL, *arguments, "--data-dir", data_dir]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
+        try:
+            assert process.stdout is not None
+            line = process.stdout.readline()
+            if not line:
+                raise SystemExit(f"{command!r} did not start")
+            yield process.pid, line
+        finally:
+            process.send_signal(stop)
+            process.communicate()
+
+
+@contextmanager
 def server(*arguments: str, parent: Path | None = None) -> Iterator[tuple[int, str]]:
-    """Gives the pid and the first line of a server on a new data directory."""
-    with tempfile.TemporaryDirectory(dir=parent) as data_dir:
-        command = [GIMBAL, *arguments, "--data-dir", data_dir]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-        ) as process:
-            try:
-                assert process.stdout is not None
-                yield process.pid, process.stdout.readline()
-            finally:
-                process.send_signal(signal.SIGTERM)
-                process.communicate()
+    """The same on a new data directory."""
+    with tempfile.TemporaryDirectory(dir=parent) as data_dir, server_on(data_dir, *arguments) as it:
+        yield it
     # The next measurement should not wait for this one's files to be freed.
     os.sync()
 
@@ -117,8 +128,6 @@ def cluster_with(flags: list[str], disks: list[Path] | None = None) -> Iterator[
             disk = disks[index] if disks else None
             broker = server("broker", "--id", name, *joining, *flags, parent=disk)
             pid, line = running.enter_context(broker)
-            if not line:
-                raise SystemExit(f"{name} did not start with {flags}")
             brokers.append(
                 {"name": name, "pid": pid, "address": line.split("listen=")[1].split()[0]}
             )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cluster import BATCHES, GIMBAL, Cluster, Figures
+from cluster import BATCHES, GIMBAL, Cluster, Figures, server_on
 
 FLAGS = ["standalone", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 
@@ -36,18 +36,8 @@ def restart(retained_mib: int) -> Figures:
 
 @contextmanager
 def standalone(data_dir: str, stop: int) -> Iterator[Cluster]:
-    command = [GIMBAL, *FLAGS, "--data-dir", data_dir]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    ) as process:
-        try:
-            assert process.stdout is not None
-            _, is_ready, addresses = process.stdout.readline().partition("listen=")
-            if not is_ready:
-                raise SystemExit(f"{command!r} did not start")
-            yield Cluster(addresses.split()[0], [])
-        finally:
-            process.send_signal(stop)
+    with server_on(data_dir, *FLAGS, stop=stop) as (_, line):
+        yield Cluster(line.split("listen=")[1].split()[0], [])
 
 
 def evict(data_dir: Path) -> None:

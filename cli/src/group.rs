@@ -134,10 +134,7 @@ pub async fn run(command: Command) -> Result<()> {
 pub async fn find(client: &Client, name: &str) -> Result<Group> {
     let groups = client.groups().await?;
     let Some(group) = groups.iter().find(|group| group.name == name) else {
-        let hint = match settings::closest(name, groups.iter().map(|it| &*it.name)) {
-            Some(close) => format!("did you mean {close:?}?"),
-            None => "`gimbal group list` shows those that there are".to_owned(),
-        };
+        let hint = settings::hint("group", name, groups.iter().map(|it| &*it.name));
         bail!("there is no consumer group {name:?}; {hint}");
     };
     Ok(group.clone())

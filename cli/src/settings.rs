@@ -268,6 +268,14 @@ fn check(arg: &Arg, value: &OsStr) -> Result<()> {
     })
 }
 
+/// The next step for someone who named a topic or group that is not among `known`.
+pub fn hint<'a>(noun: &str, name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    match closest(name, known) {
+        Some(close) => format!("did you mean {close:?}?"),
+        None => format!("`gimbal {noun} list` shows those that there are"),
+    }
+}
+
 pub fn closest<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     known
         .map(|candidate| (strsim::jaro(word, candidate), candidate))

@@ -152,10 +152,7 @@ async fn delete(name: &str, confirmation: Confirmation, args: &ClientArgs) -> Re
 pub async fn find(client: &Client, name: &str) -> Result<Topic> {
     let topics = client.topics().await?;
     let Some(topic) = topics.iter().find(|topic| topic.name == name) else {
-        let hint = match settings::closest(name, topics.iter().map(|it| &*it.name)) {
-            Some(close) => format!("did you mean {close:?}?"),
-            None => "`gimbal topic list` shows those that do".to_owned(),
-        };
+        let hint = settings::hint("topic", name, topics.iter().map(|it| &*it.name));
         bail!("topic {name:?} does not exist; {hint}");
     };
     Ok(topic.clone())

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use self::keys::Keys;
 pub(crate) use self::keys::{KeyId, key_of};
+pub(crate) use self::leases::Cause;
 use self::leases::Leases;
 use self::members::Members;
 pub(crate) use self::members::{UNCLAIMED, filter_key};
@@ -62,6 +63,7 @@ pub(crate) enum Standing<'a> {
     /// It is the message's newest delivery, even if its time has run out.
     Current(&'a Open),
     Settled,
+    Superseded(Cause),
     Stale,
 }
 
@@ -188,13 +190,14 @@ impl Subscription {
 
     /// Takes a message from the consumer that had it, whose handle is stale from now on.
     fn take_back(&mut self, slot: Slot) {
+        let is_leased = matches!(self.open[&slot].phase, Phase::Leased { .. });
         self.stop(slot, DUE_NOW);
-        self.supersede(slot);
+        self.supersede(slot, if is_leased { Cause::Taken } else { Cause::Failed });
     }
 
-    fn supersede(&mut self, slot: Slot) {
+    fn supersede(&mut self, slot: Slot, cause: Cause) {
         let open = self.open.get_mut(&slot).expect("only an open message has a delivery");
-        self.leases.supersede(std::mem::take(&mut open.ticket), slot);
+        self.leases.supersede(std::mem::take(&mut open.ticket), slot, cause);
     }
 
     /// Ends a delivery without success. Those of its key that went out behind it must come again
@@ -216,7 +219,7 @@ impl Subscription {
                 self.update(follower, |open| {
                     (open.attempt, open.phase) = (open.attempt - 1, DUE_NOW)
                 });
-                self.supersede(follower);
+                self.supersede(follower, Cause::Taken);
             }
         }
     }
@@ -311,10 +314,11 @@ impl Subscription {
             _ if ticket == Ticket::default() => Standing::Stale,
             Some(open) if open.ticket == ticket => Standing::Current(open),
             _ if ticket <= self.reset_after => Standing::Settled,
-            None if was_passed && !self.leases.superseded.contains(&(ticket, slot)) => {
-                Standing::Settled
-            }
-            _ => Standing::Stale,
+            open => match self.leases.superseded.get(&(ticket, slot)) {
+                Some(cause) => Standing::Superseded(*cause),
+                None if was_passed && open.is_none() => Standing::Settled,
+                None => Standing::Stale,
+            },
         }
     }
 

@@ -5,7 +5,7 @@ use gimbal_store::Cold;
 use gimbal_store::record::{Consumption, OnExhausted, Reason, Slot, SubscriptionId, Ticket};
 
 use super::{Stop, dead_letters};
-use crate::subscription::{Phase, Standing};
+use crate::subscription::{Cause, Phase, Standing};
 use crate::{Handle, Refusal, Reply, State, Turn};
 
 /// `None` is a group that has never read the topic.
@@ -39,7 +39,7 @@ pub(super) fn acknowledge(known: Known, handles: &[Handle], turn: &mut Turn<'_>)
                 if Bug::ForgetAcknowledgements.is_planted() && open.attempt == 2 => {}
             Standing::Current(_) => slots.push(handle.slot),
             Standing::Settled => {}
-            Standing::Stale => refused.push(index),
+            Standing::Superseded(_) | Standing::Stale => refused.push(index),
         }
     }
     if let Some(id) = known.filter(|_| !slots.is_empty()) {
@@ -58,8 +58,10 @@ pub(super) fn nack(
         (Some(id), Standing::Current(open)) if matches!(open.phase, Phase::Leased { .. }) => {
             fail(id, handle.slot, if give_up { Reason::GaveUp } else { Reason::Failed }, turn)?;
         }
-        (_, Standing::Stale) => return Err(Refusal::StaleHandle.into()),
-        // A repeat.
+        (_, Standing::Superseded(Cause::Taken) | Standing::Stale) => {
+            return Err(Refusal::StaleHandle.into());
+        }
+        // A repeat. After a failover it may well arrive later than the retry that it caused.
         _ => {}
     }
     Ok(Reply::Done)
@@ -71,8 +73,12 @@ pub(super) fn change_invisible(
     invisible_ms: u64,
     turn: &mut Turn<'_>,
 ) -> Result<Reply, Stop> {
-    let (Some(id), Standing::Current(open)) = (known, standing(known, handle, turn.state)) else {
-        return Err(Refusal::StaleHandle.into());
+    let (id, open) = match (known, standing(known, handle, turn.state)) {
+        (Some(id), Standing::Current(open)) => (id, open),
+        // Repeats of giving it back, which the next delivery has overtaken.
+        (_, Standing::Superseded(Cause::Failed)) => return Ok(Reply::Done),
+        (_, Standing::Superseded(Cause::Taken)) if invisible_ms == 0 => return Ok(Reply::Done),
+        _ => return Err(Refusal::StaleHandle.into()),
     };
     match open.phase {
         // A held message has no time to change: its consumer is giving it back.

@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use gimbal_store::record::{ClientKey, Slot, Ticket};
 use serde::{Deserialize, Serialize};
@@ -11,8 +11,16 @@ const MAX_SUPERSEDED: usize = 10_000;
 pub(crate) struct Leases {
     pub by_ticket: BTreeMap<Ticket, Lease>,
     pub by_request: BTreeMap<u64, Ticket>,
-    /// Deliveries that were taken from their consumer.
-    pub superseded: BTreeSet<(Ticket, Slot)>,
+    /// Deliveries whose message has gone on without them.
+    pub superseded: BTreeMap<(Ticket, Slot), Cause>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Cause {
+    /// Its failure was on record first.
+    Failed,
+    /// It was taken from a consumer that still had it.
+    Taken,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,9 +57,9 @@ impl Leases {
         }
     }
 
-    pub fn supersede(&mut self, ticket: Ticket, slot: Slot) {
+    pub fn supersede(&mut self, ticket: Ticket, slot: Slot, cause: Cause) {
         if ticket != Ticket::default() {
-            self.superseded.insert((ticket, slot));
+            self.superseded.insert((ticket, slot), cause);
         }
         if self.superseded.len() > MAX_SUPERSEDED {
             self.superseded.pop_first();

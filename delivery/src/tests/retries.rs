@@ -33,6 +33,33 @@ fn a_failing_message_climbs_the_ladder_into_the_dead_letters() {
 }
 
 #[test]
+fn giving_a_message_back_can_be_repeated_after_its_next_delivery() {
+    let mut rig = Rig::new(1);
+    rig.send(&["failed", "returned", "forgotten"]);
+    let first: Vec<_> = rig.receive("g", 9).iter().map(|got| got.handle).collect();
+    rig.nack("g", first[0]).unwrap();
+    rig.change("g", first[1], 0).unwrap();
+    rig.pass(1000);
+    let second = rig.receive("g", 9);
+    assert_eq!(second.len(), 3);
+    rig.take_snapshot();
+    rig.fail_over();
+
+    let repeat = |rig: &mut Rig| {
+        assert_eq!(rig.nack("g", first[0]), Ok(Reply::Done));
+        assert_eq!(rig.change("g", first[0], 100), Ok(Reply::Done), "a push consumer's nack");
+        assert_eq!(rig.change("g", first[1], 0), Ok(Reply::Done));
+        assert_eq!(rig.nack("g", first[2]), Err(Refusal::StaleHandle));
+        assert!(first.iter().all(|handle| !rig.ack("g", *handle)));
+    };
+    repeat(&mut rig);
+    rig.pass(999);
+    assert!(rig.receive("g", 9).is_empty(), "the new deliveries are untouched");
+    assert!(second.iter().all(|got| rig.ack("g", got.handle)));
+    repeat(&mut rig);
+}
+
+#[test]
 fn a_last_lease_that_runs_out_needs_no_receive_to_end() {
     let mut rig = Rig::new(1);
     rig.send(&["m"]);
