@@ -27,8 +27,8 @@ pub struct Master {
     set: SyncSet,
     proposal: Option<Proposal>,
     links: BTreeMap<LinkId, Link>,
-    /// Directories that are given until `opened_ms + STALL_MS` to connect for the first time.
-    expected: BTreeSet<u64>,
+    /// Brokers that are given until `opened_ms + STALL_MS` to connect for the first time.
+    expected: BTreeSet<String>,
     local: Progress,
     /// What every awaited replica has; `synced` is the commit point.
     everywhere: Progress,
@@ -80,7 +80,7 @@ impl Master {
     /// `local` includes the epoch's opening record, as the last one written.
     pub fn new(me: Node, epoch: Epoch, set: SyncSet, local: Progress, now_ms: u64) -> Self {
         let mut master = Self {
-            expected: set.members.iter().map(|member| member.directory).collect(),
+            expected: set.members.iter().map(|member| member.broker.clone()).collect(),
             me,
             epoch,
             opening_end: local.written,
@@ -168,7 +168,7 @@ impl Master {
     pub fn on_connected(&mut self, id: LinkId, node: Node, log: LogShape, out: &mut Vec<Effect>) {
         let earlier = self.links.extract_if(.., |_, link| link.node.broker == node.broker);
         out.extend(earlier.map(|(id, _)| Effect::Close(id, Fault::Replaced)));
-        self.expected.remove(&node.directory);
+        self.expected.remove(&node.broker);
         self.links.insert(id, Link::new(node, self.now_ms));
         out.push(Effect::Send(id, ToSlave::Welcome(log)));
     }
@@ -311,11 +311,14 @@ impl Master {
 
     fn wanted_change(&self) -> Option<Proposal> {
         let in_grace = self.now_ms - self.opened_ms < STALL_MS;
-        let stays = |node: &&Node| {
+        let is_present = |node: &&Node| {
             node.directory == self.me.directory
                 || self.answers(node) && !self.set.observers.contains(&node.broker)
-                || in_grace && self.expected.contains(&node.directory)
         };
+        let is_expected = |node: &Node| {
+            in_grace && node.broker != self.me.broker && self.expected.contains(&node.broker)
+        };
+        let stays = |node: &&Node| is_present(node) || is_expected(node);
         let staying = self.set.members.iter().filter(stays);
         let joiners = self.links.values().filter(|it| it.joining && self.holds_everything(it));
         let vouched = |node: &Node| {
@@ -332,7 +335,9 @@ impl Master {
             .map(|node| vouched(node).cloned().unwrap_or(Node { incarnation: 0, ..node.clone() }))
             .collect();
         let (epoch, version) = (self.epoch, self.set.version);
-        (members.len() >= self.set.min_in_sync).then_some(Proposal { epoch, version, members })
+        // One that has not shown up may have lost its disk, so nobody is dropped on its account.
+        let present = members.iter().filter(is_present).count();
+        (present >= self.set.min_in_sync).then_some(Proposal { epoch, version, members })
     }
 
     fn find_blocker(&self) -> Option<Blocker> {
@@ -371,7 +376,7 @@ impl Master {
             let limit = self.local.written.min(link.acked.written + WINDOW_BYTES);
             // A member's last bytes of room are for what is written already, such as an opening record.
             let has_room =
-                link.condition.room > Room::Nothing || includes(&self.set.members, &link.node);
+                link.condition.room >= Room::Reserve || includes(&self.set.members, &link.node);
             while link.phase == Phase::Following && has_room && link.sent < limit {
                 let position = link.sent;
                 let Some(bytes) = read(position..limit.min(position + CHUNK_BYTES)) else { break };

@@ -117,6 +117,25 @@ fn early_answers_stop_when_nothing_commits_for_a_second() {
 }
 
 #[test]
+fn nobody_is_dropped_for_a_member_that_has_not_shown_up() {
+    let mut rig = Rig::new(&[A, B, C]);
+    rig.connect(B, 50);
+    rig.master.on_closed(B);
+    rig.wait(2000, &[]);
+    assert_eq!(rig.proposed(), None);
+}
+
+#[test]
+fn a_broker_s_old_directory_is_dropped_as_soon_as_its_new_one_connects() {
+    let mut rig = Rig::new(&[A, B, C]);
+    rig.connect(B, 50);
+    assert_eq!(rig.proposed(), None);
+    rig.master.on_connected(C, Node { directory: 9, ..node(C) }, shape(&[], 0), &mut rig.out);
+    rig.step();
+    assert_eq!(rig.proposed(), Some(vec![A, B]));
+}
+
+#[test]
 fn a_stalled_member_is_awaited_until_the_controller_drops_it() {
     let mut rig = Rig::in_sync(&[A, B, C]);
     rig.write(200, 200);

@@ -202,13 +202,17 @@ impl Situation<'_> {
         };
         let reason =
             format!("{} {fault}; chose {}: {merit}", self.master_name(), candidate.process.broker);
+        // Unless the rest can commit, dropping the old master would only cost an electable copy.
+        let is_live = |it: &&Broker| self.roster.live(&it.process, self.now).is_some();
+        let rest = self.group.members().filter(|it| !self.is_master(it)).filter(is_live).count();
         let command = Command::Elect(Election {
             group: self.name.to_owned(),
             epoch: self.group.epoch,
             sync_set_version: self.group.sync_set_version,
             candidate: candidate.process.clone(),
             candidate_is_suspect: candidate.suspect,
-            old_master_is_gone: matches!(doubt, Doubt::Disconnected | Doubt::Silent),
+            old_master_is_gone: matches!(doubt, Doubt::Disconnected | Doubt::Silent)
+                && rest >= self.group.min_in_sync as usize,
             note: Note::default(),
         });
         Verdict::Propose { command, reason }

@@ -409,3 +409,13 @@ fn a_broker_may_be_removed_once_it_is_known_gone_and_its_master_is_not() {
     world.kill("a");
     assert_eq!(check(&world, "c"), Err(Code::BadRequest));
 }
+
+#[test]
+fn a_dead_master_stays_in_the_sync_set_beside_a_member_that_lost_its_disk() {
+    let mut world = World::three();
+    world.restart("c", Stop::NewDisk, log(0));
+    world.kill("a");
+    world.slaves_lose_their_link();
+    world.assert_elects("b", "lost its connection");
+    assert_eq!(sync_set(&world.metadata), ["a", "b", "c"]);
+}
