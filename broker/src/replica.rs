@@ -90,7 +90,7 @@ pub enum Event {
     Searched {
         caller: CallerId,
         deadline_ms: u64,
-        found: Result<Vec<Location>, StoreError>,
+        found: Vec<Location>,
     },
 }
 
@@ -170,7 +170,7 @@ impl Replica {
             (Event::Searched { caller, deadline_ms, found }, role) => {
                 self.searches.on_done();
                 if let Role::Master(leading) = role {
-                    leading.on_request(caller, Request::Trace(found?), deadline_ms, out);
+                    leading.on_request(caller, Request::Trace(found), deadline_ms, out);
                 }
             }
             (Event::Done(done), role) => {

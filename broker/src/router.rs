@@ -106,7 +106,7 @@ impl Router {
         if let Err(mpsc::error::SendError(Order::Submit(job))) =
             self.0.orders.send(Order::Submit(job))
         {
-            job.finish(Err(lane::unserved(false, &lane::removed(self.replica_group()))));
+            job.fail(false, &lane::removed(self.replica_group()));
         }
         Asked { answer, poll }
     }
@@ -134,7 +134,7 @@ impl Router {
         tokio::select! {
             biased;
             outcome = answer => outcome,
-            trouble = down => Err(lane::unserved(true, &trouble)),
+            trouble = down => Err(lane::unknown(&trouble)),
         }
     }
 

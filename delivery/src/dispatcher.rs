@@ -172,7 +172,12 @@ impl Dispatcher {
         turn: &mut Turn<'_>,
     ) -> Decided {
         Ok(Some(match *request {
-            TopicRequest::Send { ref messages, half } => {
+            TopicRequest::Send { created, .. }
+                if created < turn.state.topics[topic].definition.created =>
+            {
+                return Err(Refusal::TopicReplaced.into());
+            }
+            TopicRequest::Send { ref messages, half, .. } => {
                 sending::send(caller, topic, messages, half, &self.settings, turn)?;
                 return Ok(None);
             }
@@ -279,15 +284,13 @@ impl Dispatcher {
             }
         }
         self.next_timer_ms = withheld::fire_timers(turn);
-        self.expiry.take_if(|expiry| expiry.advance(turn));
         self.checks.serve(turn);
         self.presence.end_the_silent(&self.polls, turn);
         self.polls.serve(&mut self.presence, turn);
         self.take_changes(turn);
     }
 
-    /// Begins to clear the log before `cut` of all that is still needed; `serve` goes on with it, and
-    /// ends with the record that lets it go. `starts` has the queues that lose messages.
+    /// Begins to clear the log before `cut` of all that is still needed. `starts` has the queues that lose messages.
     pub fn retain_from(
         &mut self,
         cut: Position,
@@ -295,6 +298,11 @@ impl Dispatcher {
         turn: &mut Turn<'_>,
     ) {
         self.expiry = Some(Expiry::begin(cut, starts, turn));
+    }
+
+    /// Does a little of that clearing, which ends with the record that lets the segments go.
+    pub fn clear_expiring(&mut self, turn: &mut Turn<'_>) {
+        self.expiry.take_if(|expiry| expiry.advance(turn));
     }
 
     pub fn is_expiring(&self) -> bool {

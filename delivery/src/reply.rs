@@ -180,6 +180,8 @@ pub enum Refusal {
     UnknownQueue { last: u16 },
     #[error("the queue holds offsets {start} to {end}, the next one; give one of those")]
     OffsetOutOfRange { start: u64, end: u64 },
+    #[error("not stored: the topic has been deleted and created anew; send it again")]
+    TopicReplaced,
 }
 
 impl Reply {

@@ -68,6 +68,8 @@ pub enum TopicRequest {
     Send {
         messages: Vec<Outgoing>,
         half: Option<Half>,
+        /// Of the topic for which the messages were placed.
+        created: u64,
     },
     Recall {
         ticket: Ticket,

@@ -313,10 +313,11 @@ impl Subscription {
         match self.open.get(&slot) {
             _ if ticket == Ticket::default() => Standing::Stale,
             Some(open) if open.ticket == ticket => Standing::Current(open),
-            _ if ticket <= self.reset_after => Standing::Settled,
             open => match self.leases.superseded.get(&(ticket, slot)) {
                 Some(cause) => Standing::Superseded(*cause),
-                None if was_passed && open.is_none() => Standing::Settled,
+                None if ticket <= self.reset_after || was_passed && open.is_none() => {
+                    Standing::Settled
+                }
                 None => Standing::Stale,
             },
         }

@@ -26,6 +26,8 @@ pub struct EpochStart {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Room {
     Nothing,
+    /// Only what makes room: expiry, and the snapshots that it waits for.
+    Upkeep,
     /// Consumers' progress, a snapshot, and copies of messages that are stored already.
     Reserve,
     #[default]

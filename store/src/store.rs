@@ -24,6 +24,8 @@ const DISCARDED_FOLDER: &str = "discarded";
 const MAX_DISCARDED_FILES: usize = 64;
 /// Room for what a master has on its way to a slave when that says it is full.
 const LAST_BYTES: u64 = 24 << 20;
+/// Of those, what even expiry leaves free.
+const UNTOUCHED_BYTES: u64 = 4 << 20;
 /// For acknowledgements, beside one segment's worth of copying.
 const RESERVE_BYTES: u64 = 16 << 20;
 
@@ -269,11 +271,13 @@ impl Store {
     }
 
     pub fn room(&self) -> Room {
-        let kept_bytes = LAST_BYTES + 2 * self.snapshot_bytes;
-        match self.full_at.saturating_sub(self.end()).checked_sub(kept_bytes) {
-            None => Room::Nothing,
-            Some(spare_bytes) if spare_bytes < RESERVE_BYTES + self.segment_bytes => Room::Reserve,
-            Some(_) => Room::Everything,
+        match self.full_at.saturating_sub(self.end() + 2 * self.snapshot_bytes) {
+            ..UNTOUCHED_BYTES => Room::Nothing,
+            UNTOUCHED_BYTES..LAST_BYTES => Room::Upkeep,
+            free_bytes if free_bytes - LAST_BYTES < RESERVE_BYTES + self.segment_bytes => {
+                Room::Reserve
+            }
+            _ => Room::Everything,
         }
     }
 

@@ -383,7 +383,7 @@ fn an_expired_log_without_a_snapshot_is_set_aside_whole() {
 fn a_search_finds_the_same_with_a_sound_a_damaged_or_no_lookup_file() {
     let terms: Terms = |content, show| content.split(|byte| *byte == b' ').for_each(show);
     let search = |store: &Store, term: &str, limit| {
-        let found = store.searcher(terms, term.into(), |_| true, limit)().unwrap();
+        let found = store.searcher(terms, term.into(), |_| true, limit)();
         let body = |at| StoredRecord::parse(&store.record(at)).unwrap().content;
         Vec::from_iter(found.into_iter().map(|at| String::from_utf8(body(at).into()).unwrap()))
     };

@@ -13,6 +13,7 @@ const DEAD_LETTERS_PER_PART: u64 = 1_000_000_000_000;
 #[derive(Clone)]
 pub(super) struct Parts {
     pub topic: String,
+    pub created: u64,
     /// Never empty.
     pub all: Vec<Part>,
     pub deadline: Instant,

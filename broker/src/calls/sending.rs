@@ -105,28 +105,30 @@ fn send_to(
     };
     let messages = messages.into_iter().enumerate().map(outgoing).collect();
     let (codec, numbering) = (Codec::for_topic(part.replica_group(), &parts.topic), part.numbering);
-    parts.ask_topic(part, TopicRequest::Send { messages, half }).map(move |reply| {
-        let delivery::Reply::Sent(receipts) = reply? else { return Err(unexpected_reply()) };
-        let receipts = receipts.into_iter().enumerate().map(|(index, receipt)| {
-            let blank = SendReceipt::default();
-            match (receipt, delayed.binary_search_by_key(&index, |(index, ..)| *index)) {
-                (Receipt::Queued(Slot { queue, offset }), _) => {
-                    SendReceipt { queue: numbering.queue(queue), offset, ..blank }
-                }
-                (Receipt::Withheld(ticket), Ok(found)) => {
-                    let (_, due_ms, born_ms, id) = &delayed[found];
-                    SendReceipt {
-                        recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id),
-                        ..blank
+    parts.ask_topic(part, TopicRequest::Send { messages, half, created: parts.created }).map(
+        move |reply| {
+            let delivery::Reply::Sent(receipts) = reply? else { return Err(unexpected_reply()) };
+            let receipts = receipts.into_iter().enumerate().map(|(index, receipt)| {
+                let blank = SendReceipt::default();
+                match (receipt, delayed.binary_search_by_key(&index, |(index, ..)| *index)) {
+                    (Receipt::Queued(Slot { queue, offset }), _) => {
+                        SendReceipt { queue: numbering.queue(queue), offset, ..blank }
+                    }
+                    (Receipt::Withheld(ticket), Ok(found)) => {
+                        let (_, due_ms, born_ms, id) = &delayed[found];
+                        SendReceipt {
+                            recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id),
+                            ..blank
+                        }
+                    }
+                    (Receipt::Withheld(ticket), Err(_)) => {
+                        SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank }
                     }
                 }
-                (Receipt::Withheld(ticket), Err(_)) => {
-                    SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank }
-                }
-            }
-        });
-        Ok(receipts.collect())
-    })
+            });
+            Ok(receipts.collect())
+        },
+    )
 }
 
 fn half_of(Half { client_id, first_check_ms }: Half) -> Result<delivery::Half, Failure> {

@@ -61,10 +61,10 @@ impl Calls {
         let mut unresolved = self.unresolved();
         // Even if the topic is known by now, earlier calls to it go first.
         if !unresolved.contains_key(&name)
-            && let Some(all) = self.known_parts(&name)
+            && let Some(parts) = self.known_parts(&name, deadline)
         {
             drop(unresolved);
-            return begin(Parts { topic: name, all, deadline });
+            return begin(parts);
         }
         let (lookups, (begun, answer)) = (unresolved.len(), oneshot::channel());
         let call = Unresolved { begin: Box::new(begin), deadline, is_poll, begun };
@@ -97,17 +97,17 @@ impl Calls {
         self.unresolved.lock().expect("no holder of this lock panics")
     }
 
-    fn known_parts(&self, name: &str) -> Option<Vec<Part>> {
+    fn known_parts(&self, name: &str, deadline: Instant) -> Option<Parts> {
         let view = self.cluster.view();
         match view.topic(name) {
-            Some(topic) => Some(self.list_parts(topic, &view)),
-            None => Some(self.list_parts(&dead_letter_topic(name, &view)?, &view)),
+            Some(topic) => Some(self.parts_of(topic, deadline)),
+            None => Some(self.parts_of(&dead_letter_topic(name, &view)?, deadline)),
         }
     }
 
     pub(super) fn parts_of(&self, topic: &Topic, deadline: Instant) -> Parts {
         let all = self.list_parts(topic, &self.cluster.view());
-        Parts { topic: topic.name.clone(), all, deadline }
+        Parts { topic: topic.name.clone(), created: topic.created, all, deadline }
     }
 
     fn list_parts(&self, topic: &Topic, view: &ClusterView) -> Vec<Part> {

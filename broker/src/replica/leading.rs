@@ -20,6 +20,8 @@ use crate::peer::Denial;
 
 /// While a sync is under way, records gather up to this before they are written.
 const GATHER_BYTES: u64 = 128 << 10;
+/// What expiry may have uncommitted on a disk that is all but full.
+const UPKEEP_BYTES: u64 = 256 << 10;
 const RETENTION_EVERY_MS: u64 = 100;
 const PROBE_MS: u64 = 1000;
 /// Well within the 3 s for which RocketMQ clients wait, so that a handover that fails costs no request.
@@ -33,6 +35,7 @@ pub(super) struct Leading {
     throttle: Throttle,
     retention: Retention,
     leaps: retention::Leaps,
+    copies: retention::Copies,
     /// When retention was last looked at, and where the last segment began then.
     retention_seen: (u64, Position),
     links: BTreeSet<LinkId>,
@@ -69,6 +72,7 @@ impl Leading {
             throttle: Throttle::default(),
             retention,
             leaps,
+            copies: retention::Copies::default(),
             retention_seen: (now.steady_ms, 0),
             links: BTreeSet::new(),
             replication: Vec::new(),
@@ -145,10 +149,15 @@ impl Leading {
         self.throttle.note(self.master.committed(), now.steady_ms);
         // Asked before the requests use up the room, or a flood of them would starve all else.
         let can_decide = self.can_decide(&ledger.store);
+        let can_make_room = can_decide || self.can_write(&ledger.store, Room::Upkeep, UPKEEP_BYTES);
+        if can_make_room {
+            self.clear_expiring(ledger, now);
+        }
         self.decide(ledger, can_decide, now, out);
-        if can_decide {
-            self.expire_segments(ledger, now);
-            ledger.log_checkpoints(self.retention, now)?;
+        if can_make_room {
+            let (room, _) = self.tightest(&ledger.store);
+            self.expire_segments(ledger, room, now);
+            ledger.log_checkpoints(self.retention, room, now)?;
         }
         self.refuse_overdue(&ledger.store, now, out);
 
@@ -176,7 +185,16 @@ impl Leading {
         Ok(())
     }
 
-    fn expire_segments(&mut self, ledger: &mut Ledger, now: Now) {
+    fn clear_expiring(&mut self, ledger: &mut Ledger, now: Now) {
+        if self.dispatcher.is_expiring() {
+            let before = ledger.store.end();
+            ledger
+                .turn(now.unix_ms, &mut self.answers, |turn| self.dispatcher.clear_expiring(turn));
+            self.copies.add(ledger.store.tail().0, ledger.store.end() - before);
+        }
+    }
+
+    fn expire_segments(&mut self, ledger: &mut Ledger, room: Room, now: Now) {
         let ((seen_ms, seen_tail), (tail, _)) = (self.retention_seen, ledger.store.tail());
         let is_time = tail != seen_tail || now.steady_ms >= seen_ms + RETENTION_EVERY_MS;
         if self.dispatcher.is_expiring() || !is_time {
@@ -184,7 +202,9 @@ impl Leading {
         }
         self.retention_seen = (now.steady_ms, tail);
         let retention = self.leaps.temper(self.retention, now);
-        let due = retention::due(retention, &ledger.store, &ledger.state, now.unix_ms);
+        let (store, state) = (&ledger.store, &ledger.state);
+        let copied_bytes = self.copies.bytes_from(state.retained_from());
+        let due = retention::due(retention, store, state, room, copied_bytes, now.unix_ms);
         if let Some((cut, starts)) = due {
             ledger.turn(now.unix_ms, &mut self.answers, |turn| {
                 self.dispatcher.retain_from(cut, starts, turn)
@@ -211,10 +231,14 @@ impl Leading {
         Ok(())
     }
 
-    /// Names the member of the sync set whose disk has less room than is `needed`, if one has.
-    fn lack_of_room(&self, store: &Store, needed: Room) -> Option<String> {
+    /// The member of the sync set with the least room.
+    fn tightest<'a>(&'a self, store: &'a Store) -> (Room, &'a str) {
         let own = (store.room(), store.identity().broker.as_str());
-        let (room, broker) = self.master.tightest_slave().map_or(own, |slave| slave.min(own));
+        self.master.tightest_slave().map_or(own, |slave| slave.min(own))
+    }
+
+    fn lack_of_room(&self, store: &Store, needed: Room) -> Option<String> {
+        let (room, broker) = self.tightest(store);
         (room < needed).then(|| {
             format!("the disk of {broker} is full; free some space there, and sends resume")
         })
@@ -243,11 +267,15 @@ impl Leading {
     }
 
     fn can_decide(&self, store: &Store) -> bool {
+        self.can_write(store, Room::Reserve, self.throttle.limit_bytes())
+    }
+
+    fn can_write(&self, store: &Store, needed: Room, max_uncommitted_bytes: u64) -> bool {
         let committed = self.master.committed().max(store.committed());
         self.master.blocker().is_none()
             && self.resigning.is_none()
-            && self.lack_of_room(store, Room::Reserve).is_none()
-            && store.end() - committed < self.throttle.limit_bytes()
+            && self.tightest(store).0 >= needed
+            && store.end() - committed < max_uncommitted_bytes
     }
 
     fn decide(&mut self, ledger: &mut Ledger, can_serve: bool, now: Now, out: &mut Vec<Effect>) {

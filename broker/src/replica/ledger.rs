@@ -6,7 +6,7 @@ use gimbal_delivery::{Answer, FrozenState, Retention, State, Turn};
 use gimbal_planted::Bug;
 use gimbal_replication::{Condition, Progress};
 use gimbal_store::record::Record;
-use gimbal_store::{Epoch, Job, Position, Snapshot, Store, StoreError};
+use gimbal_store::{Epoch, Job, Position, Room, Snapshot, Store, StoreError};
 
 use super::digests::Digests;
 use super::journal::StoreJournal;
@@ -172,7 +172,12 @@ impl Ledger {
     }
 
     /// A master's part in the snapshots: it says where they are taken, and what its own came to.
-    pub fn log_checkpoints(&mut self, retention: Retention, now: Now) -> Result<(), StoreError> {
+    pub fn log_checkpoints(
+        &mut self,
+        retention: Retention,
+        room: Room,
+        now: Now,
+    ) -> Result<(), StoreError> {
         if let Some(digest) = self.digests.take_unlogged() {
             self.log(Record::Digest(digest), now.unix_ms);
         }
@@ -188,7 +193,14 @@ impl Ledger {
         }
         if ends_segment
             || bytes >= self.store.snapshot_interval()
-            || retention::wants_checkpoint(retention, &self.store, &self.state, bytes, waited_ms)
+            || retention::wants_checkpoint(
+                retention,
+                &self.store,
+                &self.state,
+                room,
+                bytes,
+                waited_ms,
+            )
         {
             self.checkpoint_ms = now.steady_ms;
             self.log(Record::Checkpoint, now.unix_ms);

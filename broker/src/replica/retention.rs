@@ -6,13 +6,14 @@ use std::collections::BTreeMap;
 
 use gimbal_delivery::{Retention, State};
 use gimbal_store::record::QueueId;
-use gimbal_store::{Position, Store};
+use gimbal_store::{Position, Room, SealedSegment, Store};
 
 use super::Now;
 
 /// Segments of one expiry, which bounds the work that it begins with.
 const MAX_SEGMENTS: usize = 64;
 const MAX_CHECKPOINT_WAIT_MS: u64 = 60_000;
+const FULL_DISK_CHECKPOINT_WAIT_MS: u64 = 200;
 
 /// A size limit holds at least this many segments.
 pub(crate) const MIN_SEGMENTS: u64 = 16;
@@ -47,22 +48,51 @@ impl Leaps {
     }
 }
 
+/// What expiry has written, by the segment that holds it.
+#[derive(Default)]
+pub(super) struct Copies(BTreeMap<Position, u64>);
+
+impl Copies {
+    pub fn add(&mut self, segment: Position, bytes: u64) {
+        *self.0.entry(segment).or_default() += bytes;
+    }
+
+    pub fn bytes_from(&mut self, start: Position) -> u64 {
+        self.0.retain(|segment, _| *segment >= start);
+        self.0.values().sum()
+    }
+}
+
 /// Where the log should start, if not where it does, and where its queues then do.
 pub(super) fn due(
     retention: Retention,
     store: &Store,
     state: &State,
+    room: Room,
+    copied_bytes: u64,
     now_ms: u64,
 ) -> Option<(Position, BTreeMap<QueueId, u64>)> {
     let from = state.retained_from();
+    // A full disk has room to copy from one segment, and gets it back once that is unlinked.
+    let most = match room {
+        Room::Everything => MAX_SEGMENTS,
+        _ => usize::from(store.start() >= from),
+    };
     let mut excess = retention.bytes.map_or(0, |limit| {
         let sealed: u64 = store.sealed_segments(from).map(|segment| segment.bytes).sum();
         let per_log_byte = (sealed + 1) as f64 / (store.tail().0 - from + 1) as f64;
-        let budget = budget(limit, per_log_byte, store, state);
+        let budget = budget(limit, per_log_byte, copied_bytes, store, state);
         (sealed + store.end() - store.tail().0).saturating_sub(budget)
     });
-    let due = store.sealed_segments(from).take(MAX_SEGMENTS).take_while(|segment| {
-        let is_due = excess > 0 || segment.newest_ms.saturating_add(retention.age_ms) <= now_ms;
+    // A time in the future comes of a clock that was wrong. The next believable one stands in.
+    let is_old = |segment: &SealedSegment| {
+        let times = store.sealed_segments(segment.range.start).map(|it| it.newest_ms);
+        let newest_ms =
+            times.enumerate().find(|&(index, ms)| ms <= now_ms && (index == 0 || ms > 0));
+        newest_ms.is_some_and(|(_, ms)| ms.saturating_add(retention.age_ms) <= now_ms)
+    };
+    let due = store.sealed_segments(from).take(most).take_while(|segment| {
+        let is_due = excess > 0 || is_old(segment);
         excess = excess.saturating_sub(segment.bytes);
         is_due
     });
@@ -70,13 +100,15 @@ pub(super) fn due(
     Some((cut, store.queue_ends(from..cut).collect()))
 }
 
-/// What must be carried forward gets twice its size, or it would be copied round and round.
-fn budget(limit: u64, per_log_byte: f64, store: &Store, state: &State) -> u64 {
+/// What must be carried forward gets twice its size, or it would be copied round and round. Dead
+/// letters leave half to the rest, or one failing group would push out what the others have not read.
+fn budget(limit: u64, per_log_byte: f64, copied_bytes: u64, store: &Store, state: &State) -> u64 {
     let interval = store.snapshot_interval().min(longest_interval(limit, store));
     let on_disk = |log_bytes: u64| (log_bytes as f64 * per_log_byte) as u64;
     let headroom = on_disk(2 * (interval + store.segment_bytes())) + 3 * store.snapshot_bytes();
     let kept = on_disk(2 * (state.withheld_bytes() + store.segment_bytes()));
-    limit.saturating_sub(headroom).max(limit / 4).max(kept)
+    let usual = limit.saturating_sub(headroom).max(limit / 4);
+    usual.max(kept).max(usual / 2 + on_disk(copied_bytes))
 }
 
 fn longest_interval(limit: u64, store: &Store) -> u64 {
@@ -93,10 +125,15 @@ pub(super) fn wants_checkpoint(
     retention: Retention,
     store: &Store,
     state: &State,
+    room: Room,
     bytes: u64,
     waited_ms: u64,
 ) -> bool {
     let awaits_unlinking = store.start() < state.retained_from();
+    let wait_ms = match room {
+        Room::Everything => MAX_CHECKPOINT_WAIT_MS,
+        _ => FULL_DISK_CHECKPOINT_WAIT_MS,
+    };
     retention.bytes.is_some_and(|limit| bytes >= longest_interval(limit, store))
-        || awaits_unlinking && waited_ms >= MAX_CHECKPOINT_WAIT_MS.min(retention.age_ms / 16)
+        || awaits_unlinking && waited_ms >= wait_ms.min(retention.age_ms / 16)
 }

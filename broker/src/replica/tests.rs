@@ -191,7 +191,7 @@ impl Group {
         }];
         self.ask(Request::Topic {
             topic: "t".into(),
-            request: TopicRequest::Send { messages, half: None },
+            request: TopicRequest::Send { messages, half: None, created: 0 },
         })
     }
 
@@ -435,4 +435,46 @@ fn a_clock_that_leaps_ahead_expires_nothing_if_it_is_soon_put_right() {
     group.clock_ahead_ms = 0;
     group.pass(3000);
     assert_eq!(group.read("g"), ["kept"]);
+}
+
+#[test]
+fn a_message_from_a_clock_that_leapt_expires_with_the_next() {
+    let mut group = Group::keeping(Retention { age_ms: 16_000, bytes: None }, true, true);
+    group.clock_ahead_ms = 1_000_000;
+    group.send(&"early".repeat(200));
+    group.pass(500);
+    group.clock_ahead_ms = 0;
+    group.send(&"later".repeat(200));
+    group.pass(15_000);
+    assert_eq!(group.replicas[A].state().summary(0).expired_unread, 0);
+    group.pass(5000);
+    assert_eq!(group.replicas[A].state().summary(0).expired_unread, 2);
+}
+
+#[test]
+fn a_disk_too_full_for_consumers_is_still_freed_by_retention() {
+    let mut group = Group::keeping(Retention { age_ms: 16_000, bytes: None }, true, true);
+    (0..5).for_each(|number| _ = group.send(&format!("{number:010000}")));
+    group.disks[B].set_free_bytes(Some(10 << 20));
+    group.pass(300);
+    let refused = group.poll("g");
+    group.pass(25_000);
+    assert!(matches!(&group.answers[&refused], Err(Denial::Blocked(why)) if why.contains("full")));
+    assert!(group.disks.iter().all(|disk| bytes_in(disk, "commitlog") < 10_000));
+}
+
+#[test]
+fn a_group_that_settles_nothing_does_not_push_out_recent_messages() {
+    let mut group =
+        Group::keeping(Retention { age_ms: u64::MAX, bytes: Some(128 << 10) }, true, true);
+    for sent in 1..=150 {
+        group.send(&format!("{sent:01000}"));
+        group.poll("failing");
+        group.pass(100);
+        let request = TopicRequest::ListMessages { from_ms: 0, until_ms: u64::MAX, limit: 1000 };
+        let caller = group.ask(Request::Topic { topic: "t".into(), request });
+        let Some(Ok(Reply::Found(kept))) = group.answers.remove(&caller) else { panic!("no list") };
+        assert!(kept.len() >= sent.min(8), "{} of {sent} are kept", kept.len());
+    }
+    assert!(group.replicas[A].state().retained_from() > 0);
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use gimbal_delivery::Request;
+use gimbal_delivery::{Request, TopicRequest};
 use gimbal_proto::v1::start::At;
 use gimbal_proto::v1::{ClusterView, Code, ConsumerGroup, Failure};
 use gimbal_store::Epoch;
@@ -60,6 +60,7 @@ enum Link {
 
 struct Connected {
     uplink: Uplink,
+    replica_group: String,
     heard: Instant,
     /// The revisions of the topics and groups that this master has been told.
     topics: HashMap<String, u64>,
@@ -120,12 +121,12 @@ impl Lane {
         }
         let reason = removed(&self.replica_group);
         for Pending { job, copies } in self.pending.into_values() {
-            job.finish(Err(unserved(copies > 0, &reason)));
+            job.fail(copies > 0, &reason);
         }
         receiver.close();
         while let Some(order) = receiver.recv().await {
             if let Order::Submit(job) = order {
-                job.finish(Err(unserved(false, &reason)));
+                job.fail(false, &reason);
             }
         }
     }
@@ -225,7 +226,13 @@ impl Lane {
 
     fn on_connected(&mut self, uplink: Uplink) {
         let (topics, groups) = Default::default();
-        let mut connected = Connected { uplink, heard: Instant::now(), topics, groups };
+        let mut connected = Connected {
+            uplink,
+            replica_group: self.replica_group.clone(),
+            heard: Instant::now(),
+            topics,
+            groups,
+        };
         connected.define_groups_from_now(&self.views.borrow());
         self.pending.values_mut().for_each(|pending| connected.forward(pending, &self.views));
         self.link = Link::Up(connected);
@@ -254,7 +261,7 @@ impl Lane {
             let Pending { job, copies } = self.withdraw(id).expect("every deadline is a job's");
             let trouble = self.trouble.borrow().clone();
             let reason = trouble.as_deref().unwrap_or("the master did not commit it in time");
-            job.finish(Err(unserved(copies > 0, reason)));
+            job.fail(copies > 0, reason);
         }
     }
 
@@ -304,6 +311,8 @@ impl Connected {
     fn define_ahead_of(&mut self, request: &Request, views: &Views) {
         let view = views.borrow();
         if let Some(topic) = request.topic().and_then(|name| view.topic(name))
+            // The request may be for an earlier topic of that name, which lived elsewhere.
+            && topic.replica_groups.contains(&self.replica_group)
             && is_news(&mut self.topics, &topic.name, topic.revision)
         {
             self.tell(Request::DefineTopic(topic_definition(topic)));
@@ -359,12 +368,13 @@ fn is_news(told: &mut HashMap<String, u64>, name: &str, revision: u64) -> bool {
 impl Pending {
     fn finish(self, outcome: Outcome) {
         let maybe_done = self.copies > 1;
-        self.job.finish(outcome.map_err(|denial| match denial {
-            Denial::Refused(refusal) => failure_of(&refusal),
-            Denial::Blocked(reason) => unserved(maybe_done, &reason),
-            Denial::Overloaded if maybe_done => unserved(true, &overloaded().message),
-            Denial::Overloaded => overloaded(),
-        }));
+        match outcome {
+            Ok(reply) => self.job.finish(Ok(reply)),
+            Err(Denial::Refused(refusal)) => self.job.finish(Err(failure_of(&refusal))),
+            Err(Denial::Blocked(reason)) => self.job.fail(maybe_done, &reason),
+            Err(Denial::Overloaded) if maybe_done => self.job.fail(true, &overloaded().message),
+            Err(Denial::Overloaded) => self.job.finish(Err(overloaded())),
+        }
     }
 }
 
@@ -372,12 +382,21 @@ pub(super) fn removed(replica_group: &str) -> String {
     format!("replica group {replica_group} has been removed; try again")
 }
 
-pub(super) fn unserved(maybe_done: bool, reason: &str) -> Failure {
-    if maybe_done {
-        Failure::new(Code::OutcomeUnknown, format!("outcome unknown, and safe to repeat: {reason}"))
-    } else {
-        Failure::new(Code::Unavailable, format!("not stored: {reason}"))
+impl Job {
+    pub(super) fn fail(self, maybe_done: bool, reason: &str) {
+        let failure = match &self.request {
+            _ if maybe_done => unknown(reason),
+            Request::Topic { request: TopicRequest::Send { .. }, .. } => {
+                Failure::new(Code::Unavailable, format!("not stored: {reason}"))
+            }
+            _ => Failure::new(Code::Unavailable, format!("not done: {reason}")),
+        };
+        self.finish(Err(failure));
     }
+}
+
+pub(super) fn unknown(reason: &str) -> Failure {
+    Failure::new(Code::OutcomeUnknown, format!("outcome unknown, and safe to repeat: {reason}"))
 }
 
 fn overloaded() -> Failure {

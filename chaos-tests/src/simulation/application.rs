@@ -202,7 +202,8 @@ impl World {
         let half =
             (kind == Kind::Transactional).then_some(Half { producer: 1, first_check_ms: None });
         let topic = if kind == Kind::Plain { PLAIN } else { BUSINESS }.into();
-        let request = TopicRequest::Send { messages: vec![outgoing(number, kind)], half };
+        let request =
+            TopicRequest::Send { messages: vec![outgoing(number, kind)], half, created: 0 };
         self.application.messages.insert(number, (kind, Told::Nothing));
         self.call(Purpose::Send(number), Request::Topic { topic, request });
         number

@@ -232,3 +232,18 @@ fn a_redriven_letter_and_a_replay_together_deliver_each_message_once() {
     assert_eq!(bodies(&rig.receive("g", 9)), ["expired", "retained"]);
     assert!(rig.receive("g", 9).is_empty());
 }
+
+#[test]
+fn a_send_that_was_placed_for_a_deleted_topic_does_not_reach_its_successor() {
+    let mut rig = Rig::new(1);
+    let old = rig.state.definitions().0.remove(0);
+    let (revision, created) = (old.revision + 1, old.created + 1);
+    let anew = gimbal_store::record::TopicDefinition { revision, created, ..old };
+    rig.call(Request::DefineTopic(anew)).unwrap();
+    let mut send = |created| {
+        let request = TopicRequest::Send { messages: Vec::new(), half: None, created };
+        rig.call(Request::Topic { topic: "t".into(), request })
+    };
+    assert_eq!(send(created - 1), Err(Refusal::TopicReplaced));
+    assert!(send(created).is_ok());
+}

@@ -162,6 +162,7 @@ impl Rig {
         );
         for _ in 0..10_000 {
             let mut turn = Turn::new(&mut self.state, &mut self.log, self.now, &mut self.answers);
+            self.dispatcher.clear_expiring(&mut turn);
             self.dispatcher.serve(&mut turn);
             self.dispatcher.expire(&mut turn);
             self.log.store.flush().unwrap();
@@ -209,11 +210,15 @@ impl Rig {
 
     pub fn send(&mut self, bodies: &[impl AsRef<str>]) -> Reply {
         let messages = bodies.iter().map(|body| outgoing(body.as_ref(), 0)).collect();
-        self.call(to_topic("t", TopicRequest::Send { messages, half: None })).unwrap()
+        self.call(to_topic("t", TopicRequest::Send { messages, half: None, created: u64::MAX }))
+            .unwrap()
     }
 
     fn withhold(&mut self, message: Outgoing, half: Option<Half>) -> Ticket {
-        match self.call(to_topic("t", TopicRequest::Send { messages: vec![message], half })) {
+        match self.call(to_topic(
+            "t",
+            TopicRequest::Send { messages: vec![message], half, created: u64::MAX },
+        )) {
             Ok(Reply::Sent(receipts)) if let [Receipt::Withheld(ticket)] = receipts[..] => ticket,
             other => panic!("{other:?}"),
         }
@@ -373,7 +378,7 @@ impl Rig {
         let store = &mut self.log.store;
         store.mark_committed(store.written());
         let found = store.searcher(|content, show| show(content), body.into(), |_| true, 100)();
-        match self.call(Request::Trace(found.unwrap())) {
+        match self.call(Request::Trace(found)) {
             Ok(Reply::Found(found)) => found,
             other => panic!("{other:?}"),
         }

@@ -9,7 +9,7 @@ use crate::disk::numbered;
 use crate::job::Outcome;
 use crate::lookup::{self, Lookup, Terms};
 use crate::record::{Location, Record};
-use crate::{Disk, Job, Position, StoreError, StoredRecord};
+use crate::{Disk, Job, Position, StoredRecord};
 
 impl Store {
     /// Checks or makes the next lookup file. No truncation reaches a committed segment.
@@ -52,7 +52,7 @@ impl Store {
         term: String,
         is_wanted: F,
         limit: usize,
-    ) -> impl FnOnce() -> Result<Vec<Location>, StoreError> + Send + use<F> {
+    ) -> impl FnOnce() -> Vec<Location> + Send + use<F> {
         let (disk, committed) = (self.disk.clone(), self.committed);
         let ranges = self.log.segments.iter().map(|it| it.range.start..it.range.end.min(committed));
         let segments: Vec<_> =
@@ -68,13 +68,13 @@ impl Store {
                     is_match
                         .then_some(Location { position: range.start + u64::from(offset), length })
                 };
-                let offsets = candidates(&*disk, &range, &bytes, terms, term)?.into_iter().rev();
+                let offsets = candidates(&*disk, &range, &bytes, terms, term).into_iter().rev();
                 found.extend(offsets.filter_map(locate).take(limit - found.len()));
                 if found.len() == limit {
                     break;
                 }
             }
-            Ok(found)
+            found
         }
     }
 }
@@ -85,15 +85,16 @@ fn candidates(
     bytes: &Bytes,
     terms: Terms,
     wanted: &[u8],
-) -> Result<Vec<u32>, StoreError> {
-    let file = disk.read(&numbered(lookup::FOLDER, range.start))?;
+) -> Vec<u32> {
+    // A search must not stop the broker, and the segment itself has the answer too.
+    let file = disk.read(&numbered(lookup::FOLDER, range.start)).ok().flatten();
     if let Some(lookup) = file.and_then(|file| Lookup::parse(file, range)) {
-        return Ok(lookup.offsets(wanted));
+        return lookup.offsets(wanted);
     }
     let mut offsets = Vec::new();
     lookup::scan(range.start, bytes.clone(), terms, |term, offset| {
         offsets.extend((term == wanted).then_some(offset));
     });
     offsets.dedup();
-    Ok(offsets)
+    offsets
 }

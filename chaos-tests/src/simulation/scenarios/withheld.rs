@@ -113,7 +113,8 @@ fn prepare(world: &mut World, count: usize) -> Vec<(Number, Ticket)> {
     let numbers: Vec<_> = (0..count).map(|_| world.next_id()).collect();
     let messages = numbers.iter().map(|number| outgoing(*number, Kind::Transactional)).collect();
     let half = Some(Half { producer: 1, first_check_ms: None });
-    let Reply::Sent(receipts) = call(world, TopicRequest::Send { messages, half }) else {
+    let Reply::Sent(receipts) = call(world, TopicRequest::Send { messages, half, created: 0 })
+    else {
         panic!("not receipts")
     };
     let ticket = |receipt| match receipt {
