@@ -16,6 +16,20 @@ tests:
             exp_annotations:
               summary: "Replica group g1 serves no request. `gimbal status` says what it waits for."
 
+  # Dead brokers export nothing.
+  - interval: 1m
+    input_series:
+      - series: 'gimbal_broker_live{cluster="c", node_type="controller", node_id="1", replica_group="g1", broker="b1"}'
+        values: 1x9 0x40
+    alert_rule_test:
+      - { alertname: GimbalNotServing, eval_time: 10m }
+      - alertname: GimbalNotServing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: critical, cluster: c, replica_group: g1 }
+            exp_annotations:
+              summary: "Replica group g1 serves no request. `gimbal status` says what it waits for."
+
   - interval: 1m
     input_series:
       - series: 'gimbal_controllers_reached{cluster="c", node_type="broker", node_id="b1", replica_group="g1"}'

@@ -4,7 +4,9 @@ groups:
   - name: gimbal
     rules:
       - alert: GimbalNotServing
-        expr: max by (cluster, replica_group) (gimbal_serving{node_type="broker"}) == 0
+        expr: >-
+          max by (cluster, replica_group) (gimbal_serving{node_type="broker"}) == 0
+          or max by (cluster, replica_group) (gimbal_broker_live) == 0
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -5,9 +5,11 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use serde_json::{Value, json};
+use tracing::level_filters::LevelFilter;
 
+use crate::server::LogFormat;
 use crate::settings::{self, Setting};
-use crate::{Parsed, output};
+use crate::{Parsed, logging, output};
 
 const SERVERS: [&str; 3] = ["standalone", "controller", "broker"];
 
@@ -35,6 +37,8 @@ pub fn run(Command::Check { mut words, json }: Command) -> Result<()> {
     let server = words[0].to_string_lossy().into_owned();
     // The server's own parser, so that nothing passes here that a start would refuse.
     let Parsed { command, settings } = crate::parse(["gimbal".into()].into_iter().chain(words))?;
+    // The checks warn of what a start would warn of.
+    logging::start(LevelFilter::WARN, LogFormat::Text);
     let checked = match command {
         Some(crate::Command::Standalone(args)) => args.check(),
         Some(crate::Command::Controller(args)) => args.check(),

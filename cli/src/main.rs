@@ -14,6 +14,7 @@ mod health;
 mod inspect;
 mod lag;
 mod local_cluster;
+mod logging;
 mod mastership;
 mod membership;
 mod output;
@@ -31,7 +32,6 @@ mod transaction;
 mod values;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result};
@@ -199,7 +199,7 @@ fn run(command: Command) -> Result<()> {
 }
 
 fn report(error: &anyhow::Error, code: ExitCode) -> ExitCode {
-    let _ = writeln!(std::io::stderr(), "error: {error:#}");
+    logging::last_words(&format!("{error:#}"));
     code
 }
 

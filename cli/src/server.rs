@@ -8,7 +8,6 @@ mod limits;
 mod listen;
 mod security;
 
-use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,17 +16,14 @@ use gimbal_broker::{Broker, BrokerConfig, Health};
 use gimbal_controller::{Controller, ControllerConfig};
 use gimbal_gateway::{GatewayConfig, HttpConfig, HttpNode};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-pub use self::args::{BrokerArgs, ControllerArgs, StandaloneArgs};
-use self::args::{GatewayArgs, LogFormat, NodeArgs};
+pub use self::args::{BrokerArgs, ControllerArgs, LogFormat, StandaloneArgs};
+use self::args::{GatewayArgs, NodeArgs};
 pub use self::listen::Bound;
 pub use self::security::PeerArgs;
 use self::security::Security;
-use crate::output;
 use crate::signals::StopSignals;
+use crate::{logging, output};
 
 pub async fn controller(args: ControllerArgs) -> Result<()> {
     let mut signals = prepare(&args.node)?;
@@ -220,7 +216,7 @@ async fn stop_requested(signals: &mut StopSignals) {
 }
 
 fn prepare(node: &NodeArgs) -> Result<StopSignals> {
-    start_logging(node.log_level, node.log_format);
+    logging::start(node.log_level, node.log_format);
     // Each client holds a socket, and the usual soft limit is 1,024.
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(1 << 20);
@@ -230,20 +226,4 @@ fn prepare(node: &NodeArgs) -> Result<StopSignals> {
         tracing::warn!("cannot raise the limit on open files to {wanted}: {error}");
     }
     StopSignals::catch()
-}
-
-fn start_logging(level: LevelFilter, format: LogFormat) {
-    // openraft reports each heartbeat to a stopped peer as an error.
-    let raft = if level >= LevelFilter::DEBUG { LevelFilter::WARN } else { LevelFilter::OFF };
-    let filter = Targets::new()
-        .with_default(level.min(LevelFilter::WARN))
-        .with_target("gimbal", level)
-        .with_target("openraft", raft);
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
-    let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = match format {
-        LogFormat::Text => lines.with_ansi(has_colour).boxed(),
-        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
-    };
-    tracing_subscriber::registry().with(filter).with(lines).init();
 }

@@ -18,6 +18,9 @@ use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::{Status, Streaming};
 use tonic_prost::ProstEncoder;
 
+/// Of each request. So acknowledgements and heartbeats pass while large sends hold the budget.
+pub const UNCHARGED_BYTES: usize = 16 << 10;
+
 pub type HttpRequest = hyper::Request<Incoming>;
 pub type HttpResponse = hyper::Response<Body>;
 
@@ -33,10 +36,12 @@ pub async fn first_frame(
     max_bytes: usize,
     budget: Arc<Semaphore>,
 ) -> Result<Option<Bytes>, Status> {
-    let mut held: Option<OwnedSemaphorePermit> = None;
+    let (mut held, mut free_bytes): (Option<OwnedSemaphorePermit>, _) = (None, UNCHARGED_BYTES);
     let charged = chunks.map(move |chunk| {
         let chunk = chunk.map_err(|error| Status::from_error(error.into()))?;
-        let permit = budget.clone().try_acquire_many_owned(chunk.len() as u32);
+        let charged_bytes = chunk.len().saturating_sub(free_bytes);
+        free_bytes = free_bytes.saturating_sub(chunk.len());
+        let permit = budget.clone().try_acquire_many_owned(charged_bytes as u32);
         let permit = permit.map_err(|_| Status::resource_exhausted("the read budget is spent"))?;
         match &mut held {
             Some(held) => held.merge(permit),
@@ -52,12 +57,17 @@ pub async fn first_frame(
 pub fn respond<T: Message + 'static>(
     replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
 ) -> HttpResponse {
-    let encoder = ProstEncoder::new(BufferSettings::default());
+    let encoder = ProstEncoder::new(small_buffers());
     let body =
         EncodeBody::new_server(encoder, replies, None, Default::default(), Some(MAX_FRAME_BYTES));
     let mut response = HttpResponse::new(Body::new(body));
     response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
     response
+}
+
+/// Thousands of streams may be idle, and a buffer grows as it needs to.
+fn small_buffers() -> BufferSettings {
+    BufferSettings::new(256, 32 << 10)
 }
 
 pub fn unknown_method() -> HttpResponse {
@@ -105,6 +115,10 @@ impl Decoder for Undecoded {
 
     fn decode(&mut self, frame: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
         Ok(Some(frame.copy_to_bytes(frame.remaining())))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        small_buffers()
     }
 }
 

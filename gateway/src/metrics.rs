@@ -53,7 +53,10 @@ pub async fn of_broker(id: &str, broker: &Broker) -> String {
     if is_master {
         master::add_replicas(&mut out, group);
         let measure = Request::Measure(Measure { replica_group: group.name.clone() });
-        if let Ok(Reply::Measurements(it)) = broker.call(measure, Instant::now() + TIMEOUT).await {
+        let measured = broker.call(measure, Instant::now() + TIMEOUT).await;
+        let flag = Metric("gimbal_measured", "0 while the master's series of traffic are missing.");
+        out.add_flag(flag, &[], measured.is_ok());
+        if let Ok(Reply::Measurements(it)) = measured {
             master::add_traffic(&mut out, &it);
         }
     }
@@ -94,7 +97,7 @@ fn add_liveness(out: &mut Exposition, group: &ReplicaGroup) {
 }
 
 fn add_connections(out: &mut Exposition, clients: &[ClientInfo]) {
-    out.add(Metric("gimbal_connections", "Clients' connections."), &[], clients.len());
+    out.add(Metric("gimbal_connections", "Clients that have made a call."), &[], clients.len());
     let mut kinds = BTreeMap::<(&str, &str), (usize, usize)>::new();
     for client in clients {
         let mut kind = (client.language.as_str(), client.version.as_str());

@@ -172,3 +172,14 @@ fn nodes_need_legal_identities() {
     let mut stranger = gimbal(&["controller", "--id", "2", "--peers", &format!("1={nobody}")]);
     run(stranger.current_dir(&data), b"").refused(&["--id 2", "--peers"]);
 }
+
+#[test]
+fn a_server_that_logs_json_also_fails_in_json() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (data, address) = (TempDir::new().unwrap(), taken.local_addr().unwrap().to_string());
+    let mut command = gimbal(&["standalone", "--log-format", "json", "--listen", &address]);
+    let failed = run(command.args(["--http", "127.0.0.1:0", "--data-dir"]).arg(data.path()), b"");
+    let last: Value = serde_json::from_str(failed.stderr.lines().last().unwrap()).unwrap();
+    assert!(!failed.status.success() && last["level"] == "ERROR", "{last}");
+    assert!(last["message"].as_str().unwrap().contains(&address), "{last}");
+}

@@ -123,21 +123,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn unfinished_reads_share_one_budget_and_give_it_back() {
-        let budget = Arc::new(Semaphore::new(150));
-        let read = |arrived: usize| {
-            let chunks = [vec![0, 0, 0, 0, 100], vec![7; arrived]].map(|it| Ok(it.into()));
+    fn unfinished_reads_share_one_budget_and_give_it_back_but_small_ones_need_none() {
+        const LARGE: usize = grpc::UNCHARGED_BYTES + 95;
+        let budget = Arc::new(Semaphore::new(99));
+        let read = |length: usize, arrived: usize| {
+            let header = [&[0][..], &(length as u32).to_be_bytes()].concat();
+            let chunks = [header, vec![7; arrived]].map(|it| Ok(it.into()));
             let chunks = stream::iter(chunks).chain(stream::pending());
-            grpc::first_frame(chunks, 100, budget.clone()).boxed()
+            grpc::first_frame(chunks, LARGE, budget.clone()).boxed()
         };
-        let mut stalled = read(99);
+        let finish = |length| read(length, length).now_or_never().unwrap();
+        let mut stalled = read(LARGE, LARGE - 1);
         assert!((&mut stalled).now_or_never().is_none());
-        let error = read(100).now_or_never().unwrap().unwrap_err();
-        assert_eq!(refusal(&error, 100, Code::PayloadTooLarge).code, 50002);
-        assert_eq!(budget.available_permits(), 46);
+        assert_eq!(budget.available_permits(), 0);
+        let error = finish(LARGE - 1).unwrap_err();
+        assert_eq!(refusal(&error, LARGE, Code::PayloadTooLarge).code, 50002);
+        assert_eq!(finish(1000).unwrap().unwrap(), vec![7; 1000]);
 
         drop(stalled);
-        assert_eq!(read(100).now_or_never().unwrap().unwrap().unwrap(), vec![7; 100]);
-        assert_eq!(budget.available_permits(), 150);
+        assert_eq!(finish(LARGE - 1).unwrap().unwrap().len(), LARGE - 1);
+        assert_eq!(budget.available_permits(), 99);
     }
 }

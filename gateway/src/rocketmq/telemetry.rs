@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::future::ready;
-use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,7 +14,7 @@ use gimbal_proto::rocketmq::{
     ClientType, Code, Metric, Settings, Status, Subscription, TelemetryCommand,
 };
 use gimbal_proto::v1::{ConsumerGroup, Request, Subscribe};
-use gimbal_security::Need;
+use gimbal_security::{Need, Throttle};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
@@ -31,6 +30,8 @@ const MAX_COMMAND_BYTES: usize = 256 << 10;
 const SETTINGS_HOLD: Duration = Duration::from_secs(2);
 const SUBSCRIBE_HOLD: Duration = Duration::from_secs(10);
 
+static WARNINGS: Throttle = Throttle::new();
+
 /// Answers every Settings, for as long as the client keeps the stream open.
 pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
     if let Err(refusal) = caller.check_identified() {
@@ -40,7 +41,7 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
     let outlet = Outlet::new(commands, caller.echo(Default::default()).resource_namespace);
     // Python reopens a broken stream without settings, and still answers checks on it.
     caller.gateway.clients.attach(&caller.client_id, &outlet, Role::Unknown);
-    let session = Session { caller, outlet, subscribed: HashSet::new(), has_warned: false };
+    let session = Session { caller, outlet, subscribed: HashSet::new() };
     let frames = grpc::frames(request, MAX_COMMAND_BYTES);
     let reading = stream::once(async move {
         let (mut session, mut frames) = (session, frames);
@@ -64,7 +65,6 @@ struct Session {
     outlet: Outlet,
     /// The topics that earlier settings listed.
     subscribed: HashSet<String>,
-    has_warned: bool,
 }
 
 impl Session {
@@ -79,7 +79,7 @@ impl Session {
         };
         if let Err(refusal) = taken {
             // Clients do not pass this reason on to their applications.
-            if !mem::replace(&mut self.has_warned, true) {
+            if WARNINGS.is_due() {
                 tracing::warn!("refused a client's settings: {}", refusal.message);
             }
             self.outlet.write(TelemetryCommand::of(refusal)).await;
@@ -161,7 +161,7 @@ impl Session {
         // Those that take longer go on without anyone waiting.
         let outcomes = timeout(SETTINGS_HOLD, join_all(calls)).await.unwrap_or_default();
         if let Some(failure) = outcomes.into_iter().find_map(Result::err)
-            && !mem::replace(&mut self.has_warned, true)
+            && WARNINGS.is_due()
         {
             tracing::warn!(group, "refused a consumer's subscription: {failure}");
         }
