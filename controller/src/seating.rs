@@ -1,12 +1,14 @@
 //! Adds and removes controllers for an operator. [`crate::membership`] gives a new one its vote.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use gimbal_proto::v1::{Code, ControllerInfo, Failure};
 use openraft::ChangeMembers;
+use tokio::time::{Instant, sleep};
 use tonic::Status;
 
-use crate::node::Node;
+use crate::node::{CONTACT_TIMEOUT, Node};
 use crate::raft::{NodeId, Seat};
 
 const MAX_CONTROLLERS: usize = 9;
@@ -79,8 +81,15 @@ pub async fn remove(node: &Node, id: u64) -> Outcome {
     if staying.is_empty() {
         return refuse(format!("controller {id} is the only one that votes; add another first"));
     }
-    let silent = node.silent(staying.iter().copied());
-    if !leaving.is_empty() && silent.len() * 2 >= staying.len() {
+    let is_too_few = || node.silent(staying.iter().copied()).len() * 2 >= staying.len();
+    // A new leader has not heard from everyone yet.
+    let heard_by = Instant::now() + CONTACT_TIMEOUT;
+    while !leaving.is_empty() && is_too_few() {
+        if Instant::now() < heard_by {
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        }
+        let silent = node.silent(staying.iter().copied());
         return refuse(format!(
             "without controller {id} no majority would be left, as {:?} do not answer; start or \
              remove those first",

@@ -18,13 +18,16 @@ fn a_handover_or_sigterm_fails_no_request_and_loses_no_send() {
     let welcome = format!("a slave connected slave={master:?}");
     let welcomes =
         |cluster: &Cluster| BROKERS.map(|it| cluster.log(it)).concat().matches(&welcome).count();
-    let before = welcomes(&cluster);
+    let (before, logged) = (welcomes(&cluster), cluster.log(master).len());
     assert!(cluster.terminate(master).success());
-    assert!(cluster.log(master).contains("now slave"), "it stopped before it had handed over");
+    assert!(
+        cluster.log(master)[logged..].contains("now slave"),
+        "it stopped before it had handed over"
+    );
+    cluster.wait_until_out_of_sync(master);
     assert!(
         cluster.cli(&["handover", "--to", master]).stderr.contains("is not a slave that is live")
     );
-    cluster.wait_until_out_of_sync(master);
     assert!(welcomes(&cluster) > before, "its successor had to wait for it in vain");
     cluster.rejoin(master);
 

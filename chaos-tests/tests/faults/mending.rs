@@ -55,8 +55,11 @@ fn every_replica_mends_its_own_rotten_segment_from_the_others() {
     }
     cluster.start_nodes(&BROKERS);
     cluster.wait_for_full_sync_set();
+    wait_for("every broker to mend its log", || {
+        let unmended = BROKERS.iter().find(|it| !cluster.log(it).contains("mended the log"));
+        unmended.map_or(Ok(()), |broker| Err(format!("{broker} has not")))
+    });
     cluster.wait_for_identical_logs();
-    assert!(BROKERS.iter().all(|broker| cluster.log(broker).contains("mended the log")));
     assert_eq!(consume(&cluster, "g", sent.len()), sent);
 }
 

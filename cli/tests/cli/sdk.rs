@@ -42,7 +42,7 @@ async fn a_lease_can_be_returned_and_its_stale_handle_is_refused() {
     consumer.change_invisible(&first[0], Duration::ZERO).await.unwrap();
     let second = consumer.receive(10, PATIENCE).await.unwrap();
     assert_eq!((first[0].attempt(), second[0].attempt()), (1, 2));
-    let stale = consumer.change_invisible(&first[0], Duration::ZERO).await.unwrap_err();
+    let stale = consumer.change_invisible(&first[0], PATIENCE).await.unwrap_err();
     assert_eq!(stale.kind(), ErrorKind::InvalidReceiptHandle);
 
     client.producer("other").send(Message::new("paid")).await.unwrap();

@@ -200,22 +200,22 @@ fn bad_recalls(raw: &Raw, check: &mut Check, node: &str) {
 fn stale_handles(raw: &Raw, check: &mut Check, node: &str) {
     let text = format!("returned at {node}");
     raw.send(vec![message(&text)]);
-    let change = |receipt_handle: &str| {
+    let change = |receipt_handle: &str, invisible| {
         let change = ChangeInvisibleDurationRequest {
             group: resource("billing"),
             topic: resource(TOPIC),
             receipt_handle: receipt_handle.to_owned(),
-            invisible_duration: seconds(0),
+            invisible_duration: seconds(invisible),
             ..Default::default()
         };
         raw.status("ChangeInvisibleDuration", change)
     };
     let stale = system(&mut take(raw, &text)).receipt_handle().to_owned();
-    assert_eq!(change(&stale).code(), Code::Ok);
+    assert_eq!(change(&stale, 0).code(), Code::Ok);
     let mut current = take(raw, &text);
 
     check.expect("ack of a stale handle", 40013, raw.status("AckMessage", ack(&[&stale])));
-    check.expect("change of a stale handle", 40013, change(&stale));
+    check.expect("change of a stale handle", 40013, change(&stale, 30));
     let forward = ForwardMessageToDeadLetterQueueRequest {
         group: resource("billing"),
         topic: resource(TOPIC),
@@ -226,7 +226,7 @@ fn stale_handles(raw: &Raw, check: &mut Check, node: &str) {
     assert_eq!(raw.status("ForwardMessageToDeadLetterQueue", forward).code(), Code::Ok);
     assert_eq!(raw.receive(poll()), []);
     // It was neither acknowledged nor dead-lettered, so it can come once more.
-    assert_eq!(change(system(&mut current).receipt_handle()).code(), Code::Ok);
+    assert_eq!(change(system(&mut current).receipt_handle(), 0).code(), Code::Ok);
     settle(raw, take(raw, &text));
 }
 

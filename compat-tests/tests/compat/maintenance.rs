@@ -69,6 +69,7 @@ fn replace_the_master(cluster: &mut Cluster) {
     let group = cluster.wait_for_full_sync_set();
     let old = cluster.master_of(&group);
     assert!(cluster.terminate(old).success());
+    cluster.wait_until_out_of_sync(old);
     gimbal(cluster, &format!("remove-broker {old} --yes"));
     cluster.retire(old);
     wait_until_whole(cluster);
