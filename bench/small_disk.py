@@ -31,7 +31,7 @@ def small_disk(seconds: int, limit_mib: int) -> Figures:
         clock = held.enter_context(subprocess.Popen(timer, stdout=subprocess.PIPE))
         held.callback(clock.terminate)
         rate = ["--rate", str(setting("RATE", 20_000)), "--batch", "100", "--in-flight", "16"]
-        load = nodes.start("bench", *rate, "--consumers", "2", "--duration", f"{seconds}s")
+        load = nodes.start("bench", *rate, "--consumers", "8", "--duration", f"{seconds}s")
         held.callback(load.terminate)
 
         began, sizes, peaks = time.monotonic(), [0.0] * 3, [0.0] * PERIODS
@@ -47,11 +47,15 @@ def small_disk(seconds: int, limit_mib: int) -> Figures:
         # Dead letters expire in their turn, so they are counted and not listed.
         (parked,) = nodes.run("lag", "--group", "billing")["lag"]
         elections = nodes.group()["epoch"] - 1
+        expired_unread = nodes.summary()["expired_unread"]
     return {
         "limit MiB": limit_mib,
         "bodies sent, MiB": report["messages"] / 1024,
         "failed sends": report["errors"],
         "sent and not received": max(0, report["messages"] - report["end_to_end"]["messages"]),
+        "expired unread": expired_unread,
+        "send p50 ms": report["latency_ms"]["p50"],
+        "send p99 ms": report["latency_ms"]["p99"],
         **{f"b{index + 1}, largest directory MiB": size for index, size in enumerate(sizes)},
         **{
             f"largest own MiB until {seconds * (period + 1) / PERIODS:.1f} s": peak

@@ -60,14 +60,20 @@ fn past_a_limit_a_call_is_refused_with_its_cause_until_there_is_room() {
 #[test]
 #[ignore = "a measurement, which takes a minute"]
 fn idle_polls_of_go_consumers() {
-    const CONSUMERS: usize = 5000;
+    const CONSUMERS: usize = 1000;
     Language::Go.run(|language| {
         let (cluster, driver) = (Cluster::standalone(&[]), Driver::start(language));
         let (address, client) = (cluster.address("b1"), cluster.client());
         let memory_mib = || block_on(client.usage()).unwrap().own_memory_bytes.unwrap() >> 20;
         let idle = memory_mib();
-        let start = |_| driver.patient_consumer(&address, TOPIC, "billing");
-        let consumers = Vec::from_iter((0..CONSUMERS).map(start));
+        let start = || driver.patient_consumer(&address, TOPIC, "billing");
+        // Each takes a second to start.
+        let starts = (0..CONSUMERS / 50).flat_map(|_| {
+            thread::scope(|scope| {
+                [(); 50].map(|()| scope.spawn(start)).map(|it| it.join().unwrap())
+            })
+        });
+        let consumers = Vec::from_iter(starts);
         thread::scope(|scope| {
             for consumer in &consumers {
                 scope.spawn(|| assert!(consumer.receive(1, AN_HOUR).unwrap().is_empty()));
