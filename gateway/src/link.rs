@@ -1,6 +1,6 @@
 //! What a node knows of one client connection, and what follows when it ends.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use gimbal_proto::limits::{MAX_CLIENT_ID_BYTES, MAX_TOPIC_NAME_BYTES};
@@ -24,6 +24,8 @@ struct State {
     clients: HashMap<String, HashMap<String, Option<LastReply>>>,
     polled: usize,
     has_unreachable_producer: bool,
+    /// Pairs of producer and topic with half messages that were sent before it had a stream here.
+    early_halves: BTreeSet<(String, String)>,
 }
 
 struct LastReply {
@@ -120,6 +122,19 @@ impl Link {
 
     pub fn take_unreachable_producer(&self) -> bool {
         std::mem::take(&mut self.state().has_unreachable_producer)
+    }
+
+    pub fn note_early_half(&self, client_id: &str, topic: &str) {
+        let early = &mut self.state().early_halves;
+        if early.len() < MAX_CLIENTS {
+            early.insert((client_id.to_owned(), topic.to_owned()));
+        }
+    }
+
+    /// Their topics.
+    pub fn take_early_halves(&self, client_id: &str) -> Vec<String> {
+        let early = &mut self.state().early_halves;
+        early.extract_if(.., |(client, _)| client == client_id).map(|(_, topic)| topic).collect()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

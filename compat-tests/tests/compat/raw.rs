@@ -1,5 +1,6 @@
 //! The protocol without a client library, which would stop bad requests before they leave.
 
+mod checks;
 mod held;
 mod members;
 

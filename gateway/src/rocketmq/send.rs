@@ -51,6 +51,9 @@ async fn store(caller: &Caller, publish: Publish) -> Result<Vec<SendReceipt>, St
         return Err(status::unexpected_reply());
     };
     if let Some(topic) = checked_topic {
+        if !caller.gateway.clients.is_attached(&caller.client_id) {
+            caller.gateway.link.note_early_half(&caller.client_id, &topic);
+        }
         caller.gateway.clients.learn(caller, [topic.as_str()]);
         standby::invite(caller);
     }

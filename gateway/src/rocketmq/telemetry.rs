@@ -41,6 +41,8 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
     let outlet = Outlet::new(commands, caller.echo(Default::default()).resource_namespace);
     // Python reopens a broken stream without settings, and still answers checks on it.
     caller.gateway.clients.attach(&caller.client_id, &outlet, Role::Unknown);
+    let topics = caller.gateway.link.take_early_halves(&caller.client_id);
+    caller.gateway.clients.learn(&caller, topics.iter().map(String::as_str));
     let session = Session { caller, outlet, subscribed: HashSet::new() };
     let frames = grpc::frames(request, MAX_COMMAND_BYTES);
     let reading = stream::once(async move {
