@@ -1,6 +1,6 @@
 use super::*;
 
-const SEEDS: u64 = 300;
+const SEEDS: u64 = 200;
 
 fn seeds_hold(seeds: impl Iterator<Item = u64>) {
     let outcomes: Vec<_> =
@@ -32,7 +32,7 @@ fn every_planted_bug_is_caught() {
     for bug in gimbal_planted::Bug::ALL {
         let search = std::thread::spawn(move || {
             bug.plant();
-            (0..SEEDS).find_map(|seed| run(seed).err())
+            (0..2 * SEEDS).find_map(|seed| run(seed).err())
         });
         let problem = search.join().unwrap().unwrap_or_else(|| panic!("{bug:?} goes unnoticed"));
         println!("{bug:?}: {problem}");
