@@ -67,12 +67,12 @@ def finish(process: "subprocess.Popen[str]") -> Json:
     return report
 
 
-def wait_until(what: str, holds: Callable[[], bool]) -> None:
+def wait_until(what: str, holds: Callable[[], bool], pause: float = 0.1) -> None:
     deadline = time.monotonic() + 60
     while not holds():
         if time.monotonic() > deadline:
             raise SystemExit(f"gave up waiting for {what}")
-        time.sleep(0.1)
+        time.sleep(pause)
 
 
 @contextmanager

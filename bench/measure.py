@@ -14,6 +14,7 @@ from backlogs import parked_key, pending_timers, timer_lateness
 from cluster import Figures, cluster, server, setting
 from failover import handover, partitioned_master, signalled_master
 from lookup import lookup
+from outbox import outbox
 from overload import overload
 from polls import idle_polls
 from queues import many_queues
@@ -76,6 +77,7 @@ MEASUREMENTS: dict[str, Callable[[], Figures]] = {
     "idle polls, 50 to a connection": lambda: idle_polls(POLLS, per_connection=50),
     "overload": lambda: overload(setting("SECONDS", 90)),
     "lookup by key": lambda: lookup(RETAINED_MIB),
+    "outbox": outbox,
     "small disk": lambda: small_disk(setting("SECONDS", 240), setting("LIMIT_MIB", 256)),
 }
 

@@ -1,4 +1,4 @@
-//! Finds the program under test.
+//! Finds the programs under test.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -14,12 +14,18 @@ pub fn gimbal_binary() -> &'static Path {
         Some(path) => Path::new(&path)
             .canonicalize()
             .map_err(|error| format!("GIMBAL_TEST_BINARY is {path:?}: {error}")),
-        None => build(),
+        None => build("gimbal"),
     });
     binary.as_deref().unwrap_or_else(|reason| panic!("{reason}"))
 }
 
-fn build() -> Result<PathBuf, String> {
+/// A build of the outbox's example.
+pub fn shop_binary() -> &'static Path {
+    static BINARY: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    BINARY.get_or_init(|| build("shop")).as_deref().unwrap_or_else(|reason| panic!("{reason}"))
+}
+
+fn build(program: &str) -> Result<PathBuf, String> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
     // `--workspace` and `--examples` select the features that `cargo test --workspace` does, those
@@ -47,7 +53,7 @@ fn build() -> Result<PathBuf, String> {
     String::from_utf8_lossy(&output.stdout)
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|artifact| artifact["target"]["name"] == "gimbal")
+        .filter(|artifact| artifact["target"]["name"] == program)
         .find_map(|artifact| artifact["executable"].as_str().map(PathBuf::from))
-        .ok_or_else(|| "cargo built no executable named gimbal".to_owned())
+        .ok_or_else(|| format!("cargo built no executable named {program}"))
 }

@@ -187,6 +187,11 @@ impl Cluster {
         self.node(broker).http_address.clone().expect("a broker")
     }
 
+    /// For another server of the test's.
+    pub fn spare_address(&mut self) -> String {
+        self.ports.next_address()
+    }
+
     pub fn data_dir(&self, node: &str) -> PathBuf {
         self.node(node).data_dir.clone()
     }
@@ -313,7 +318,7 @@ impl Cluster {
         self.reaper.adopt(command);
     }
 
-    fn gimbal(&self) -> Command {
+    pub fn gimbal(&self) -> Command {
         let mut gimbal = Command::new(gimbal_binary());
         // The developer's own settings must not reach a test.
         for (name, _) in env::vars_os() {

@@ -48,7 +48,11 @@ pub struct ClientArgs {
 
 impl ClientArgs {
     pub async fn connect(&self) -> Result<Client> {
-        Ok(self.builder(&self.server.0)?.connect().await?)
+        Ok(self.settings()?.connect().await?)
+    }
+
+    pub fn settings(&self) -> Result<ClientBuilder> {
+        self.builder(&self.server.0)
     }
 
     /// These settings, for other addresses.

@@ -20,7 +20,9 @@ pub fn start(level: LevelFilter, format: LogFormat) {
     let filter = Targets::new()
         .with_default(level.min(LevelFilter::WARN))
         .with_target("gimbal", level)
-        .with_target("openraft", raft);
+        .with_target("openraft", raft)
+        // It would print any part of a URL that it does not know, such as a misspelt password.
+        .with_target("sqlx", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let lines = match format {

@@ -17,6 +17,7 @@ mod local_cluster;
 mod logging;
 mod mastership;
 mod membership;
+mod outbox;
 mod output;
 mod progress;
 mod recall;
@@ -89,6 +90,9 @@ enum Command {
     Recall(recall::Args),
     /// Print each message's body on a line, then acknowledge it
     Consume(consume::Args),
+    /// Publish the messages that applications save in their own database
+    #[command(subcommand)]
+    Outbox(outbox::Command),
     /// Measure rate, latency and server CPU
     Bench(bench::Args),
     /// Have a master finish its work and make way for another broker
@@ -180,6 +184,7 @@ fn run(command: Command) -> Result<()> {
             Command::Recall(args) => recall::run(args).await,
             Command::Send(args) => send::run(args).await,
             Command::Consume(args) => consume::run(args).await,
+            Command::Outbox(command) => outbox::run(command).await,
             Command::Bench(args) => bench::run(args).await,
             Command::Handover(args) => mastership::hand_over(args).await,
             Command::ForceElection(args) => mastership::force(args).await,

@@ -41,7 +41,14 @@ type Written = BTreeMap<String, Setting>;
 /// those of a server command, and otherwise none.
 pub fn parse(root: Command, words: &[OsString]) -> Result<(ArgMatches, Vec<Setting>)> {
     let (root, written) = layer(root, words)?;
-    let matches = root.clone().get_matches_from(words);
+    let matches = root.clone().try_get_matches_from(words).unwrap_or_else(|error| {
+        // The error quotes the word at fault, which may be a database's URL with its password.
+        let masked = words.iter().map(|word| match word.to_string_lossy().split_once("://") {
+            Some((scheme, _)) => format!("{scheme}://…").into(),
+            None => word.clone(),
+        });
+        root.clone().try_get_matches_from(masked).err().unwrap_or(error).exit()
+    });
     let server = matches.subcommand().and_then(|(name, matches)| {
         Some((root.find_subcommand(name).filter(|command| is_server(command))?, matches))
     });
@@ -118,7 +125,8 @@ fn variable(arg: &Arg) -> String {
 }
 
 fn refuse_unknown_variables(root: &Command) -> Result<()> {
-    let args = root.get_subcommands().flat_map(Command::get_arguments);
+    let commands = root.get_subcommands().flat_map(|it| it.get_subcommands().chain([it]));
+    let args = commands.flat_map(Command::get_arguments);
     let known: BTreeSet<_> = args.filter_map(|arg| arg.get_env()?.to_str()).collect();
     match variables().find(|name| !known.contains(name.as_str())) {
         Some(name) => {

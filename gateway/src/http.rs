@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures_util::future::BoxFuture;
 use gimbal_broker::{Broker, Health};
 use gimbal_proto::v1::ClusterView;
 use gimbal_security::{Access, Alpn, ServerTls};
@@ -28,7 +29,7 @@ use self::reply::{Refusal, Response};
 use crate::acceptor::Acceptor;
 use crate::console::{Console, assets};
 use crate::grpc::HttpRequest;
-use crate::metrics;
+use crate::metrics::{self, Metric};
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -50,6 +51,13 @@ pub struct HttpConfig {
 pub enum HttpNode {
     Broker { id: String, broker: Broker },
     Controller { id: u64, state: ControllerState },
+    Relay(Box<dyn Monitored>),
+}
+
+/// A process beside the cluster that has only a health and some metrics.
+pub trait Monitored: Send + Sync {
+    fn trouble(&self) -> Option<String>;
+    fn metrics(&self) -> BoxFuture<'_, Vec<(Metric, f64)>>;
 }
 
 /// Whether the controllers have a leader, and what this one knows.
@@ -66,6 +74,7 @@ struct Port {
 enum Role {
     Broker(Box<Console>),
     Controller(u64, ControllerState),
+    Relay(Box<dyn Monitored>),
 }
 
 /// Serves until it is dropped.
@@ -75,13 +84,14 @@ pub async fn serve_http(HttpConfig { listener, hosts, access, tls }: HttpConfig,
             Role::Broker(Box::new(Console::new(id, broker, access.clone())))
         }
         HttpNode::Controller { id, state } => Role::Controller(id, state),
+        HttpNode::Relay(relay) => Role::Relay(relay),
     };
     let port = Arc::new(Port { hosts, access, tls, scrapes: Semaphore::new(MAX_SCRAPES), role });
     let mut acceptor = Acceptor::new(listener, MAX_CONNECTIONS);
     let mut history = pin!(async {
         match &port.role {
             Role::Broker(console) => console.keep_history().await,
-            Role::Controller(..) => pending().await,
+            Role::Controller(..) | Role::Relay(_) => pending().await,
         }
     });
     loop {
@@ -149,12 +159,14 @@ impl Port {
                 "this node requires TLS; use https://",
             ));
         }
-        guard::check_host(request.headers(), &self.hosts, &self.role.view())?;
+        if let Some(view) = self.role.view() {
+            guard::check_host(request.headers(), &self.hosts, &view)?;
+        }
         if path == "/metrics" {
             return Ok(self.metrics(request.headers()).await);
         }
         let Role::Broker(console) = &self.role else {
-            let reason = "a controller serves /healthz and /metrics; the console is on the brokers";
+            let reason = "this port serves /healthz and /metrics; the console is on the brokers";
             return Err(Refusal::new(StatusCode::NOT_FOUND, reason));
         };
         if let Some(route) = route {
@@ -180,16 +192,19 @@ impl Port {
                 let (has_leader, view) = state();
                 metrics::of_controller(*id, has_leader, &view)
             }
+            Role::Relay(relay) => metrics::of_relay(relay.metrics().await),
         };
         reply::of(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)
     }
 }
 
 impl Role {
-    fn view(&self) -> Arc<ClusterView> {
+    /// A relay shows nothing but counts, so it answers to any name.
+    fn view(&self) -> Option<Arc<ClusterView>> {
         match self {
-            Self::Broker(console) => console.broker.view(),
-            Self::Controller(_, state) => state().1,
+            Self::Broker(console) => Some(console.broker.view()),
+            Self::Controller(_, state) => Some(state().1),
+            Self::Relay(_) => None,
         }
     }
 
@@ -198,6 +213,7 @@ impl Role {
     fn trouble(&self, for_clients: bool) -> Option<String> {
         match self {
             Self::Broker(console) => trouble_of(&console.broker.health().borrow(), for_clients),
+            Self::Relay(relay) => relay.trouble(),
             Self::Controller(..) if for_clients => {
                 Some("this is a controller; clients connect to brokers".into())
             }

@@ -29,10 +29,11 @@ use tokio::sync::Semaphore;
 use crate::acceptor::Acceptor;
 use crate::gate::Door;
 use crate::grpc::{HttpRequest, HttpResponse};
-pub use crate::http::{HttpConfig, HttpNode, serve_http};
+pub use crate::http::{HttpConfig, HttpNode, Monitored, serve_http};
 use crate::link::Link;
 pub use crate::load::Limits;
 use crate::load::Load;
+pub use crate::metrics::Metric;
 use crate::rocketmq::Clients;
 
 /// What a node holds of RocketMQ requests that have not arrived in full, at least.

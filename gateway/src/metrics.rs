@@ -13,7 +13,8 @@ use gimbal_proto::v1::{
 };
 use tokio::time::Instant;
 
-use self::exposition::{Exposition, Metric};
+use self::exposition::Exposition;
+pub use self::exposition::Metric;
 
 /// For each of two calls, well within Prometheus's usual 10 s.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -85,6 +86,13 @@ pub fn of_controller(id: u64, has_leader: bool, view: &ClusterView) -> String {
             out.add_flag(live, &[("controller", &controller.id.to_string())], controller.live);
         }
     }
+    out.into_text()
+}
+
+pub fn of_relay(values: Vec<(Metric, f64)>) -> String {
+    let mut out = Exposition::new(&[("node_type", "relay")]);
+    process::add(&mut out);
+    values.into_iter().for_each(|(metric, value)| out.add(metric, &[], value));
     out.into_text()
 }
 

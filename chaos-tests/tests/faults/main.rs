@@ -17,6 +17,7 @@ mod minority;
 mod nemesis;
 mod observer;
 mod order;
+mod outbox;
 mod power;
 mod recovery;
 mod retries;

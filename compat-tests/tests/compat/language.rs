@@ -1,11 +1,12 @@
 //! Installs each official client under Cargo's target directory, and starts its driver.
 
+use std::env;
 use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
-use std::{env, thread};
+
+pub use gimbal_chaos_tests::skip;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -168,13 +169,6 @@ impl Language {
     fn directory(self) -> PathBuf {
         Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("clients/{self:?}").to_lowercase())
     }
-}
-
-pub fn skip(needed: &str) {
-    assert!(env::var("CI").as_deref() != Ok("true"), "CI may skip no test: it needs {needed}");
-    // The test runner would hide `eprintln!`.
-    let test = thread::current().name().unwrap_or_default().to_owned();
-    io::stderr().write_all(format!("SKIPPED {test}: it needs {needed}\n").as_bytes()).unwrap();
 }
 
 fn source(file: &str) -> PathBuf {

@@ -1,0 +1,165 @@
+//! The outbox, the inbox and the checker, with the same tests on each real database.
+
+mod checker;
+mod command_line;
+mod inbox;
+mod redis;
+mod relay;
+mod servers;
+mod shop;
+
+use std::time::{Duration, Instant};
+
+use gimbal_chaos_tests::{Cluster, PATIENCE, block_on, wait_for};
+use gimbal_client::{Client, Delivery, Message, Start, TopicOptions};
+use gimbal_outbox::sqlx::{self, AssertSqlSafe, Pool, Transaction};
+use gimbal_outbox::{Backend, Database, Dialect};
+
+use self::servers::Server;
+
+const BRIEF: Duration = Duration::from_millis(20);
+
+trait Db: Backend {
+    /// Gives the first column.
+    async fn run(on: &mut Self::Connection, sql: &str) -> sqlx::Result<Vec<i64>>;
+}
+
+macro_rules! on_each_database {
+    ($($name:ident: $database:ty),*) => {$(
+        impl Db for $database {
+            async fn run(on: &mut Self::Connection, sql: &str) -> sqlx::Result<Vec<i64>> {
+                sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false).fetch_all(on).await
+            }
+        }
+
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn the_suite_passes() {
+                suite::<$database>();
+            }
+
+            #[test]
+            fn the_stock_matches_the_orders_whatever_is_killed() {
+                shop::run::<$database>();
+            }
+        }
+    )*};
+}
+on_each_database!(sqlite: sqlx::Sqlite, postgres: sqlx::Postgres, mariadb: sqlx::MySql);
+
+/// One server and one broker serve all, each test with a database and a topic of its own.
+fn suite<D: Db>() {
+    let mut cluster = Cluster::standalone(&[
+        "--auto-create-topics=false",
+        "--transaction-first-check=200ms",
+        "--transaction-check-interval=200ms",
+        "--transaction-max-checks=1000",
+    ]);
+    let Some(mut server) = Server::start(D::DIALECT, &mut cluster) else { return };
+    type Test<D> = (&'static str, fn(&Stage<D>));
+    let tests: [Test<D>; _] = [
+        ("committed", relay::what_commits_is_published_at_once_and_pruned),
+        ("late", relay::a_row_that_commits_late_is_not_passed_over),
+        ("ordered", relay::keys_keep_their_order_under_several_relays_and_a_failing_broker),
+        ("illegal", relay::an_illegal_row_holds_back_only_its_key_until_it_is_mended),
+        ("unknown", relay::rows_wait_for_their_topic),
+        ("inbox", inbox::a_message_counts_once_it_is_committed),
+        ("checker", checker::the_first_of_a_commit_and_a_check_wins),
+    ];
+    for (name, test) in tests {
+        eprintln!("--- {name}");
+        let stage = Stage::new(name, &server, &cluster);
+        block_on(stage.database.create_tables()).unwrap();
+        test(&stage);
+    }
+    command_line::run::<D>(&mut cluster, &mut server);
+}
+
+struct Stage<D: Db> {
+    /// Of the database, and of a topic.
+    name: &'static str,
+    url: String,
+    pool: Pool<D>,
+    database: Database,
+    client: Client,
+}
+
+impl<D: Db> Stage<D> {
+    fn new(name: &'static str, server: &Server, cluster: &Cluster) -> Self {
+        let (url, client) = (server.create_database::<D>(name), cluster.client());
+        let pool = block_on(Pool::<D>::connect(&url)).unwrap();
+        if D::DIALECT == Dialect::Sqlite {
+            let wal = sqlx::SqlitePool::connect(&url);
+            block_on(async { sqlx::query("PRAGMA journal_mode = WAL").execute(&wal.await?).await })
+                .unwrap();
+        }
+        block_on(client.create_topic(name, TopicOptions::default())).unwrap();
+        Self { name, url, database: pool.clone().into(), pool, client }
+    }
+
+    fn try_sql(&self, sql: &str) -> sqlx::Result<Vec<i64>> {
+        block_on(async { D::run(&mut *self.pool.acquire().await?, sql).await })
+    }
+
+    #[track_caller]
+    fn sql(&self, sql: &str) -> Vec<i64> {
+        self.try_sql(sql).unwrap()
+    }
+
+    fn begin(&self) -> Transaction<'static, D> {
+        block_on(self.pool.begin()).unwrap()
+    }
+
+    /// As an application in another language does.
+    fn insertion(&self, key: &str, body: &str) -> String {
+        let topic = self.name;
+        format!(
+            "INSERT INTO gimbal_outbox (topic, message_group, body) VALUES ('{topic}', '{key}', '{body}')"
+        )
+    }
+
+    /// Receives and acknowledges the next `count` messages of the topic.
+    #[track_caller]
+    fn take(&self, count: usize) -> Vec<Delivery> {
+        let consumer = self.client.simple_consumer(self.name, "reader").with_start(Start::Earliest);
+        let (mut taken, began) = (Vec::new(), Instant::now());
+        while taken.len() < count {
+            assert!(began.elapsed() < PATIENCE, "only {} of {count} came", taken.len());
+            let deliveries =
+                block_on(consumer.receive((count - taken.len()) as u32, 50 * BRIEF)).unwrap();
+            assert!(block_on(consumer.ack(&deliveries)).unwrap().is_empty());
+            taken.extend(deliveries);
+        }
+        taken
+    }
+
+    #[track_caller]
+    fn bodies(&self, count: usize) -> Vec<String> {
+        self.take(count).iter().map(|it| text(it.message())).collect()
+    }
+
+    fn published(&self) -> u64 {
+        block_on(self.client.describe_topic(self.name)).unwrap().published
+    }
+
+    #[track_caller]
+    fn wait_for_backlog(
+        &self,
+        unsent: u64,
+        failing: u64,
+        set_aside: u64,
+    ) -> gimbal_outbox::Backlog {
+        wait_for("the backlog", || match block_on(self.database.backlog()) {
+            Ok(it) if (it.unsent, it.failing, it.set_aside) == (unsent, failing, set_aside) => {
+                Ok(it)
+            }
+            other => Err(format!("{other:?}")),
+        })
+    }
+}
+
+fn text(message: &Message) -> String {
+    String::from_utf8(message.body().to_vec()).unwrap()
+}

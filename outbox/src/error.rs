@@ -1,0 +1,45 @@
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. No text holds a password.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A URL, name or message cannot be used.
+    #[error("{0}")]
+    InvalidInput(String),
+    /// No connection could be made, or one broke.
+    #[error("cannot reach the database: {0}; check that it runs, and its URL")]
+    Unreachable(String),
+    /// The tables have not been created.
+    #[error("{0}; create the tables with `gimbal outbox init`")]
+    MissingTable(String),
+    /// A checker has rolled the half message back. Roll the transaction back too.
+    #[error("the half message has been rolled back; roll back, and begin again with a new one")]
+    Aborted,
+    /// Another consumer has claimed the message, and has not finished.
+    #[error("another consumer is handling this message; let it be delivered again")]
+    Busy,
+    /// The database refused a statement.
+    #[error("{0}")]
+    Database(sqlx::Error),
+    /// Redis refused a command, or cannot be reached.
+    #[cfg(feature = "redis")]
+    #[error("Redis failed: {0}")]
+    Redis(redis::RedisError),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        match error {
+            sqlx::Error::Io(cause) => Self::Unreachable(cause.to_string()),
+            sqlx::Error::Database(cause)
+                if matches!(cause.code().as_deref(), Some("42P01" | "42S02"))
+                    || cause.message().starts_with("no such table") =>
+            {
+                Self::MissingTable(cause.message().to_owned())
+            }
+            other => Self::Database(other),
+        }
+    }
+}
