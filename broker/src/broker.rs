@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::calls::classic::Classic;
 use crate::calls::{Calls, check_name, group_definition};
 use crate::cluster::Cluster;
 use crate::health::{self, Health};
@@ -57,6 +58,8 @@ pub struct BrokerConfig {
     /// Where clients and other brokers reach this one, as host:port.
     pub client_address: String,
     pub peer_address: String,
+    /// Likewise for classic clients, if it serves them.
+    pub remoting_address: Option<String>,
     /// For its links to controllers and other brokers.
     pub security: Peers,
     pub min_in_sync: u32,
@@ -178,6 +181,10 @@ impl Broker {
         self.0.calls.topic(name, deadline).await
     }
 
+    pub fn classic(&self) -> Classic {
+        Classic::new(self.0.calls.clone())
+    }
+
     /// The newest view that this node has; empty until it first reaches a controller.
     pub fn view(&self) -> Arc<ClusterView> {
         self.0.cluster.view()
@@ -274,6 +281,7 @@ impl BrokerConfig {
         Registration {
             client_address: self.client_address.clone(),
             peer_address: self.peer_address.clone(),
+            remoting_address: self.remoting_address.clone().unwrap_or_default(),
             min_in_sync: self.min_in_sync,
             observer: self.observer,
             ..replica.registration()

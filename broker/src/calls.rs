@@ -1,6 +1,7 @@
 //! Turns a client's call into a master's request, and the reply back. This work is done on
 //! whichever node the client chose, which takes it off the master.
 
+pub mod classic;
 mod consuming;
 mod dead_letters;
 mod definitions;
@@ -10,6 +11,7 @@ mod group_admin;
 mod handle;
 mod handover;
 mod keys;
+mod locator;
 mod measuring;
 mod names;
 mod parts;
@@ -191,9 +193,9 @@ pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
         | Refusal::ChecksExhausted
         | Refusal::AlreadyPublished => Code::AlreadyDecided,
         Refusal::NotParked => Code::KeyNotParked,
-        Refusal::UnknownGroup(_) => Code::GroupNotFound,
-        Refusal::GroupInUse(_) => Code::InUse,
-        Refusal::UnknownQueue { .. } | Refusal::OffsetOutOfRange { .. } => Code::BadRequest,
+        Refusal::UnknownGroup(_) | Refusal::NoSubscription => Code::GroupNotFound,
+        Refusal::GroupInUse(_) | Refusal::MixedProtocols(_) => Code::InUse,
+        Refusal::UnknownQueue { .. } | Refusal::OffsetOutOfRange { .. } | Refusal::NoSuchMessage => Code::BadRequest,
     };
     Failure::new(code, refusal.to_string())
 }

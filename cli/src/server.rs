@@ -14,7 +14,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail};
 use gimbal_broker::{Broker, BrokerConfig, Health};
 use gimbal_controller::{Controller, ControllerConfig};
-use gimbal_gateway::{GatewayConfig, HttpConfig, HttpNode};
+use gimbal_gateway::{GatewayConfig, HttpConfig, HttpNode, RemotingConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::args::{BrokerArgs, ControllerArgs, LogFormat, StandaloneArgs};
@@ -37,8 +37,8 @@ pub async fn controller(args: ControllerArgs) -> Result<()> {
     if own.ends_with(":0") {
         *own = bound.local().to_string();
     }
-    let http = bind_http(&node).await?;
-    let addresses = format!("listen={}{}", bound.address, http_field(&http));
+    let http = bind(&node.http, "--http").await?;
+    let addresses = format!("listen={}{}", bound.address, field("http", &http));
 
     let config = ControllerConfig {
         id,
@@ -65,9 +65,10 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
     let BrokerArgs { id, gateway, node, .. } = args;
     let clients = Bound::new(&gateway.listen, "--listen").await?;
     let peers = Bound::new(&args.peer_listen, "--peer-listen").await?;
-    let http = bind_http(&node).await?;
-    let addresses =
-        format!("listen={} peer-listen={}{}", clients.address, peers.address, http_field(&http));
+    let http = bind(&node.http, "--http").await?;
+    let remoting = bind(&gateway.remoting, "--remoting").await?;
+    let optional = field("http", &http) + &field("remoting", &remoting);
+    let addresses = format!("listen={} peer-listen={}{optional}", clients.address, peers.address);
 
     let config = BrokerConfig {
         id: id.clone(),
@@ -76,6 +77,9 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
         data_dir: node.data_dir.clone(),
         client_address: gateway.advertise.clone().unwrap_or_else(|| clients.address.to_string()),
         peer_address: args.peer_advertise.unwrap_or_else(|| peers.address.to_string()),
+        remoting_address: remoting.as_ref().map(|bound| {
+            gateway.remoting_advertise.clone().unwrap_or_else(|| bound.local().to_string())
+        }),
         security: security.peers.clone(),
         peer_listener: peers.listener,
         min_in_sync: args.min_in_sync,
@@ -87,7 +91,7 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
         transaction_checks: gateway.transactions.checks(),
     };
     let broker = Broker::start(config).await?;
-    serve_clients(clients, &gateway, &security, &broker);
+    serve_clients(clients, remoting, &gateway, &security, &broker);
     serve_http(http, &node, security, HttpNode::Broker { id: id.clone(), broker: broker.clone() });
     output::line(&format!("gimbal broker {id} started: {addresses}"))?;
 
@@ -104,10 +108,12 @@ pub async fn standalone(args: StandaloneArgs) -> Result<()> {
     let mut signals = prepare(node)?;
     let security = args.load()?;
     let clients = Bound::new(&gateway.listen, "--listen").await?;
-    let http = bind_http(node).await?;
+    let http = bind(&node.http, "--http").await?;
+    let remoting = bind(&gateway.remoting, "--remoting").await?;
     let internal = || Bound::new("127.0.0.1:0", "the loopback interface");
     let (peers, control) = (internal().await?, internal().await?);
-    let addresses = format!("listen={}{}", clients.address, http_field(&http));
+    let optional = field("http", &http) + &field("remoting", &remoting);
+    let addresses = format!("listen={}{optional}", clients.address);
 
     // The broker goes first: it checks whose directory this is before anything is added to it.
     let broker = Broker::start(BrokerConfig {
@@ -117,6 +123,7 @@ pub async fn standalone(args: StandaloneArgs) -> Result<()> {
         data_dir: node.data_dir.clone(),
         client_address: gateway.advertise.clone().unwrap_or_else(|| clients.local().to_string()),
         peer_address: peers.address.to_string(),
+        remoting_address: None,
         security: security.peers.clone(),
         peer_listener: peers.listener,
         min_in_sync: 1,
@@ -139,7 +146,7 @@ pub async fn standalone(args: StandaloneArgs) -> Result<()> {
         Ok(controller) => controller,
         Err(error) => return broker.shutdown().await.map_err(plain).and(Err(plain(error))),
     };
-    serve_clients(clients, gateway, &security, &broker);
+    serve_clients(clients, remoting, gateway, &security, &broker);
     serve_http(http, node, security, HttpNode::Broker { id: "b1".into(), broker: broker.clone() });
 
     let mut health = broker.health();
@@ -181,9 +188,13 @@ fn plain(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{error}")
 }
 
-fn serve_clients(port: Bound, gateway: &GatewayArgs, security: &Security, broker: &Broker) {
+fn serve_clients(port: Bound, remoting: Option<Bound>, gateway: &GatewayArgs, security: &Security, broker: &Broker) {
     let config = GatewayConfig {
         listener: port.listener,
+        remoting: remoting.map(|Bound { listener, .. }| RemotingConfig {
+            listener,
+            advertised: gateway.remoting_advertise.clone(),
+        }),
         echo_access_point: gateway.echo_access_point,
         access: security.access.clone(),
         tls: security.tls.clone(),
@@ -199,15 +210,15 @@ fn serve_http(port: Option<Bound>, args: &NodeArgs, security: Security, node: Ht
     }
 }
 
-async fn bind_http(node: &NodeArgs) -> Result<Option<Bound>> {
-    match &node.http {
-        Some(address) => Bound::new(address, "--http").await.map(Some),
+async fn bind(address: &Option<String>, flag: &str) -> Result<Option<Bound>> {
+    match address {
+        Some(address) => Bound::new(address, flag).await.map(Some),
         None => Ok(None),
     }
 }
 
-fn http_field(http: &Option<Bound>) -> String {
-    http.as_ref().map(|http| format!(" http={}", http.address)).unwrap_or_default()
+fn field(name: &str, port: &Option<Bound>) -> String {
+    port.as_ref().map(|port| format!(" {name}={}", port.address)).unwrap_or_default()
 }
 
 async fn stop_requested(signals: &mut StopSignals) {

@@ -178,11 +178,6 @@ pub fn property(text: &str) -> Parsed<(String, String)> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-/// For a flag that the manual reserves: refused, never accepted and ignored.
-pub fn not_built(_: &str) -> Parsed<String> {
-    Err("this feature is not built yet; leave the setting out".to_owned())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

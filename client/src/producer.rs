@@ -115,7 +115,7 @@ impl Producer {
         &self,
         message: Message,
     ) -> impl Future<Output = Result<Transaction>> + Send + use<> {
-        let half = Half { client_id: self.client.id().to_owned(), first_check_ms: 0 };
+        let half = Half { client_id: self.client.id().to_owned(), ..Half::default() };
         let receipts = self.publish(vec![message], Some(half));
         let (client, topic) = (self.client.clone(), self.topic.clone());
         async {
@@ -159,7 +159,7 @@ impl Producer {
         }
         let keys = self.keys_of(&messages);
         let reply = encode(&messages).map(|messages| {
-            let publish = Publish { topic: self.topic.clone(), messages, half };
+            let publish = Publish { topic: self.topic.clone(), messages, half, classic_queue: None };
             self.client.call_in_order(Request::Send(publish), keys)
         });
         let ids: Vec<_> = messages.into_iter().map(|message| message.id).collect();

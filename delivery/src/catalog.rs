@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use gimbal_store::Position;
-use gimbal_store::record::{GroupDefinition, TopicDefinition};
+use gimbal_store::record::{GroupDefinition, Slot, TopicDefinition};
 use serde::{Deserialize, Serialize};
 
 /// A group's dead letters are the topic of this name and the group's.
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+/// Likewise the queue through which its classic consumers get their retries.
+pub const RETRY_PREFIX: &str = "%RETRY%";
 
 /// Far more than are deleted while some router has yet to hear of the first.
 const MAX_DELETED: usize = 1000;
@@ -95,6 +97,17 @@ impl Topic {
     pub fn retained(&self) -> u64 {
         let lengths = self.ends.iter().zip(&self.starts).map(|(end, start)| end - start);
         lengths.sum::<u64>() - self.removed.count()
+    }
+
+    /// A queue's first retained offset, and its next.
+    pub fn bounds(&self, queue: u16) -> (u64, u64) {
+        (self.starts[usize::from(queue)], self.ends[usize::from(queue)])
+    }
+
+    pub fn retains(&self, Slot { queue, offset }: Slot) -> bool {
+        let bounds = (queue < self.definition.queues).then(|| self.bounds(queue));
+        bounds.is_some_and(|(start, end)| (start..end).contains(&offset))
+            && !self.removed.contains(offset)
     }
 
     /// Says how many messages it loses.

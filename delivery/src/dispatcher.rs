@@ -1,4 +1,5 @@
 mod checks;
+mod classic;
 mod dead_letters;
 mod definitions;
 mod expiry;
@@ -21,11 +22,13 @@ use gimbal_store::record::{Location, Policy, QueueId, Record, TopicId};
 use gimbal_store::{Cold, Position};
 
 use self::checks::Checks;
+use self::classic::Classic;
 use self::expiry::Expiry;
 use self::hot_keys::HotKeys;
 use self::polls::Polls;
 use self::presence::Presence;
-use crate::{CallerId, GroupRequest, Refusal, Reply, Request, Sign, TopicRequest, Turn};
+use crate::transactions::Asked;
+use crate::{CallerId, GroupRequest, Member, Refusal, Reply, Request, Sign, TopicRequest, Turn};
 
 const MAX_COLD_REQUESTS: usize = 100_000;
 /// Far less than the store keeps warm, or what is fetched last would push out what is needed first.
@@ -38,6 +41,7 @@ pub struct Dispatcher {
     polls: Polls,
     presence: Presence,
     checks: Checks,
+    classic: Classic,
     hot_keys: HotKeys,
     /// Requests that wait for a message to be read from disk, and whether to try them again.
     cold: BTreeMap<CallerId, Request>,
@@ -87,6 +91,7 @@ impl Dispatcher {
             polls,
             presence: Presence::new(turn),
             checks: Checks::default(),
+            classic: Classic::new(turn),
             hot_keys: HotKeys::new(turn.now_ms),
             cold: BTreeMap::new(),
             warmed: false,
@@ -127,9 +132,27 @@ impl Dispatcher {
                     (Err(refusal), _) => return Err(refusal.into()),
                 }
             }
+            Request::Group { topic, group, request: GroupRequest::Queue(request) } => {
+                let settings = &self.settings;
+                return self.classic.decide_for_queue(caller, topic, group, request, settings, turn);
+            }
+            Request::Crew { group, request } => {
+                return self.classic.decide_for_crew(caller, group, request, &self.settings, turn);
+            }
+            Request::View(spot) => classic::view(*spot, turn)?,
+            Request::PollGroupChecks { producer_group, wait_ms, reached } => {
+                let asked = Asked::Group(*producer_group);
+                self.checks.count(asked, reached, &self.settings, turn);
+                self.checks.wait(caller, asked, 0, turn.now_ms + wait_ms)?;
+                return Ok(None);
+            }
             Request::Group { topic, group, request } => {
                 if matches!(request, GroupRequest::Receive(_) | GroupRequest::Subscribe(_)) {
                     definitions::await_dead_letters(topic, turn)?;
+                    if !classic::make_way(group, turn)? {
+                        self.warmed = true;
+                        return Err(Stop::Cold);
+                    }
                 }
                 let topic = definitions::topic_id(topic, turn.state)?;
                 return self.decide_for_group(caller, topic, group, request, turn);
@@ -149,7 +172,7 @@ impl Dispatcher {
             }
             Request::ListGroups => reports::groups(turn.state),
             Request::DescribeGroup { group } => {
-                Reply::Group(reports::group(group, &self.presence, turn)?)
+                Reply::Group(reports::group(group, &self.presence, &self.classic, turn)?)
             }
             Request::DeleteGroup { group } => definitions::delete_group(group, turn)?,
             Request::Measure { after } => reports::measure(*after, turn)?,
@@ -177,8 +200,8 @@ impl Dispatcher {
             {
                 return Err(Refusal::TopicReplaced.into());
             }
-            TopicRequest::Send { ref messages, half, .. } => {
-                sending::send(caller, topic, messages, half, &self.settings, turn)?;
+            TopicRequest::Send { ref messages, half, spot, .. } => {
+                sending::send(caller, topic, messages, half, spot, &self.settings, turn)?;
                 return Ok(None);
             }
             TopicRequest::Recall { ticket, due_ms, born_ms } => {
@@ -188,8 +211,9 @@ impl Dispatcher {
                 withheld::end_transaction(topic, ticket, decision, by_operator, turn)?
             }
             TopicRequest::PollChecks { producer, wait_ms, ref reached } => {
-                self.checks.count(topic, reached, &self.settings, turn);
-                self.checks.wait(caller, topic, producer, turn.now_ms + wait_ms)?;
+                let asked = Asked::ProducersOf(topic);
+                self.checks.count(asked, reached, &self.settings, turn);
+                self.checks.wait(caller, asked, producer, turn.now_ms + wait_ms)?;
                 return Ok(None);
             }
             TopicRequest::ListTransactions { after } => {
@@ -204,6 +228,7 @@ impl Dispatcher {
             TopicRequest::ListMessages { from_ms, until_ms, limit } => {
                 tracing::list(topic, from_ms..until_ms, limit, turn)?
             }
+            TopicRequest::Bounds { queue, time_ms } => classic::bounds(topic, queue, time_ms, turn)?,
             TopicRequest::ListDeadLetters { from } => dead_letters::list(topic, from, turn)?,
             TopicRequest::RemoveDeadLetters { ref offsets, redrive } => {
                 let count = self.removed.entry(caller).or_default();
@@ -225,10 +250,10 @@ impl Dispatcher {
         turn: &mut Turn<'_>,
     ) -> Decided {
         let known = definitions::subscription(topic, group, turn.state);
-        let mut join = |member, turn: &mut Turn<'_>| {
+        let mut join = |member: &Member, turn: &mut Turn<'_>| {
             let id = match known {
                 Some(id) => id,
-                None => definitions::subscribe(topic, group, member, &self.settings, turn)?,
+                None => definitions::subscribe(topic, group, member.start, &self.settings, turn)?,
             };
             Ok::<_, Stop>((id, self.presence.join(id, member, turn)?))
         };
@@ -257,10 +282,12 @@ impl Dispatcher {
             GroupRequest::Reset { to, request } => {
                 resetting::reset(topic, group, to, request, turn)?
             }
+            GroupRequest::Queue(_) => unreachable!("it is for classic consumers"),
         }))
     }
 
     fn take_changes(&mut self, turn: &mut Turn<'_>) {
+        self.classic.note_changes(turn);
         self.polls.take_changes(turn);
         for (topic, key, at) in turn.changes.keyed.drain(..) {
             self.hot_keys.count(topic, key, at, turn.now_ms);
@@ -272,6 +299,7 @@ impl Dispatcher {
         self.removed.remove(&caller);
         self.polls.remove(caller)
             || self.checks.remove(caller)
+            || self.classic.cancel(caller)
             || self.cold.remove(&caller).is_some()
     }
 
@@ -286,11 +314,14 @@ impl Dispatcher {
         self.next_timer_ms = withheld::fire_timers(turn);
         self.checks.serve(turn);
         self.presence.end_the_silent(&self.polls, turn);
+        self.classic.note_changes(turn);
         self.polls.serve(&mut self.presence, turn);
+        self.classic.serve(turn);
         self.take_changes(turn);
     }
 
-    /// Begins to clear the log before `cut` of all that is still needed. `starts` has the queues that lose messages.
+    /// Begins to clear the log before `cut` of all that is still needed. `starts` has the queues
+    /// that lose messages.
     pub fn retain_from(
         &mut self,
         cut: Position,
@@ -313,12 +344,14 @@ impl Dispatcher {
     pub fn expire(&mut self, turn: &mut Turn<'_>) {
         self.polls.expire(turn);
         self.checks.expire(turn);
+        self.classic.expire(turn);
     }
 
     /// Something that was cold may be readable now.
     pub fn warmed(&mut self) {
         self.warmed = true;
         self.polls.warmed();
+        self.classic.warmed();
         self.expiry.iter_mut().for_each(|expiry| expiry.is_cold = false);
     }
 
@@ -327,7 +360,8 @@ impl Dispatcher {
     pub fn next_wake_ms(&self) -> Option<u64> {
         let can_expire = self.expiry.as_ref().is_some_and(|expiry| !expiry.is_cold);
         let retry = (can_expire || self.warmed && !self.cold.is_empty()).then_some(0);
-        [self.polls.next_wake_ms(), self.next_timer_ms, retry].into_iter().flatten().min()
+        let wakes = [self.polls.next_wake_ms(), self.classic.next_wake_ms(), self.next_timer_ms, retry];
+        wakes.into_iter().flatten().min()
     }
 }
 

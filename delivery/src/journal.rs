@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
-use gimbal_store::record::{Consumption, Location, QueueId, Record, Slot, SubscriptionId, TopicId};
-use gimbal_store::{Cold, Entries, Entry, Logged, Seek, StoredRecord};
+use gimbal_store::record::{Consumption, CrewChange, Location, QueueId, Record, Slot, SubscriptionId, TopicId};
+use gimbal_store::{Cold, Entries, Entry, Logged, Seek, Spot, StoredRecord};
 
 use crate::{Answer, Attributes, CallerId, Refusal, Release, Reply, State};
 
@@ -17,6 +17,9 @@ pub trait Journal {
     fn attributes(&self, at: Location) -> Result<Attributes, Cold>;
     /// It is about to be read.
     fn prefetch(&self, at: Location);
+    fn spot(&self, at: Location) -> Spot;
+    /// See [`gimbal_store::Store::find`].
+    fn find(&self, spot: Spot) -> Result<Option<Location>, Cold>;
 }
 
 /// All that a decision may use.
@@ -55,6 +58,10 @@ impl<'a> Turn<'a> {
         if let Record::TopicDeleted { .. } | Record::GroupDeleted { .. } = record {
             // The receives that wait in the deleted ones are dismissed.
             self.changes.subscriptions.extend(self.state.subscriptions.keys());
+        }
+        if let Record::Crew(group, CrewChange::Joined(..)) = record {
+            // Retries may have been waiting for someone to take them.
+            self.changes.subscriptions.extend(self.state.subscriptions_of(group).map(|it| it.0));
         }
         if let Record::Published { topic, marks, .. } = &record {
             self.changes.topics.insert(*topic);

@@ -5,6 +5,8 @@
 //! the log through [`Journal`].
 
 mod catalog;
+mod classic;
+mod crew;
 mod dispatcher;
 mod filter;
 mod journal;
@@ -19,7 +21,11 @@ mod timers;
 mod transactions;
 mod window;
 
-pub use catalog::DEAD_LETTER_PREFIX;
+pub use catalog::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
+pub use classic::{
+    Bounds, ClassicReply, CrewRequest, Line, Progress, Pull, Pulled, QueueRequest, Retry, Roll,
+    SendBack,
+};
 pub use dispatcher::{Dispatcher, Retention, Settings};
 pub use filter::{Attributes, Filter, FilterError};
 pub use journal::{Journal, Turn};

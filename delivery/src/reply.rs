@@ -1,11 +1,12 @@
 //! What a master answers. As with requests, new variants go at the end of their enum.
 
 use bytes::Bytes;
+use gimbal_store::Spot;
 use gimbal_store::record::{GroupDefinition, Location, Reason, Slot, SubscriptionId, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallerId, Found, GroupReport, Handle, Move, SubscriptionReport, Summary, TopicDetails,
+    CallerId, ClassicReply, Found, GroupReport, Handle, Move, SubscriptionReport, Summary, TopicDetails,
     TopicReport,
 };
 
@@ -75,6 +76,7 @@ pub enum Reply {
         /// All that is left to the group afterwards.
         lag_after: u64,
     },
+    Classic(ClassicReply),
 }
 
 /// A replica group as its master sees it.
@@ -103,6 +105,7 @@ pub enum Receipt {
     Queued(Slot),
     /// A half or delayed message.
     Withheld(Ticket),
+    Spotted(Slot, Spot),
 }
 
 /// A record that carries a message.
@@ -125,6 +128,7 @@ pub struct Delivery {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Undecided {
+    pub topic: String,
     pub ticket: Ticket,
     pub stored_ms: u64,
     pub checks: u32,
@@ -182,6 +186,15 @@ pub enum Refusal {
     OffsetOutOfRange { start: u64, end: u64 },
     #[error("not stored: the topic has been deleted and created anew; send it again")]
     TopicReplaced,
+    #[error(
+        "classic and gRPC consumers cannot share a group, and {0:?} is of the other kind; stop all \
+         of that kind first, or give these another group"
+    )]
+    MixedProtocols(String),
+    #[error("no consumer of the group has said that it subscribes to the topic; start one")]
+    NoSubscription,
+    #[error("there is no message at that offset, or it has expired; look it up by its id")]
+    NoSuchMessage,
 }
 
 impl Reply {
@@ -195,6 +208,10 @@ impl Reply {
             Self::HotKeys { keys, .. } => Box::new(keys.iter_mut().map(|(stored, _)| stored)),
             Self::DeadLetters { letters, .. } => Box::new(letters.iter_mut()),
             Self::Found(found) => Box::new(found.iter_mut().map(|it| &mut it.stored)),
+            Self::Classic(ClassicReply::Pulled(pulled)) => {
+                Box::new(pulled.messages.iter_mut().map(|(_, stored)| stored))
+            }
+            Self::Classic(ClassicReply::Viewed(_, stored)) => Box::new(std::iter::once(stored)),
             _ => Box::new(std::iter::empty()),
         }
     }
@@ -216,11 +233,16 @@ impl Refusal {
 pub(crate) struct Page {
     room: usize,
     bytes: u64,
+    max_bytes: u64,
 }
 
 impl Page {
     pub fn new(max_messages: usize) -> Self {
-        Self { room: max_messages, bytes: 0 }
+        Self::within(max_messages, MAX_PAGE_BYTES)
+    }
+
+    pub fn within(max_messages: usize, max_bytes: u64) -> Self {
+        Self { room: max_messages, bytes: 0, max_bytes }
     }
 
     pub fn is_full(&self) -> bool {
@@ -230,7 +252,7 @@ impl Page {
     /// Says whether there was room. After a first no, there is none for anything.
     pub fn take(&mut self, at: Location) -> bool {
         let bytes = self.bytes + u64::from(at.length);
-        let fits = self.room > 0 && (self.bytes == 0 || bytes <= MAX_PAGE_BYTES);
+        let fits = self.room > 0 && (self.bytes == 0 || bytes <= self.max_bytes);
         (self.room, self.bytes) = if fits { (self.room - 1, bytes) } else { (0, self.bytes) };
         fits
     }

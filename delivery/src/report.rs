@@ -1,5 +1,6 @@
 //! What an operator is told of groups, topics and single messages.
 
+use gimbal_store::Spot;
 use gimbal_store::record::{FilterText, GroupDefinition, Reason, Slot, Ticket};
 use serde::{Deserialize, Serialize};
 
@@ -92,6 +93,7 @@ pub struct Found {
     pub topic: String,
     pub place: Place,
     pub stored: Stored,
+    pub spot: Spot,
     /// By group.
     pub fates: Vec<(String, Fate)>,
 }

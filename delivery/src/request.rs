@@ -8,8 +8,10 @@ use gimbal_store::record::{
     ClientKey, FilterText, Fingerprint, GroupDefinition, Location, Marks, Slot, Start,
     SubscriptionId, Ticket, TopicDefinition,
 };
-use gimbal_store::{Epoch, Position};
+use gimbal_store::{Epoch, Position, Spot};
 use serde::{Deserialize, Serialize};
+
+use crate::{CrewRequest, Pull, QueueRequest};
 
 /// Names one request. Later requests have higher ids.
 pub type CallerId = u64;
@@ -59,6 +61,17 @@ pub enum Request {
         term: String,
         limit: u32,
     },
+    Crew {
+        group: String,
+        request: CrewRequest,
+    },
+    View(Spot),
+    /// As [`TopicRequest::PollChecks`], for the half messages of a producer group.
+    PollGroupChecks {
+        producer_group: ClientKey,
+        wait_ms: u64,
+        reached: Vec<(Ticket, u32)>,
+    },
     #[serde(skip)]
     Trace(Vec<Location>),
 }
@@ -70,6 +83,8 @@ pub enum TopicRequest {
         half: Option<Half>,
         /// Of the topic for which the messages were placed.
         created: u64,
+        /// Asks for [`Receipt::Spotted`](crate::Receipt::Spotted).
+        spot: bool,
     },
     Recall {
         ticket: Ticket,
@@ -113,6 +128,10 @@ pub enum TopicRequest {
         until_ms: u64,
         limit: u32,
     },
+    Bounds {
+        queue: u16,
+        time_ms: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -144,6 +163,7 @@ pub enum GroupRequest {
         to: Target,
         request: Option<u64>,
     },
+    Queue(QueueRequest),
 }
 
 /// Where a reset puts a group.
@@ -171,6 +191,8 @@ pub struct Outgoing {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Half {
     pub producer: ClientKey,
+    /// `producer` is a producer group, and only its members are asked.
+    pub by_group: bool,
     pub first_check_ms: Option<u64>,
 }
 
@@ -237,6 +259,7 @@ impl Request {
     pub fn group(&self) -> Option<&str> {
         match self {
             Self::Group { group, .. }
+            | Self::Crew { group, .. }
             | Self::DescribeGroup { group }
             | Self::DeleteGroup { group } => Some(group),
             _ => None,
@@ -247,6 +270,11 @@ impl Request {
     pub fn wait_ms(&mut self) -> Option<&mut u64> {
         match self {
             Self::Group { request: GroupRequest::Receive(Receive { wait_ms, .. }), .. }
+            | Self::Group {
+                request: GroupRequest::Queue(QueueRequest::Pull(Pull { wait_ms, .. })), ..
+            }
+            | Self::Crew { request: CrewRequest::Watch { wait_ms, .. }, .. }
+            | Self::PollGroupChecks { wait_ms, .. }
             | Self::Topic { request: TopicRequest::PollChecks { wait_ms, .. }, .. } => {
                 Some(wait_ms)
             }

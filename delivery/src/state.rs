@@ -4,7 +4,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use gimbal_planted::Bug;
 use gimbal_store::record::{
-    Cause, Consumption, Fingerprint, GroupDefinition, GroupId, QueueId, Reason, Record, Slot,
+    Cause, Consumption, CrewChange, Fingerprint, GroupDefinition, GroupId, QueueId, Reason, Record, Slot,
     SubscriptionId, Ticket, TopicDefinition, TopicId, Withheld,
 };
 use gimbal_store::{Logged, Position};
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Receipt;
 use crate::catalog::{Catalog, Group, Topic};
+use crate::crew::Crew;
 use crate::subscription::Subscription;
 use crate::timers::{Timer, Timers};
 use crate::transactions::{Stage, Transaction, Transactions};
@@ -27,6 +28,7 @@ pub struct State {
     pub(crate) topics: Catalog<Topic>,
     pub(crate) groups: Catalog<Group>,
     pub(crate) subscriptions: BTreeMap<SubscriptionId, Arc<Subscription>>,
+    pub(crate) crews: BTreeMap<GroupId, Arc<Crew>>,
     pub(crate) timers: Timers,
     pub(crate) transactions: Arc<Transactions>,
     pub(crate) last_ticket: Ticket,
@@ -97,22 +99,7 @@ impl State {
                 topic.first_stored_ms.get_or_insert(stored_ms);
                 self.retire(cause, slot);
             }
-            Record::Consumed(subscription, consumption) => {
-                match &consumption {
-                    Consumption::HandedOut(handout) => self.last_ticket = handout.ticket,
-                    Consumption::Released { request, .. } | Consumption::Reset { request, .. } => {
-                        self.end(*request, Ending::Done)
-                    }
-                    _ => {}
-                }
-                let is_reset = matches!(consumption, Consumption::Reset { .. });
-                let starts = if is_reset {
-                    self.topics[subscription.topic].starts.clone()
-                } else {
-                    Vec::new()
-                };
-                self.subscription_mut(subscription).apply(consumption, &starts, logged.time_ms);
-            }
+            Record::Consumed(id, consumption) => self.consume(id, consumption, logged.time_ms),
             Record::Scheduled { message, due_ms } => {
                 self.withhold(message);
                 self.timers.insert(Timer { due_ms, ticket: message.ticket, at: logged.at });
@@ -121,7 +108,7 @@ impl State {
                 self.timers.remove(due_ms, ticket);
                 self.end(ticket.0, Ending::Withdrawn { born_ms });
             }
-            Record::Prepared { message, producer, check_ms } => {
+            Record::Prepared { message, producer, by_group, check_ms } => {
                 self.withhold(message);
                 let (at, stored_ms, stage) = (logged.at, logged.time_ms, Stage::CheckAt(check_ms));
                 self.transactions_mut().insert(Transaction {
@@ -129,6 +116,7 @@ impl State {
                     at,
                     stored_ms,
                     producer,
+                    by_group,
                     checks: 0,
                     stage,
                 });
@@ -153,7 +141,7 @@ impl State {
                     self.subscription_mut(subscription).redrive(message);
                 }
             }
-            Record::Checkpoint | Record::Digest(_) => {}
+            Record::Checkpoint | Record::Digest(_) | Record::Barrier => {}
             Record::Trimmed { starts } => self.trim(&starts),
             Record::Carried { message: Withheld { ticket, .. }, due_ms: Some(due_ms) } => {
                 self.timers.remove(due_ms, ticket);
@@ -169,8 +157,31 @@ impl State {
                 let GroupDefinition { name, revision, .. } = self.groups[group].definition.clone();
                 self.groups.remove(name, revision);
                 self.subscriptions.retain(|id, _| id.group != group);
+                self.crews.remove(&group);
+            }
+            Record::Crew(group, CrewChange::Disbanded) => _ = self.crews.remove(&group),
+            Record::Crew(group, change) => {
+                Arc::make_mut(self.crews.entry(group).or_default())
+                    .apply(change, self.clock.elapsed_ms);
             }
         }
+    }
+
+    fn consume(&mut self, id: SubscriptionId, consumption: Consumption, time_ms: u64) {
+        match &consumption {
+            Consumption::HandedOut(handout) => self.last_ticket = handout.ticket,
+            Consumption::Released { request, .. } | Consumption::Reset { request, .. } => {
+                self.end(*request, Ending::Done)
+            }
+            Consumption::SentBack { request, .. } => {
+                self.duplicates.insert(fingerprint_of(*request), 0, self.clock.elapsed_ms)
+            }
+            // A group has a crew, if only an empty one, while it reads any topic by offsets.
+            Consumption::Switched(_) => _ = self.crews.entry(id.group).or_default(),
+            _ => {}
+        }
+        let subscription = self.subscriptions.get_mut(&id).expect("it subscribes before it reads");
+        Arc::make_mut(subscription).apply(consumption, &self.topics[id.topic].starts, time_ms);
     }
 
     /// `starts` is sorted.
@@ -230,6 +241,9 @@ impl State {
                 }
                 self.subscription_mut(origin.subscription).dead_letter(origin.slot, origin.reason);
             }
+            Cause::Retried(origin) => {
+                self.subscription_mut(origin.subscription).pass_to_retry_queue(origin.slot)
+            }
         }
     }
 
@@ -279,7 +293,7 @@ impl State {
         Arc::make_mut(&mut self.transactions)
     }
 
-    fn elapsed_ms(&self, now_ms: u64) -> u64 {
+    pub(crate) fn elapsed_ms(&self, now_ms: u64) -> u64 {
         self.clock.elapsed_ms + now_ms.saturating_sub(self.clock.last_record_ms)
     }
 
@@ -301,6 +315,10 @@ impl State {
         }
     }
 
+    pub(crate) fn was_sent_back(&self, request: u64, now_ms: u64) -> bool {
+        self.duplicates.find(&fingerprint_of(request), self.elapsed_ms(now_ms)).is_some()
+    }
+
     pub(crate) fn ending(&self, id: u64, now_ms: u64) -> Option<Ending> {
         let outcome = self.decisions.find(&fingerprint_of(id), self.elapsed_ms(now_ms))?;
         Some(outcome.checked_sub(1).map_or(Ending::Done, |born_ms| Ending::Withdrawn { born_ms }))
@@ -315,7 +333,8 @@ impl State {
             undecided_transactions: undecided as u64,
             exhausted_transactions: (self.transactions.pending.len() - undecided) as u64,
             parked_keys: subscriptions.clone().map(|it| it.parked).sum(),
-            filter_mismatches: subscriptions.filter(|it| it.members.filters.len() > 1).count()
+            filter_mismatches: (subscriptions.filter(|it| it.members.filters.len() > 1).count()
+                + self.crews.values().filter(|crew| crew.disagrees()).count())
                 as u64,
             oldest_undecided_ms: self.transactions.oldest_undecided_ms(),
             expired_unread: self.expired_unread,
@@ -377,6 +396,7 @@ impl State {
             topics: self.topics.clone(),
             groups: self.groups.clone(),
             subscriptions: self.subscriptions.clone(),
+            crews: self.crews.clone(),
             timers: self.timers.clone(),
             transactions: self.transactions.clone(),
             last_ticket: self.last_ticket,

@@ -1,6 +1,7 @@
 mod keys;
 mod leases;
 mod members;
+mod offsets;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +17,7 @@ pub(crate) use self::leases::Cause;
 use self::leases::Leases;
 use self::members::Members;
 pub(crate) use self::members::{UNCLAIMED, filter_key};
+use self::offsets::Offsets;
 use crate::{Counts, Handle};
 
 /// One group's progress through one topic. A message before its queue's cursor is open, waits
@@ -34,6 +36,10 @@ pub(crate) struct Subscription {
     pub receives: u64,
     pub members: Members,
     pub counts: Counts,
+    /// Present while classic consumers have the last word.
+    pub offsets: Option<Offsets>,
+    /// Rises whenever open messages are forgotten wholesale.
+    pub generation: u64,
     leases: Leases,
     /// Deliveries up to this one were made before a reset, and nothing is left to settle of them.
     reset_after: Ticket,
@@ -99,6 +105,11 @@ impl Subscription {
             Consumption::Released { slot, .. } => {
                 self.update(slot, |open| (open.attempt, open.phase) = (0, DUE_NOW))
             }
+            Consumption::Switched(to) => self.switch(to, starts),
+            Consumption::Committed(slot) => self.commit(slot),
+            Consumption::SentBack { message, attempts, retry_ms, .. } => {
+                self.take_sent_back(message, attempts, retry_ms)
+            }
         }
     }
 
@@ -134,6 +145,11 @@ impl Subscription {
 
     fn reset(&mut self, cursors: &[Slot], ticket: Ticket, starts: &[u64]) {
         self.reset_after = ticket;
+        self.generation += 1;
+        if let Some(offsets) = &mut self.offsets {
+            cursors.iter().for_each(|it| _ = offsets.unplaced.remove(&it.queue));
+            offsets.moved.extend(cursors.iter().map(|it| it.queue));
+        }
         let queues: BTreeMap<_, _> = cursors.iter().map(|it| (it.queue, it.offset)).collect();
         // A replay of everything keeps the redriven letters that have outlived their first place.
         let is_forgotten = |slot: &Slot| {
@@ -153,8 +169,10 @@ impl Subscription {
     }
 
     pub fn redrive(&mut self, message: Placed) {
-        // After a reset the original may lie ahead again, and comes in its turn.
-        if message.slot.offset < self.cursors[usize::from(message.slot.queue)] {
+        // After a reset the original may lie ahead again, and comes in its turn. A classic
+        // consumer may have passed it without having committed that yet.
+        let was_passed = message.slot.offset < self.cursors[usize::from(message.slot.queue)];
+        if was_passed || self.offsets.is_some() {
             self.reopen(message);
         }
     }

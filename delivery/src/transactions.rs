@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Transactions {
     pub pending: BTreeMap<Ticket, Transaction>,
     /// When each is to be checked.
-    pub checks: BTreeSet<(TopicId, u64, Ticket)>,
+    pub checks: BTreeSet<(Asked, u64, Ticket)>,
     /// When each that has had its last check is exhausted.
     pub endings: BTreeSet<(u64, Ticket)>,
     /// Of their records.
@@ -21,6 +21,7 @@ pub(crate) struct Transaction {
     pub at: Location,
     pub stored_ms: u64,
     pub producer: ClientKey,
+    pub by_group: bool,
     pub checks: u32,
     pub stage: Stage,
 }
@@ -32,11 +33,24 @@ pub(crate) enum Stage {
     Exhausted,
 }
 
+/// Who can be asked about a transaction.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Asked {
+    ProducersOf(TopicId),
+    Group(ClientKey),
+}
+
+impl Transaction {
+    pub fn asked(&self) -> Asked {
+        if self.by_group { Asked::Group(self.producer) } else { Asked::ProducersOf(self.message.topic) }
+    }
+}
+
 impl Transactions {
     pub fn insert(&mut self, transaction: Transaction) {
-        let Withheld { ticket, topic, .. } = transaction.message;
+        let (ticket, asked) = (transaction.message.ticket, transaction.asked());
         match transaction.stage {
-            Stage::CheckAt(time_ms) => _ = self.checks.insert((topic, time_ms, ticket)),
+            Stage::CheckAt(time_ms) => _ = self.checks.insert((asked, time_ms, ticket)),
             Stage::EndsAt(time_ms) => _ = self.endings.insert((time_ms, ticket)),
             Stage::Exhausted => {}
         }
@@ -49,7 +63,7 @@ impl Transactions {
         self.bytes -= u64::from(transaction.at.length);
         match transaction.stage {
             Stage::CheckAt(time_ms) => {
-                _ = self.checks.remove(&(transaction.message.topic, time_ms, ticket))
+                _ = self.checks.remove(&(transaction.asked(), time_ms, ticket))
             }
             Stage::EndsAt(time_ms) => _ = self.endings.remove(&(time_ms, ticket)),
             Stage::Exhausted => {}

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -16,7 +16,6 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::io::InspectReader;
 
 use crate::authority::MendAuthority;
-use crate::gate::Door;
 use crate::link::Link;
 use crate::{Gateway, Port, presence};
 
@@ -33,7 +32,7 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const WRONG_PROTOCOL: &[u8] = b"HTTP/1.1 400 Bad Request\r\n\
     content-type: text/plain\r\nconnection: close\r\n\r\n\
     This port of Gimbal speaks gRPC: use a RocketMQ 5.x gRPC client or the gimbal command.\n\
-    /healthz is on the --http address.\n";
+    Classic clients use the --remoting address, and /healthz is on the --http address.\n";
 
 pub async fn serve(socket: TcpStream, port: Arc<Port>) {
     let peer = socket.peer_addr().ok();
@@ -48,17 +47,8 @@ async fn serve_http2(socket: TcpStream, port: &Port) -> io::Result<()> {
     let mut stream = timeout_at(deadline, port.tls.accept(socket, Alpn::Http2)).await??;
     // hyper would wait for the preface without limit, so it is read here and replayed.
     timeout_at(deadline, read_preface(&mut stream)).await??;
-    let (visit, _stay) = port.broker.roster().arrive(address, stream.is_tls());
+    let (door, _stay) = port.open_door(address, stream.is_tls());
     let guard = Link::open(presence::on_lost(port.broker.clone()));
-    let door = Door {
-        exchanges: Arc::new(tokio::sync::Semaphore::new(crate::exchange::MAX_STREAMS)),
-        broker: port.broker.clone(),
-        access: port.access.clone(),
-        load: port.load.clone(),
-        visit,
-        lacks_tls: port.tls.is_required() && !stream.is_tls(),
-        last_proof: Mutex::default(),
-    };
     let (link, (reader, writer)) = (guard.link().clone(), tokio::io::split(stream));
     let reader = InspectReader::new(reader, move |bytes| link.note_input(bytes.len()));
     let stream = tokio::io::join(HTTP2_PREFACE.chain(MendAuthority::new(reader)), writer);
@@ -68,7 +58,7 @@ async fn serve_http2(socket: TcpStream, port: &Port) -> io::Result<()> {
         read_budget: port.read_budget.clone(),
         clients: port.clients.clone(),
         link: guard.link().clone(),
-        door: Arc::new(door),
+        door,
     };
     let service = service_fn(|request| gateway.clone().answer(request).map(Ok::<_, Infallible>));
     let connection = http2::Builder::new(TokioExecutor::new())

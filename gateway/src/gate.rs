@@ -76,11 +76,24 @@ impl Door {
         Ok((Gate { door: self.clone(), identity, listed }, client_id))
     }
 
+    /// For a protocol with a signature of its own. `listed` is what [`Visit::greet`] gave.
+    pub fn enter_as(
+        self: &Arc<Self>,
+        identify: impl FnOnce(&Access) -> Result<Identity, Denied>,
+        listed: Option<usize>,
+    ) -> Result<Gate, Failure> {
+        let identity = self.check_tls().and_then(|()| identify(&self.access));
+        let identity = identity.map_err(|denied| self.refuse(denied))?;
+        Ok(Gate { door: self.clone(), identity, listed })
+    }
+
+    fn check_tls(&self) -> Result<(), Denied> {
+        let cause = "this broker requires TLS; turn it on in the client";
+        if self.lacks_tls { Err(Denied::Unauthenticated(cause.into())) } else { Ok(()) }
+    }
+
     fn identify(&self, headers: &HeaderMap, tolerance: Duration) -> Result<Identity, Denied> {
-        if self.lacks_tls {
-            let cause = "this broker requires TLS; turn it on in the client";
-            return Err(Denied::Unauthenticated(cause.into()));
-        }
+        self.check_tls()?;
         if !self.access.is_on() {
             return Ok(Identity::default());
         }

@@ -2,6 +2,7 @@
 
 mod acceptor;
 mod authority;
+mod body;
 mod connection;
 mod console;
 mod exchange;
@@ -12,18 +13,20 @@ mod link;
 mod load;
 mod metrics;
 mod presence;
+mod remoting;
 mod rights;
 mod rocketmq;
 
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gimbal_broker::{Broker, Health};
+use gimbal_broker::{Broker, Health, Stay};
 use gimbal_proto::limits::{MAX_FRAME_BYTES, MAX_WAIT_MS};
 use gimbal_proto::v1::KEEP_ACCESS_POINT;
 use gimbal_security::{Access, ServerTls};
 use hyper::header::HeaderValue;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use crate::acceptor::Acceptor;
@@ -34,6 +37,7 @@ use crate::link::Link;
 pub use crate::load::Limits;
 use crate::load::Load;
 pub use crate::metrics::Metric;
+pub use crate::remoting::RemotingConfig;
 use crate::rocketmq::Clients;
 
 /// What a node holds of RocketMQ requests that have not arrived in full, at least.
@@ -45,6 +49,7 @@ const MAX_HOLD: Duration = Duration::from_millis(2 * MAX_WAIT_MS as u64);
 
 pub struct GatewayConfig {
     pub listener: TcpListener,
+    pub remoting: Option<RemotingConfig>,
     /// Routes name the address that the client used: for load balancers, NAT and standalone.
     pub echo_access_point: bool,
     pub access: Access,
@@ -52,10 +57,9 @@ pub struct GatewayConfig {
     pub limits: Limits,
 }
 
-/// Serves RocketMQ's gRPC clients and Gimbal's SDK, with and without TLS, until it is dropped.
+/// Serves RocketMQ's clients and Gimbal's SDK, with and without TLS, until it is dropped.
 pub async fn serve(config: GatewayConfig, broker: Broker) {
-    let GatewayConfig { listener, echo_access_point, access, tls, limits } = config;
-    let mut health = broker.health();
+    let GatewayConfig { listener, remoting, echo_access_point, access, tls, limits } = config;
     let port = Arc::new(Port {
         load: Arc::new(Load::new(broker.clone(), limits)),
         broker,
@@ -65,7 +69,20 @@ pub async fn serve(config: GatewayConfig, broker: Broker) {
         access,
         tls,
     });
-    let mut acceptor = Acceptor::new(listener, limits.connections);
+    let classic = async {
+        let Some(RemotingConfig { listener, advertised }) = remoting else { return };
+        let serve = |socket| remoting::serve(socket, port.clone(), advertised.clone());
+        accept(Acceptor::new(listener, limits.connections), &port.broker, serve).await;
+    };
+    let serve = |socket| connection::serve(socket, port.clone());
+    tokio::join!(accept(Acceptor::new(listener, limits.connections), &port.broker, serve), classic);
+}
+
+async fn accept<F>(mut acceptor: Acceptor, broker: &Broker, serve: impl Fn(TcpStream) -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let mut health = broker.health();
     loop {
         let accepted = tokio::select! {
             socket = acceptor.accept() => Some(socket),
@@ -75,7 +92,7 @@ pub async fn serve(config: GatewayConfig, broker: Broker) {
         if *health.borrow_and_update() == Health::CutOff {
             acceptor.close_all();
         } else if let Some(socket) = accepted {
-            acceptor.spawn(connection::serve(socket, port.clone()));
+            acceptor.spawn(serve(socket));
         }
     }
 }
@@ -89,6 +106,23 @@ struct Port {
     access: Access,
     tls: ServerTls,
     load: Arc<Load>,
+}
+
+impl Port {
+    /// The connection is on the roster for as long as the stay is kept.
+    fn open_door(&self, client: SocketAddr, is_tls: bool) -> (Arc<Door>, Stay) {
+        let (visit, stay) = self.broker.roster().arrive(client, is_tls);
+        let door = Door {
+            exchanges: Arc::new(Semaphore::new(exchange::MAX_STREAMS)),
+            broker: self.broker.clone(),
+            access: self.access.clone(),
+            load: self.load.clone(),
+            visit,
+            lacks_tls: self.tls.is_required() && !is_tls,
+            last_proof: Mutex::default(),
+        };
+        (Arc::new(door), stay)
+    }
 }
 
 /// What the calls of one connection have to work with.

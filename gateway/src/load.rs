@@ -52,7 +52,7 @@ impl Load {
 
     /// Whatever settles a message always passes, since that is how load ends.
     pub fn admit(self: &Arc<Self>, request: &Request) -> Result<Charge, Failure> {
-        let Limits { inflight_bytes, polls, .. } = self.limits;
+        let Limits { inflight_bytes, .. } = self.limits;
         match request {
             Request::Send(send) => {
                 let bytes =
@@ -72,18 +72,21 @@ impl Load {
                     self.cause()
                 )))
             }
-            Request::Receive(_) => {
-                let (held, charge) = (self.polls.fetch_add(1, Relaxed), Charge::Poll(self.clone()));
-                if held < polls {
-                    return Ok(charge);
-                }
-                Err(self.refuse(format!(
-                    "this broker holds its --max-polls of {polls} waiting receives; poll less at \
-                     once, or use another broker"
-                )))
-            }
+            Request::Receive(_) => self.admit_poll(),
             _ => Ok(Charge::Nothing),
         }
+    }
+
+    pub fn admit_poll(self: &Arc<Self>) -> Result<Charge, Failure> {
+        let (held, charge) = (self.polls.fetch_add(1, Relaxed), Charge::Poll(self.clone()));
+        let polls = self.limits.polls;
+        if held < polls {
+            return Ok(charge);
+        }
+        Err(self.refuse(format!(
+            "this broker holds its --max-polls of {polls} waiting receives; poll less at once, or \
+             use another broker"
+        )))
     }
 
     fn refuse(&self, cause: String) -> Failure {

@@ -3,7 +3,6 @@
 //! No call depends on an earlier one, so any node serves a client that has just moved to it.
 
 mod admission;
-mod body;
 mod caller;
 mod checks;
 mod clients;

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use openssl::hash::MessageDigest;
+
 use crate::keys::{self, Keys};
 use crate::live::{File, Live};
 use crate::secret::same;
@@ -60,9 +62,7 @@ impl Access {
         if !self.is_on() {
             return Ok(Identity(None));
         }
-        let key = signed.key().ok_or_else(|| {
-            unauthenticated("this broker needs an access key; give the client one, with its secret")
-        })?;
+        let key = signed.key().ok_or_else(keyless)?;
         let proven = self.prove(key, |secret| signed.is_by(secret))?;
         if !signed.is_within(tolerance, SystemTime::now()) {
             return Err(unauthenticated(
@@ -70,6 +70,19 @@ impl Access {
             ));
         }
         Ok(Identity(Some(proven)))
+    }
+
+    /// For a classic request, whose `signature` is an HMAC-SHA1 of one of these `texts`.
+    pub fn identify_classic(
+        &self,
+        key: Option<&str>,
+        signature: &[u8],
+        texts: &[Vec<u8>],
+    ) -> Result<Identity, Denied> {
+        let fits = |secret: &Secret| {
+            texts.iter().any(|text| same(&secret.hmac(MessageDigest::sha1(), text), signature))
+        };
+        Ok(Identity(Some(self.prove(key.ok_or_else(keyless)?, fits)?)))
     }
 
     pub fn admin(&self, key: &str, secret: &str) -> Result<Admin, Denied> {
@@ -151,6 +164,10 @@ impl Proven {
             Denied::Forbidden(format!("the access key {} may not {lack}", self.key))
         })
     }
+}
+
+fn keyless() -> Denied {
+    unauthenticated("this broker needs an access key; give the client one, with its secret")
 }
 
 fn unauthenticated(cause: &str) -> Denied {

@@ -143,6 +143,11 @@ impl StoredRecord {
         Some((RECORD_HEADER_BYTES + framed_record(bytes)?.1.len()) as u32)
     }
 
+    /// Of a record that starts with these bytes.
+    pub(crate) fn framed_length(start: [u8; 4]) -> Option<u32> {
+        u32::from_le_bytes(start).checked_add(RECORD_HEADER_BYTES as u32)
+    }
+
     /// `None` if the bytes are damaged.
     pub fn parse(bytes: &Bytes) -> Option<Self> {
         let (checksum, payload) = framed_record(bytes)?;

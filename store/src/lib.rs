@@ -42,7 +42,7 @@ pub use memory_disk::MemoryDisk;
 pub use os_disk::OsDisk;
 pub use shape::{Epoch, EpochStart, LogShape, Position, Room};
 pub use snapshot::Snapshot;
-pub use store::{SealedSegment, Store};
+pub use store::{SealedSegment, Spot, Store};
 pub use warmth::Cold;
 
 /// The version of every file in a broker's data directory.

@@ -3,6 +3,8 @@
 //! Records are encoded with postcard, which names neither fields nor variants: a released variant
 //! never changes, and new ones go at the end of their enum.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Epoch, Position};
@@ -52,6 +54,8 @@ pub enum Record {
     Prepared {
         message: Withheld,
         producer: ClientKey,
+        /// `producer` is a producer group, and only its members are asked.
+        by_group: bool,
         check_ms: u64,
     },
     /// A producer has been asked `checks` times in all. At `next_ms` it is asked again, or after
@@ -100,6 +104,60 @@ pub enum Record {
     GroupDeleted {
         group: GroupId,
     },
+    /// Something happened among a group's classic consumers.
+    Crew(GroupId, CrewChange),
+    /// Changes nothing. An answer that waits for it cannot come from a deposed master.
+    Barrier,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CrewChange {
+    /// A client starts, or changes what it subscribes to.
+    Joined(ClientKey, CrewMember),
+    Left(ClientKey),
+    /// Takes or renews these locks.
+    Locked(ClientKey, Vec<QueueId>),
+    Unlocked(Vec<QueueId>),
+    /// The group has gone over to leases.
+    Disbanded,
+}
+
+/// A classic consumer, which reads queues by offset.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CrewMember {
+    pub client_id: String,
+    pub style: Style,
+    pub beginning: Beginning,
+    /// By topic.
+    pub filters: BTreeMap<String, FilterText>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Style {
+    /// It only moves forward, and reads its group's retries.
+    Push,
+    /// It may seek.
+    Pull,
+    /// It keeps its own offsets.
+    Broadcast,
+}
+
+/// Where a classic consumer wants to start in a topic that its group has never read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Beginning {
+    AsTheGroup,
+    Earliest,
+    /// At a time that only the consumer knows.
+    OwnTime,
+}
+
+/// How a group keeps its progress in a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reading {
+    Leases,
+    Offsets,
+    /// By offsets, and each queue's first pull says where it starts.
+    OffsetsToCome,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,6 +205,17 @@ pub enum Consumption {
         ticket: Ticket,
         request: u64,
     },
+    /// Open messages at or after a cursor are forgotten, since they come in their turn.
+    Switched(Reading),
+    /// A classic consumer has finished with all of a queue before this.
+    Committed(Slot),
+    /// A classic consumer has failed it for the `attempts`th time.
+    SentBack {
+        message: Placed,
+        attempts: u32,
+        retry_ms: u64,
+        request: u64,
+    },
 }
 
 impl Record {
@@ -165,7 +234,12 @@ impl Record {
     pub fn subscription(&self) -> Option<SubscriptionId> {
         match self {
             Self::Consumed(subscription, _)
-            | Self::Published { cause: Cause::DeadLettered(Origin { subscription, .. }), .. }
+            | Self::Published {
+                cause:
+                    Cause::DeadLettered(Origin { subscription, .. })
+                    | Cause::Retried(Origin { subscription, .. }),
+                ..
+            }
             | Self::DeadLetterRemoved { redrive: Some((subscription, _)), .. } => {
                 Some(*subscription)
             }
@@ -310,9 +384,11 @@ pub enum Cause {
         ticket: Ticket,
     },
     DeadLettered(Origin),
+    /// Into its group's retry queue, for a classic consumer.
+    Retried(Origin),
 }
 
-/// Where a dead letter came from.
+/// Where a dead letter or a retry came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub subscription: SubscriptionId,

@@ -3,12 +3,14 @@ mod expiry;
 mod reading;
 mod repair;
 mod searching;
+mod spots;
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 use self::expiry::Expiry;
 pub use self::expiry::SealedSegment;
+pub use self::spots::Spot;
 use self::repair::Scrub;
 pub(crate) use self::repair::Scrubbed;
 use crate::batch::{Header, OpenBatch};

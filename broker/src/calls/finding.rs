@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use super::gathering::{Page, gather_some};
 use super::handle::Codec;
+use super::locator::Locator;
 use super::parts::Numbering;
 use super::stored::{self, Published, exhaustion};
 use super::topics::no_controller;
@@ -104,7 +105,7 @@ fn time_of(found: &FoundMessage) -> u64 {
 }
 
 fn message_of(
-    Found { topic, place, stored, fates }: Found,
+    Found { topic, place, stored, spot, fates }: Found,
     replica_group: &str,
     view: &ClusterView,
 ) -> Result<FoundMessage, Failure> {
@@ -119,6 +120,7 @@ fn message_of(
                 stored_at_ms: stored_ms,
                 origin: Published::read(&stored, replica_group, view)?.origin,
                 standings: fates.into_iter().map(|it| standing(it, letters)).collect(),
+                classic_offset: Locator::of_record(view, replica_group, spot).encode(),
             })
         }
         Place::Delayed { due_ms } => found_message::Place::DelayedUntilMs(due_ms),

@@ -14,6 +14,8 @@ const DEAD_LETTERS_PER_PART: u64 = 1_000_000_000_000;
 pub(super) struct Parts {
     pub topic: String,
     pub created: u64,
+    /// In each part.
+    pub queues: u32,
     /// Never empty.
     pub all: Vec<Part>,
     pub deadline: Instant,
@@ -22,6 +24,8 @@ pub(super) struct Parts {
 #[derive(Clone)]
 pub(super) struct Part {
     pub router: Router,
+    /// Of its replica group.
+    pub number: u32,
     pub numbering: Numbering,
 }
 

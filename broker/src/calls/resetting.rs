@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::definitions::{check_start, start_of};
 use super::gathering::all_or_unknown;
 use super::parts::{Part, Parts};
+use super::sending::no_such_queue;
 use super::{Calls, names, unexpected_reply};
 
 impl Calls {
@@ -24,7 +25,7 @@ impl Calls {
         names::check_group(&group)?;
         let found = self.fresh_topic(&topic, deadline).await?;
         let parts = self.parts_of(&found, deadline);
-        let targets = targets(to, &parts, found.queues)?;
+        let targets = targets(to, &parts)?;
         self.introduce(&group, &parts).await?;
         let ask_all = |request: Option<u64>| -> Vec<_> {
             let ask = |(part, target): (&Part, &Option<Target>)| {
@@ -82,10 +83,10 @@ impl Calls {
 }
 
 /// For each part, unless it stays as it is.
-fn targets(to: Option<To>, parts: &Parts, queues: u32) -> Result<Vec<Option<Target>>, Failure> {
+fn targets(to: Option<To>, parts: &Parts) -> Result<Vec<Option<Target>>, Failure> {
     let start = match to {
         Some(To::Offset(offset)) => {
-            let (chosen, slot) = slot_of(&offset, parts, queues)?;
+            let (chosen, slot) = slot_of(&offset, parts)?;
             let target = |index| (index == chosen).then_some(Target::One(slot));
             return Ok((0..parts.all.len()).map(target).collect());
         }
@@ -98,11 +99,12 @@ fn targets(to: Option<To>, parts: &Parts, queues: u32) -> Result<Vec<Option<Targ
     Ok(vec![Some(Target::Every(start)); parts.all.len()])
 }
 
-fn slot_of(wanted: &QueueOffset, parts: &Parts, queues: u32) -> Result<(usize, Slot), Failure> {
+fn slot_of(wanted: &QueueOffset, parts: &Parts) -> Result<(usize, Slot), Failure> {
     let QueueOffset { replica_group, queue, offset } = wanted;
+    let queues = parts.queues;
     let count = if parts.are_dead_letters() { 1 } else { queues * parts.all.len() as u32 };
     if *queue >= count {
-        return Err(refusal(format!("the topic has queues 0 to {}; name one of those", count - 1)));
+        return Err(no_such_queue(count));
     }
     let place = match parts.are_dead_letters() {
         true => parts.find_dead_letter(*offset),

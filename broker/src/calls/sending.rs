@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
@@ -15,6 +16,7 @@ use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::gathering::all_or_unknown;
 use super::handle::Codec;
+use super::locator::Locator;
 use super::parts::{Part, Parts, place};
 use super::{Answer, Calls, names, unexpected_reply};
 use crate::clock::unix_ms;
@@ -28,11 +30,11 @@ impl Calls {
         send: Publish,
         deadline: Instant,
     ) -> Result<Answer, Failure> {
-        let Publish { topic, messages: contents, half } = send;
+        let Publish { topic, messages: contents, half, classic_queue } = send;
         names::check_user_topic(&topic)?;
         let half = half.map(half_of).transpose()?;
         let (count, bytes) = (contents.len(), contents.iter().map(Bytes::len).sum::<usize>());
-        let mut preparer = Preparer::new(&topic, half.is_some());
+        let mut preparer = Preparer::new(&topic, half.is_some(), classic_queue.is_some());
         let mut messages = Vec::with_capacity(count.min(MAX_BATCH_MESSAGES));
         for (index, content) in contents.into_iter().take(MAX_BATCH_MESSAGES).enumerate() {
             let prepared = preparer.prepare(content).map_err(|failure| match count {
@@ -55,6 +57,9 @@ impl Calls {
             return Err(Failure::new(Code::RequestTooLarge, problem));
         }
         self.with_parts(topic, deadline, move |parts| {
+            if let Some(queue) = classic_queue {
+                return send_to_queue(&parts, queue, messages, half);
+            }
             let part_of = |message: &Prepared| place(message.mark, parts.all.len());
             let first = part_of(&messages[0]);
             if messages.iter().all(|message| part_of(message) == first) {
@@ -98,40 +103,69 @@ fn send_to(
     messages: Vec<Prepared>,
     half: Option<delivery::Half>,
 ) -> impl Future<Output = Result<Vec<SendReceipt>, Failure>> + use<> {
-    let mut delayed = Vec::new();
+    let mut delayed = BTreeMap::new();
     let outgoing = |(index, Prepared { outgoing, delayed_id, .. })| {
-        delayed.extend(delayed_id.map(|id| (index, outgoing.due_ms, outgoing.born_ms, id)));
+        delayed.extend(delayed_id.map(|id| (index, (outgoing.due_ms, outgoing.born_ms, id))));
         outgoing
     };
     let messages = messages.into_iter().enumerate().map(outgoing).collect();
     let (codec, numbering) = (Codec::for_topic(part.replica_group(), &parts.topic), part.numbering);
-    parts.ask_topic(part, TopicRequest::Send { messages, half, created: parts.created }).map(
-        move |reply| {
-            let delivery::Reply::Sent(receipts) = reply? else { return Err(unexpected_reply()) };
-            let receipts = receipts.into_iter().enumerate().map(|(index, receipt)| {
-                let blank = SendReceipt::default();
-                match (receipt, delayed.binary_search_by_key(&index, |(index, ..)| *index)) {
-                    (Receipt::Queued(Slot { queue, offset }), _) => {
-                        SendReceipt { queue: numbering.queue(queue), offset, ..blank }
-                    }
-                    (Receipt::Withheld(ticket), Ok(found)) => {
-                        let (_, due_ms, born_ms, id) = &delayed[found];
-                        SendReceipt {
-                            recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id),
-                            ..blank
-                        }
-                    }
-                    (Receipt::Withheld(ticket), Err(_)) => {
-                        SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank }
-                    }
-                }
-            });
-            Ok(receipts.collect())
-        },
-    )
+    let blank = SendReceipt::default;
+    let receipt = move |(index, receipt)| match (receipt, delayed.get(&index)) {
+        (Receipt::Queued(Slot { queue, offset }) | Receipt::Spotted(Slot { queue, offset }, _), _) => {
+            SendReceipt { queue: numbering.queue(queue), offset, ..blank() }
+        }
+        (Receipt::Withheld(ticket), Some((due_ms, born_ms, id))) => {
+            SendReceipt { recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id), ..blank() }
+        }
+        (Receipt::Withheld(ticket), None) => {
+            SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank() }
+        }
+    };
+    let send = TopicRequest::Send { messages, half, created: parts.created, spot: false };
+    let asked = parts.ask_topic(part, send);
+    asked.map(|reply| Ok(receipts(reply?)?.into_iter().enumerate().map(receipt).collect()))
 }
 
-fn half_of(Half { client_id, first_check_ms }: Half) -> Result<delivery::Half, Failure> {
+fn send_to_queue(
+    parts: &Parts,
+    queue: i32,
+    messages: Vec<Prepared>,
+    half: Option<delivery::Half>,
+) -> Result<Answer, Failure> {
+    let count = parts.queues * parts.all.len() as u32;
+    let queue = u32::try_from(queue).unwrap_or((messages[0].mark % u64::from(count)) as u32);
+    let (index, spread) = (queue / parts.queues, (queue % parts.queues) as u16);
+    let part = parts.all.get(index as usize).ok_or_else(|| no_such_queue(count))?;
+    let messages = messages.into_iter().map(|it| Outgoing { spread, ..it.outgoing }).collect();
+    let (numbering, number) = (part.numbering, part.number);
+    let nowhere = Locator::Withheld { topic_created: parts.created, part: index };
+    let receipt = move |receipt| {
+        let placed = |slot: Slot, locator| (numbering.queue(slot.queue), slot.offset, locator);
+        let (queue, offset, locator) = match receipt {
+            Receipt::Spotted(slot, spot) => placed(slot, Locator::Record { number, spot }),
+            Receipt::Queued(slot) => placed(slot, nowhere),
+            Receipt::Withheld(ticket) => (queue, half.map_or(0, |_| ticket.0), nowhere),
+        };
+        SendReceipt { queue, offset, classic_offset: locator.encode(), ..SendReceipt::default() }
+    };
+    let send = TopicRequest::Send { messages, half, created: parts.created, spot: true };
+    let sent = parts.ask_topic(part, send).map(move |reply| {
+        Ok(Reply::Sent(Sent { receipts: receipts(reply?)?.into_iter().map(receipt).collect() }))
+    });
+    Ok(sent.boxed())
+}
+
+pub(super) fn no_such_queue(count: u32) -> Failure {
+    let problem = format!("the topic has queues 0 to {}; name one of those", count - 1);
+    Failure::new(Code::BadRequest, problem)
+}
+
+fn receipts(reply: delivery::Reply) -> Result<Vec<Receipt>, Failure> {
+    if let delivery::Reply::Sent(receipts) = reply { Ok(receipts) } else { Err(unexpected_reply()) }
+}
+
+fn half_of(Half { client_id, first_check_ms, by_group }: Half) -> Result<delivery::Half, Failure> {
     names::check_client(&client_id)?;
     if first_check_ms > MAX_FIRST_CHECK_MS {
         return Err(Failure::new(
@@ -141,6 +175,7 @@ fn half_of(Half { client_id, first_check_ms }: Half) -> Result<delivery::Half, F
     }
     Ok(delivery::Half {
         producer: mark(&client_id),
+        by_group,
         first_check_ms: Some(first_check_ms).filter(|ms| *ms != 0),
     })
 }
@@ -149,12 +184,13 @@ fn half_of(Half { client_id, first_check_ms }: Half) -> Result<delivery::Half, F
 struct Preparer<'a> {
     topic: &'a str,
     is_half: bool,
+    is_classic: bool,
     scratch: Vec<u8>,
 }
 
 impl<'a> Preparer<'a> {
-    fn new(topic: &'a str, is_half: bool) -> Self {
-        Self { topic, is_half, scratch: Vec::with_capacity(256) }
+    fn new(topic: &'a str, is_half: bool, is_classic: bool) -> Self {
+        Self { topic, is_half, is_classic, scratch: Vec::with_capacity(256) }
     }
 
     fn prepare(&mut self, content: Bytes) -> Result<Prepared, Failure> {
@@ -198,7 +234,8 @@ impl<'a> Preparer<'a> {
         [xxh3_128(&message.body), properties, keys]
             .into_iter()
             .for_each(|hash| scratch.put_u128_le(hash));
-        scratch.put_u64_le(message.deliver_at_ms);
+        // A classic delay is among the properties, and a retry counts it from its own arrival.
+        scratch.put_u64_le(if self.is_classic { 0 } else { message.deliver_at_ms });
         scratch.put_u32_le(message.retry_count);
         scratch.put_u8(self.is_half.into());
         for text in [self.topic, &message.id, &message.tag, &message.message_group] {
@@ -319,7 +356,7 @@ mod tests {
         let mut message =
             Message { id: "id".into(), body: "body".into(), properties, ..Message::default() };
         change(&mut message);
-        let outgoing = Preparer::new(topic, false).prepare(message.encode_to_vec().into());
+        let outgoing = Preparer::new(topic, false, false).prepare(message.encode_to_vec().into());
         outgoing.map(|it| it.outgoing.fingerprint).map_err(|failure| failure.code())
     }
 

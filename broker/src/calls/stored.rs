@@ -11,10 +11,11 @@ use super::unexpected_reply;
 
 pub(super) struct Published {
     pub content: Bytes,
-    /// Within its part.
+    /// Both within its part.
+    pub queue: u16,
     pub offset: u64,
     pub stored_ms: u64,
-    /// Of a dead letter.
+    /// Of a dead letter or a classic retry.
     pub origin: Option<Origin>,
 }
 
@@ -35,7 +36,7 @@ impl Published {
             return Err(unexpected_reply());
         };
         let origin = match cause {
-            Cause::DeadLettered(origin) => {
+            Cause::DeadLettered(origin) | Cause::Retried(origin) => {
                 let numbering = Numbering::of(view, &origin.topic_name, replica_group);
                 Some(Origin {
                     topic: origin.topic_name,
@@ -47,7 +48,7 @@ impl Published {
             }
             _ => None,
         };
-        Ok(Self { content, offset: slot.offset, stored_ms, origin })
+        Ok(Self { content, queue: slot.queue, offset: slot.offset, stored_ms, origin })
     }
 }
 

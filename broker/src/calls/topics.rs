@@ -100,25 +100,27 @@ impl Calls {
     fn known_parts(&self, name: &str, deadline: Instant) -> Option<Parts> {
         let view = self.cluster.view();
         match view.topic(name) {
-            Some(topic) => Some(self.parts_of(topic, deadline)),
-            None => Some(self.parts_of(&dead_letter_topic(name, &view)?, deadline)),
+            Some(topic) => Some(self.parts_in(&view, topic, deadline)),
+            None => Some(self.parts_in(&view, &dead_letter_topic(name, &view)?, deadline)),
         }
     }
 
     pub(super) fn parts_of(&self, topic: &Topic, deadline: Instant) -> Parts {
-        let all = self.list_parts(topic, &self.cluster.view());
-        Parts { topic: topic.name.clone(), created: topic.created, all, deadline }
+        self.parts_in(&self.cluster.view(), topic, deadline)
     }
 
-    fn list_parts(&self, topic: &Topic, view: &ClusterView) -> Vec<Part> {
+    fn parts_in(&self, view: &ClusterView, topic: &Topic, deadline: Instant) -> Parts {
         let part = |(index, replica_group): (u32, &String)| Part {
             router: self.routers.of(replica_group),
+            number: view.replica_group(replica_group).map_or(0, |group| group.number),
             numbering: match topic.name.starts_with(DEAD_LETTER_PREFIX) {
                 true => Numbering::of(view, &topic.name, replica_group),
                 false => Numbering { first_queue: index * topic.queues, first_offset: 0 },
             },
         };
-        (0..).zip(&topic.replica_groups).map(part).collect()
+        let all = (0..).zip(&topic.replica_groups).map(part).collect();
+        let Topic { name, created, queues, .. } = topic;
+        Parts { topic: name.clone(), created: *created, queues: *queues, all, deadline }
     }
 
     pub(super) fn every_router(&self) -> Vec<Router> {
@@ -196,7 +198,7 @@ fn dead_letter_topic(name: &str, view: &ClusterView) -> Option<Topic> {
 
 /// By number. A replica group that has never started holds nothing, and is not waited for unless
 /// the whole cluster is new.
-fn with_logs(view: &ClusterView) -> Vec<&ReplicaGroup> {
+pub(super) fn with_logs(view: &ClusterView) -> Vec<&ReplicaGroup> {
     let is_new = view.replica_groups.iter().all(|group| group.epoch == 0);
     let mut groups = Vec::from_iter(view.replica_groups.iter().filter(|it| is_new || it.epoch > 0));
     groups.sort_by_key(|group| group.number);

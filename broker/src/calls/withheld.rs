@@ -168,7 +168,7 @@ fn ticket_of(parts: &Parts, transaction_id: &str) -> Result<(usize, Ticket), Fai
 
 fn transactions(reply: delivery::Reply, codec: Codec) -> Result<Vec<Transaction>, Failure> {
     let delivery::Reply::Transactions(undecided) = reply else { return Err(unexpected_reply()) };
-    let transaction = |Undecided { ticket, stored_ms, checks, exhausted, stored }| {
+    let transaction = |Undecided { ticket, stored_ms, checks, exhausted, stored, .. }| {
         let (transaction_id, message) =
             (codec.transaction_id(ticket), stored::read(&stored)?.content);
         Ok(Transaction { transaction_id, message, stored_at_ms: stored_ms, checks, exhausted })

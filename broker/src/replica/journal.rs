@@ -4,7 +4,7 @@ use std::ops::Range;
 use gimbal_delivery::{Attributes, Journal};
 use gimbal_proto::v1::Message;
 use gimbal_store::record::{Location, QueueId, Record};
-use gimbal_store::{Cold, Entries, Logged, Position, Seek, Store, StoredRecord};
+use gimbal_store::{Cold, Entries, Logged, Position, Seek, Spot, Store, StoredRecord};
 use prost::Message as _;
 
 /// A filter reads one message after another.
@@ -55,6 +55,14 @@ impl Journal for StoreJournal<'_> {
 
     fn prefetch(&self, at: Location) {
         _ = self.store.warm(range_of(at));
+    }
+
+    fn spot(&self, at: Location) -> Spot {
+        self.store.spot(at.position)
+    }
+
+    fn find(&self, spot: Spot) -> Result<Option<Location>, Cold> {
+        self.store.find(spot)
     }
 }
 

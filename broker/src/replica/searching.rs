@@ -74,7 +74,7 @@ impl Searches {
         {
             let wanted = topic.map(|name| ledger.state.topic_id(&name));
             let is_wanted = move |record: &Record| match record {
-                Record::Published { cause: Cause::DeadLettered(origin), .. }
+                Record::Published { cause: Cause::DeadLettered(origin) | Cause::Retried(origin), .. }
                     if wanted == Some(Some(origin.subscription.topic)) =>
                 {
                     true

@@ -191,7 +191,7 @@ impl Group {
         }];
         self.ask(Request::Topic {
             topic: "t".into(),
-            request: TopicRequest::Send { messages, half: None, created: 0 },
+            request: TopicRequest::Send { messages, half: None, created: 0, spot: false },
         })
     }
 

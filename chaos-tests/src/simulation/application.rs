@@ -200,10 +200,10 @@ impl World {
     pub(super) fn send(&mut self, kind: Kind) -> Number {
         let number = self.next_id();
         let half =
-            (kind == Kind::Transactional).then_some(Half { producer: 1, first_check_ms: None });
+            (kind == Kind::Transactional).then_some(Half { producer: 1, by_group: false, first_check_ms: None });
         let topic = if kind == Kind::Plain { PLAIN } else { BUSINESS }.into();
         let request =
-            TopicRequest::Send { messages: vec![outgoing(number, kind)], half, created: 0 };
+            TopicRequest::Send { messages: vec![outgoing(number, kind)], half, created: 0, spot: false };
         self.application.messages.insert(number, (kind, Told::Nothing));
         self.call(Purpose::Send(number), Request::Topic { topic, request });
         number

@@ -26,6 +26,7 @@ pub struct StandaloneArgs {
 fn standalone_defaults(arg: clap::Arg) -> clap::Arg {
     match arg.get_id().as_str() {
         "http" => arg.default_value("127.0.0.1:8080"),
+        "remoting" => arg.default_value("127.0.0.1:9876"),
         "auto_create_topics" | "echo_access_point" => arg.default_value("true"),
         _ => arg,
     }
@@ -105,6 +106,14 @@ pub struct GatewayArgs {
     #[arg(long, value_name = "ADDR", value_parser = values::reachable_address)]
     pub advertise: Option<String>,
 
+    /// Where to listen for classic RocketMQ clients, as their name server and their broker
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
+    pub remoting: Option<String>,
+
+    /// Where classic clients reach this broker [default: the address that they dialled]
+    #[arg(long, value_name = "ADDR", value_parser = values::reachable_address)]
+    pub remoting_advertise: Option<String>,
+
     /// Route clients to the address they used, as behind a load balancer or NAT
     #[arg(long, value_name = "BOOL", default_value = "false", value_parser = BoolishValueParser::new())]
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
@@ -132,9 +141,6 @@ pub struct GatewayArgs {
 
     #[command(flatten)]
     pub limits: LimitArgs,
-
-    #[arg(long, hide = true, value_name = "ADDR", value_parser = values::not_built)]
-    remoting: Option<String>,
 }
 
 #[derive(Args)]

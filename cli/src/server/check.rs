@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use gimbal_security::Peers;
 
-use super::args::{BrokerArgs, ControllerArgs, NodeArgs, StandaloneArgs};
+use super::args::{BrokerArgs, ControllerArgs, GatewayArgs, NodeArgs, StandaloneArgs};
 use super::listen::check_advertised;
 use super::security::{Port, Security};
 
@@ -14,7 +14,7 @@ impl StandaloneArgs {
 
     /// Its broker and controller meet on loopback ports, which must be no way round the keys.
     pub(super) fn load(&self) -> Result<Security> {
-        self.node.load(Peers::private(), vec![Port::Clients("--listen", &self.gateway.listen)])
+        self.node.load(Peers::private(), self.gateway.ports())
     }
 }
 
@@ -26,10 +26,12 @@ impl BrokerArgs {
     pub(super) fn load(&self) -> Result<Security> {
         check_advertised(&self.gateway.listen, &self.gateway.advertise, "--advertise")?;
         check_advertised(&self.peer_listen, &self.peer_advertise, "--peer-advertise")?;
-        let ports = vec![
-            Port::Clients("--listen", &self.gateway.listen),
-            Port::Nodes("--peer-listen", &self.peer_listen),
-        ];
+        // Other brokers put this one in their routes, unless clients know only one address.
+        if let (Some(remoting), false) = (&self.gateway.remoting, self.gateway.echo_access_point) {
+            check_advertised(remoting, &self.gateway.remoting_advertise, "--remoting-advertise")?;
+        }
+        let mut ports = self.gateway.ports();
+        ports.push(Port::Nodes("--peer-listen", &self.peer_listen));
         self.node.load(self.links.load()?, ports)
     }
 }
@@ -51,6 +53,13 @@ impl ControllerArgs {
             None => Port::Nodes("--peers", own),
         };
         self.node.load(self.links.load()?, vec![port])
+    }
+}
+
+impl GatewayArgs {
+    fn ports(&self) -> Vec<Port<'_>> {
+        let remoting = self.remoting.as_deref().map(|address| Port::Clients("--remoting", address));
+        [Port::Clients("--listen", &self.listen)].into_iter().chain(remoting).collect()
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Broker {
     pub process: Process,
     pub client_address: String,
     pub peer_address: String,
+    /// Empty if it serves no classic clients.
+    pub remoting_address: String,
     /// It may have lost writes that it had not fsynced.
     pub suspect: bool,
     /// It may have lost writes that it had fsynced.
@@ -184,6 +186,7 @@ impl Group {
             member: Some(Member::from(&broker.process)),
             client_address: broker.client_address.clone(),
             peer_address: broker.peer_address.clone(),
+            remoting_address: broker.remoting_address.clone(),
             suspect: broker.suspect,
             damaged: broker.damaged,
             observer: broker.observer,

@@ -45,6 +45,7 @@ impl Metadata {
             process,
             client_address: registration.client_address.clone(),
             peer_address: registration.peer_address.clone(),
+            remoting_address: registration.remoting_address.clone(),
             suspect,
             damaged,
             observer: registration.observer,

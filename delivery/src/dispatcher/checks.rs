@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gimbal_store::record::{ClientKey, Record, Ticket, TopicId};
+use gimbal_store::record::{ClientKey, Record, Ticket};
 
 use super::{Settings, reports};
 use crate::reply::Page;
-use crate::transactions::Stage;
+use crate::transactions::{Asked, Stage};
 use crate::{CallerId, Refusal, Reply, Turn, Undecided};
 
 const MAX_POLLS: usize = 50_000;
 const MAX_CHECKS_PER_POLL: usize = 64;
-/// Of one topic, and of those that end, in one pass.
+/// Of one line, and of those that end, in one pass.
 const MAX_CONSIDERED: usize = 4096;
 const PASS_EVERY_MS: u64 = 50;
 /// A check that nobody has reported by then is handed out again.
@@ -20,20 +20,20 @@ const REPORT_WITHIN_MS: u64 = 3000;
 #[derive(Default)]
 pub(super) struct Checks {
     /// First come, first served, so a topic's producers take turns.
-    lines: BTreeMap<TopicId, BTreeMap<CallerId, ClientKey>>,
-    polls: BTreeMap<CallerId, (TopicId, u64)>,
+    lines: BTreeMap<Asked, BTreeMap<CallerId, ClientKey>>,
+    polls: BTreeMap<CallerId, (Asked, u64)>,
     deadlines: BTreeSet<(u64, CallerId)>,
     /// Handed out, and when.
     unreported: BTreeMap<Ticket, u64>,
     last_pass_ms: u64,
-    /// Topics that have a new poll.
-    fresh: BTreeSet<TopicId>,
+    /// Lines that have a new poll.
+    fresh: BTreeSet<Asked>,
 }
 
 impl Checks {
     pub fn count(
         &mut self,
-        topic: TopicId,
+        asked: Asked,
         reached: &[(Ticket, u32)],
         settings: &Settings,
         turn: &mut Turn<'_>,
@@ -41,7 +41,7 @@ impl Checks {
         for &(ticket, checks) in reached {
             let transaction = turn.state.transactions.pending.get(&ticket);
             if transaction
-                .filter(|it| it.message.topic == topic)
+                .filter(|it| it.asked() == asked)
                 .is_some_and(|it| it.checks == checks && matches!(it.stage, Stage::CheckAt(_)))
             {
                 let (checks, next_ms) = (checks + 1, turn.now_ms + settings.check_interval_ms);
@@ -62,27 +62,27 @@ impl Checks {
     pub fn wait(
         &mut self,
         caller: CallerId,
-        topic: TopicId,
+        asked: Asked,
         producer: ClientKey,
         deadline_ms: u64,
     ) -> Result<(), Refusal> {
         if self.polls.len() >= MAX_POLLS {
             return Err(Refusal::limit(MAX_POLLS, "producers waiting for check-backs"));
         }
-        self.lines.entry(topic).or_default().insert(caller, producer);
-        self.polls.insert(caller, (topic, deadline_ms));
+        self.lines.entry(asked).or_default().insert(caller, producer);
+        self.polls.insert(caller, (asked, deadline_ms));
         self.deadlines.insert((deadline_ms, caller));
-        self.fresh.insert(topic);
+        self.fresh.insert(asked);
         Ok(())
     }
 
     pub fn remove(&mut self, caller: CallerId) -> bool {
-        let Some((topic, deadline_ms)) = self.polls.remove(&caller) else { return false };
+        let Some((asked, deadline_ms)) = self.polls.remove(&caller) else { return false };
         self.deadlines.remove(&(deadline_ms, caller));
-        let line = self.lines.get_mut(&topic).expect("every poll is in a line");
+        let line = self.lines.get_mut(&asked).expect("every poll is in a line");
         line.remove(&caller);
         if line.is_empty() {
-            self.lines.remove(&topic);
+            self.lines.remove(&asked);
         }
         true
     }
@@ -106,8 +106,8 @@ impl Checks {
                 self.fresh.extend(self.lines.keys());
             }
         }
-        while let Some(topic) = self.fresh.pop_first() {
-            for (caller, (_, checks)) in self.share_out(topic, turn) {
+        while let Some(asked) = self.fresh.pop_first() {
+            for (caller, (_, checks)) in self.share_out(asked, turn) {
                 self.remove(caller);
                 self.unreported.extend(checks.iter().map(|check| (check.ticket, now_ms)));
                 turn.answer(caller, Ok(Reply::Transactions(checks)));
@@ -118,14 +118,14 @@ impl Checks {
     /// Every other check goes to the producer that sent the message, which is likeliest to know.
     fn share_out(
         &self,
-        topic: TopicId,
+        asked: Asked,
         turn: &Turn<'_>,
     ) -> BTreeMap<CallerId, (Page, Vec<Undecided>)> {
         let mut shares = BTreeMap::new();
-        let Some(line) = self.lines.get(&topic) else { return shares };
+        let Some(line) = self.lines.get(&asked) else { return shares };
         let transactions = &turn.state.transactions;
         let due =
-            transactions.checks.range((topic, 0, Ticket(0))..(topic, turn.now_ms + 1, Ticket(0)));
+            transactions.checks.range((asked, 0, Ticket(0))..(asked, turn.now_ms + 1, Ticket(0)));
         let mut due = due.filter(|(.., ticket)| !self.unreported.contains_key(ticket)).peekable();
         if due.peek().is_none() {
             return shares;
@@ -144,7 +144,7 @@ impl Checks {
                 .entry(*caller)
                 .or_insert_with(|| (Page::new(MAX_CHECKS_PER_POLL), Vec::new()));
             if page.take(transaction.at) {
-                checks.push(reports::undecided(transaction));
+                checks.push(reports::undecided(transaction, turn.state));
             }
         }
         shares

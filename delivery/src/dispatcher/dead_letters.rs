@@ -24,13 +24,23 @@ pub(super) fn add(
     reason: Reason,
     turn: &mut Turn<'_>,
 ) -> Result<(), Cold> {
+    let content = turn.journal.read(turn.state.subscriptions[&id].open[&slot].at)?.content;
+    add_read(id, slot, reason, &content, turn);
+    Ok(())
+}
+
+pub(super) fn add_read(
+    id: SubscriptionId,
+    slot: Slot,
+    reason: Reason,
+    content: &[u8],
+    turn: &mut Turn<'_>,
+) {
     let open = turn.state.subscriptions[&id].open[&slot];
-    let content = turn.journal.read(open.at)?.content;
     let topic = define_dead_letters(&turn.state.groups[id.group].definition.name.clone(), turn);
     let topic_name = turn.state.topics[id.topic].definition.name.clone();
     let origin = Origin { subscription: id, topic_name, slot, attempts: open.attempt, reason };
-    publish(topic, 0, open.marks, Cause::DeadLettered(origin), &content, turn);
-    Ok(())
+    publish(topic, 0, open.marks, Cause::DeadLettered(origin), content, turn);
 }
 
 pub(super) fn list(topic: TopicId, from: u64, turn: &Turn<'_>) -> Result<Reply, Cold> {

@@ -6,11 +6,11 @@ use gimbal_store::record::{
 use gimbal_store::{Position, Seek};
 
 use super::{Settings, Stop};
-use crate::{DEAD_LETTER_PREFIX, Member, Refusal, Reply, State, Turn};
+use crate::{DEAD_LETTER_PREFIX, RETRY_PREFIX, Refusal, Reply, State, Turn};
 
 const MAX_GROUPS: usize = 20_000;
-/// Those of the controllers, and one of dead letters for each group.
-const MAX_TOPICS: usize = 10_000 + MAX_GROUPS;
+/// Those of the controllers, and each group's dead letters and retries.
+const MAX_TOPICS: usize = 10_000 + 2 * MAX_GROUPS;
 const MAX_SUBSCRIPTIONS: usize = 100_000;
 /// A new group reads a topic from its start while the first message is no older than this.
 const YOUNG_MS: u64 = 60 * 60 * 1000;
@@ -42,28 +42,46 @@ pub(super) fn delete_group(name: &str, turn: &mut Turn<'_>) -> Result<Reply, Ref
     let Some((group, _)) = turn.state.groups.find(name) else { return Ok(Reply::Done) };
     let members =
         turn.state.subscriptions_of(group).flat_map(|(_, it)| it.members.clients.values());
-    if let Some(client_id) = members.map(|(client_id, _)| client_id).next() {
+    let crew = turn.state.crews.get(&group).into_iter().flat_map(|crew| crew.members.values());
+    if let Some(client_id) = members.map(|it| &it.0).chain(crew.map(|it| &it.client_id)).next() {
         return Err(Refusal::GroupInUse(client_id.clone()));
     }
-    if let Some(topic) = turn.state.topic_id(&format!("{DEAD_LETTER_PREFIX}{name}")) {
-        turn.log(Record::TopicDeleted { topic }, &[]);
+    for prefix in [DEAD_LETTER_PREFIX, RETRY_PREFIX] {
+        if let Some(topic) = turn.state.topic_id(&format!("{prefix}{name}")) {
+            turn.log(Record::TopicDeleted { topic }, &[]);
+        }
     }
     turn.log(Record::GroupDeleted { group }, &[]);
     Ok(Reply::Done)
 }
 
-/// The log makes these by itself; the controllers do not know them.
 pub(super) fn define_dead_letters(group: &str, turn: &mut Turn<'_>) -> TopicId {
-    let name = format!("{DEAD_LETTER_PREFIX}{group}");
-    let letters = TopicDefinition {
+    define_own_topic(format!("{DEAD_LETTER_PREFIX}{group}"), turn)
+}
+
+/// The log makes these by itself; the controllers do not know them.
+pub(super) fn define_own_topic(name: String, turn: &mut Turn<'_>) -> TopicId {
+    let own = TopicDefinition {
         name,
         queues: 1,
         sync_acks: true,
         sync_flush: true,
         ..Default::default()
     };
-    define_topic(&letters, turn);
-    turn.state.topics.ids[&letters.name]
+    define_topic(&own, turn);
+    turn.state.topics.ids[&own.name]
+}
+
+pub(super) fn group_on_first_use(
+    name: &str,
+    settings: &Settings,
+    turn: &mut Turn<'_>,
+) -> Result<GroupId, Refusal> {
+    if let Some((group, _)) = turn.state.groups.find(name) {
+        return Ok(group);
+    }
+    let policy = settings.default_policy.clone();
+    define_group(&GroupDefinition { name: name.into(), revision: 0, start: None, policy }, turn)
 }
 
 pub(super) fn define_group(
@@ -117,20 +135,16 @@ pub(super) fn check_room_to_subscribe(state: &State) -> Result<(), Refusal> {
 pub(super) fn subscribe(
     topic: TopicId,
     group: &str,
-    member: &Member,
+    start: Option<Start>,
     settings: &Settings,
     turn: &mut Turn<'_>,
 ) -> Result<SubscriptionId, Stop> {
     check_room_to_subscribe(turn.state)?;
-    let policy = settings.default_policy.clone();
-    let group = define_group(
-        &GroupDefinition { name: group.into(), revision: 0, start: None, policy },
-        turn,
-    )?;
+    let group = group_on_first_use(group, settings, turn)?;
     let id = SubscriptionId { group, topic };
     let (topic, group) = (&turn.state.topics[topic], &turn.state.groups[group]);
     let is_young = |since_ms: u64| turn.now_ms.saturating_sub(since_ms) < YOUNG_MS;
-    let target = match (member.start, member.start.or(group.definition.start)) {
+    let target = match (start, start.or(group.definition.start)) {
         (_, Some(Start::Earliest)) => Seek::Position(0),
         (_, Some(Start::Time(time_ms))) => Seek::Time(time_ms),
         (Some(Start::Latest), _) => Seek::Position(Position::MAX),

@@ -5,12 +5,12 @@ use gimbal_store::record::{Slot, SubscriptionId};
 
 use crate::journal::every;
 use crate::subscription::{Open, Phase, Subscription};
-use crate::{LagCause, SubscriptionReport, Turn};
+use crate::{LagCause, RETRY_PREFIX, State, SubscriptionReport, Turn};
 
 /// Without its members.
 pub(super) fn report(id: SubscriptionId, turn: &Turn<'_>) -> Result<SubscriptionReport, Cold> {
     let (topic, subscription) = (&turn.state.topics[id.topic], &*turn.state.subscriptions[&id]);
-    let Subscription { cursors, keys, members, .. } = subscription;
+    let Subscription { cursors, keys, .. } = subscription;
     let unread = topic.ends.iter().zip(cursors).map(|(end, cursor)| end - cursor);
     let mut report = SubscriptionReport {
         group: turn.state.groups[id.group].definition.name.clone(),
@@ -19,7 +19,7 @@ pub(super) fn report(id: SubscriptionId, turn: &Turn<'_>) -> Result<Subscription
         parked_keys: subscription.parked,
         oldest: oldest(id, turn)?,
         counts: subscription.counts,
-        member_count: members.clients.len() as u32,
+        member_count: member_count(id, turn.state),
         ..SubscriptionReport::default()
     };
     for open in subscription.open.values() {
@@ -32,6 +32,15 @@ pub(super) fn report(id: SubscriptionId, turn: &Turn<'_>) -> Result<Subscription
         }
     }
     Ok(report)
+}
+
+fn member_count(id: SubscriptionId, state: &State) -> u32 {
+    let topic = &state.topics[id.topic].definition.name;
+    let classic = state.crews.get(&id.group).map_or(0, |crew| match topic.starts_with(RETRY_PREFIX) {
+        true => crew.members.len(),
+        false => crew.readers_of(topic).count(),
+    });
+    (state.subscriptions[&id].members.clients.len() + classic) as u32
 }
 
 fn cause_of(open: &Open, Subscription { members, .. }: &Subscription) -> LagCause {
@@ -76,6 +85,6 @@ fn oldest(id: SubscriptionId, turn: &Turn<'_>) -> Result<Option<(u64, LagCause)>
     };
     let cause =
         subscription.open.get(&slot).map_or(LagCause::Behind, |it| cause_of(it, subscription));
-    let is_deserted = subscription.members.clients.is_empty() && cause != LagCause::Parked;
+    let is_deserted = member_count(id, turn.state) == 0 && cause != LagCause::Parked;
     Ok(Some((stored_ms, if is_deserted { LagCause::NoConsumer } else { cause })))
 }

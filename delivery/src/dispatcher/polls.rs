@@ -7,6 +7,7 @@ use gimbal_store::record::{
     ClientKey, Consumption, FilterKey, GroupId, Reason, SubscriptionId, TopicId,
 };
 
+use super::classic::retries;
 use super::presence::{Presence, Reader};
 use super::selection::{self, Halt};
 use super::settling;
@@ -144,7 +145,8 @@ impl Polls {
                 self.dismiss_subscription(id, turn);
                 continue;
             }
-            let halts = [exhaust_last_chances(id, turn), self.serve_lines(id, presence, turn)];
+            let halts = [
+exhaust_last_chances(id, turn), retries::publish_due(id, turn), self.serve_lines(id, presence, turn)];
             turn.changes.subscriptions.remove(&id);
             if halts.contains(&Some(Halt::Tired)) {
                 self.changed.insert(id);

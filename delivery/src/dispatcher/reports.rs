@@ -7,6 +7,7 @@ use std::ops::Bound;
 use gimbal_store::Cold;
 use gimbal_store::record::{Slot, SubscriptionId, Ticket, TopicId};
 
+use super::classic::Classic;
 use super::lag;
 use super::presence::Presence;
 use crate::catalog::Topic;
@@ -15,7 +16,7 @@ use crate::reply::{MAX_LISTED, Page};
 use crate::subscription::{Phase, Subscription};
 use crate::transactions::{Stage, Transaction};
 use crate::{
-    DEAD_LETTER_PREFIX, GroupReport, KeyReport, Reply, State, TopicDetails, TopicReport, Turn,
+    DEAD_LETTER_PREFIX, GroupReport, KeyReport, RETRY_PREFIX, Reply, State, SubscriptionReport, TopicDetails, TopicReport, Turn,
     Undecided,
 };
 
@@ -29,6 +30,7 @@ pub(super) fn groups(state: &State) -> Reply {
 pub(super) fn group(
     name: &str,
     presence: &Presence,
+    classic: &Classic,
     turn: &Turn<'_>,
 ) -> Result<Option<GroupReport>, Cold> {
     let state = &*turn.state;
@@ -41,12 +43,19 @@ pub(super) fn group(
                 .shared_ids
                 .extend(presence.is_shared(*key, turn.now_ms).then(|| client_id.clone()));
         }
+        let crew = state.crews.get(&group).into_iter();
+        let topic = &state.topics[id.topic].definition.name;
+        for (key, member, filter) in crew.flat_map(|crew| crew.readers_of(topic)).take(MAX_LISTED) {
+            report.members.push((member.client_id.clone(), filter.clone()));
+            let is_shared = classic.is_shared(group, key, turn.now_ms);
+            report.shared_ids.extend(is_shared.then(|| member.client_id.clone()));
+        }
         Ok(report)
     });
     let dead_letters = state.topics.find(&format!("{DEAD_LETTER_PREFIX}{name}"));
     Ok(Some(GroupReport {
         definition: found.definition.clone(),
-        subscriptions: every(subscriptions)?,
+        subscriptions: worth_showing(every(subscriptions)?),
         dead_letters: dead_letters.map_or(0, |(_, topic)| topic.retained()),
     }))
 }
@@ -70,12 +79,19 @@ pub(super) fn measure(after: Option<SubscriptionId>, turn: &Turn<'_>) -> Result<
     halves.for_each(|it| *transactions.entry(it.message.topic).or_default() += 1);
     let topics = state.topics.items.iter().take_while(|_| after.is_none());
     Ok(Reply::Measured {
-        subscriptions: every(page.iter().map(|id| lag::report(*id, turn)))?,
+        subscriptions: worth_showing(every(page.iter().map(|id| lag::report(*id, turn)))?),
         topics: topics
+            .filter(|(_, it)| !it.definition.name.starts_with(RETRY_PREFIX))
             .map(|(id, it)| topic_report(it, *transactions.get(id).unwrap_or(&0)))
             .collect(),
         next: page.pop().filter(|id| Some(id) != last),
     })
+}
+
+/// A retry queue is only a way to the consumers, and shows while something is stuck in it.
+fn worth_showing(mut reports: Vec<SubscriptionReport>) -> Vec<SubscriptionReport> {
+    reports.retain(|it| it.lag() > 0 || !it.topic.starts_with(RETRY_PREFIX));
+    reports
 }
 
 pub(super) fn topic(id: TopicId, turn: &Turn<'_>) -> Result<Reply, Cold> {
@@ -142,12 +158,14 @@ pub(super) fn transactions(topic: TopicId, after: Ticket, state: &State) -> Repl
     let later = state.transactions.pending.range((Bound::Excluded(after), Bound::Unbounded));
     let of_topic = later.map(|(_, it)| it).filter(|it| it.message.topic == topic);
     let mut page = Page::new(MAX_LISTED);
-    Reply::Transactions(of_topic.take_while(|it| page.take(it.at)).map(undecided).collect())
+    let listed = of_topic.take_while(|it| page.take(it.at));
+    Reply::Transactions(listed.map(|it| undecided(it, state)).collect())
 }
 
-pub(super) fn undecided(transaction: &Transaction) -> Undecided {
+pub(super) fn undecided(transaction: &Transaction, state: &State) -> Undecided {
     let Transaction { message, at, stored_ms, checks, stage, .. } = *transaction;
     Undecided {
+        topic: state.topics[message.topic].definition.name.clone(),
         ticket: message.ticket,
         stored_ms,
         checks,

@@ -16,7 +16,7 @@ use crate::subscription::{KeyId, Subscription, key_of};
 use crate::{Hold, Turn};
 
 /// A group with this many unsettled messages or blocked keys in a topic reads no further.
-const MAX_OPEN: usize = 250_000;
+pub(super) const MAX_OPEN: usize = 250_000;
 /// How much one selection may do, so that it holds up nothing else, and what each step costs.
 const EFFORT: usize = 1 << 18;
 const FOLLOWER_SCAN_COST: usize = 1;

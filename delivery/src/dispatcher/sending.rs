@@ -13,6 +13,7 @@ pub(super) fn send(
     topic: TopicId,
     messages: &[Outgoing],
     half: Option<Half>,
+    spot: bool,
     settings: &Settings,
     turn: &mut Turn<'_>,
 ) -> Result<(), Refusal> {
@@ -43,9 +44,9 @@ pub(super) fn send(
                 fingerprint,
             };
             let record = match half {
-                Some(Half { producer, first_check_ms }) => {
+                Some(Half { producer, by_group, first_check_ms }) => {
                     let check_ms = turn.now_ms + first_check_ms.unwrap_or(settings.first_check_ms);
-                    Record::Prepared { message, producer, check_ms }
+                    Record::Prepared { message, producer, by_group, check_ms }
                 }
                 None => Record::Scheduled { message, due_ms },
             };
@@ -53,8 +54,21 @@ pub(super) fn send(
             Receipt::Withheld(message.ticket)
         }));
     }
+    if spot {
+        receipts.iter_mut().for_each(|receipt| add_spot(topic, receipt, turn));
+    }
     turn.answer_at(release, caller, Ok(Reply::Sent(receipts)));
     Ok(())
+}
+
+/// A repeat goes without, rather than wait for an index on disk.
+fn add_spot(topic: TopicId, receipt: &mut Receipt, turn: &Turn<'_>) {
+    if let Receipt::Queued(slot) = *receipt
+        && slot.offset >= turn.state.topics[topic].starts[usize::from(slot.queue)]
+        && let Ok(entry) = turn.entry(topic, slot)
+    {
+        *receipt = Receipt::Spotted(slot, turn.journal.spot(entry.at));
+    }
 }
 
 /// What was sent to a deleted topic is new to the next one of its name.

@@ -13,7 +13,7 @@ use crate::reply::{MAX_LISTED, Page};
 use crate::state::Ending;
 use crate::subscription::{Open, Phase, Subscription, key_of};
 use crate::transactions::Stage;
-use crate::{Fate, Found, Place, Reply, Turn};
+use crate::{Fate, Filter, Found, Place, Reply, Turn};
 
 pub(super) fn list(
     topic: TopicId,
@@ -40,6 +40,7 @@ pub(super) fn list(
             topic: found.definition.name.clone(),
             place: Place::Queued { slot, stored_ms: entry.stored_ms },
             stored: entry.at.into(),
+            spot: turn.journal.spot(entry.at),
             fates: Vec::new(),
         });
         heads.extend(head(Slot { offset: slot.offset + 1, ..slot }).transpose()?);
@@ -76,6 +77,15 @@ pub(super) fn trace(records: &[Location], turn: &Turn<'_>) -> Result<Reply, Cold
                         let fate = Fate::DeadLettered { attempts, reason, offset: slot.offset };
                         letters.entry((subscription, from)).or_insert(fate);
                     }
+                    // It shows as a stage of the message that it is a copy of.
+                    Cause::Retried(Origin { subscription, slot: from, attempts, .. }) => {
+                        let reader = SubscriptionId { topic, ..subscription };
+                        let cursor = state.subscriptions.get(&reader).map(|it| it.cursors[0]);
+                        if cursor.is_some_and(|cursor| cursor <= slot.offset) {
+                            letters.entry((subscription, from)).or_insert(Fate::Ready { attempts });
+                        }
+                        continue;
+                    }
                     Cause::Sent { .. } => {}
                 }
                 for (group, id) in state.readers_of(topic).take(MAX_LISTED) {
@@ -98,7 +108,7 @@ pub(super) fn trace(records: &[Location], turn: &Turn<'_>) -> Result<Reply, Cold
         };
         if let Some(place) = place.filter(|_| page.take(at)) {
             let topic = topic.definition.name.clone();
-            messages.push(Found { topic, place, stored: at.into(), fates });
+            messages.push(Found { topic, place, stored: at.into(), spot: turn.journal.spot(at), fates });
         }
     }
     Ok(Reply::Found(messages))
@@ -148,7 +158,7 @@ fn fate(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<Fate, Co
         None if key.is_some_and(|(_, it)| it.backlog > 0 && it.next <= slot.offset) => {
             Fate::Blocked { parked }
         }
-        None if is_wanted(subscription, message, turn)? => Fate::Done,
+        None if is_wanted(id, message, turn)? => Fate::Done,
         None => Fate::Unwanted,
     })
 }
@@ -170,9 +180,14 @@ fn fate_of_open(open: &Open, subscription: &Subscription, now_ms: u64) -> Fate {
     }
 }
 
-fn is_wanted(subscription: &Subscription, message: Placed, turn: &Turn<'_>) -> Result<bool, Cold> {
-    let filters = &subscription.members.filters;
-    for filter in filters.values().map(|live| live.parsed()) {
+fn is_wanted(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<bool, Cold> {
+    let subscription = &turn.state.subscriptions[&id];
+    let mut filters = Vec::from_iter(subscription.members.filters.values().map(|it| it.parsed().clone()));
+    if let Some(crew) = turn.state.crews.get(&id.group) {
+        let texts = crew.filters(&turn.state.topics[id.topic].definition.name, None);
+        filters.extend(texts.into_iter().filter_map(|text| Some(Filter::parse(text).ok()?.into())));
+    }
+    for filter in &filters {
         let is_wanted = match filter.matches_tag(message.marks.tag) {
             Some(verdict) => verdict,
             None => filter.matches(&turn.journal.attributes(message.at)?),

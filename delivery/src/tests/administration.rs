@@ -241,7 +241,7 @@ fn a_send_that_was_placed_for_a_deleted_topic_does_not_reach_its_successor() {
     let anew = gimbal_store::record::TopicDefinition { revision, created, ..old };
     rig.call(Request::DefineTopic(anew)).unwrap();
     let mut send = |created| {
-        let request = TopicRequest::Send { messages: Vec::new(), half: None, created };
+        let request = TopicRequest::Send { messages: Vec::new(), half: None, created, spot: false };
         rig.call(Request::Topic { topic: "t".into(), request })
     };
     assert_eq!(send(created - 1), Err(Refusal::TopicReplaced));

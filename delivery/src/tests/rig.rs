@@ -58,6 +58,14 @@ impl Journal for Log {
     }
 
     fn prefetch(&self, _: Location) {}
+
+    fn spot(&self, at: Location) -> Spot {
+        self.store.spot(at.position)
+    }
+
+    fn find(&self, spot: Spot) -> Result<Option<Location>, Cold> {
+        self.fetch().and(self.store.find(spot))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -210,14 +218,14 @@ impl Rig {
 
     pub fn send(&mut self, bodies: &[impl AsRef<str>]) -> Reply {
         let messages = bodies.iter().map(|body| outgoing(body.as_ref(), 0)).collect();
-        self.call(to_topic("t", TopicRequest::Send { messages, half: None, created: u64::MAX }))
+        self.call(to_topic("t", TopicRequest::Send { messages, half: None, created: u64::MAX, spot: false }))
             .unwrap()
     }
 
     fn withhold(&mut self, message: Outgoing, half: Option<Half>) -> Ticket {
         match self.call(to_topic(
             "t",
-            TopicRequest::Send { messages: vec![message], half, created: u64::MAX },
+            TopicRequest::Send { messages: vec![message], half, created: u64::MAX, spot: false },
         )) {
             Ok(Reply::Sent(receipts)) if let [Receipt::Withheld(ticket)] = receipts[..] => ticket,
             other => panic!("{other:?}"),
@@ -231,7 +239,7 @@ impl Rig {
     pub fn prepare(&mut self, body: &str) -> Ticket {
         self.withhold(
             outgoing(body, 0),
-            Some(Half { producer: mark("sender"), first_check_ms: None }),
+            Some(Half { producer: mark("sender"), by_group: false, first_check_ms: None }),
         )
     }
 

@@ -7,7 +7,7 @@ const SYSTEM_GROUP_PREFIX: &str = "CID_RMQ_SYS_";
 
 /// The classic protocol carries its own fields among the properties, under these names.
 #[rustfmt::skip]
-const SYSTEM_PROPERTIES: [&str; 51] = [
+const SYSTEM_PROPERTIES: [&str; 52] = [
     "1ST_POP_TIME", "ARRIVE_TIME", "BORN_TIMESTAMP", "BUYER_ID", "CLUSTER", "CONSUME_START_TIME",
     "CORRECTION_FLAG", "CORRELATION_ID", "DELAY", "DLQ_ORIGIN_MESSAGE_ID", "DLQ_ORIGIN_TOPIC",
     "DUP_INFO", "EXTEND_UNIQ_INFO", "INNER_MULTI_QUEUE_OFFSET", "INSTANCE_ID", "KEYS", "MAX_OFFSET",
@@ -17,7 +17,7 @@ const SYSTEM_PROPERTIES: [&str; 51] = [
     "TIMER_DELAY_MS", "TIMER_DELAY_SEC", "TIMER_DELIVER_MS", "TIMER_DEL_UNIQKEY",
     "TIMER_DEQUEUE_MS", "TIMER_ENQUEUE_MS", "TIMER_OUT_MS", "TIMER_ROLL_TIMES", "TRACE_ON",
     "TRANSFER_FLAG", "TRAN_MSG", "TRAN_PREPARED_QUEUE_OFFSET", "TTL", "UNIQ_KEY", "WAIT",
-    "__BORNHOST", "__CRC32#",
+    "__BORNHOST", "__CRC32#", "__OFFSET",
 ];
 
 pub fn topic(resource: Option<&Resource>) -> Result<String, Status> {
@@ -28,8 +28,12 @@ pub fn group(resource: Option<&Resource>) -> Result<String, Status> {
     name(resource, "consumer group", SYSTEM_GROUP_PREFIX, Code::IllegalConsumerGroup)
 }
 
+pub fn is_reserved(property: &str) -> bool {
+    SYSTEM_PROPERTIES.binary_search(&property).is_ok()
+}
+
 pub fn check_property(name: &str) -> Result<(), Status> {
-    if SYSTEM_PROPERTIES.binary_search(&name).is_err() {
+    if !is_reserved(name) {
         return Ok(());
     }
     let cause = format!("RocketMQ reserves the property name {name}: choose another");

@@ -7,7 +7,8 @@ use gimbal_proto::rocketmq::{
 use gimbal_proto::v1::{self, Delivery, Transaction};
 
 use super::read::decode;
-use super::{body, quirks, time};
+use super::{names, quirks, status, time};
+use crate::body;
 
 pub fn delivered(topic: &Resource, delivery: Delivery) -> Result<Message, Status> {
     let mut message = message(topic, delivery.message, delivery.stored_at_ms)?;
@@ -35,7 +36,7 @@ pub fn key(encoded: Bytes) -> Option<String> {
 
 fn message(topic: &Resource, encoded: Bytes, stored_at_ms: u64) -> Result<Message, Status> {
     let stored: v1::Message = decode(encoded)?;
-    let body = body::expand(&stored.body, stored.codec())?;
+    let body = body::expand(&stored.body, stored.codec()).map_err(status::of_failure)?;
     let filled = |text: String| (!text.is_empty()).then_some(text);
     let born_at_ms = if stored.born_at_ms == 0 { stored_at_ms } else { stored.born_at_ms };
     // A committed message is like any other.
@@ -60,9 +61,11 @@ fn message(topic: &Resource, encoded: Bytes, stored_at_ms: u64) -> Result<Messag
         trace_context: filled(stored.trace_context),
         ..SystemProperties::default()
     };
+    // Those of a classic producer's own would be refused if the consumer sent them on.
+    let properties = stored.properties.into_iter().filter(|it| !names::is_reserved(&it.name));
     Ok(Message {
         topic: Some(topic.clone()),
-        user_properties: stored.properties.into_iter().map(|it| (it.name, it.value)).collect(),
+        user_properties: properties.map(|it| (it.name, it.value)).collect(),
         system_properties: Some(system),
         body,
     })
@@ -74,7 +77,7 @@ mod tests {
     use prost::Message as _;
 
     use super::*;
-    use crate::rocketmq::body::tests::gzip;
+    use crate::body::tests::gzip;
 
     fn deliver(stored: v1::Message, origin: Option<Origin>) -> (Bytes, SystemProperties) {
         let delivery =

@@ -11,7 +11,8 @@ use prost::Message as _;
 
 use super::caller::Caller;
 use super::status::{self, Unbuilt};
-use super::{body, digest, names, read, standby, time};
+use super::{digest, names, read, standby, time};
+use crate::body;
 
 /// A batch is stored or refused whole, so every entry has the status of the call.
 pub async fn send(caller: Caller, encoded: Vec<Bytes>) -> SendMessageResponse {
@@ -84,7 +85,7 @@ fn publish(
         let stored = to_stored(message)?;
         if stored.codec() != Codec::None {
             // A body that no consumer could be given is refused while its producer is listening.
-            expanded_bytes += body::expand(&stored.body, stored.codec())?.len();
+            expanded_bytes += body::expand(&stored.body, stored.codec()).map_err(status::of_failure)?.len();
         }
         if expanded_bytes > MAX_SEND_BYTES {
             let cause = format!("the send expands to over {} MiB: split it", MAX_SEND_BYTES >> 20);
@@ -92,7 +93,7 @@ fn publish(
         }
         encoded.push(stored.encode_to_vec().into());
     }
-    Ok(Publish { topic, messages: encoded, half })
+    Ok(Publish { topic, messages: encoded, half, classic_queue: None })
 }
 
 fn half_of(message: &Message, client_id: &str) -> Result<Option<Half>, Status> {
@@ -105,7 +106,7 @@ fn half_of(message: &Message, client_id: &str) -> Result<Option<Half>, Status> {
         let cause = "the wait before a transaction's first check is negative: give 0 or more";
         Status::new(Code::BadRequest, cause)
     })?;
-    Ok(Some(Half { client_id: client_id.to_owned(), first_check_ms }))
+    Ok(Some(Half { client_id: client_id.to_owned(), first_check_ms, by_group: false }))
 }
 
 fn to_stored(message: Message) -> Result<v1::Message, Status> {
@@ -191,7 +192,7 @@ mod tests {
     use gimbal_proto::rocketmq::Resource;
 
     use super::*;
-    use crate::rocketmq::body::tests::gzip;
+    use crate::body::tests::gzip;
 
     fn publish(messages: Vec<Message>) -> Result<Publish, Status> {
         super::publish(messages.into_iter().map(Ok), "producer")
@@ -268,7 +269,7 @@ mod tests {
             system.orphaned_transaction_recovery_duration = Some(time::duration(1500));
         });
         let plain = message("orders", |_| {});
-        let wanted = Half { client_id: "producer".into(), first_check_ms: 1500 };
+        let wanted = Half { client_id: "producer".into(), first_check_ms: 1500, by_group: false };
         assert_eq!(publish(vec![half.clone()]).unwrap().half, Some(wanted));
         assert_eq!(publish(vec![plain.clone()]).unwrap().half, None);
         assert_eq!(publish(vec![plain, half]).unwrap_err().code, 40014);

@@ -112,8 +112,8 @@ fn call(world: &mut World, request: TopicRequest) -> Reply {
 fn prepare(world: &mut World, count: usize) -> Vec<(Number, Ticket)> {
     let numbers: Vec<_> = (0..count).map(|_| world.next_id()).collect();
     let messages = numbers.iter().map(|number| outgoing(*number, Kind::Transactional)).collect();
-    let half = Some(Half { producer: 1, first_check_ms: None });
-    let Reply::Sent(receipts) = call(world, TopicRequest::Send { messages, half, created: 0 })
+    let half = Some(Half { producer: 1, by_group: false, first_check_ms: None });
+    let Reply::Sent(receipts) = call(world, TopicRequest::Send { messages, half, created: 0, spot: false })
     else {
         panic!("not receipts")
     };

@@ -1,0 +1,123 @@
+//! What is asked of a master for classic consumers, and what it answers. They read queues by offset,
+//! and share the queues out among themselves.
+
+use gimbal_store::Spot;
+use gimbal_store::record::{ClientKey, CrewMember, FilterText, Slot};
+use serde::{Deserialize, Serialize};
+
+use crate::Stored;
+
+/// About a group's crew: its live classic consumers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum CrewRequest {
+    Heartbeat {
+        member: CrewMember,
+        line: Line,
+    },
+    /// The member leaves, unless only this connection has ended and it has another.
+    Leave {
+        client: ClientKey,
+        connection: Option<u64>,
+    },
+    /// Waits while the roll has the hash `seen`.
+    Watch {
+        seen: Option<u64>,
+        wait_ms: u64,
+    },
+    SendBack(SendBack),
+    Progress,
+}
+
+/// A connection that carries heartbeats.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Line {
+    pub connection: u64,
+    /// Stands for the address that was dialled. One client has one connection to each.
+    pub door: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SendBack {
+    pub spot: Spot,
+    pub retry: Retry,
+    /// In place of the group's setting.
+    pub max_attempts: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Retry {
+    AsTheGroup,
+    AfterMs(u64),
+    Never,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum QueueRequest {
+    Pull(Pull),
+    /// With `subscribe`, a group that has never read the topic is given its start.
+    Offset { queue: u16, subscribe: bool },
+    Commit(Slot),
+    Lock { client: ClientKey, queues: Vec<u16> },
+    Unlock { client: ClientKey, queues: Vec<u16> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pull {
+    pub from: Slot,
+    pub max_messages: u32,
+    /// Without one, the member's own applies, or else those of its group.
+    pub filter: Option<FilterText>,
+    pub client: Option<ClientKey>,
+    pub wait_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ClassicReply {
+    Heard { was_member: bool, is_shared: bool },
+    Roll(Roll),
+    Pulled(Pulled),
+    Offset(Option<u64>),
+    Locked(Vec<u16>),
+    Bounds(Bounds),
+    /// With its topic.
+    Viewed(String, Stored),
+    Progress(Vec<Progress>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roll {
+    /// The same in every log that has the same members.
+    pub hash: u64,
+    pub client_ids: Vec<String>,
+    /// Any one of them.
+    pub sample: Option<CrewMember>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pulled {
+    pub messages: Vec<(Spot, Stored)>,
+    pub next: u64,
+    pub start: u64,
+    pub end: u64,
+    /// The consumer must forget where it was, and go on from `next`.
+    pub is_moved: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub start: u64,
+    pub end: u64,
+    /// The first offset stored at or after the time that was asked for.
+    pub at_time: u64,
+    /// When its first and its last message were stored.
+    pub stored_ms: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub topic: String,
+    pub cursor: Slot,
+    pub end: u64,
+    /// When the message before the cursor was stored.
+    pub last_stored_ms: Option<u64>,
+}

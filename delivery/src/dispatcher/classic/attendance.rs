@@ -1,0 +1,185 @@
+//! Which classic consumers are alive, and who wants to hear when that changes. Heartbeats cost no
+//! record; only joining and leaving do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gimbal_store::record::{ClientKey, CrewChange, CrewMember, GroupId, Record};
+
+use crate::{CallerId, ClassicReply, Line, Refusal, Reply, Turn, mark};
+
+/// Four heartbeats.
+const SILENT_MS: u64 = 120_000;
+/// A connection that has missed one is taken to have ended with its node.
+const LINE_MS: u64 = 35_000;
+const PASS_EVERY_MS: u64 = 1000;
+const MAX_MEMBERS_PER_GROUP: usize = 10_000;
+const MAX_MEMBERS: usize = 100_000;
+const MAX_LINES: usize = 32;
+const MAX_WATCHES: usize = 100_000;
+
+pub(super) struct Attendance {
+    members: BTreeMap<(GroupId, ClientKey), Attendee>,
+    last_pass_ms: u64,
+    /// Each with its group's name and its deadline.
+    watches: BTreeMap<CallerId, (String, u64)>,
+    by_group: BTreeSet<(String, CallerId)>,
+    deadlines: BTreeSet<(u64, CallerId)>,
+}
+
+#[derive(Default)]
+struct Attendee {
+    ends_ms: u64,
+    lines: BTreeMap<u64, Heard>,
+}
+
+#[derive(Clone, Copy)]
+struct Heard {
+    door: u64,
+    first_ms: u64,
+    last_ms: u64,
+}
+
+impl Attendance {
+    /// A new master gives every member its full time to show up.
+    pub fn new(turn: &Turn<'_>) -> Self {
+        let crews = turn.state.crews.iter();
+        let members = crews.flat_map(|(group, crew)| crew.members.keys().map(|key| (*group, *key)));
+        let attendee = || Attendee { ends_ms: turn.now_ms + SILENT_MS, lines: BTreeMap::new() };
+        let (watches, by_group, deadlines) = Default::default();
+        let members = members.map(|id| (id, attendee())).collect();
+        Self { members, last_pass_ms: turn.now_ms, watches, by_group, deadlines }
+    }
+
+    pub fn hear(
+        &mut self,
+        group: GroupId,
+        member: &CrewMember,
+        Line { connection, door }: Line,
+        turn: &mut Turn<'_>,
+    ) -> Result<ClassicReply, Refusal> {
+        let (client, now_ms) = (mark(&member.client_id), turn.now_ms);
+        let members = turn.state.crews.get(&group).map(|crew| &crew.members);
+        let known = members.and_then(|members| members.get(&client));
+        let was_member = known.is_some();
+        if !was_member && members.is_some_and(|members| members.len() >= MAX_MEMBERS_PER_GROUP) {
+            return Err(Refusal::limit(MAX_MEMBERS_PER_GROUP, "members of a group"));
+        }
+        if !was_member && self.members.len() >= MAX_MEMBERS {
+            return Err(Refusal::limit(MAX_MEMBERS, "classic consumers"));
+        }
+        if known.is_none_or(|known| **known != *member) {
+            turn.log(Record::Crew(group, CrewChange::Joined(client, member.clone())), &[]);
+        }
+        if !was_member {
+            self.tell_watchers(group, turn);
+        }
+        let attendee = self.members.entry((group, client)).or_default();
+        attendee.ends_ms = now_ms + SILENT_MS;
+        attendee.lines.retain(|_, heard| heard.last_ms + LINE_MS > now_ms);
+        if attendee.lines.len() < MAX_LINES || attendee.lines.contains_key(&connection) {
+            let first = Heard { door, first_ms: now_ms, last_ms: now_ms };
+            attendee.lines.entry(connection).or_insert(first).last_ms = now_ms;
+        }
+        Ok(ClassicReply::Heard { was_member, is_shared: self.is_shared(group, client, now_ms) })
+    }
+
+    /// One client that reconnects is never heard on its old connection again.
+    pub fn is_shared(&self, group: GroupId, client: ClientKey, now_ms: u64) -> bool {
+        let lines = self.members.get(&(group, client)).into_iter().flat_map(|it| it.lines.values());
+        let live = lines.filter(|heard| heard.last_ms + LINE_MS > now_ms);
+        live.clone().any(|older| {
+            let overlaps = |it: &Heard| older.first_ms < it.first_ms && it.first_ms < older.last_ms;
+            live.clone().any(|newer| newer.door == older.door && overlaps(newer))
+        })
+    }
+
+    pub fn leave(
+        &mut self,
+        group: GroupId,
+        client: ClientKey,
+        connection: Option<u64>,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(attendee) = self.members.get_mut(&(group, client)) else { return };
+        let others_end_ms = connection.and_then(|connection| {
+            attendee.lines.remove(&connection);
+            attendee.lines.values().map(|heard| heard.last_ms + LINE_MS).max()
+        });
+        match others_end_ms.filter(|ends_ms| *ends_ms > turn.now_ms) {
+            Some(ends_ms) => attendee.ends_ms = ends_ms,
+            None => self.end(group, client, turn),
+        }
+    }
+
+    pub fn end_the_silent(&mut self, turn: &mut Turn<'_>) {
+        let (now_ms, since_ms) = (turn.now_ms, turn.now_ms.abs_diff(self.last_pass_ms));
+        if since_ms < PASS_EVERY_MS {
+            return;
+        }
+        self.last_pass_ms = now_ms;
+        if since_ms > 4 * PASS_EVERY_MS {
+            // The master stood still or its clock jumped, so the silence was not the clients'.
+            self.members.values_mut().for_each(|it| it.ends_ms = now_ms + SILENT_MS);
+        }
+        let silent = self.members.iter().filter(|(_, attendee)| attendee.ends_ms <= now_ms);
+        for (group, client) in Vec::from_iter(silent.map(|(id, _)| *id)) {
+            self.end(group, client, turn);
+        }
+    }
+
+    fn end(&mut self, group: GroupId, client: ClientKey, turn: &mut Turn<'_>) {
+        self.members.remove(&(group, client));
+        turn.log(Record::Crew(group, CrewChange::Left(client)), &[]);
+        self.tell_watchers(group, turn);
+    }
+
+    pub fn watch(
+        &mut self,
+        caller: CallerId,
+        group: &str,
+        seen: Option<u64>,
+        wait_ms: u64,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Refusal> {
+        let crew = turn.state.groups.find(group).and_then(|(id, _)| turn.state.crews.get(&id));
+        if seen != Some(crew.map_or(0, |crew| crew.hash())) {
+            answer(caller, group, turn);
+            return Ok(());
+        }
+        if self.watches.len() >= MAX_WATCHES {
+            return Err(Refusal::limit(MAX_WATCHES, "classic consumers"));
+        }
+        self.watches.insert(caller, (group.to_owned(), turn.now_ms + wait_ms));
+        self.by_group.insert((group.to_owned(), caller));
+        self.deadlines.insert((turn.now_ms + wait_ms, caller));
+        Ok(())
+    }
+
+    fn tell_watchers(&mut self, group: GroupId, turn: &mut Turn<'_>) {
+        let name = turn.state.groups[group].definition.name.clone();
+        let watchers = self.by_group.range((name.clone(), 0)..=(name.clone(), CallerId::MAX));
+        for caller in Vec::from_iter(watchers.map(|(_, caller)| *caller)) {
+            self.cancel(caller);
+            answer(caller, &name, turn);
+        }
+    }
+
+    pub fn cancel(&mut self, caller: CallerId) -> bool {
+        let Some((group, deadline_ms)) = self.watches.remove(&caller) else { return false };
+        self.deadlines.remove(&(deadline_ms, caller));
+        self.by_group.remove(&(group, caller))
+    }
+
+    pub fn expire(&mut self, turn: &mut Turn<'_>) {
+        while let Some(&(_, caller)) = self.deadlines.first().filter(|it| it.0 <= turn.now_ms) {
+            answer(caller, &self.watches[&caller].0, turn);
+            self.cancel(caller);
+        }
+    }
+}
+
+fn answer(caller: CallerId, group: &str, turn: &mut Turn<'_>) {
+    let crew = turn.state.groups.find(group).and_then(|(id, _)| turn.state.crews.get(&id));
+    let roll = crew.map(|crew| crew.roll()).unwrap_or_default();
+    turn.answer(caller, Ok(Reply::Classic(ClassicReply::Roll(roll))));
+}

@@ -1,0 +1,81 @@
+//! A subscription that classic consumers read. Its cursors are their committed offsets, and only
+//! what they have sent back is open, which may be before its offset is committed.
+
+use std::collections::BTreeSet;
+
+use gimbal_store::record::{Followers, Placed, Reading, Slot};
+use serde::{Deserialize, Serialize};
+
+use super::{Phase, Subscription};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Offsets {
+    /// Queues whose start is still for a consumer to say.
+    pub unplaced: BTreeSet<u16>,
+    /// Queues that were reset, and that nobody has pulled at their new place yet.
+    pub moved: BTreeSet<u16>,
+}
+
+impl Subscription {
+    pub(super) fn switch(&mut self, to: Reading, starts: &[u64]) {
+        self.generation += 1;
+        self.offsets = match to {
+            Reading::Leases => None,
+            Reading::Offsets => Some(Offsets::default()),
+            Reading::OffsetsToCome => {
+                let unplaced = (0..starts.len() as u16).collect();
+                Some(Offsets { unplaced, ..Offsets::default() })
+            }
+        };
+        if self.offsets.is_some() {
+            self.go_back_to_keys(starts);
+        }
+        let is_ahead = |slot: &Slot| slot.offset >= self.cursors[usize::from(slot.queue)];
+        let ahead = Vec::from_iter(self.open.keys().copied().filter(is_ahead));
+        ahead.into_iter().for_each(|slot| self.settle(slot));
+    }
+
+    /// An offset cannot leave a key's messages behind and keep them in order.
+    fn go_back_to_keys(&mut self, starts: &[u64]) {
+        let mut backlogs = Vec::new();
+        for (&(key, queue), waiting) in &self.keys.by_id {
+            let (start, cursor) = (starts[usize::from(queue)], &mut self.cursors[usize::from(queue)]);
+            let follower = (waiting.backlog > 0).then_some(waiting.next.max(start));
+            let retained = waiting.open.iter().copied().filter(|offset| *offset >= start);
+            *cursor = retained.chain(follower).fold(*cursor, u64::min);
+            backlogs.push(Followers { key, next: Slot { queue, offset: 0 }, count: waiting.backlog });
+        }
+        backlogs.into_iter().for_each(|all| self.keys.follow(all));
+    }
+
+    pub(super) fn commit(&mut self, Slot { queue, offset }: Slot) {
+        let offsets = self.offsets.as_mut().expect("it is switched before it commits");
+        let before = std::mem::replace(&mut self.cursors[usize::from(queue)], offset);
+        offsets.moved.remove(&queue);
+        if !offsets.unplaced.remove(&queue) {
+            self.counts.delivered += offset.saturating_sub(before);
+            self.counts.acknowledged += offset.saturating_sub(before);
+        }
+    }
+
+    pub(super) fn take_sent_back(&mut self, message: Placed, attempts: u32, retry_ms: u64) {
+        self.reopen(message);
+        self.update(message.slot, |open| {
+            (open.at, open.attempt) = (message.at, attempts);
+            open.phase = Phase::Waiting { until_ms: retry_ms };
+        });
+    }
+
+    /// Its copy in the retry queue stands for it from now on.
+    pub fn pass_to_retry_queue(&mut self, slot: Slot) {
+        self.take_back(slot);
+        self.settle(slot);
+    }
+
+    pub fn first_due(&self, now_ms: u64) -> Option<Slot> {
+        self.filters_owed().find_map(|filter| {
+            let due = (filter, 0, Slot::default())..(filter, now_ms + 1, Slot::default());
+            self.due.range(due).next().map(|(.., slot)| *slot)
+        })
+    }
+}

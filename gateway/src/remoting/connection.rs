@@ -1,0 +1,155 @@
+//! One classic connection. It carries requests both ways, which are answered in any order.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use gimbal_security::{Alpn, Stream, Throttle};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::quirks::Dialect;
+use super::session::{Session, Tasks};
+use super::wire::{Frame, Malformed, ONE_WAY, RESPONSE};
+use super::{call, proxy};
+use crate::Port;
+use crate::grpc::UNCHARGED_BYTES;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Four heartbeats.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// Past either, nothing more is read until there is room.
+const MAX_UNANSWERED: usize = 8192;
+const MAX_UNWRITTEN_BYTES: usize = 4 << 20;
+const READ_BYTES: usize = 16 << 10;
+const MAX_NOTICES: usize = 4;
+
+static WARNINGS: Throttle = Throttle::new();
+
+pub async fn serve(socket: TcpStream, port: Arc<Port>, advertised: Option<String>) {
+    let peer = socket.peer_addr().ok();
+    match open(socket, &port, advertised).await {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData && WARNINGS.is_due() => {
+            tracing::warn!(?peer, "closed a connection to --remoting: {error}");
+        }
+        Err(error) => tracing::debug!(?peer, %error, "a classic connection ended"),
+        Ok(()) => {}
+    }
+}
+
+async fn open(mut socket: TcpStream, port: &Port, advertised: Option<String>) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    // Java 4.9 gives up its waiting pulls after a reset, and not after an orderly close.
+    socket.set_zero_linger()?;
+    let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
+    let mut ends = [socket.peer_addr()?, socket.local_addr()?];
+    if port.echo_access_point {
+        ends = timeout_at(deadline, proxy::read(&mut socket)).await??.unwrap_or(ends);
+    }
+    ends.iter_mut().for_each(|end| end.set_ip(end.ip().to_canonical()));
+    // These clients name no protocol in their handshake.
+    let stream = timeout_at(deadline, port.tls.accept(socket, Alpn::Http1)).await??;
+    let (door, _stay) = port.open_door(ends[0], stream.is_tls());
+    let (outlet, notices) = mpsc::channel(MAX_NOTICES);
+    let session = Arc::new(Session::new(door, port.echo_access_point, advertised, ends[1], outlet));
+    let _tasks = Tasks(session.clone());
+    let ended = converse(stream, &session, notices, &port.read_budget).await;
+    // Not reached if this node drops its clients, which go on elsewhere.
+    session.leave_groups();
+    ended
+}
+
+async fn converse(
+    stream: Stream,
+    session: &Arc<Session>,
+    mut notices: mpsc::Receiver<Frame>,
+    budget: &Arc<Semaphore>,
+) -> io::Result<()> {
+    let (mut reader, mut writer) = tokio::io::split(stream);
+    let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
+    let (mut unanswered, mut charge) = (FuturesUnordered::new(), None);
+    let mut idle = std::pin::pin!(sleep(IDLE_TIMEOUT));
+    loop {
+        while unanswered.len() < MAX_UNANSWERED
+            && let Some(frame) = Frame::take(&mut input).map_err(|Malformed(cause)| invalid(cause))?
+        {
+            idle.as_mut().reset(Instant::now() + IDLE_TIMEOUT);
+            if frame.flag & RESPONSE == 0 {
+                unanswered.push(answer(session, frame));
+            }
+        }
+        recharge(&mut charge, input.len(), budget)?;
+        [&mut input, &mut output].into_iter().for_each(shrink);
+        input.reserve(READ_BYTES);
+        let has_room = output.len() < MAX_UNWRITTEN_BYTES;
+        tokio::select! {
+            written = writer.write_buf(&mut output), if !output.is_empty() => _ = written?,
+            Some(reply) = unanswered.next(), if has_room => {
+                reply.into_iter().for_each(|reply: Frame| reply.write(&mut output));
+                // Answers come in batches, and one write takes them all.
+                while output.len() < MAX_UNWRITTEN_BYTES
+                    && let Some(Some(reply)) = unanswered.next().now_or_never()
+                {
+                    reply.into_iter().for_each(|reply| reply.write(&mut output));
+                }
+            }
+            Some(notice) = notices.recv(), if has_room => notice.write(&mut output),
+            read = reader.read_buf(&mut input), if has_room && unanswered.len() < MAX_UNANSWERED => {
+                if read? == 0 {
+                    return Ok(());
+                }
+            }
+            () = &mut idle => return Err(io::ErrorKind::TimedOut.into()),
+        }
+    }
+}
+
+fn answer(session: &Arc<Session>, frame: Frame) -> impl Future<Output = Option<Frame>> + use<> {
+    let Frame { is_binary, code, opaque, flag, .. } = frame;
+    let dialect = Dialect::of(&frame);
+    let started = super::start(session, frame);
+    async move {
+        let reply = match async { started?.await }.await {
+            Ok(reply) => reply,
+            Err(refusal) if flag & ONE_WAY != 0 || dialect.would_misread(code, &refusal) => {
+                if !refusal.is_passing() && WARNINGS.is_due() {
+                    tracing::warn!(code, "left a classic request unanswered: {}", refusal.cause);
+                }
+                return None;
+            }
+            Err(refusal) => Frame { remark: refusal.cause, ..call::frame(refusal.code) },
+        };
+        (flag & ONE_WAY == 0).then_some(Frame { is_binary, opaque, flag: RESPONSE, ..reply })
+    }
+}
+
+/// Charges the node's budget with what is held of frames that have not arrived in full.
+fn recharge(
+    charge: &mut Option<OwnedSemaphorePermit>,
+    held_bytes: usize,
+    budget: &Arc<Semaphore>,
+) -> io::Result<()> {
+    *charge = None;
+    if let Some(bytes @ 1..) = held_bytes.checked_sub(UNCHARGED_BYTES) {
+        let permit = budget.clone().try_acquire_many_owned(bytes as u32);
+        let spent = |_| invalid("too many large frames are arriving at once; raise --max-inflight");
+        *charge = Some(permit.map_err(spent)?);
+    }
+    Ok(())
+}
+
+/// Or each connection would keep the room of its largest frame.
+fn shrink(buffer: &mut BytesMut) {
+    if buffer.is_empty() && buffer.try_reclaim(16 * READ_BYTES) {
+        *buffer = BytesMut::new();
+    }
+}
+
+fn invalid(cause: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}

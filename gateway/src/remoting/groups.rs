@@ -1,0 +1,308 @@
+//! Who is in a consumer group, and which queues they have locked.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use gimbal_broker::classic::{
+    Beginning, Classic, CrewMember, FilterText, Heard, Queue, RETRY_PREFIX, Style,
+};
+use gimbal_proto::limits::{MAX_CLIENT_ID_BYTES, MAX_GROUP_NAME_BYTES};
+use gimbal_proto::v1::ClientInfo;
+use gimbal_security::{Need, Throttle};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::call::{Call, Refusal, Started, after, at_once, frame, later, success};
+use super::codes::{notice, request, result};
+use super::quirks::{self, HOLD, LOCK_HOLD, LONG_HOLD};
+use super::session::{Group, MAX_GROUPS, Pulls, Session, Task};
+use super::{BROKER, transactions};
+
+const WATCH: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
+/// A client asks for the members once for each of its topics.
+const DROPPING: Duration = Duration::from_millis(500);
+
+static SHARED_IDS: Throttle = Throttle::new();
+static REFUSALS: Throttle = Throttle::new();
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Heartbeat {
+    #[serde(rename = "clientID")]
+    client_id: String,
+    producer_data_set: Option<Vec<Producer>>,
+    consumer_data_set: Option<Vec<Consumer>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Producer {
+    group_name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Consumer {
+    group_name: String,
+    consume_type: String,
+    message_model: String,
+    consume_from_where: Option<String>,
+    subscription_data_set: Option<Vec<Subscription>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Subscription {
+    topic: String,
+    sub_string: Option<String>,
+    expression_type: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Locks {
+    consumer_group: String,
+    client_id: String,
+    mq_set: Vec<NamedQueue>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NamedQueue {
+    broker_name: String,
+    queue_id: u32,
+    topic: String,
+}
+
+impl NamedQueue {
+    pub fn new(Queue { topic, number }: Queue) -> Self {
+        Self { broker_name: BROKER.into(), queue_id: number, topic }
+    }
+
+    fn queue(&self) -> Queue {
+        Queue { topic: self.topic.clone(), number: self.queue_id }
+    }
+}
+
+impl Subscription {
+    fn filter(&self) -> FilterText {
+        quirks::filter(self.expression_type.as_deref(), self.sub_string.as_deref().unwrap_or_default())
+    }
+}
+
+impl Consumer {
+    fn member(&self, call: &Call, client_id: &str) -> Result<CrewMember, Refusal> {
+        call.gate.check(Need::Group(&self.group_name))?;
+        let subscriptions = self.subscription_data_set.iter().flatten();
+        let subscriptions = subscriptions.filter(|it| !it.topic.starts_with(RETRY_PREFIX));
+        let filter = |it: &Subscription| {
+            call.check_consumer(&it.topic, &self.group_name).map(|()| (it.topic.clone(), it.filter()))
+        };
+        Ok(CrewMember {
+            client_id: client_id.to_owned(),
+            style: match (self.message_model.to_ascii_uppercase().as_str(), &*self.consume_type) {
+                ("BROADCASTING", _) => Style::Broadcast,
+                (_, "CONSUME_PASSIVELY") => Style::Push,
+                _ => Style::Pull,
+            },
+            beginning: match self.consume_from_where.as_deref() {
+                Some("CONSUME_FROM_FIRST_OFFSET") => Beginning::Earliest,
+                Some("CONSUME_FROM_TIMESTAMP") => Beginning::OwnTime,
+                // Nobody can tell "from the last offset" from having chosen nothing.
+                _ => Beginning::AsTheGroup,
+            },
+            filters: subscriptions.map(filter).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// Each group is joined or refused by itself.
+pub fn heartbeat(call: Call) -> Started {
+    let Heartbeat { client_id, producer_data_set, consumer_data_set } = call.json()?;
+    let (producers, consumers) = (producer_data_set.unwrap_or_default(), consumer_data_set.unwrap_or_default());
+    if client_id.is_empty() || client_id.len() > MAX_CLIENT_ID_BYTES || consumers.len() > MAX_GROUPS {
+        let cause = "a client has an id of 1 to 512 bytes, and at most 1,000 groups; change that";
+        return Err(Refusal::new(result::ERROR, cause));
+    }
+    introduce(&call, &client_id, &consumers);
+    transactions::answer_for_only(&call, producers.iter().map(|it| it.group_name.as_str()))?;
+    let join = |consumer: &Consumer| {
+        let (group, member) = (consumer.group_name.clone(), consumer.member(&call, &client_id)?);
+        attend(&call, &group)?;
+        call.session.known().groups.entry(group.clone()).and_modify(|it| it.is_member = true);
+        let heard = call.classic.heartbeat(group.clone(), member, call.session.line, after(HOLD));
+        Ok::<_, Refusal>((group, heard))
+    };
+    let joins = Vec::from_iter(consumers.iter().map(join));
+    later(async move {
+        let outcomes = joins.into_iter().map(async |join| {
+            let (group, heard) = join?;
+            on_heard(&call.session, &group, &client_id, heard.await?).await;
+            Ok::<_, Refusal>(())
+        });
+        let outcome: Result<(), _> = join_all(Vec::from_iter(outcomes)).await.into_iter().collect();
+        // Clients tell their applications nothing of this.
+        outcome.map(|()| success()).inspect_err(|refusal| {
+            if !refusal.is_passing() && REFUSALS.is_due() {
+                tracing::warn!(client_id, "refused a classic consumer: {}", refusal.cause);
+            }
+        })
+    })
+}
+
+/// Puts the client on the roster, and takes it out of the groups that it no longer names.
+fn introduce(call: &Call, client_id: &str, consumers: &[Consumer]) {
+    let (visit, mut known) = (&call.session.door.visit, call.session.known());
+    known.client_id = Some(client_id.to_owned());
+    known.listed = visit.greet(client_id, || ClientInfo {
+        language: call.frame.language.to_owned(),
+        version: format!("classic {}", call.frame.version),
+        access_key: call.gate.identity.key().unwrap_or_default().to_owned(),
+        ..ClientInfo::default()
+    });
+    for (listed, consumer) in known.listed.into_iter().cycle().zip(consumers) {
+        visit.note_consumption(listed, &consumer.group_name);
+    }
+    let is_dropped = |name: &String, group: &mut Group| {
+        group.is_member && consumers.iter().all(|it| it.group_name != *name)
+    };
+    for (name, _) in known.groups.extract_if(is_dropped) {
+        drop(call.classic.leave(name, client_id, None, after(LONG_HOLD)));
+    }
+}
+
+async fn on_heard(session: &Session, group: &str, client_id: &str, heard: Heard) {
+    if heard.is_shared && SHARED_IDS.is_due() {
+        tracing::warn!(
+            client_id,
+            group,
+            "two classic consumers share one client id, and so read the same queues; give each its \
+             own instanceName"
+        );
+    }
+    let is_stranded = session.known().groups.get_mut(group).is_some_and(|it| {
+        let was_unknown = it.pulls == Pulls::Unknown;
+        if was_unknown {
+            it.pulls = if heard.was_member { Pulls::Stranded } else { Pulls::Sound };
+        }
+        was_unknown && heard.was_member
+    });
+    if is_stranded {
+        rebalance(session, group).await;
+    }
+}
+
+/// From now on the connection is told when the group's members change. A client that has moved here
+/// may send no heartbeat for half a minute.
+pub fn attend(call: &Call, group: &str) -> Result<(), Refusal> {
+    let groups = &mut call.session.known().groups;
+    if groups.contains_key(group) {
+        return Ok(());
+    }
+    if groups.len() >= MAX_GROUPS || group.is_empty() || group.len() > MAX_GROUP_NAME_BYTES {
+        let cause = "a client has at most 1,000 groups, with names of 1 to 120 bytes; change that";
+        return Err(Refusal::new(result::ERROR, cause));
+    }
+    let pulls = match call.frame.code {
+        _ if !(call.session.is_only_way_in && call.dialect.strands_its_pulls()) => Pulls::Sound,
+        request::HEARTBEAT => Pulls::Unknown,
+        // A consumer that has just started sends a heartbeat first.
+        _ => Pulls::Stranded,
+    };
+    let _watcher = Task::spawn(watch(call.session.clone(), call.classic.clone(), group.to_owned()));
+    groups.insert(group.to_owned(), Group { _watcher, is_member: false, pulls });
+    Ok(())
+}
+
+/// It begins with a notice, since the members may have changed while nobody watched.
+async fn watch(session: Arc<Session>, classic: Classic, group: String) {
+    let mut seen = None;
+    loop {
+        match classic.roll(group.clone(), seen, WATCH.as_millis() as u64, after(WATCH + HOLD)).await {
+            Ok(roll) if seen.replace(roll.hash) != Some(roll.hash) => rebalance(&session, &group).await,
+            Ok(_) => {}
+            Err(failure) => {
+                sleep(if Refusal::from(failure).is_passing() { PAUSE_AFTER_FAILURE } else { WATCH }).await
+            }
+        }
+    }
+}
+
+async fn rebalance(session: &Session, group: &str) {
+    session.tell(frame(notice::MEMBERS_CHANGED).with("consumerGroup", group)).await;
+}
+
+pub fn unregister(call: Call) -> Started {
+    if let Some(group) = call.optional("producerGroup") {
+        transactions::stop_answering(&call, group);
+    }
+    let Some(group) = call.optional("consumerGroup") else { return at_once(success()) };
+    call.gate.check(Need::Group(group))?;
+    call.session.known().groups.remove(group);
+    let left = call.classic.leave(group.to_owned(), call.text("clientID")?, None, after(HOLD));
+    later(async { Ok(left.await.map(|()| success())?) })
+}
+
+pub fn consumer_list(call: Call) -> Started {
+    let group = call.text("consumerGroup")?.to_owned();
+    call.gate.check(Need::Group(&group))?;
+    attend(&call, &group)?;
+    if must_drop_its_queues(&call.session, &group) {
+        return at_once(success().with_body(json!({"consumerIdList": ["another"]})));
+    }
+    let roll = call.classic.roll(group, None, 0, after(HOLD));
+    later(async {
+        match roll.await?.client_ids {
+            // Given an empty list, Java would drop its queues.
+            ids if ids.is_empty() => Err(Refusal::new(
+                result::ERROR,
+                "the group has no classic consumer; the broker's log says why one was refused",
+            )),
+            ids => Ok(success().with_body(json!({"consumerIdList": ids}))),
+        }
+    })
+}
+
+fn must_drop_its_queues(session: &Arc<Session>, group: &str) -> bool {
+    let mut known = session.known();
+    let Some(Group { pulls, .. }) = known.groups.get_mut(group) else { return false };
+    if *pulls == Pulls::Stranded {
+        *pulls = Pulls::Dropping(after(DROPPING));
+        let (session, group) = (session.clone(), group.to_owned());
+        tokio::spawn(async move {
+            sleep(DROPPING).await;
+            rebalance(&session, &group).await;
+        });
+    }
+    matches!(*pulls, Pulls::Dropping(until) if Instant::now() < until)
+}
+
+pub fn check_filter(call: Call) -> Started {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Check {
+        subscription_data: Subscription,
+    }
+    Classic::check_filter(&call.json::<Check>()?.subscription_data.filter())?;
+    at_once(success())
+}
+
+pub fn lock_or_unlock(call: Call) -> Started {
+    let Locks { consumer_group: group, client_id, mut mq_set } = call.json()?;
+    mq_set.iter().try_for_each(|it| call.check_consumer(&it.topic, &group))?;
+    let queues = mq_set.iter().map(NamedQueue::queue).collect();
+    if call.frame.code == request::UNLOCK {
+        let unlocked = call.classic.unlock(group, &client_id, queues, after(HOLD));
+        return later(async { Ok(unlocked.await.map(|()| success())?) });
+    }
+    let locked = call.classic.lock(group, &client_id, queues, after(LOCK_HOLD));
+    later(async move {
+        let locked = BTreeSet::from_iter(locked.await?);
+        mq_set.retain(|it| locked.contains(&it.queue()));
+        Ok(success().with_body(json!({"lockOKMQSet": mq_set})))
+    })
+}

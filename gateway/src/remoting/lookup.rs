@@ -1,0 +1,73 @@
+//! Messages by offset id, key or message id.
+
+use bytes::BytesMut;
+use gimbal_broker::classic::Located;
+use gimbal_proto::v1::find::By;
+use gimbal_proto::v1::found_message::Place;
+use gimbal_proto::v1::{Find, Reply, Request};
+use gimbal_security::Need;
+
+use super::call::{Call, Refusal, Started, after, later, success};
+use super::codes::result;
+use super::quirks::HOLD;
+use super::record::Reader;
+use super::wire::Frame;
+use super::{route, send};
+
+/// With one more message, it is still within a frame.
+const FULL_REPLY_BYTES: usize = 8 << 20;
+
+pub fn view(call: Call) -> Started {
+    call.gate.check(Need::Admin)?;
+    let viewed = call.classic.view(call.number("offset")?, after(HOLD));
+    later(async move {
+        let ((topic, message), mut body) = (viewed.await?, BytesMut::new());
+        reader(&call).write(&topic, &message, &[], &mut body)?;
+        Ok(Frame { body: body.freeze(), ..success() })
+    })
+}
+
+pub fn query(call: Call) -> Started {
+    call.gate.check(Need::Admin)?;
+    // A client asks every name in its route, and lists all that it gets.
+    if route::fellows(&call.session).first().is_some_and(|(id, _)| id != call.classic.node().0) {
+        return Err(not_found());
+    }
+    let (topic, key) = (call.text("topic")?.to_owned(), call.text("key")?.to_owned());
+    let times = call.number::<i64>("beginTimestamp")?..=call.number("endTimestamp")?;
+    let limit: usize = call.number("maxNum")?;
+    let found = call.ask(Request::Find(Find { topic: topic.clone(), by: Some(By::Term(key)), limit: 0 }));
+    later(async move {
+        let Reply::Found(found) = found.await? else { return Err(Refusal::unexpected_reply()) };
+        let queued = found.messages.into_iter().filter_map(|found| match found.place {
+            Some(Place::Queued(it)) if found.topic == topic && times.contains(&(it.stored_at_ms as i64)) => {
+                Some(Located {
+                    message: found.message,
+                    queue: it.queue,
+                    offset: it.offset,
+                    classic_offset: it.classic_offset,
+                    stored_at_ms: it.stored_at_ms,
+                    origin: it.origin,
+                })
+            }
+            _ => None,
+        });
+        let mut body = BytesMut::new();
+        for message in queued.take(limit) {
+            if body.len() < FULL_REPLY_BYTES {
+                reader(&call).write(&topic, &message, &[], &mut body)?;
+            }
+        }
+        let reply = success().with("indexLastUpdateTimestamp", send::unix_ms());
+        let reply = reply.with("indexLastUpdatePhyoffset", 0);
+        (!body.is_empty()).then(|| Frame { body: body.freeze(), ..reply }).ok_or_else(not_found)
+    })
+}
+
+fn reader(call: &Call) -> Reader {
+    Reader { dialect: call.dialect, store_host: call.session.store_host }
+}
+
+fn not_found() -> Refusal {
+    Refusal::new(result::NOT_FOUND, "no message of the topic has this key; check the key and the time")
+}

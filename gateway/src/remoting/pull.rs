@@ -1,0 +1,103 @@
+//! Pulls, and messages that a consumer sends back.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use gimbal_broker::classic::{Outcome, Pull, Pulled, Retry};
+use gimbal_proto::v1::Failure;
+use gimbal_security::Need;
+
+use super::call::{Call, Refusal, Started, after, frame, later, success};
+use super::codes::result;
+use super::groups;
+use super::quirks::{self, DEFAULT_RETRIES, HOLD, LONG_HOLD, MAX_PULL_WAIT_MS};
+use super::record::Reader;
+use super::wire::Frame;
+
+const COMMITS: u32 = 1;
+const MAY_WAIT: u32 = 2;
+const HAS_FILTER: u32 = 4;
+/// Bodies that are expanded for the client can be far larger than they are stored.
+const FULL_REPLY_BYTES: usize = 1 << 20;
+
+pub fn pull(call: Call) -> Started {
+    let (queue, flags) = (call.queue()?, call.number::<u32>("sysFlag")?);
+    let group = call.consumer_group(&queue.topic)?;
+    let offset = call.number::<i64>("queueOffset")?.max(0) as u64;
+    let turn = call.session.pulls.clone().try_acquire_owned().map_err(|_| {
+        Refusal::new(result::BUSY, "one client may pull 4,096 queues at once; spread them over more")
+    })?;
+    let charge = call.session.door.load.admit_poll()?;
+    groups::attend(&call, &group)?;
+    if let (COMMITS, Ok(committed)) = (flags & COMMITS, call.number("commitOffset")) {
+        drop(call.classic.commit(queue.clone(), group.clone(), committed, after(LONG_HOLD)));
+    }
+    let wait_ms = match flags & MAY_WAIT {
+        0 => 0,
+        _ => call.number::<i64>("suspendTimeoutMillis")?.clamp(0, MAX_PULL_WAIT_MS.into()) as u32,
+    };
+    let expression = call.optional("subscription").unwrap_or_default();
+    let filter = || call.dialect.filter_in_pull(call.optional("expressionType"), expression);
+    let (topic, client_id) = (queue.topic.clone(), call.session.known().client_id.clone());
+    let pull = Pull {
+        queue,
+        group,
+        offset,
+        max_messages: call.number("maxMsgNums")?,
+        filter: (flags & HAS_FILTER != 0).then(filter),
+        client_id,
+        wait_ms,
+    };
+    let pulled = call.classic.pull(pull, after(Duration::from_millis(wait_ms.into()) + HOLD));
+    let reader = Reader { dialect: call.dialect, store_host: call.session.store_host };
+    later(async move {
+        let _held = (turn, charge);
+        Ok(reply(pulled.await?, &topic, offset, reader)?)
+    })
+}
+
+fn reply(pulled: Pulled, topic: &str, asked_offset: u64, reader: Reader) -> Result<Frame, Failure> {
+    let Pulled { messages, mut next, start, end, is_moved } = pulled;
+    let mut body = BytesMut::with_capacity(messages.iter().map(|it| it.message.len() + 256).sum());
+    for message in &messages {
+        if body.len() >= FULL_REPLY_BYTES {
+            next = message.offset;
+            break;
+        }
+        reader.write(topic, message, &[], &mut body)?;
+    }
+    let code = match () {
+        () if is_moved => result::OFFSET_MOVED,
+        () if !body.is_empty() => result::SUCCESS,
+        () if next != asked_offset || next < end => result::PULL_AGAIN,
+        () => result::NOTHING_NEW,
+    };
+    let reply = frame(code).with("nextBeginOffset", next).with("suggestWhichBrokerId", 0);
+    Ok(Frame { body: body.freeze(), ..reply.with("minOffset", start).with("maxOffset", end) })
+}
+
+pub fn send_back(call: Call) -> Started {
+    let (group, offset) = (call.text("group")?, call.number("offset")?);
+    let (level, retries) = (call.number("delayLevel")?, call.number_or("maxReconsumeTimes", -1)?);
+    let sent = retry(&call, group, offset, level, retries)?;
+    later(async { Ok(sent.await.map(|()| success())?) })
+}
+
+/// Level 0 and the default number of `retries` leave the choice to the group's settings.
+pub fn retry(
+    call: &Call,
+    group: &str,
+    classic_offset: u64,
+    level: i64,
+    retries: i64,
+) -> Result<Outcome<()>, Refusal> {
+    call.gate.check(Need::Group(group))?;
+    let retry = match quirks::delay_ms(level) {
+        Some(delay_ms) => Retry::AfterMs(delay_ms),
+        None if level < 0 => Retry::Never,
+        None => Retry::AsTheGroup,
+    };
+    let chosen = u32::try_from(retries).ok().filter(|retries| *retries != DEFAULT_RETRIES);
+    let max_attempts = chosen.map(|retries| retries.saturating_add(1));
+    Ok(call.classic.send_back(group.to_owned(), classic_offset, retry, max_attempts, after(HOLD)))
+}

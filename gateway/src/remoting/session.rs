@@ -1,0 +1,150 @@
+//! What a node knows of one classic connection. None of it is needed to serve another.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use gimbal_broker::classic::Line;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use super::call::after;
+use super::quirks::LONG_HOLD;
+use super::wire::{Frame, ONE_WAY};
+use crate::gate::Door;
+
+/// Of consumers, and likewise of producers.
+pub const MAX_GROUPS: usize = 1000;
+const MAX_PULLS: usize = 4096;
+const MAX_WARNINGS: usize = 16;
+
+pub struct Session {
+    pub door: Arc<Door>,
+    /// Clients reach every node at one address, and have one connection.
+    pub is_only_way_in: bool,
+    /// For routes, as host:port.
+    pub address: String,
+    /// For offset ids, whose clients dial it.
+    pub store_host: SocketAddr,
+    pub line: Line,
+    pub pulls: Arc<Semaphore>,
+    outlet: mpsc::Sender<Frame>,
+    last_opaque: AtomicI32,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+pub struct Known {
+    /// From its first heartbeat on.
+    pub client_id: Option<String>,
+    /// Its number on the roster.
+    pub listed: Option<usize>,
+    pub groups: HashMap<String, Group>,
+    /// By producer group and replica group.
+    pub checkers: HashMap<(String, String), Task>,
+    /// The correlation ids of its requests, and until when each waits.
+    pub awaited_replies: HashMap<String, Instant>,
+    pub reply_reader: Option<Task>,
+    unsupported: BTreeSet<i32>,
+}
+
+pub struct Group {
+    pub _watcher: Task,
+    /// By a heartbeat on this connection.
+    pub is_member: bool,
+    pub pulls: Pulls,
+}
+
+/// Those that the client sent on an earlier connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pulls {
+    Unknown,
+    Sound,
+    Stranded,
+    /// Until then it is told that it has no queue, so that it takes them anew afterwards.
+    Dropping(Instant),
+}
+
+/// It ends when this is dropped.
+pub struct Task(AbortHandle);
+
+/// The tasks hold their session, so they are ended from outside.
+pub struct Tasks(pub Arc<Session>);
+
+impl Session {
+    pub fn new(
+        door: Arc<Door>,
+        is_only_way_in: bool,
+        advertised: Option<String>,
+        dialled: SocketAddr,
+        outlet: mpsc::Sender<Frame>,
+    ) -> Self {
+        let address = advertised.unwrap_or_else(|| dialled.to_string());
+        let node = crc32fast::hash(door.broker.classic().node().0.as_bytes());
+        Self {
+            line: Line {
+                connection: fastrand::u64(..),
+                door: if is_only_way_in { 0 } else { node.into() },
+            },
+            store_host: address.parse().unwrap_or(dialled),
+            door,
+            is_only_way_in,
+            address,
+            pulls: Arc::new(Semaphore::new(MAX_PULLS)),
+            outlet,
+            last_opaque: AtomicI32::new(0),
+            known: Mutex::default(),
+        }
+    }
+
+    pub fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().expect("no holder of this lock panics")
+    }
+
+    pub fn listed(&self) -> Option<usize> {
+        self.known().listed
+    }
+
+    /// Waits for room on the connection.
+    pub async fn tell(&self, notice: Frame) {
+        let opaque = self.last_opaque.fetch_add(1, Relaxed);
+        _ = self.outlet.send(Frame { opaque, flag: ONE_WAY, ..notice }).await;
+    }
+
+    pub fn leave_groups(&self) {
+        let mut known = self.known();
+        let Some(client_id) = known.client_id.clone() else { return };
+        let (classic, connection) = (self.door.broker.classic(), Some(self.line.connection));
+        for (name, _) in known.groups.drain().filter(|(_, group)| group.is_member) {
+            drop(classic.leave(name, &client_id, connection, after(LONG_HOLD)));
+        }
+    }
+
+    pub fn warn_unsupported(&self, code: i32) {
+        let unsupported = &mut self.known().unsupported;
+        if unsupported.len() < MAX_WARNINGS && unsupported.insert(code) {
+            let address = self.door.visit.address();
+            tracing::warn!(code, %address, "a classic client sent a request that is not supported");
+        }
+    }
+}
+
+impl Task {
+    pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(task).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Drop for Tasks {
+    fn drop(&mut self) {
+        *self.0.known() = Known::default();
+    }
+}
