@@ -18,7 +18,7 @@ from outbox import outbox
 from overload import overload
 from polls import idle_polls
 from queues import many_queues
-from restart import restart
+from restart import FLAGS, restart
 from small_disk import small_disk
 
 
@@ -37,7 +37,7 @@ def sends(batch: int, in_flight: int, via_slave: bool) -> Figures:
 
 def standalone() -> Figures:
     began = time.monotonic()
-    with server("standalone", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0") as (pid, _):
+    with server(*FLAGS) as (pid, _):
         ready_ms = (time.monotonic() - began) * 1000
         time.sleep(5)
         resident_pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cluster import BATCHES, GIMBAL, Cluster, Figures, server_on
 
-FLAGS = ["standalone", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+FLAGS = ["standalone", *(f"--{port}=127.0.0.1:0" for port in ["listen", "http", "remoting"])]
 
 
 def restart(retained_mib: int) -> Figures:

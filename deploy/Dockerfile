@@ -14,9 +14,10 @@ FROM ${BASE_IMAGE}
 RUN install -d -o 10001 -g 10001 /var/lib/gimbal /etc/gimbal
 COPY --from=build /src/target/release/gimbal /usr/local/bin/gimbal
 USER 10001:10001
-ENV GIMBAL_DATA_DIR=/var/lib/gimbal GIMBAL_LISTEN=0.0.0.0:8081 GIMBAL_HTTP=0.0.0.0:8080
+ENV GIMBAL_DATA_DIR=/var/lib/gimbal GIMBAL_LISTEN=0.0.0.0:8081 GIMBAL_HTTP=0.0.0.0:8080 \
+    GIMBAL_REMOTING=0.0.0.0:9876
 VOLUME /var/lib/gimbal
-EXPOSE 8080 8081
+EXPOSE 8080 8081 9876
 HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["gimbal", "health"]
 ENTRYPOINT ["gimbal"]
 CMD ["standalone"]

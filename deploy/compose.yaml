@@ -116,8 +116,13 @@ services:
     depends_on: [b1, b2, b3]
     environment:
       PROJECT: ${COMPOSE_PROJECT_NAME}
+      CLASSIC_IP: ${CLASSIC_IP:-127.0.0.1}
+      CLASSIC_PORT: ${CLASSIC_PORT:-9876}
     volumes: ["./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro,z"]
-    ports: ["127.0.0.1:${CLIENT_PORT:-8081}:8081", "127.0.0.1:${CONSOLE_PORT:-8080}:8080"]
+    ports:
+      - 127.0.0.1:${CLIENT_PORT:-8081}:8081
+      - 127.0.0.1:${CONSOLE_PORT:-8080}:8080
+      - ${CLASSIC_IP:-127.0.0.1}:${CLASSIC_PORT:-9876}:9877
     networks:
       cluster:
       default:

@@ -195,7 +195,9 @@ pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
         Refusal::NotParked => Code::KeyNotParked,
         Refusal::UnknownGroup(_) | Refusal::NoSubscription => Code::GroupNotFound,
         Refusal::GroupInUse(_) | Refusal::MixedProtocols(_) => Code::InUse,
-        Refusal::UnknownQueue { .. } | Refusal::OffsetOutOfRange { .. } | Refusal::NoSuchMessage => Code::BadRequest,
+        Refusal::UnknownQueue { .. }
+        | Refusal::OffsetOutOfRange { .. }
+        | Refusal::NoSuchMessage => Code::BadRequest,
     };
     Failure::new(code, refusal.to_string())
 }

@@ -150,8 +150,10 @@ impl Cluster {
 
     fn define_broker(&mut self, name: &'static str, role: &str, flags: &[&str]) -> &mut Node {
         let mut node = Node::new(name, self.root.path(), self.ports.next_address());
-        let http = self.ports.next_address();
-        node.args = words(&format!("{role} --listen {} --http {http}", node.address));
+        let [http, remoting] = [(); 2].map(|()| self.ports.next_address());
+        let ports = format!("--listen {} --http {http} --remoting {remoting}", node.address);
+        node.args = words(&format!("{role} {ports}"));
+        node.remoting_address = Some(remoting);
         node.args.extend(flags.iter().map(|flag| flag.to_string()));
         (node.replica_group, node.http_address) = (Some(FIRST_GROUP), Some(http));
         self.nodes.push_mut(node)
@@ -185,6 +187,10 @@ impl Cluster {
 
     pub fn http_address(&self, broker: &str) -> String {
         self.node(broker).http_address.clone().expect("a broker")
+    }
+
+    pub fn remoting_address(&self, broker: &str) -> String {
+        self.node(broker).remoting_address.clone().expect("a broker")
     }
 
     /// For another server of the test's.

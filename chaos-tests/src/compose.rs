@@ -42,6 +42,10 @@ impl Compose {
     /// The proxy, for a program that runs through [`Compose::in_container`].
     pub const CONTAINER_ADDRESS: &str = "gimbal:8081";
 
+    /// The same two for classic clients.
+    pub const CLASSIC_HOST_ADDRESS: &str = "127.0.0.1:19876";
+    pub const CLASSIC_CONTAINER_ADDRESS: &str = "gimbal:9876";
+
     /// The error is what this machine lacks.
     pub fn requirements() -> Result<(), &'static str> {
         Engine::requirements()
@@ -84,7 +88,7 @@ impl Compose {
             .arg("--file")
             .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/compose.yaml"));
         compose.arg("--file").arg(self.engine.root().join("settings.yaml")).args(args);
-        compose.env("CLIENT_PORT", PUBLISHED_PORT.to_string());
+        compose.env("CLIENT_PORT", PUBLISHED_PORT.to_string()).env("CLASSIC_PORT", "19876");
         compose.env("RUST_IMAGE", "stand-in/rust").env("BASE_IMAGE", "stand-in/base");
         compose.env("HAPROXY_IMAGE", "stand-in/haproxy");
         command::run(compose, b"").success()
@@ -186,9 +190,17 @@ impl Compose {
 
     /// The far ends of the connections on a running broker's client port.
     pub fn clients_of(&self, broker: &str) -> BTreeSet<String> {
+        self.connections_to(broker, CLIENT_PORT)
+    }
+
+    pub fn classic_clients_of(&self, broker: &str) -> BTreeSet<String> {
+        self.connections_to(broker, 9876)
+    }
+
+    fn connections_to(&self, broker: &str, port: u16) -> BTreeSet<String> {
         const ESTABLISHED: &str = "01";
         let sockets = self.docker(&["exec", &container(broker), "cat", "/proc/net/tcp"]);
-        let port = format!(":{CLIENT_PORT:04X}");
+        let port = format!(":{port:04X}");
         let client = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
             [_, near, far, ESTABLISHED, ..] if near.ends_with(&port) => Some(far.to_owned()),
             _ => None,

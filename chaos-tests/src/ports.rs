@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 /// All blocks end below 32768, where the ports that the system hands out by itself begin.
 const FIRST_PORT: u16 = 20_000;
-const BLOCK_LEN: u16 = 32;
+const BLOCK_LEN: u16 = 48;
 const BLOCKS: u32 = 192;
 
 /// A block of ports. Listening on the first one locks the block against every other test.

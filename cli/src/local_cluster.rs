@@ -19,8 +19,8 @@ use crate::signals::StopSignals;
 
 /// Controllers, and also brokers.
 const NODES: usize = 3;
-/// Three for each broker and two for each controller.
-const PORTS: u16 = 15;
+/// Four for each broker and two for each controller.
+const PORTS: u16 = 18;
 /// Longer than an election waits for a missing broker.
 const READY_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, env = "GIMBAL_DATA_DIR", value_name = "DIR", default_value = "./gimbal-cluster")]
     data_dir: PathBuf,
 
-    /// The first of 15 ports in a row, and the one b1 serves clients on; 0 picks free ports
+    /// The first of 18 ports in a row, and the one b1 serves clients on; 0 picks free ports
     #[arg(long, value_name = "PORT", default_value = "8081")]
     #[arg(value_parser = clap::value_parser!(u16).range(..=i64::from(u16::MAX - PORTS + 1)))]
     base_port: u16,
@@ -72,17 +72,21 @@ async fn free_addresses(base_port: u16) -> Result<Vec<String>> {
 struct Cluster {
     controllers: Vec<Node>,
     brokers: Vec<Node>,
+    /// For classic clients, as they take several.
+    name_server: String,
 }
 
 impl Cluster {
     fn start(root: &Path, addresses: &[String]) -> Result<Self> {
-        let [clients, peers, control, broker_http, control_http] = addresses.as_chunks::<NODES>().0
+        let [clients, peers, control, broker_http, control_http, classic] =
+            addresses.as_chunks::<NODES>().0
         else {
-            unreachable!("there are five kinds of port");
+            unreachable!("there are six kinds of port");
         };
         let members = (1..).zip(control).map(|(id, address)| format!("{id}={address}"));
         let (members, controllers) = (members.collect::<Vec<_>>().join(","), control.join(","));
-        let mut cluster = Self { controllers: Vec::new(), brokers: Vec::new() };
+        let mut cluster =
+            Self { controllers: Vec::new(), brokers: Vec::new(), name_server: classic.join(";") };
         for index in 0..NODES {
             let id = (index + 1).to_string();
             let args = ["controller", "--id", &id, "--peers", &members];
@@ -96,6 +100,7 @@ impl Cluster {
                 ["broker", "--id", &id, "--replica-group", "g1"].as_slice(),
                 &["--controllers", &controllers, "--auto-create-topics"],
                 &["--listen", &clients[index], "--peer-listen", &peers[index]],
+                &["--remoting", &classic[index]],
             ]
             .concat();
             let node = Node::start(root, id.clone(), &clients[index], &broker_http[index], &args);
@@ -114,9 +119,10 @@ impl Cluster {
         let addresses: Vec<_> = self.brokers.iter().map(|node| node.address.as_str()).collect();
         let server = addresses.join(",");
         if json {
-            let Self { controllers, brokers } = &self;
+            let Self { controllers, brokers, name_server } = &self;
             output::json(&json!({
-                "server": server, "master": master, "controllers": controllers, "brokers": brokers,
+                "server": server, "name_server": name_server, "master": master,
+                "controllers": controllers, "brokers": brokers,
             }))?;
         } else {
             output::line(&self.guide(root, &server, &master))?;
@@ -183,6 +189,7 @@ impl Cluster {
             nodes().map(|node| format!("  {}\n", node.shell_command())).collect();
         format!(
             "A cluster is ready. Its data and logs are in {root}.\n\n{table}\n\n\
+             The name server of classic clients is {name_server}\n\n\
              Try a failover from another terminal:\n  \
              export GIMBAL_SERVER={server}\n  \
              echo before | gimbal send orders\n  \
@@ -192,7 +199,8 @@ impl Cluster {
              gimbal status\n\n\
              To restart a node that you killed:\n{restarts}\n\
              Ctrl-C stops the cluster, apart from nodes that you restarted yourself.",
-            root = root.display()
+            root = root.display(),
+            name_server = self.name_server,
         )
     }
 }

@@ -188,7 +188,13 @@ fn plain(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{error}")
 }
 
-fn serve_clients(port: Bound, remoting: Option<Bound>, gateway: &GatewayArgs, security: &Security, broker: &Broker) {
+fn serve_clients(
+    port: Bound,
+    remoting: Option<Bound>,
+    gateway: &GatewayArgs,
+    security: &Security,
+    broker: &Broker,
+) {
     let config = GatewayConfig {
         listener: port.listener,
         remoting: remoting.map(|Bound { listener, .. }| RemotingConfig {

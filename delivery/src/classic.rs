@@ -55,10 +55,19 @@ pub enum Retry {
 pub enum QueueRequest {
     Pull(Pull),
     /// With `subscribe`, a group that has never read the topic is given its start.
-    Offset { queue: u16, subscribe: bool },
+    Offset {
+        queue: u16,
+        subscribe: bool,
+    },
     Commit(Slot),
-    Lock { client: ClientKey, queues: Vec<u16> },
-    Unlock { client: ClientKey, queues: Vec<u16> },
+    Lock {
+        client: ClientKey,
+        queues: Vec<u16>,
+    },
+    Unlock {
+        client: ClientKey,
+        queues: Vec<u16>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,7 +82,10 @@ pub struct Pull {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ClassicReply {
-    Heard { was_member: bool, is_shared: bool },
+    Heard {
+        was_member: bool,
+        is_shared: bool,
+    },
     Roll(Roll),
     Pulled(Pulled),
     Offset(Option<u64>),

@@ -134,7 +134,9 @@ impl Dispatcher {
             }
             Request::Group { topic, group, request: GroupRequest::Queue(request) } => {
                 let settings = &self.settings;
-                return self.classic.decide_for_queue(caller, topic, group, request, settings, turn);
+                return self
+                    .classic
+                    .decide_for_queue(caller, topic, group, request, settings, turn);
             }
             Request::Crew { group, request } => {
                 return self.classic.decide_for_crew(caller, group, request, &self.settings, turn);
@@ -228,7 +230,9 @@ impl Dispatcher {
             TopicRequest::ListMessages { from_ms, until_ms, limit } => {
                 tracing::list(topic, from_ms..until_ms, limit, turn)?
             }
-            TopicRequest::Bounds { queue, time_ms } => classic::bounds(topic, queue, time_ms, turn)?,
+            TopicRequest::Bounds { queue, time_ms } => {
+                classic::bounds(topic, queue, time_ms, turn)?
+            }
             TopicRequest::ListDeadLetters { from } => dead_letters::list(topic, from, turn)?,
             TopicRequest::RemoveDeadLetters { ref offsets, redrive } => {
                 let count = self.removed.entry(caller).or_default();
@@ -360,7 +364,8 @@ impl Dispatcher {
     pub fn next_wake_ms(&self) -> Option<u64> {
         let can_expire = self.expiry.as_ref().is_some_and(|expiry| !expiry.is_cold);
         let retry = (can_expire || self.warmed && !self.cold.is_empty()).then_some(0);
-        let wakes = [self.polls.next_wake_ms(), self.classic.next_wake_ms(), self.next_timer_ms, retry];
+        let wakes =
+            [self.polls.next_wake_ms(), self.classic.next_wake_ms(), self.next_timer_ms, retry];
         wakes.into_iter().flatten().min()
     }
 }

@@ -1,6 +1,8 @@
 use std::collections::BTreeSet;
 
-use gimbal_store::record::{Consumption, CrewChange, Location, QueueId, Record, Slot, SubscriptionId, TopicId};
+use gimbal_store::record::{
+    Consumption, CrewChange, Location, QueueId, Record, Slot, SubscriptionId, TopicId,
+};
 use gimbal_store::{Cold, Entries, Entry, Logged, Seek, Spot, StoredRecord};
 
 use crate::{Answer, Attributes, CallerId, Refusal, Release, Reply, State};

@@ -6,8 +6,8 @@ use gimbal_store::record::{GroupDefinition, Location, Reason, Slot, Subscription
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallerId, ClassicReply, Found, GroupReport, Handle, Move, SubscriptionReport, Summary, TopicDetails,
-    TopicReport,
+    CallerId, ClassicReply, Found, GroupReport, Handle, Move, SubscriptionReport, Summary,
+    TopicDetails, TopicReport,
 };
 
 /// Below the 4 MiB that some clients accept in a reply. A larger message goes alone.

@@ -271,7 +271,8 @@ impl Request {
         match self {
             Self::Group { request: GroupRequest::Receive(Receive { wait_ms, .. }), .. }
             | Self::Group {
-                request: GroupRequest::Queue(QueueRequest::Pull(Pull { wait_ms, .. })), ..
+                request: GroupRequest::Queue(QueueRequest::Pull(Pull { wait_ms, .. })),
+                ..
             }
             | Self::Crew { request: CrewRequest::Watch { wait_ms, .. }, .. }
             | Self::PollGroupChecks { wait_ms, .. }

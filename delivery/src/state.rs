@@ -4,8 +4,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use gimbal_planted::Bug;
 use gimbal_store::record::{
-    Cause, Consumption, CrewChange, Fingerprint, GroupDefinition, GroupId, QueueId, Reason, Record, Slot,
-    SubscriptionId, Ticket, TopicDefinition, TopicId, Withheld,
+    Cause, Consumption, CrewChange, Fingerprint, GroupDefinition, GroupId, QueueId, Reason, Record,
+    Slot, SubscriptionId, Ticket, TopicDefinition, TopicId, Withheld,
 };
 use gimbal_store::{Logged, Position};
 use serde::{Deserialize, Serialize};

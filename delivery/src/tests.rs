@@ -1,4 +1,5 @@
 mod administration;
+mod classic;
 mod expiry;
 mod filters;
 mod leases;

@@ -42,7 +42,11 @@ pub(crate) enum Asked {
 
 impl Transaction {
     pub fn asked(&self) -> Asked {
-        if self.by_group { Asked::Group(self.producer) } else { Asked::ProducersOf(self.message.topic) }
+        if self.by_group {
+            Asked::Group(self.producer)
+        } else {
+            Asked::ProducersOf(self.message.topic)
+        }
     }
 }
 

@@ -19,7 +19,8 @@ pub fn expand(body: &Bytes, codec: Codec) -> Result<Bytes, Failure> {
         Codec::Zlib => read_bounded(ZlibDecoder::new(&body[..])),
         Codec::Lz4 => read_bounded(lz4_flex::frame::FrameDecoder::new(&body[..])),
         Codec::Zstd => read_bounded(
-            StreamingDecoder::new_with_max_window_size(&body[..], MAX_WINDOW_BYTES).map_err(corrupt)?,
+            StreamingDecoder::new_with_max_window_size(&body[..], MAX_WINDOW_BYTES)
+                .map_err(corrupt)?,
         ),
     }
 }
@@ -37,7 +38,10 @@ fn read_bounded(decoder: impl Read) -> Result<Bytes, Failure> {
 }
 
 fn corrupt(error: impl Display) -> Failure {
-    Failure::new(Code::Corrupt, format!("the body cannot be expanded ({error}): check its encoding"))
+    Failure::new(
+        Code::Corrupt,
+        format!("the body cannot be expanded ({error}): check its encoding"),
+    )
 }
 
 #[cfg(test)]
@@ -59,7 +63,9 @@ pub mod tests {
         match codec {
             Codec::Gzip => _ = GzEncoder::new(body, Compression::fast()).read_to_end(&mut out),
             Codec::Zlib => _ = ZlibEncoder::new(body, Compression::fast()).read_to_end(&mut out),
-            Codec::Lz4 => _ = lz4_flex::frame::FrameEncoder::new(&mut out).auto_finish().write_all(body),
+            Codec::Lz4 => {
+                _ = lz4_flex::frame::FrameEncoder::new(&mut out).auto_finish().write_all(body)
+            }
             _ => out = compress_to_vec(body, CompressionLevel::Fastest),
         }
         out.into()
@@ -68,12 +74,19 @@ pub mod tests {
     #[test]
     fn expansion_stops_at_the_body_limit() {
         for codec in [Codec::Gzip, Codec::Zlib, Codec::Lz4, Codec::Zstd] {
-            let length = |body: Bytes| expand(&body, codec).map(|it| it.len()).map_err(|it| it.code());
+            let length =
+                |body: Bytes| expand(&body, codec).map(|it| it.len()).map_err(|it| it.code());
             assert_eq!(length(compress(&vec![0; MAX_BODY_BYTES], codec)), Ok(MAX_BODY_BYTES));
-            assert_eq!(length(compress(&vec![0; MAX_BODY_BYTES + 1], codec)), Err(Code::BodyTooLarge));
+            assert_eq!(
+                length(compress(&vec![0; MAX_BODY_BYTES + 1], codec)),
+                Err(Code::BodyTooLarge)
+            );
             assert_eq!(length(compress(b"", codec)), Err(Code::BodyEmpty));
             assert_eq!(length("not compressed".into()), Err(Code::Corrupt));
         }
-        assert_eq!(expand(&gzip(b"cut short").slice(..12), Codec::Gzip).unwrap_err().code(), Code::Corrupt);
+        assert_eq!(
+            expand(&gzip(b"cut short").slice(..12), Codec::Gzip).unwrap_err().code(),
+            Code::Corrupt
+        );
     }
 }

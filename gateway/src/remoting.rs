@@ -81,7 +81,8 @@ fn start(session: &Arc<Session>, frame: Frame) -> Started {
         request::TOPIC_CONFIG => Err(Refusal::new(result::NO_TOPIC, "Gimbal has no static topics")),
         code => {
             session.warn_unsupported(code);
-            let cause = format!("request code {code} is not supported by Gimbal; see docs/classic.md");
+            let cause =
+                format!("request code {code} is not supported by Gimbal; see docs/classic.md");
             Err(Refusal::new(result::NOT_SUPPORTED, cause))
         }
     }

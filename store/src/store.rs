@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use self::expiry::Expiry;
 pub use self::expiry::SealedSegment;
-pub use self::spots::Spot;
 use self::repair::Scrub;
 pub(crate) use self::repair::Scrubbed;
+pub use self::spots::Spot;
 use crate::batch::{Header, OpenBatch};
 use crate::checkpoint::{Checkpoint, Watermarks};
 use crate::index::Index;

@@ -112,12 +112,14 @@ fn send_to(
     let (codec, numbering) = (Codec::for_topic(part.replica_group(), &parts.topic), part.numbering);
     let blank = SendReceipt::default;
     let receipt = move |(index, receipt)| match (receipt, delayed.get(&index)) {
-        (Receipt::Queued(Slot { queue, offset }) | Receipt::Spotted(Slot { queue, offset }, _), _) => {
-            SendReceipt { queue: numbering.queue(queue), offset, ..blank() }
-        }
-        (Receipt::Withheld(ticket), Some((due_ms, born_ms, id))) => {
-            SendReceipt { recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id), ..blank() }
-        }
+        (
+            Receipt::Queued(Slot { queue, offset }) | Receipt::Spotted(Slot { queue, offset }, _),
+            _,
+        ) => SendReceipt { queue: numbering.queue(queue), offset, ..blank() },
+        (Receipt::Withheld(ticket), Some((due_ms, born_ms, id))) => SendReceipt {
+            recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id),
+            ..blank()
+        },
         (Receipt::Withheld(ticket), None) => {
             SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank() }
         }

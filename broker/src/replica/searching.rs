@@ -74,11 +74,10 @@ impl Searches {
         {
             let wanted = topic.map(|name| ledger.state.topic_id(&name));
             let is_wanted = move |record: &Record| match record {
-                Record::Published { cause: Cause::DeadLettered(origin) | Cause::Retried(origin), .. }
-                    if wanted == Some(Some(origin.subscription.topic)) =>
-                {
-                    true
-                }
+                Record::Published {
+                    cause: Cause::DeadLettered(origin) | Cause::Retried(origin),
+                    ..
+                } if wanted == Some(Some(origin.subscription.topic)) => true,
                 _ => wanted.is_none_or(|topic| topic == record.message_topic()),
             };
             let limit = limit.clamp(1, MAX_FOUND) as usize;

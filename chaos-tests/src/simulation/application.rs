@@ -199,11 +199,18 @@ impl World {
 
     pub(super) fn send(&mut self, kind: Kind) -> Number {
         let number = self.next_id();
-        let half =
-            (kind == Kind::Transactional).then_some(Half { producer: 1, by_group: false, first_check_ms: None });
+        let half = (kind == Kind::Transactional).then_some(Half {
+            producer: 1,
+            by_group: false,
+            first_check_ms: None,
+        });
         let topic = if kind == Kind::Plain { PLAIN } else { BUSINESS }.into();
-        let request =
-            TopicRequest::Send { messages: vec![outgoing(number, kind)], half, created: 0, spot: false };
+        let request = TopicRequest::Send {
+            messages: vec![outgoing(number, kind)],
+            half,
+            created: 0,
+            spot: false,
+        };
         self.application.messages.insert(number, (kind, Told::Nothing));
         self.call(Purpose::Send(number), Request::Topic { topic, request });
         number
@@ -343,7 +350,7 @@ impl World {
                 return self.forward_call(id);
             }
             (Purpose::Send(number), Ok(Reply::Sent(receipts))) => match receipts[0] {
-                Receipt::Queued(slot) => (number, Told::Queued(slot)),
+                Receipt::Queued(slot) | Receipt::Spotted(slot, _) => (number, Told::Queued(slot)),
                 Receipt::Withheld(ticket) => {
                     self.decide(number, ticket);
                     (number, Told::Withheld)

@@ -85,6 +85,7 @@ fn a_port_in_use_names_its_flag_and_leaves_no_files() {
     for (mut command, flag) in [
         (gimbal(&["standalone", "--http", ANY_PORT]), "--listen"),
         (gimbal(&["standalone", "--listen", ANY_PORT]), "--http"),
+        (standalone(&dir), "--remoting"),
         (broker("b1", &taken, &dir), "--peer-listen"),
         (controller("1", &dir), "--listen"),
     ] {
@@ -102,6 +103,7 @@ fn a_broker_must_be_told_what_to_advertise_for_an_unspecified_address() {
     let refusal = |flags: &[&str]| run(broker("b1", &nobody, &dir).args(flags), b"");
     refusal(&["--listen", "0.0.0.0:0"]).refused(&["--advertise"]);
     refusal(&["--peer-listen", "0.0.0.0:0"]).refused(&["--peer-advertise"]);
+    refusal(&["--remoting", "0.0.0.0:0"]).refused(&["--remoting-advertise"]);
     refusal(&["--advertise", "0.0.0.0:8081"]).refused(&["nobody can connect"]);
     assert!(!dir.exists());
 }

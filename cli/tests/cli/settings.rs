@@ -12,6 +12,7 @@ fn configured(dir: &TempDir, settings: impl AsRef<[u8]>) -> Command {
     fs::write(dir.path().join("gimbal.toml"), settings).unwrap();
     let mut command = gimbal(&["standalone", "--config", "gimbal.toml"]);
     command.current_dir(dir).env("GIMBAL_LISTEN", ANY_PORT).env("GIMBAL_HTTP", ANY_PORT);
+    command.env("GIMBAL_REMOTING", ANY_PORT);
     command
 }
 
@@ -62,7 +63,6 @@ fn a_bad_file_is_refused_with_its_line() {
         (b"auto-create-topics = 'maybe'", ["gimbal.toml:1", "boolean"]),
         (b"\nlisten = localhost:8081", ["gimbal.toml:2", "not valid TOML"]),
         (b"data-dir = 'a'\ndata_dir = 'b'", ["gimbal.toml:2", "twice"]),
-        (b"remoting = '127.0.0.1:0'", ["gimbal.toml:1", "not built yet"]),
         (b"\xFF\xFEl\0", ["gimbal.toml", "UTF-8"]),
     ] {
         run(&mut configured(&dir, settings), b"").refused(&parts);

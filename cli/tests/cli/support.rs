@@ -26,7 +26,7 @@ pub fn gimbal(args: &[&str]) -> Command {
 
 pub fn standalone(data_dir: &Path) -> Command {
     let mut command = gimbal(&["standalone", "--listen", ANY_PORT, "--http", ANY_PORT]);
-    command.arg("--data-dir").arg(data_dir);
+    command.env("GIMBAL_REMOTING", ANY_PORT).arg("--data-dir").arg(data_dir);
     command
 }
 

@@ -25,10 +25,10 @@ const KEYS: [(&str, &str); 6] = [
 ];
 
 /// The files of a secured cluster.
-struct Files(TempDir);
+pub struct Files(TempDir);
 
 impl Files {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let files = Self(TempDir::new().unwrap());
         let key =
             |(key, rights)| format!("[keys.{key}]\nsecret = '{}'\n{rights}\n", secret_of(key));
@@ -37,11 +37,11 @@ impl Files {
         files
     }
 
-    fn path(&self, name: &str) -> String {
+    pub fn path(&self, name: &str) -> String {
         self.0.path().join(name).to_str().unwrap().to_owned()
     }
 
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         fs::write(self.path(name), content).unwrap();
         self.path(name)
     }
@@ -57,20 +57,20 @@ impl Files {
         ]
     }
 
-    fn cluster(&self, more: &[(&'static str, String)]) -> Cluster {
+    pub fn cluster(&self, more: &[(&'static str, String)]) -> Cluster {
         let cluster = Cluster::start_in(&[&self.variables(), more].concat());
         cluster.cli(&["topic", "create", TOPIC]).success();
         cluster
     }
 
-    fn standalone(&self, more: &[(&'static str, String)]) -> Cluster {
+    pub fn standalone(&self, more: &[(&'static str, String)]) -> Cluster {
         let cluster = Cluster::standalone_in(&[&self.variables(), more].concat());
         cluster.cli(&["topic", "create", TOPIC]).success();
         cluster
     }
 }
 
-fn secret_of(key: &str) -> String {
+pub fn secret_of(key: &str) -> String {
     format!("hush-hush-hush-{key}")
 }
 

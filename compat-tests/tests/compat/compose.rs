@@ -1,15 +1,19 @@
-//! The cluster of `deploy/` in a real Docker engine, under the Java client.
+//! The cluster of `deploy/` in a real Docker engine, under the Java client and the classic ones.
 
 mod application;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 use std::{env, fs};
 
 use gimbal_chaos_tests::{BROKERS, Compose, GroupStatus, wait_for};
 
 use self::application::Application;
 use crate::TOPIC;
+use crate::classic::Program;
+use crate::classic::remote::Remote;
+use crate::classic::traffic::Traffic;
 use crate::driver::Driver;
 use crate::language::{Language, skip};
 use crate::raw::{self, Raw};
@@ -20,8 +24,14 @@ fn java_rides_through_kill_pause_and_disconnect() {
         let compose = Compose::start(&[]);
         let driver = on_host(&compose);
         let application = Application::start("host", &driver, Compose::HOST_ADDRESS);
+        let classic =
+            [Program::Java4, Program::Go].map(|program| classic_on_host(&compose, program));
         application.run_during(|| {
-            let fail_over = |fault: &dyn Fn(&str)| fail_over(&compose, &[&application], fault);
+            let fail_over = |fault: &dyn Fn(&str)| {
+                let master = fail_over(&compose, &[&application], fault);
+                classic.iter().flatten().for_each(Traffic::wait_for_flow);
+                master
+            };
             let master = fail_over(&|master| compose.kill(&[master]));
             compose.start_nodes(&[&master]);
             let master = fail_over(&|master| compose.pause(&[master]));
@@ -31,6 +41,7 @@ fn java_rides_through_kill_pause_and_disconnect() {
             compose.wait_for_full_sync_set();
             application.wait_for_traffic();
         });
+        classic.iter().flatten().for_each(Traffic::finish);
         assert_stored_once_and_in_order(&compose, &[&application]);
     });
 }
@@ -40,6 +51,15 @@ fn java_is_never_handed_an_unreachable_address() {
     with_docker(|_| {
         let compose = Compose::start(&[]);
         assert_is_closed_and_unprivileged(&compose);
+        Program::Java4.run(|java| {
+            let remote =
+                Remote::start_through(java, Compose::CLASSIC_CONTAINER_ADDRESS, |java, home| {
+                    java_in_container(&compose, &with_classic_key(&compose, java), home)
+                });
+            remote.order("send inside m");
+            remote.order("consume inside inside inside concurrent");
+            assert_eq!(remote.wait_for_bodies("inside", 1), ["m"]);
+        });
         let (outside, inside) = (on_host(&compose), in_container(&compose));
         let host = Application::start("host", &outside, Compose::HOST_ADDRESS);
         let container = Application::start("container", &inside, Compose::CONTAINER_ADDRESS);
@@ -70,6 +90,51 @@ fn java_is_never_handed_an_unreachable_address() {
         compose.up();
         assert_stored_once_and_in_order(&compose, &both);
     });
+}
+
+/// Each broker is killed as the master, so every client loses its connection.
+#[test]
+#[ignore = "a benchmark: see docs/classic.md"]
+fn classic_pauses_behind_the_proxy() {
+    with_docker(|_| {
+        for program in [Program::Java4, Program::Java5, Program::Go] {
+            let compose = Compose::start(&[]);
+            let Some(traffic) = classic_on_host(&compose, program) else { continue };
+            for broker in BROKERS.repeat(2) {
+                if compose.wait_for_full_sync_set().master.as_deref() != Some(broker) {
+                    compose.cli(&["handover", "--to", broker]).success();
+                }
+                traffic.wait_for_flow();
+                let (clients, since) = (compose.classic_clients_of(broker).len(), Instant::now());
+                compose.kill(&[broker]);
+                traffic.wait_for_flow();
+                println!(
+                    "{program:?}, {clients} of 4 clients there: {:.2?}",
+                    traffic.pauses(since)
+                );
+                compose.start_nodes(&[broker]);
+            }
+            traffic.finish();
+        }
+    });
+}
+
+/// `None` if its toolchain is missing.
+fn classic_on_host(compose: &Compose, program: Program) -> Option<Traffic> {
+    let mut traffic = None;
+    program.run(|program| {
+        let remote = Remote::start_through(program, Compose::CLASSIC_HOST_ADDRESS, |command, _| {
+            compose.on_host(&with_classic_key(compose, command))
+        });
+        let create = |topic: &str| drop(compose.cli(&["topic", "create", topic]).success());
+        traffic.insert(Traffic::start(remote, &format!("{program:?}"), create)).wait_for_flow();
+    });
+    traffic
+}
+
+fn with_classic_key(compose: &Compose, mut command: Command) -> Command {
+    command.env("ACCESS_KEY", "app").env("SECRET", compose.secret("app"));
+    command
 }
 
 fn with_docker(scenario: fn(Language)) {
@@ -126,7 +191,7 @@ fn assert_is_closed_and_unprivileged(compose: &Compose) {
     let published = Vec::from_iter(ports.split([',', '\n']).filter(|port| port.contains("->")));
     let published = Vec::from_iter(published.into_iter().map(str::trim));
     let clients = format!("{}->8081/tcp", Compose::HOST_ADDRESS);
-    assert_eq!(published, ["127.0.0.1:8080->8080/tcp", &clients]);
+    assert_eq!(published, ["127.0.0.1:8080->8080/tcp", &clients, "127.0.0.1:19876->9877/tcp"]);
     let keyless = Raw::connect(&compose.address()).status("QueryRoute", raw::route(TOPIC));
     assert_eq!(keyless.code, 40100);
     let mut console = Command::new("bash");
@@ -149,8 +214,13 @@ fn signed(compose: &Compose, driver: Driver) -> Driver {
     driver
 }
 
-/// The container borrows this machine's Java, and asks Docker for names.
 fn in_container(compose: &Compose) -> Driver {
+    let wrap = |java, home: &Path| java_in_container(compose, &java, home);
+    signed(compose, Driver::start_through(Language::Java, wrap))
+}
+
+/// The container borrows this machine's Java, and asks Docker for names.
+fn java_in_container(compose: &Compose, java: &Command, home: &Path) -> Command {
     let path = env::var_os("PATH").unwrap();
     let program = env::split_paths(&path).find_map(|dir| dir.join("java").canonicalize().ok());
     let program = program.unwrap();
@@ -160,11 +230,10 @@ fn in_container(compose: &Compose) -> Driver {
     let settings = fs::read_dir("/etc").unwrap().map(|entry| entry.unwrap().path());
     borrowed.extend(settings.filter(|path| path.to_string_lossy().starts_with("/etc/java")));
 
-    let driver = Driver::start_through(Language::Java, |java: Command, home| {
-        let mut docker = compose.in_container(&borrowed, home);
-        let args = java.get_args().filter(|it| !it.to_string_lossy().contains("net.hosts.file"));
-        docker.arg(&program).args(args);
-        docker
-    });
-    signed(compose, driver)
+    let mut docker = compose.in_container(&borrowed, home);
+    let variables =
+        java.get_envs().filter_map(|(name, value)| Some([name, value?].join("=".as_ref())));
+    let args = java.get_args().filter(|it| !it.to_string_lossy().contains("net.hosts.file"));
+    docker.arg("env").args(variables).arg(&program).args(args);
+    docker
 }

@@ -1,12 +1,13 @@
 //! Installs each official client under Cargo's target directory, and starts its driver.
 
-use std::env;
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
 pub use gimbal_chaos_tests::skip;
+
+use crate::install::{self, install, java, source, succeed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -33,13 +34,8 @@ impl Language {
         let installed = self.directory();
         let mut command = match self {
             Self::Java => {
-                fs::write(home.join("hosts"), "127.0.0.1 localhost\n").unwrap();
-                let mut java = Command::new("java");
-                java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]);
-                java.arg(format!("-Duser.home={}", home.display()));
-                java.arg(format!("-Djdk.net.hosts.file={}", home.join("hosts").display()));
-                let classes = ["classes", "dependency/*"].map(|part| installed.join(part));
-                java.arg("-cp").arg(env::join_paths(classes).unwrap()).arg("Driver");
+                let mut java = java(&installed, home);
+                java.arg("Driver");
                 java
             }
             Self::Python => {
@@ -71,7 +67,7 @@ impl Language {
         }
     }
 
-    fn toolchain(self) -> Result<(), &'static str> {
+    pub fn toolchain(self) -> Result<(), &'static str> {
         let works = |program: &str, args: &[&str]| {
             Command::new(program).args(args).output().is_ok_and(|output| output.status.success())
         };
@@ -96,7 +92,6 @@ impl Language {
         if present { Ok(()) } else { Err(needed) }
     }
 
-    /// Does nothing while the files that it was last done from are unchanged.
     fn install(self) {
         let inputs: &[&str] = match self {
             Self::Java => &["java/pom.xml", "java/src/Driver.java"],
@@ -105,19 +100,10 @@ impl Language {
             Self::Node => &["node/package.json", "node/package-lock.json", "node/driver.js"],
             Self::Rust => &["rust/Cargo.toml", "rust/Cargo.lock", "rust/examples/driver.rs"],
         };
-        let wanted: Vec<u8> = inputs.iter().flat_map(|it| fs::read(source(it)).unwrap()).collect();
-        let directory = self.directory();
-        fs::create_dir_all(directory.parent().unwrap()).unwrap();
-        let lock = File::create(directory.with_extension("lock")).unwrap();
-        lock.lock().unwrap();
-        let stamp = directory.join("installed-from");
-        if fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
-            return;
-        }
+        install(&self.directory(), inputs, |directory| self.install_in(directory, inputs));
+    }
 
-        if directory.exists() {
-            fs::remove_dir_all(&directory).unwrap();
-        }
+    fn install_in(self, directory: &Path, inputs: &[&str]) {
         match self {
             Self::Java => succeed(
                 Command::new("mvn")
@@ -126,7 +112,7 @@ impl Language {
                     .arg(format!("-Doutput={}", directory.display())),
             ),
             Self::Python => {
-                succeed(Command::new("python3").args(["-m", "venv"]).arg(&directory));
+                succeed(Command::new("python3").args(["-m", "venv"]).arg(directory));
                 succeed(
                     Command::new(directory.join("bin/python"))
                         .args(["-m", "pip", "install", "--quiet", "--requirement"])
@@ -140,14 +126,14 @@ impl Language {
                     .current_dir(source("go")),
             ),
             Self::Node => {
-                fs::create_dir(&directory).unwrap();
+                fs::create_dir(directory).unwrap();
                 for input in inputs.iter().map(|input| source(input)) {
                     fs::copy(&input, directory.join(input.file_name().unwrap())).unwrap();
                 }
                 succeed(
                     Command::new("npm")
                         .args(["ci", "--omit=dev", "--ignore-scripts", "--no-audit"])
-                        .current_dir(&directory),
+                        .current_dir(directory),
                 );
             }
             Self::Rust => {
@@ -159,24 +145,13 @@ impl Language {
                         .arg(&build)
                         .current_dir(source("rust")),
                 );
-                fs::create_dir(&directory).unwrap();
+                fs::create_dir(directory).unwrap();
                 fs::copy(build.join("debug/examples/driver"), directory.join("driver")).unwrap();
             }
         }
-        fs::write(stamp, wanted).unwrap();
     }
 
     fn directory(self) -> PathBuf {
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("clients/{self:?}").to_lowercase())
+        install::directory(&format!("{self:?}"))
     }
-}
-
-fn source(file: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(file)
-}
-
-fn succeed(command: &mut Command) {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let printed = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "{command:?}:\n{}", String::from_utf8_lossy(&printed));
 }

@@ -5,11 +5,13 @@
 mod abilities;
 mod access;
 mod bad_input;
+mod classic;
 mod compose;
 mod driver;
 mod flow;
 mod flows;
 mod inspect;
+mod install;
 mod language;
 mod limits;
 mod listener;

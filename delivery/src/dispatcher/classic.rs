@@ -104,9 +104,13 @@ impl Classic {
             QueueRequest::Commit(slot) => offsets::commit(topic, group, slot, settings, turn)?,
             QueueRequest::Lock { client, .. } => {
                 let group = definitions::group_on_first_use(group, settings, turn)?;
-                Reply::Classic(ClassicReply::Locked(locks::lock(group, client, topic, queues, turn)))
+                Reply::Classic(ClassicReply::Locked(locks::lock(
+                    group, client, topic, queues, turn,
+                )))
             }
-            QueueRequest::Unlock { client, .. } => locks::unlock(group, client, topic, queues, turn),
+            QueueRequest::Unlock { client, .. } => {
+                locks::unlock(group, client, topic, queues, turn)
+            }
         }))
     }
 

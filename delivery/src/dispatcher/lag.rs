@@ -36,10 +36,11 @@ pub(super) fn report(id: SubscriptionId, turn: &Turn<'_>) -> Result<Subscription
 
 fn member_count(id: SubscriptionId, state: &State) -> u32 {
     let topic = &state.topics[id.topic].definition.name;
-    let classic = state.crews.get(&id.group).map_or(0, |crew| match topic.starts_with(RETRY_PREFIX) {
-        true => crew.members.len(),
-        false => crew.readers_of(topic).count(),
-    });
+    let classic =
+        state.crews.get(&id.group).map_or(0, |crew| match topic.starts_with(RETRY_PREFIX) {
+            true => crew.members.len(),
+            false => crew.readers_of(topic).count(),
+        });
     (state.subscriptions[&id].members.clients.len() + classic) as u32
 }
 

@@ -146,7 +146,10 @@ impl Polls {
                 continue;
             }
             let halts = [
-exhaust_last_chances(id, turn), retries::publish_due(id, turn), self.serve_lines(id, presence, turn)];
+                exhaust_last_chances(id, turn),
+                retries::publish_due(id, turn),
+                self.serve_lines(id, presence, turn),
+            ];
             turn.changes.subscriptions.remove(&id);
             if halts.contains(&Some(Halt::Tired)) {
                 self.changed.insert(id);

@@ -16,8 +16,8 @@ use crate::reply::{MAX_LISTED, Page};
 use crate::subscription::{Phase, Subscription};
 use crate::transactions::{Stage, Transaction};
 use crate::{
-    DEAD_LETTER_PREFIX, GroupReport, KeyReport, RETRY_PREFIX, Reply, State, SubscriptionReport, TopicDetails, TopicReport, Turn,
-    Undecided,
+    DEAD_LETTER_PREFIX, GroupReport, KeyReport, RETRY_PREFIX, Reply, State, SubscriptionReport,
+    TopicDetails, TopicReport, Turn, Undecided,
 };
 
 /// The queues, open messages and keys that one page looks at.

@@ -108,7 +108,13 @@ pub(super) fn trace(records: &[Location], turn: &Turn<'_>) -> Result<Reply, Cold
         };
         if let Some(place) = place.filter(|_| page.take(at)) {
             let topic = topic.definition.name.clone();
-            messages.push(Found { topic, place, stored: at.into(), spot: turn.journal.spot(at), fates });
+            messages.push(Found {
+                topic,
+                place,
+                stored: at.into(),
+                spot: turn.journal.spot(at),
+                fates,
+            });
         }
     }
     Ok(Reply::Found(messages))
@@ -182,7 +188,8 @@ fn fate_of_open(open: &Open, subscription: &Subscription, now_ms: u64) -> Fate {
 
 fn is_wanted(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<bool, Cold> {
     let subscription = &turn.state.subscriptions[&id];
-    let mut filters = Vec::from_iter(subscription.members.filters.values().map(|it| it.parsed().clone()));
+    let mut filters =
+        Vec::from_iter(subscription.members.filters.values().map(|it| it.parsed().clone()));
     if let Some(crew) = turn.state.crews.get(&id.group) {
         let texts = crew.filters(&turn.state.topics[id.topic].definition.name, None);
         filters.extend(texts.into_iter().filter_map(|text| Some(Filter::parse(text).ok()?.into())));

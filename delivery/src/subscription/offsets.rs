@@ -39,11 +39,16 @@ impl Subscription {
     fn go_back_to_keys(&mut self, starts: &[u64]) {
         let mut backlogs = Vec::new();
         for (&(key, queue), waiting) in &self.keys.by_id {
-            let (start, cursor) = (starts[usize::from(queue)], &mut self.cursors[usize::from(queue)]);
+            let (start, cursor) =
+                (starts[usize::from(queue)], &mut self.cursors[usize::from(queue)]);
             let follower = (waiting.backlog > 0).then_some(waiting.next.max(start));
             let retained = waiting.open.iter().copied().filter(|offset| *offset >= start);
             *cursor = retained.chain(follower).fold(*cursor, u64::min);
-            backlogs.push(Followers { key, next: Slot { queue, offset: 0 }, count: waiting.backlog });
+            backlogs.push(Followers {
+                key,
+                next: Slot { queue, offset: 0 },
+                count: waiting.backlog,
+            });
         }
         backlogs.into_iter().for_each(|all| self.keys.follow(all));
     }

@@ -218,8 +218,11 @@ impl Rig {
 
     pub fn send(&mut self, bodies: &[impl AsRef<str>]) -> Reply {
         let messages = bodies.iter().map(|body| outgoing(body.as_ref(), 0)).collect();
-        self.call(to_topic("t", TopicRequest::Send { messages, half: None, created: u64::MAX, spot: false }))
-            .unwrap()
+        self.call(to_topic(
+            "t",
+            TopicRequest::Send { messages, half: None, created: u64::MAX, spot: false },
+        ))
+        .unwrap()
     }
 
     fn withhold(&mut self, message: Outgoing, half: Option<Half>) -> Ticket {

@@ -57,8 +57,11 @@ impl Pending {
 }
 
 fn send(id: u64, bytes: usize) -> Call {
-    let publish =
-        Publish { topic: id.to_string(), messages: vec![vec![0; bytes].into()], ..Publish::default() };
+    let publish = Publish {
+        topic: id.to_string(),
+        messages: vec![vec![0; bytes].into()],
+        ..Publish::default()
+    };
     Call { id, timeout_ms: 1000, request: Some(Request::Send(publish)) }
 }
 

@@ -25,7 +25,8 @@ pub fn topics(call: Call) -> Started {
     let groups = call.ask(Request::ListGroups(Empty {}));
     later(async move {
         let Reply::Groups(listed) = groups.await? else { return Err(Refusal::unexpected_reply()) };
-        let mut names = Vec::from_iter(call.session.door.broker.view().topics.iter().map(|it| it.name.clone()));
+        let mut names =
+            Vec::from_iter(call.session.door.broker.view().topics.iter().map(|it| it.name.clone()));
         names.extend(listed.groups.iter().map(|group| format!("{RETRY_PREFIX}{}", group.name)));
         Ok(success().with_body(json!({"topicList": names})))
     })
@@ -34,11 +35,14 @@ pub fn topics(call: Call) -> Started {
 pub fn update_topic(call: Call) -> Started {
     call.gate.check(Need::Admin)?;
     let (name, queues) = (call.text("topic")?.to_owned(), call.number::<u32>("writeQueueNums")?);
-    if call.number::<u32>("readQueueNums")? != queues || call.number::<u32>("perm")? != READ_AND_WRITE {
+    if call.number::<u32>("readQueueNums")? != queues
+        || call.number::<u32>("perm")? != READ_AND_WRITE
+    {
         let cause = "every queue is both read and written; give equal counts, and perm 6";
         return Err(Refusal::new(result::ERROR, cause));
     }
-    let created = call.ask(Request::CreateTopic(Topic { name: name.clone(), queues, ..Topic::default() }));
+    let created =
+        call.ask(Request::CreateTopic(Topic { name: name.clone(), queues, ..Topic::default() }));
     later(async move {
         match created.await {
             Err(failure) if failure.code() != Code::AlreadyExists => return Err(failure.into()),
@@ -48,7 +52,9 @@ pub fn update_topic(call: Call) -> Started {
             count if count == queues => Ok(success()),
             count => Err(Refusal::new(
                 result::ERROR,
-                format!("the topic exists with {count} queues, and keeps them; create another for more"),
+                format!(
+                    "the topic exists with {count} queues, and keeps them; create another for more"
+                ),
             )),
         }
     })
@@ -71,7 +77,8 @@ pub fn update_group(call: Call) -> Started {
     let known = call.session.door.broker.view().consumer_group(&name).cloned();
     let request = if known.is_some() { Request::UpdateGroup } else { Request::CreateGroup };
     let max_attempts = retry_max_times.saturating_add(1);
-    let defined = call.ask(request(ConsumerGroup { name, max_attempts, ..known.unwrap_or_default() }));
+    let defined =
+        call.ask(request(ConsumerGroup { name, max_attempts, ..known.unwrap_or_default() }));
     later(async { Ok(defined.await.map(|_| success())?) })
 }
 
@@ -80,7 +87,8 @@ pub fn topic_status(call: Call) -> Started {
     let topic = call.text("topic")?.to_owned();
     later(async move {
         let count = call.classic.queue_count(topic.clone(), after(HOLD)).await?;
-        let queues = Vec::from_iter((0..count).map(|number| Queue { topic: topic.clone(), number }));
+        let queues =
+            Vec::from_iter((0..count).map(|number| Queue { topic: topic.clone(), number }));
         let asked = queues.iter().map(|queue| call.classic.bounds(queue.clone(), 0, after(HOLD)));
         let rows = try_join_all(Vec::from_iter(asked)).await?.into_iter().map(|bounds| {
             let last_ms = bounds.stored_ms.map_or(0, |(_, last_ms)| last_ms);
@@ -97,7 +105,9 @@ pub fn topic_readers(call: Call) -> Started {
     }
     let described = call.ask(Request::DescribeTopic(Named { name }));
     later(async {
-        let Reply::TopicDescription(topic) = described.await? else { return Err(Refusal::unexpected_reply()) };
+        let Reply::TopicDescription(topic) = described.await? else {
+            return Err(Refusal::unexpected_reply());
+        };
         Ok(success().with_body(json!({"groupList": topic.groups})))
     })
 }
@@ -139,7 +149,10 @@ pub fn connections(call: Call) -> Started {
                 "version": version.unwrap_or(VERSION),
             })
         });
-        let subscriptions = sample.filters.iter().map(|(topic, filter)| (topic.clone(), subscription(topic, filter)));
+        let subscriptions = sample
+            .filters
+            .iter()
+            .map(|(topic, filter)| (topic.clone(), subscription(topic, filter)));
         Ok(success().with_body(json!({
             "connectionSet": Vec::from_iter(connections),
             "subscriptionTable": Map::from_iter(subscriptions),
@@ -168,7 +181,8 @@ pub fn progress(call: Call) -> Started {
     let rows = call.classic.progress(call.text("consumerGroup")?.to_owned(), after(HOLD));
     later(async move {
         let topic = call.optional("topic").filter(|topic| !topic.is_empty());
-        let rows = rows.await?.into_iter().filter(|row| topic.is_none_or(|it| it == row.queue.topic));
+        let rows =
+            rows.await?.into_iter().filter(|row| topic.is_none_or(|it| it == row.queue.topic));
         Ok(offset_table(rows.map(|row| {
             let offsets = json!({
                 "brokerOffset": row.end, "consumerOffset": row.offset, "pullOffset": row.offset,
@@ -181,17 +195,32 @@ pub fn progress(call: Call) -> Started {
 
 pub fn reset(call: Call) -> Started {
     let (topic, group) = (call.text("topic")?.to_owned(), call.text("group")?.to_owned());
-    let (queue, offset) = (call.number_or::<i64>("queueId", -1)?, call.number_or::<i64>("offset", -1)?);
+    let (queue, offset) =
+        (call.number_or::<i64>("queueId", -1)?, call.number_or::<i64>("offset", -1)?);
     let time_ms = u64::try_from(call.number::<i64>("timestamp")?).ok().filter(|it| *it < unix_ms());
     let to = match (u32::try_from(queue), u64::try_from(offset)) {
-        (Ok(queue), Ok(offset)) => To::Offset(QueueOffset { queue, offset, ..QueueOffset::default() }),
-        (Ok(_), Err(_)) => return Err(Refusal::new(result::ERROR, "one queue is reset to an offset; give one")),
-        (Err(_), _) => To::Start(Start { at: Some(time_ms.map_or(At::Latest(Empty {}), At::TimeMs)) }),
+        (Ok(queue), Ok(offset)) => {
+            To::Offset(QueueOffset { queue, offset, ..QueueOffset::default() })
+        }
+        (Ok(_), Err(_)) => {
+            return Err(Refusal::new(result::ERROR, "one queue is reset to an offset; give one"));
+        }
+        (Err(_), _) => {
+            To::Start(Start { at: Some(time_ms.map_or(At::Latest(Empty {}), At::TimeMs)) })
+        }
     };
-    let reset = call.ask(Request::Reset(Reset { topic: topic.clone(), group, to: Some(to), ..Reset::default() }));
+    let reset = call.ask(Request::Reset(Reset {
+        topic: topic.clone(),
+        group,
+        to: Some(to),
+        ..Reset::default()
+    }));
     later(async move {
         let Reply::Reset(outcome) = reset.await? else { return Err(Refusal::unexpected_reply()) };
-        let rows = outcome.moves.iter().map(|it| (Queue { topic: topic.clone(), number: it.queue }, json!(it.to)));
+        let rows = outcome
+            .moves
+            .iter()
+            .map(|it| (Queue { topic: topic.clone(), number: it.queue }, json!(it.to)));
         Ok(offset_table(rows))
     })
 }

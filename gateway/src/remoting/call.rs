@@ -71,7 +71,10 @@ impl Call {
             return Err(Refusal::new(result::ERROR, cause));
         }
         serde_json::from_slice(&self.frame.body).map_err(|error| {
-            let cause = format!("the request's body cannot be read at byte {}; check the client", error.column());
+            let cause = format!(
+                "the request's body cannot be read at byte {}; check the client",
+                error.column()
+            );
             Refusal::new(result::ERROR, cause)
         })
     }
@@ -194,5 +197,8 @@ pub fn after(hold: Duration) -> Instant {
 }
 
 fn unreadable(name: &str) -> Refusal {
-    Refusal::new(result::ERROR, format!("the field {name} is missing or unreadable; check the client"))
+    Refusal::new(
+        result::ERROR,
+        format!("the field {name} is missing or unreadable; check the client"),
+    )
 }

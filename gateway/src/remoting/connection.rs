@@ -76,7 +76,8 @@ async fn converse(
     let mut idle = std::pin::pin!(sleep(IDLE_TIMEOUT));
     loop {
         while unanswered.len() < MAX_UNANSWERED
-            && let Some(frame) = Frame::take(&mut input).map_err(|Malformed(cause)| invalid(cause))?
+            && let Some(frame) =
+                Frame::take(&mut input).map_err(|Malformed(cause)| invalid(cause))?
         {
             idle.as_mut().reset(Instant::now() + IDLE_TIMEOUT);
             if frame.flag & RESPONSE == 0 {
@@ -88,7 +89,7 @@ async fn converse(
         input.reserve(READ_BYTES);
         let has_room = output.len() < MAX_UNWRITTEN_BYTES;
         tokio::select! {
-            written = writer.write_buf(&mut output), if !output.is_empty() => _ = written?,
+            written = writer.write_buf(&mut output), if !output.is_empty() => { written?; }
             Some(reply) = unanswered.next(), if has_room => {
                 reply.into_iter().for_each(|reply: Frame| reply.write(&mut output));
                 // Answers come in batches, and one write takes them all.

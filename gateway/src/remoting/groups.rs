@@ -90,7 +90,10 @@ impl NamedQueue {
 
 impl Subscription {
     fn filter(&self) -> FilterText {
-        quirks::filter(self.expression_type.as_deref(), self.sub_string.as_deref().unwrap_or_default())
+        quirks::filter(
+            self.expression_type.as_deref(),
+            self.sub_string.as_deref().unwrap_or_default(),
+        )
     }
 }
 
@@ -100,7 +103,8 @@ impl Consumer {
         let subscriptions = self.subscription_data_set.iter().flatten();
         let subscriptions = subscriptions.filter(|it| !it.topic.starts_with(RETRY_PREFIX));
         let filter = |it: &Subscription| {
-            call.check_consumer(&it.topic, &self.group_name).map(|()| (it.topic.clone(), it.filter()))
+            call.check_consumer(&it.topic, &self.group_name)
+                .map(|()| (it.topic.clone(), it.filter()))
         };
         Ok(CrewMember {
             client_id: client_id.to_owned(),
@@ -123,8 +127,10 @@ impl Consumer {
 /// Each group is joined or refused by itself.
 pub fn heartbeat(call: Call) -> Started {
     let Heartbeat { client_id, producer_data_set, consumer_data_set } = call.json()?;
-    let (producers, consumers) = (producer_data_set.unwrap_or_default(), consumer_data_set.unwrap_or_default());
-    if client_id.is_empty() || client_id.len() > MAX_CLIENT_ID_BYTES || consumers.len() > MAX_GROUPS {
+    let (producers, consumers) =
+        (producer_data_set.unwrap_or_default(), consumer_data_set.unwrap_or_default());
+    if client_id.is_empty() || client_id.len() > MAX_CLIENT_ID_BYTES || consumers.len() > MAX_GROUPS
+    {
         let cause = "a client has an id of 1 to 512 bytes, and at most 1,000 groups; change that";
         return Err(Refusal::new(result::ERROR, cause));
     }
@@ -222,11 +228,15 @@ pub fn attend(call: &Call, group: &str) -> Result<(), Refusal> {
 async fn watch(session: Arc<Session>, classic: Classic, group: String) {
     let mut seen = None;
     loop {
-        match classic.roll(group.clone(), seen, WATCH.as_millis() as u64, after(WATCH + HOLD)).await {
-            Ok(roll) if seen.replace(roll.hash) != Some(roll.hash) => rebalance(&session, &group).await,
+        match classic.roll(group.clone(), seen, WATCH.as_millis() as u64, after(WATCH + HOLD)).await
+        {
+            Ok(roll) if seen.replace(roll.hash) != Some(roll.hash) => {
+                rebalance(&session, &group).await
+            }
             Ok(_) => {}
             Err(failure) => {
-                sleep(if Refusal::from(failure).is_passing() { PAUSE_AFTER_FAILURE } else { WATCH }).await
+                sleep(if Refusal::from(failure).is_passing() { PAUSE_AFTER_FAILURE } else { WATCH })
+                    .await
             }
         }
     }

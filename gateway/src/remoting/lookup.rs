@@ -36,11 +36,14 @@ pub fn query(call: Call) -> Started {
     let (topic, key) = (call.text("topic")?.to_owned(), call.text("key")?.to_owned());
     let times = call.number::<i64>("beginTimestamp")?..=call.number("endTimestamp")?;
     let limit: usize = call.number("maxNum")?;
-    let found = call.ask(Request::Find(Find { topic: topic.clone(), by: Some(By::Term(key)), limit: 0 }));
+    let found =
+        call.ask(Request::Find(Find { topic: topic.clone(), by: Some(By::Term(key)), limit: 0 }));
     later(async move {
         let Reply::Found(found) = found.await? else { return Err(Refusal::unexpected_reply()) };
         let queued = found.messages.into_iter().filter_map(|found| match found.place {
-            Some(Place::Queued(it)) if found.topic == topic && times.contains(&(it.stored_at_ms as i64)) => {
+            Some(Place::Queued(it))
+                if found.topic == topic && times.contains(&(it.stored_at_ms as i64)) =>
+            {
                 Some(Located {
                     message: found.message,
                     queue: it.queue,
@@ -69,5 +72,8 @@ fn reader(call: &Call) -> Reader {
 }
 
 fn not_found() -> Refusal {
-    Refusal::new(result::NOT_FOUND, "no message of the topic has this key; check the key and the time")
+    Refusal::new(
+        result::NOT_FOUND,
+        "no message of the topic has this key; check the key and the time",
+    )
 }

@@ -15,7 +15,9 @@ pub fn query(call: Call) -> Started {
     let subscribe = call.optional("setZeroIfNotFound") != Some("false");
     let offset = call.classic.offset(queue, group, subscribe, after(LONG_HOLD));
     later(async {
-        Ok(offset.await?.map_or(frame(result::NOT_FOUND), |offset| success().with("offset", offset)))
+        Ok(offset
+            .await?
+            .map_or(frame(result::NOT_FOUND), |offset| success().with("offset", offset)))
     })
 }
 
@@ -23,13 +25,16 @@ pub fn commit(call: Call) -> Started {
     let queue = call.queue()?;
     let group = call.consumer_group(&queue.topic)?;
     groups::attend(&call, &group)?;
-    let committed = call.classic.commit(queue, group, call.number("commitOffset")?, after(LONG_HOLD));
+    let committed =
+        call.classic.commit(queue, group, call.number("commitOffset")?, after(LONG_HOLD));
     later(async { Ok(committed.await.map(|()| success())?) })
 }
 
 pub fn bounds(call: Call) -> Started {
     let (queue, code) = (call.queue()?, call.frame.code);
-    call.gate.check(queue.topic.strip_prefix(RETRY_PREFIX).map_or(Need::Topic(&queue.topic), Need::Group))?;
+    call.gate.check(
+        queue.topic.strip_prefix(RETRY_PREFIX).map_or(Need::Topic(&queue.topic), Need::Group),
+    )?;
     let is_upper = call.optional("boundaryType").is_some_and(|it| it.eq_ignore_ascii_case("upper"));
     let time_ms = call.number_or::<i64>("timestamp", 0)?.max(0) as u64 + u64::from(is_upper);
     let bounds = call.classic.bounds(queue, time_ms, after(HOLD));
@@ -42,7 +47,9 @@ pub fn bounds(call: Call) -> Started {
                 let offset = bounds.at_time.saturating_sub(is_upper.into()).max(bounds.start);
                 success().with("offset", offset)
             }
-            _ => success().with("timestamp", bounds.stored_ms.map_or(-1, |(first, _)| first as i64)),
+            _ => {
+                success().with("timestamp", bounds.stored_ms.map_or(-1, |(first, _)| first as i64))
+            }
         })
     })
 }

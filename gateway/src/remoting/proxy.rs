@@ -28,7 +28,8 @@ fn parse(line: &str) -> Option<[SocketAddr; 2]> {
     let ["PROXY", "TCP4" | "TCP6", client, dialled, client_port, dialled_port] = words[..] else {
         return None;
     };
-    let address = |ip: &str, port: &str| Some(SocketAddr::new(ip.parse().ok()?, port.parse().ok()?));
+    let address =
+        |ip: &str, port: &str| Some(SocketAddr::new(ip.parse().ok()?, port.parse().ok()?));
     Some([address(client, client_port)?, address(dialled, dialled_port)?])
 }
 

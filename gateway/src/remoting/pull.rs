@@ -25,7 +25,10 @@ pub fn pull(call: Call) -> Started {
     let group = call.consumer_group(&queue.topic)?;
     let offset = call.number::<i64>("queueOffset")?.max(0) as u64;
     let turn = call.session.pulls.clone().try_acquire_owned().map_err(|_| {
-        Refusal::new(result::BUSY, "one client may pull 4,096 queues at once; spread them over more")
+        Refusal::new(
+            result::BUSY,
+            "one client may pull 4,096 queues at once; spread them over more",
+        )
     })?;
     let charge = call.session.door.load.admit_poll()?;
     groups::attend(&call, &group)?;

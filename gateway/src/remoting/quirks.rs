@@ -75,7 +75,11 @@ impl Dialect {
     pub fn filter_in_pull(self, kind: Option<&str>, expression: &str) -> FilterText {
         let sql = FilterText::Sql(expression.to_owned());
         let may_be_sql = self == Self::Go && expression.contains([' ', '=', '<', '>']);
-        if may_be_sql && Classic::check_filter(&sql).is_ok() { sql } else { filter(kind, expression) }
+        if may_be_sql && Classic::check_filter(&sql).is_ok() {
+            sql
+        } else {
+            filter(kind, expression)
+        }
     }
 }
 

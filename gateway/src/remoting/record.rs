@@ -60,8 +60,16 @@ impl Reader {
         out.put_i32(message.flag);
         out.put_u64(located.offset);
         out.put_u64(located.classic_offset);
-        out.put_i32(compression | wide(born_host, flag::BORN_HOST_V6) | wide(self.store_host, flag::STORE_HOST_V6));
-        out.put_u64(if message.born_at_ms == 0 { located.stored_at_ms } else { message.born_at_ms });
+        out.put_i32(
+            compression
+                | wide(born_host, flag::BORN_HOST_V6)
+                | wide(self.store_host, flag::STORE_HOST_V6),
+        );
+        out.put_u64(if message.born_at_ms == 0 {
+            located.stored_at_ms
+        } else {
+            message.born_at_ms
+        });
         put_host(born_host, out);
         out.put_u64(located.stored_at_ms);
         put_host(self.store_host, out);
@@ -80,8 +88,9 @@ impl Reader {
 }
 
 pub fn decode(located: &Located) -> Result<Message, Failure> {
-    Message::decode(located.message.clone())
-        .map_err(|error| Failure::new(Code::Corrupt, format!("a stored message cannot be read: {error}")))
+    Message::decode(located.message.clone()).map_err(|error| {
+        Failure::new(Code::Corrupt, format!("a stored message cannot be read: {error}"))
+    })
 }
 
 pub fn properties(message: &Message, located: &Located) -> String {

@@ -32,7 +32,8 @@ pub fn tag_of(client_id: &str) -> String {
 
 /// If these are the properties of a request, its reply will be passed to this connection.
 pub fn expect(call: &Call, properties: &BTreeMap<&str, &str>) -> Result<(), Refusal> {
-    let (Some(id), Some(requester)) = (properties.get("CORRELATION_ID"), properties.get("REPLY_TO_CLIENT"))
+    let (Some(id), Some(requester)) =
+        (properties.get("CORRELATION_ID"), properties.get("REPLY_TO_CLIENT"))
     else {
         return Ok(());
     };
@@ -71,7 +72,8 @@ async fn follow(
     offset: &mut Option<u64>,
 ) -> Result<Infallible, Failure> {
     route::create_built_in(session, REPLY_TOPIC).await?;
-    let (classic, queue) = (session.door.broker.classic(), Queue { topic: REPLY_TOPIC.into(), number: 0 });
+    let (classic, queue) =
+        (session.door.broker.classic(), Queue { topic: REPLY_TOPIC.into(), number: 0 });
     let offset = match offset {
         Some(offset) => offset,
         None => offset.insert(classic.bounds(queue.clone(), since_ms, after(HOLD)).await?.at_time),
@@ -86,7 +88,9 @@ async fn follow(
             client_id: None,
             wait_ms: MAX_PULL_WAIT_MS,
         };
-        let pulled = classic.pull(pull, after(Duration::from_millis(MAX_PULL_WAIT_MS.into()) + HOLD)).await?;
+        let pulled = classic
+            .pull(pull, after(Duration::from_millis(MAX_PULL_WAIT_MS.into()) + HOLD))
+            .await?;
         *offset = pulled.next;
         for located in &pulled.messages {
             let message = record::decode(located)?;

@@ -25,12 +25,15 @@ pub fn route(call: Call) -> Started {
     later(async move {
         let queues = queue_count(&call, &topic).await?;
         let inherit = if topic == TEMPLATE_TOPIC { INHERIT } else { 0 };
-        let mut names = vec![(BROKER.to_owned(), call.session.address.clone(), READ | WRITE | inherit)];
+        let mut names =
+            vec![(BROKER.to_owned(), call.session.address.clone(), READ | WRITE | inherit)];
         // A send is retried under another broker name, if there is one. These lead to the same queues,
         // and a key's hash picks the same one under each.
         let others = fellows(&call.session).into_iter().filter(|_| owner_of(&topic).is_none());
         let others = others.filter(|(id, _)| id != call.classic.node().0);
-        names.extend(others.map(|(id, address)| (format!("{BROKER}-{id}"), address, WRITE | inherit)));
+        names.extend(
+            others.map(|(id, address)| (format!("{BROKER}-{id}"), address, WRITE | inherit)),
+        );
         let brokers = names.iter().map(|(name, address, _)| broker(name, address));
         let queues = names.iter().map(|(name, _, perm)| {
             json!({
@@ -50,14 +53,21 @@ async fn queue_count(call: &Call, topic: &str) -> Result<u32, Refusal> {
     let (classic, deadline) = (&call.classic, after(HOLD));
     if topic == TEMPLATE_TOPIC {
         let cause = "topics are not created on first use; create it with `gimbal topic create`";
-        return classic.creates_topics().then_some(DEFAULT_QUEUES).ok_or(Refusal::new(result::NO_TOPIC, cause));
+        return classic
+            .creates_topics()
+            .then_some(DEFAULT_QUEUES)
+            .ok_or(Refusal::new(result::NO_TOPIC, cause));
     }
     let is_known = call.gate.identity.key().is_some() || !call.session.door.access.is_on();
     match classic.queue_count(topic.to_owned(), deadline).await {
         Err(failure) if failure.code() != Code::TopicNotFound => Err(failure.into()),
         Err(_) if is_built_in(topic) => Ok(1),
         // Or a consumer that starts before its producer would wait half a minute for the next route.
-        Err(_) if is_known && call.gate.identity.check(Need::Topic(topic)).is_ok() && classic.creates_topics() => {
+        Err(_)
+            if is_known
+                && call.gate.identity.check(Need::Topic(topic)).is_ok()
+                && classic.creates_topics() =>
+        {
             call.session.door.broker.topic(topic, deadline).await?;
             Ok(classic.queue_count(topic.to_owned(), deadline).await?)
         }
@@ -71,7 +81,9 @@ pub fn fellows(session: &Session) -> Vec<(String, String)> {
     let group = view.replica_group(classic.node().1).filter(|_| !session.is_only_way_in);
     let serves = |it: &&BrokerInfo| it.live && !it.observer && !it.remoting_address.is_empty();
     let brokers = group.into_iter().flat_map(|group| &group.brokers).filter(serves);
-    brokers.filter_map(|it| Some((it.member.clone()?.broker, it.remoting_address.clone()))).collect()
+    brokers
+        .filter_map(|it| Some((it.member.clone()?.broker, it.remoting_address.clone())))
+        .collect()
 }
 
 /// Clients count on these two, so they are made on first use everywhere.

@@ -20,9 +20,23 @@ use crate::body;
 
 /// These become fields of the stored message, or tell of an earlier journey.
 const NOT_STORED: [&str; 17] = [
-    "UNIQ_KEY", "TAGS", "KEYS", "__SHARDINGKEY", "WAIT", "TRAN_MSG", "PGROUP", "CLUSTER",
-    "MSG_REGION", "TRACE_ON", "MIN_OFFSET", "MAX_OFFSET", "CONSUME_START_TIME", "RETRY_TOPIC",
-    "ORIGIN_MESSAGE_ID", "RECONSUME_TIME", "MAX_RECONSUME_TIMES",
+    "UNIQ_KEY",
+    "TAGS",
+    "KEYS",
+    "__SHARDINGKEY",
+    "WAIT",
+    "TRAN_MSG",
+    "PGROUP",
+    "CLUSTER",
+    "MSG_REGION",
+    "TRACE_ON",
+    "MIN_OFFSET",
+    "MAX_OFFSET",
+    "CONSUME_START_TIME",
+    "RETRY_TOPIC",
+    "ORIGIN_MESSAGE_ID",
+    "RECONSUME_TIME",
+    "MAX_RECONSUME_TIMES",
 ];
 
 type Properties<'a> = BTreeMap<&'a str, &'a str>;
@@ -47,7 +61,8 @@ impl<'a> Header<'a> {
     }
 
     fn properties(&self) -> Properties<'a> {
-        wire::properties(self.call.optional(self.name("i", "properties")).unwrap_or_default()).collect()
+        wire::properties(self.call.optional(self.name("i", "properties")).unwrap_or_default())
+            .collect()
     }
 
     fn number(&self, letter: &'static str, long: &'static str) -> Result<i64, Refusal> {
@@ -55,7 +70,8 @@ impl<'a> Header<'a> {
     }
 
     fn is_batch(&self) -> bool {
-        self.call.frame.code == request::SEND_BATCH || self.call.optional(self.name("m", "batch")) == Some("true")
+        self.call.frame.code == request::SEND_BATCH
+            || self.call.optional(self.name("m", "batch")) == Some("true")
     }
 
     fn single(&self, properties: &Properties<'_>) -> Result<Message, Refusal> {
@@ -97,7 +113,9 @@ impl<'a> Header<'a> {
             message_group: text("__SHARDINGKEY").to_owned(),
             // A received message that is sent on has the offset at which it was read among these, and
             // so does not pass for a repeat of its first send.
-            properties: own.map(|(name, value)| Property { name: (*name).into(), value: (*value).into() }).collect(),
+            properties: own
+                .map(|(name, value)| Property { name: (*name).into(), value: (*value).into() })
+                .collect(),
             deliver_at_ms: due_ms(properties)?,
             born_at_ms: self.number("g", "bornTimestamp")?.max(0) as u64,
             born_host: self.call.session.door.visit.address().to_string(),
@@ -114,8 +132,11 @@ pub fn send(call: Call) -> Started {
         return send_back(&header, group, &properties);
     }
     call.gate.check(Need::Send(topic))?;
-    let mut messages = if header.is_batch() { header.batch()? } else { vec![header.single(&properties)?] };
-    let half = (properties.get("TRAN_MSG") == Some(&"true")).then(|| half(&header, &properties)).transpose()?;
+    let mut messages =
+        if header.is_batch() { header.batch()? } else { vec![header.single(&properties)?] };
+    let half = (properties.get("TRAN_MSG") == Some(&"true"))
+        .then(|| half(&header, &properties))
+        .transpose()?;
     if half.is_some() {
         // As in RocketMQ, a transaction overrides a delay.
         messages.iter_mut().for_each(|message| message.deliver_at_ms = 0);
@@ -128,9 +149,13 @@ pub fn send(call: Call) -> Started {
 pub fn reply(call: Call) -> Started {
     let header = Header::new(&call);
     let properties = header.properties();
-    let Some(requester) = properties.get("REPLY_TO_CLIENT").filter(|_| header.topic().ok() == Some(route::REPLY_TOPIC))
+    let Some(requester) = properties
+        .get("REPLY_TO_CLIENT")
+        .filter(|_| header.topic().ok() == Some(route::REPLY_TOPIC))
     else {
-        return Err(illegal("a reply must name its requester, and go to DefaultCluster_REPLY_TOPIC"));
+        return Err(illegal(
+            "a reply must name its requester, and go to DefaultCluster_REPLY_TOPIC",
+        ));
     };
     call.gate.check(Need::Send(route::REPLY_TOPIC))?;
     let tag = replies::tag_of(requester);
@@ -140,7 +165,8 @@ pub fn reply(call: Call) -> Started {
 fn half(header: &Header<'_>, properties: &Properties<'_>) -> Result<Half, Refusal> {
     let group = header.call.text(header.name("a", "producerGroup"));
     let group = properties.get("PGROUP").copied().map_or(group, Ok)?;
-    let immunity_s = number(properties, "CHECK_IMMUNITY_TIME_IN_SECONDS")?.unwrap_or(0).max(0) as u64;
+    let immunity_s =
+        number(properties, "CHECK_IMMUNITY_TIME_IN_SECONDS")?.unwrap_or(0).max(0) as u64;
     let client_id = transactions::answer_for(header.call, group)?;
     Ok(Half { client_id, first_check_ms: immunity_s.saturating_mul(1000), by_group: true })
 }
@@ -150,15 +176,21 @@ fn store(header: &Header<'_>, messages: Vec<Message>, half: Option<Half>) -> Sta
     let (topic, session, gate) = (header.topic()?.to_owned(), session.clone(), gate.clone());
     let transaction_id = half.as_ref().and(messages.first()).map(|message| message.id.clone());
     // Requesters read only the first queue of the replies.
-    let queue = if topic == route::REPLY_TOPIC { 0 } else { header.call.number(header.name("e", "queueId"))? };
-    let is_unmade = route::is_built_in(&topic) && session.door.broker.view().topic(&topic).is_none();
+    let queue = if topic == route::REPLY_TOPIC {
+        0
+    } else {
+        header.call.number(header.name("e", "queueId"))?
+    };
+    let is_unmade =
+        route::is_built_in(&topic) && session.door.broker.view().topic(&topic).is_none();
     let publish = Publish {
         topic,
         messages: messages.iter().map(|message| message.encode_to_vec().into()).collect(),
         half,
         classic_queue: Some(queue),
     };
-    let (deadline, host) = (after(if frame.flag & ONE_WAY == 0 { HOLD } else { LONG_HOLD }), session.store_host);
+    let (deadline, host) =
+        (after(if frame.flag & ONE_WAY == 0 { HOLD } else { LONG_HOLD }), session.store_host);
     let sent = match is_unmade {
         false => gate.call(Request::Send(publish), deadline).boxed(),
         true => Box::pin(async move {
@@ -169,7 +201,8 @@ fn store(header: &Header<'_>, messages: Vec<Message>, half: Option<Half>) -> Sta
     later(async move {
         let Reply::Sent(sent) = sent.await? else { return Err(Refusal::unexpected_reply()) };
         let ids = Vec::from_iter(sent.receipts.iter().map(|it| offset_id(host, it.classic_offset)));
-        let reply = receipt(ids.join(","), sent.receipts.first().ok_or_else(Refusal::unexpected_reply)?);
+        let reply =
+            receipt(ids.join(","), sent.receipts.first().ok_or_else(Refusal::unexpected_reply)?);
         Ok(transaction_id.into_iter().fold(reply, |reply, id| reply.with("transactionId", id)))
     })
 }

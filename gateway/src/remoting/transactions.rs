@@ -57,7 +57,8 @@ pub fn answer_for(call: &Call, group: &str) -> Result<String, Refusal> {
         if checkers.contains_key(&key) {
             continue;
         }
-        if checkers.len() >= MAX_GROUPS || group.is_empty() || group.len() > MAX_CLIENT_ID_BYTES / 2 {
+        if checkers.len() >= MAX_GROUPS || group.is_empty() || group.len() > MAX_CLIENT_ID_BYTES / 2
+        {
             let cause = "a client has at most 1,000 producer groups, with names of 1 to 256 bytes";
             return Err(Refusal::new(result::ERROR, format!("{cause}; change that")));
         }
@@ -73,10 +74,16 @@ pub fn answer_for(call: &Call, group: &str) -> Result<String, Refusal> {
     Ok(qualified(group, &call.gate.identity))
 }
 
-pub fn answer_for_only<'a>(call: &Call, groups: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
+pub fn answer_for_only<'a>(
+    call: &Call,
+    groups: impl Iterator<Item = &'a str>,
+) -> Result<(), Refusal> {
     let groups = BTreeSet::from_iter(groups.filter(|group| !["", INNER_GROUP].contains(group)));
     let logs = call.classic.replica_groups();
-    call.session.known().checkers.retain(|(group, log), _| groups.contains(group.as_str()) && logs.contains(log));
+    call.session
+        .known()
+        .checkers
+        .retain(|(group, log), _| groups.contains(group.as_str()) && logs.contains(log));
     groups.into_iter().try_for_each(|group| answer_for(call, group).map(drop))
 }
 
@@ -92,16 +99,21 @@ fn qualified(group: &str, identity: &Identity) -> String {
 
 impl Checker {
     async fn run(self) {
-        let (classic, name) = (self.session.door.broker.classic(), qualified(&self.group, &self.identity));
+        let (classic, name) =
+            (self.session.door.broker.classic(), qualified(&self.group, &self.identity));
         let mut reached = Vec::new();
         loop {
             let (log, wait_ms) = (self.replica_group.clone(), POLL.as_millis() as u64);
-            let Ok(due) = classic.poll_checks(log, &name, &reached, wait_ms, after(POLL + HOLD)).await else {
+            let Ok(due) =
+                classic.poll_checks(log, &name, &reached, wait_ms, after(POLL + HOLD)).await
+            else {
                 sleep(PAUSE_AFTER_FAILURE).await;
                 continue;
             };
             reached.clear();
-            for check in due.into_iter().filter(|it| self.identity.check(Need::Send(&it.topic)).is_ok()) {
+            for check in
+                due.into_iter().filter(|it| self.identity.check(Need::Send(&it.topic)).is_ok())
+            {
                 let report = (check.ticket, check.checks);
                 if let Ok(question) = self.question(check) {
                     self.session.tell(question).await;
@@ -113,9 +125,12 @@ impl Checker {
 
     fn question(&self, check: Check) -> Result<Frame, Failure> {
         let Check { topic, message, classic_offset, ticket, stored_at_ms, checks } = check;
-        let half = Located { message, queue: 0, offset: 0, classic_offset, stored_at_ms, origin: None };
-        let (id, count, mut body) = (record::decode(&half)?.id, (checks + 1).to_string(), BytesMut::new());
-        let extra = [("PGROUP", &*self.group), ("TRAN_MSG", "true"), ("TRANSACTION_CHECK_TIMES", &count)];
+        let half =
+            Located { message, queue: 0, offset: 0, classic_offset, stored_at_ms, origin: None };
+        let (id, count, mut body) =
+            (record::decode(&half)?.id, (checks + 1).to_string(), BytesMut::new());
+        let extra =
+            [("PGROUP", &*self.group), ("TRAN_MSG", "true"), ("TRANSACTION_CHECK_TIMES", &count)];
         self.reader.write(&topic, &half, &extra, &mut body)?;
         let question = frame(notice::CHECK_TRANSACTION)
             .with("commitLogOffset", classic_offset)

@@ -66,7 +66,9 @@ impl Frame {
     /// soon as they are there.
     pub fn take(input: &mut BytesMut) -> Result<Option<Self>, Malformed> {
         let mut prefix = &input[..];
-        let Ok(length) = prefix.try_get_u32().map(|length| length as usize) else { return Ok(None) };
+        let Ok(length) = prefix.try_get_u32().map(|length| length as usize) else {
+            return Ok(None);
+        };
         if !(4..=MAX_FRAME_BYTES).contains(&length) {
             return Err(Malformed("a frame's length is not within 16 MiB"));
         }
@@ -80,12 +82,14 @@ impl Frame {
         }
         let mut body = input.split_to(4 + length).freeze().split_off(8);
         let header = body.split_to(header_length);
-        let frame = if encoding == 1 { Self::from_binary(header) } else { Self::from_json(&header) };
+        let frame =
+            if encoding == 1 { Self::from_binary(header) } else { Self::from_json(&header) };
         Ok(Some(Self { body, ..frame.ok_or(Malformed("a header cannot be read"))? }))
     }
 
     fn from_json(header: &[u8]) -> Option<Self> {
-        let header: JsonHeader<String, BTreeMap<String, Value>> = serde_json::from_slice(header).ok()?;
+        let header: JsonHeader<String, BTreeMap<String, Value>> =
+            serde_json::from_slice(header).ok()?;
         let language = LANGUAGES.into_iter().find(|it| Some(*it) == header.language.as_deref());
         // The C++ client leaves its numbers unquoted.
         let field = |(name, value)| match value {
@@ -153,7 +157,10 @@ impl Frame {
         out.put_i32(self.flag);
         out.put_u32(self.remark.len() as u32);
         out.put_slice(self.remark.as_bytes());
-        out.put_u32(self.fields.iter().map(|(name, value)| 6 + name.len() + value.len()).sum::<usize>() as u32);
+        out.put_u32(
+            self.fields.iter().map(|(name, value)| 6 + name.len() + value.len()).sum::<usize>()
+                as u32,
+        );
         for (name, value) in &self.fields {
             out.put_u16(name.len() as u16);
             out.put_slice(name.as_bytes());

@@ -64,10 +64,12 @@ fn a_damaged_frame_is_refused_or_reads_as_one_that_survives_a_round_trip() {
 
 #[test]
 fn lengths_are_refused_before_the_bytes_that_they_announce() {
-    let take = |words: &[u32]| Frame::take(&mut words.iter().flat_map(|it| it.to_be_bytes()).collect());
+    let take =
+        |words: &[u32]| Frame::take(&mut words.iter().flat_map(|it| it.to_be_bytes()).collect());
     let (frame, header) = (MAX_FRAME_BYTES as u32, MAX_HEADER_BYTES as u32);
     assert_eq!(take(&[frame, header]), Ok(None));
-    for words in [&[frame + 1][..], &[u32::MAX], &[3], &[frame, header + 1], &[8, 5], &[8, 2 << 24]] {
+    for words in [&[frame + 1][..], &[u32::MAX], &[3], &[frame, header + 1], &[8, 5], &[8, 2 << 24]]
+    {
         assert!(take(words).is_err(), "{words:?}");
     }
 }

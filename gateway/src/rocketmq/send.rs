@@ -85,7 +85,8 @@ fn publish(
         let stored = to_stored(message)?;
         if stored.codec() != Codec::None {
             // A body that no consumer could be given is refused while its producer is listening.
-            expanded_bytes += body::expand(&stored.body, stored.codec()).map_err(status::of_failure)?.len();
+            expanded_bytes +=
+                body::expand(&stored.body, stored.codec()).map_err(status::of_failure)?.len();
         }
         if expanded_bytes > MAX_SEND_BYTES {
             let cause = format!("the send expands to over {} MiB: split it", MAX_SEND_BYTES >> 20);

@@ -5,7 +5,9 @@ use gimbal_delivery::{self as delivery, ClassicReply, CrewRequest, mark};
 use gimbal_proto::v1::{Code, Failure};
 use tokio::time::Instant;
 
-use super::{Classic, CrewMember, FilterText, Line, Outcome, Queue, Roll, done, expect, queue_number};
+use super::{
+    Classic, CrewMember, FilterText, Line, Outcome, Queue, Roll, done, expect, queue_number,
+};
 use crate::calls::gathering::gather_some;
 use crate::calls::topics::no_controller;
 use crate::calls::{Calls, names};
@@ -41,12 +43,15 @@ impl Classic {
             let asked = ask_all(calls, group, CrewRequest::Heartbeat { member, line }, deadline)?;
             let heard = asked.map(|(router, asked)| {
                 let heard = expect(asked, |it| match it {
-                    ClassicReply::Heard { was_member, is_shared } => Some(Heard { was_member, is_shared }),
+                    ClassicReply::Heard { was_member, is_shared } => {
+                        Some(Heard { was_member, is_shared })
+                    }
                     _ => None,
                 });
                 (router, heard)
             });
-            let first = gather_some(heard.collect()).map(|it| it?.answers.into_iter().next().ok_or_else(no_controller));
+            let first = gather_some(heard.collect())
+                .map(|it| it?.answers.into_iter().next().ok_or_else(no_controller));
             Ok(first.boxed())
         })
     }
@@ -61,7 +66,8 @@ impl Classic {
     ) -> Outcome<()> {
         let request = CrewRequest::Leave { client: mark(client_id), connection };
         self.when_known(None, deadline, move |calls| {
-            let asked = ask_all(calls, group, request, deadline)?.map(|(router, it)| (router, done(it)));
+            let asked =
+                ask_all(calls, group, request, deadline)?.map(|(router, it)| (router, done(it)));
             Ok(gather_some(asked.collect()).map_ok(drop).boxed())
         })
     }
@@ -87,16 +93,25 @@ impl Classic {
 
     pub fn progress(&self, group: String, deadline: Instant) -> Outcome<Vec<Progress>> {
         self.when_known(None, deadline, move |calls| {
-            let asked = ask_all(calls, group, CrewRequest::Progress, deadline)?.map(|(router, asked)| {
-                let (log, view) = (router.replica_group().to_owned(), calls.cluster.view());
-                let row = move |delivery::Progress { topic, cursor, end, last_stored_ms }| {
-                    let number = queue_number(&view, &topic, &log, cursor.queue);
-                    Progress { queue: Queue { topic, number }, offset: cursor.offset, end, last_stored_ms }
-                };
-                let rows = expect(asked, |it| if let ClassicReply::Progress(it) = it { Some(it) } else { None });
-                (router, rows.map_ok(|rows| Vec::from_iter(rows.into_iter().map(row))).boxed())
-            });
-            let all = gather_some(asked.collect()).map_ok(|it| it.answers.into_iter().flatten().collect());
+            let asked =
+                ask_all(calls, group, CrewRequest::Progress, deadline)?.map(|(router, asked)| {
+                    let (log, view) = (router.replica_group().to_owned(), calls.cluster.view());
+                    let row = move |delivery::Progress { topic, cursor, end, last_stored_ms }| {
+                        let number = queue_number(&view, &topic, &log, cursor.queue);
+                        Progress {
+                            queue: Queue { topic, number },
+                            offset: cursor.offset,
+                            end,
+                            last_stored_ms,
+                        }
+                    };
+                    let rows = expect(asked, |it| {
+                        if let ClassicReply::Progress(it) = it { Some(it) } else { None }
+                    });
+                    (router, rows.map_ok(|rows| Vec::from_iter(rows.into_iter().map(row))).boxed())
+                });
+            let all = gather_some(asked.collect())
+                .map_ok(|it| it.answers.into_iter().flatten().collect());
             Ok(all.boxed())
         })
     }
@@ -118,9 +133,14 @@ fn check_member(CrewMember { client_id, filters, .. }: &CrewMember) -> Result<()
         FilterText::All => 0,
         FilterText::Tags(text) | FilterText::Sql(text) => text.len(),
     };
-    if filters.iter().map(|(topic, it)| topic.len() + length(it)).sum::<usize>() > MAX_SUBSCRIPTION_BYTES {
-        let problem = "a consumer's topics and filters may take 64 KiB; spread them over more groups";
+    if filters.iter().map(|(topic, it)| topic.len() + length(it)).sum::<usize>()
+        > MAX_SUBSCRIPTION_BYTES
+    {
+        let problem =
+            "a consumer's topics and filters may take 64 KiB; spread them over more groups";
         return Err(Failure::new(Code::RequestTooLarge, problem));
     }
-    filters.iter().try_for_each(|(topic, it)| names::check_topic(topic).and(Classic::check_filter(it)))
+    filters
+        .iter()
+        .try_for_each(|(topic, it)| names::check_topic(topic).and(Classic::check_filter(it)))
 }

@@ -15,7 +15,9 @@ use gimbal_store::Spot;
 use gimbal_store::record::Slot;
 use tokio::time::Instant;
 
-use super::{Bounds, Classic, FilterText, Located, Outcome, Retry, done, expect, located, owner_of};
+use super::{
+    Bounds, Classic, FilterText, Located, Outcome, Retry, done, expect, located, owner_of,
+};
 use crate::calls::locator::Locator;
 use crate::calls::sending::no_such_queue;
 use crate::calls::{Calls, failure_of, names};
@@ -72,8 +74,10 @@ impl Classic {
                 client: client_id.as_deref().map(mark),
                 wait_ms: wait_ms.min(MAX_WAIT_MS).into(),
             });
-            let (asked, view) = (ask(&router, &queue.topic, &group, request, deadline), calls.cluster.view());
-            let pulled = expect(asked, |it| if let ClassicReply::Pulled(it) = it { Some(it) } else { None });
+            let (asked, view) =
+                (ask(&router, &queue.topic, &group, request, deadline), calls.cluster.view());
+            let pulled =
+                expect(asked, |it| if let ClassicReply::Pulled(it) = it { Some(it) } else { None });
             Ok(Box::pin(pulled.map(move |pulled| {
                 let delivery::Pulled { messages: stored, mut next, start, end, is_moved } = pulled?;
                 let mut messages: Vec<Located> = Vec::with_capacity(stored.len());
@@ -119,7 +123,13 @@ impl Classic {
         })
     }
 
-    pub fn commit(&self, queue: Queue, group: String, offset: u64, deadline: Instant) -> Outcome<()> {
+    pub fn commit(
+        &self,
+        queue: Queue,
+        group: String,
+        offset: u64,
+        deadline: Instant,
+    ) -> Outcome<()> {
         self.when_known(Some(queue.topic.clone()), deadline, move |calls| {
             names::check_group(&group)?;
             let Place { router, own } = place(calls, &queue)?.ok_or_else(no_log)?;
@@ -136,9 +146,12 @@ impl Classic {
             let (may_be_unmade, topic) = (owner_of(&queue.topic).is_some(), queue.topic);
             let request = TopicRequest::Bounds { queue: own, time_ms };
             let asked = router.ask(delivery::Request::Topic { topic, request }, deadline);
-            let bounds = expect(asked, |it| if let ClassicReply::Bounds(it) = it { Some(it) } else { None });
+            let bounds =
+                expect(asked, |it| if let ClassicReply::Bounds(it) = it { Some(it) } else { None });
             Ok(Box::pin(bounds.map(move |bounds| match bounds {
-                Err(it) if may_be_unmade && it.code() == Code::TopicNotFound => Ok(Bounds::default()),
+                Err(it) if may_be_unmade && it.code() == Code::TopicNotFound => {
+                    Ok(Bounds::default())
+                }
                 bounds => bounds,
             })))
         })
@@ -157,9 +170,14 @@ impl Classic {
         self.when_known(None, deadline, move |calls| {
             names::check_group(&group)?;
             let asked = by_log(calls, queues).map(|(topic, router, numbers)| {
-                let request = QueueRequest::Lock { client, queues: numbers.keys().copied().collect() };
+                let request =
+                    QueueRequest::Lock { client, queues: numbers.keys().copied().collect() };
                 let asked = ask(&router, &topic, &group, request, deadline);
-                let locked = expect(asked, |it| if let ClassicReply::Locked(it) = it { Some(it) } else { None });
+                let locked =
+                    expect(
+                        asked,
+                        |it| if let ClassicReply::Locked(it) = it { Some(it) } else { None },
+                    );
                 locked.map_ok(move |locked| {
                     let numbers = locked.iter().filter_map(|own| numbers.get(own));
                     Vec::from_iter(numbers.map(|&number| Queue { topic: topic.clone(), number }))
@@ -180,7 +198,8 @@ impl Classic {
         self.when_known(None, deadline, move |calls| {
             names::check_group(&group)?;
             let asked = by_log(calls, queues).map(|(topic, router, numbers)| {
-                let request = QueueRequest::Unlock { client, queues: numbers.into_keys().collect() };
+                let request =
+                    QueueRequest::Unlock { client, queues: numbers.into_keys().collect() };
                 done(ask(&router, &topic, &group, request, deadline))
             });
             Ok(join_all(Vec::from_iter(asked)).map(|all| all.into_iter().collect()).boxed())
@@ -208,7 +227,11 @@ impl Classic {
         self.when_known(None, deadline, move |calls| {
             let ((router, spot), view) = (log_of(calls, classic_offset)?, calls.cluster.view());
             let viewed = expect(router.ask(delivery::Request::View(spot), deadline), |it| {
-                if let ClassicReply::Viewed(topic, stored) = it { Some((topic, stored)) } else { None }
+                if let ClassicReply::Viewed(topic, stored) = it {
+                    Some((topic, stored))
+                } else {
+                    None
+                }
             });
             Ok(Box::pin(viewed.map(move |viewed| {
                 let (topic, stored) = viewed?;
@@ -219,7 +242,13 @@ impl Classic {
     }
 }
 
-fn ask(router: &Router, topic: &str, group: &str, request: QueueRequest, deadline: Instant) -> Asked {
+fn ask(
+    router: &Router,
+    topic: &str,
+    group: &str,
+    request: QueueRequest,
+    deadline: Instant,
+) -> Asked {
     let (topic, group, request) = (topic.into(), group.into(), GroupRequest::Queue(request));
     router.ask(delivery::Request::Group { topic, group, request }, deadline)
 }
@@ -230,7 +259,8 @@ fn place(calls: &Calls, Queue { topic, number }: &Queue) -> Result<Option<Place>
     if owner_of(topic).is_some() {
         return Ok(numbered(calls, *number).map(|router| Place { router, own: 0 }));
     }
-    let topic = view.topic(topic).ok_or_else(|| failure_of(&Refusal::UnknownTopic(topic.clone())))?;
+    let topic =
+        view.topic(topic).ok_or_else(|| failure_of(&Refusal::UnknownTopic(topic.clone())))?;
     let replica_group = topic.replica_groups.get((number / topic.queues) as usize);
     let count = topic.queues * topic.replica_groups.len() as u32;
     let router = calls.routers.of(replica_group.ok_or_else(|| no_such_queue(count))?);

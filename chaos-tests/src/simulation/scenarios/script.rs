@@ -125,7 +125,8 @@ impl World {
         body[..message.content.len()].copy_from_slice(&message.content);
         message.content = body.into();
         self.application.messages.insert(number, (Kind::Plain, Told::Nothing));
-        let request = TopicRequest::Send { messages: vec![message], half: None, created: 0, spot: false };
+        let request =
+            TopicRequest::Send { messages: vec![message], half: None, created: 0, spot: false };
         self.ask_as(number, index, Request::Topic { topic: PLAIN.into(), request })
     }
 

@@ -113,13 +113,14 @@ fn prepare(world: &mut World, count: usize) -> Vec<(Number, Ticket)> {
     let numbers: Vec<_> = (0..count).map(|_| world.next_id()).collect();
     let messages = numbers.iter().map(|number| outgoing(*number, Kind::Transactional)).collect();
     let half = Some(Half { producer: 1, by_group: false, first_check_ms: None });
-    let Reply::Sent(receipts) = call(world, TopicRequest::Send { messages, half, created: 0, spot: false })
+    let Reply::Sent(receipts) =
+        call(world, TopicRequest::Send { messages, half, created: 0, spot: false })
     else {
         panic!("not receipts")
     };
     let ticket = |receipt| match receipt {
         Receipt::Withheld(ticket) => ticket,
-        Receipt::Queued(_) => panic!("a half message was published"),
+        _ => panic!("a half message was published"),
     };
     numbers.into_iter().zip(receipts.into_iter().map(ticket)).collect()
 }

@@ -118,6 +118,7 @@ fn a_node_stays_on_loopback_without_authentication_and_no_output_shows_a_secret(
     for (server, port, remedy, file) in [
         ("standalone", "--listen", "--access-keys", &keys),
         ("standalone", "--http", "--access-keys", &keys),
+        ("standalone", "--remoting", "--access-keys", &keys),
         (broker, "--listen", "--access-keys", &keys),
         (broker, "--peer-listen", "--cluster-secret-file", &secret),
         ("controller --id 1 --peers 1=127.0.0.1:1", "--listen", "--cluster-secret-file", &secret),

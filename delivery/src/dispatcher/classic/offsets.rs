@@ -109,7 +109,9 @@ pub(super) fn commit(
         // It tells of where its sender was before the reset.
         _ if offsets.moved.contains(&slot.queue) => false,
         // Only a queue's earlier owner, or a late repeat, is behind.
-        Some(crew) if crew.speaker(None).is_some_and(|it| it.style == Style::Push) => offset > cursor,
+        Some(crew) if crew.speaker(None).is_some_and(|it| it.style == Style::Push) => {
+            offset > cursor
+        }
         _ => offset != cursor,
     };
     if counts {
@@ -131,8 +133,14 @@ pub(super) fn progress(group: &str, turn: &Turn<'_>) -> Result<ClassicReply, Col
     let rows = cursors.take(MAX_PROGRESS_QUEUES).map(|(topic, cursor)| {
         let (start, end) = state.topics[topic].bounds(cursor.queue);
         let last = (cursor.offset > start).then(|| Slot { offset: cursor.offset - 1, ..cursor });
-        let last_stored_ms = last.map(|it| turn.entry(topic, it)).transpose()?.map(|it| it.stored_ms);
-        Ok(Progress { topic: state.topics[topic].definition.name.clone(), cursor, end, last_stored_ms })
+        let last_stored_ms =
+            last.map(|it| turn.entry(topic, it)).transpose()?.map(|it| it.stored_ms);
+        Ok(Progress {
+            topic: state.topics[topic].definition.name.clone(),
+            cursor,
+            end,
+            last_stored_ms,
+        })
     });
     every(rows).map(ClassicReply::Progress)
 }

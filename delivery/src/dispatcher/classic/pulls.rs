@@ -167,9 +167,10 @@ impl Waiting {
         let known = self.subscription.and_then(|id| Some((id, turn.state.subscriptions.get(&id)?)));
         let Some((id, subscription)) = known else { return (next > end).then_some(*start) };
         let cursor = subscription.cursors[usize::from(queue)];
-        let (is_moved, is_unplaced) = subscription.offsets.as_ref().map_or((false, false), |it| {
-            (it.moved.contains(&queue), it.unplaced.contains(&queue))
-        });
+        let (is_moved, is_unplaced) = subscription
+            .offsets
+            .as_ref()
+            .map_or((false, false), |it| (it.moved.contains(&queue), it.unplaced.contains(&queue)));
         if next > end || is_moved && *next != cursor {
             return Some(cursor);
         }
@@ -200,7 +201,9 @@ impl Waiting {
             if is_wanted && !page.take(entry.at) {
                 return Ok(());
             }
-            pulled.messages.extend(is_wanted.then(|| (turn.journal.spot(entry.at), entry.at.into())));
+            pulled
+                .messages
+                .extend(is_wanted.then(|| (turn.journal.spot(entry.at), entry.at.into())));
             pulled.next += 1;
         }
     }

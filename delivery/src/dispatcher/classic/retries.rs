@@ -4,8 +4,8 @@
 
 use gimbal_store::Cold;
 use gimbal_store::record::{
-    Cause, Consumption, GroupId, Marks, OnExhausted, Origin, Placed, Reason, Record, Slot,
-    Style, SubscriptionId,
+    Cause, Consumption, GroupId, Marks, OnExhausted, Origin, Placed, Reason, Record, Slot, Style,
+    SubscriptionId,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -111,10 +111,12 @@ pub(super) fn take_back_unread(group: GroupId, turn: &mut Turn<'_>) -> Result<bo
     let name = format!("{RETRY_PREFIX}{}", turn.state.groups[group].definition.name);
     let Some(topic) = turn.state.topic_id(&name) else { return Ok(true) };
     let queue = subscribe(group, turn);
-    let (cursor, end) = (turn.state.subscriptions[&queue].cursors[0], turn.state.topics[topic].ends[0]);
+    let (cursor, end) =
+        (turn.state.subscriptions[&queue].cursors[0], turn.state.topics[topic].ends[0]);
     for offset in cursor..end.min(cursor + MAX_TAKEN_BACK) {
         let entry = turn.entry(topic, Slot { queue: 0, offset })?;
-        let Record::Published { cause: Cause::Retried(origin), .. } = turn.journal.read(entry.at)?.record
+        let Record::Published { cause: Cause::Retried(origin), .. } =
+            turn.journal.read(entry.at)?.record
         else {
             unreachable!("nothing else is published to a retry queue");
         };

@@ -1,0 +1,92 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.util.HashMap;
+import java.util.Map;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageExt;
+
+/** An application that a test steers. compat-tests/README.md has its lines. */
+final class Remote {
+  private static final int KEYS = 4;
+
+  private final Clients clients = new Clients();
+  private final Map<String, DefaultMQPushConsumer> consumers = new HashMap<>();
+  private volatile boolean isStreaming = true;
+
+  public static void main(String[] arguments) throws Exception {
+    var remote = new Remote();
+    var producer = remote.clients.producer("remote");
+    var lines = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+    for (String line = lines.readLine(); line != null; line = lines.readLine()) {
+      try {
+        remote.obey(line.split(" "), producer);
+        report("done");
+      } catch (Exception error) {
+        report("failed " + error.toString().replace('\n', ' '));
+      }
+    }
+    System.exit(0);
+  }
+
+  private void obey(String[] words, DefaultMQProducer producer) throws Exception {
+    switch (words[0]) {
+      case "send" -> producer.send(new Message(words[1], words[2].getBytes(UTF_8)));
+      case "stream" -> new Thread(() -> stream(producer, words[1], words[2].equals("keyed"))).start();
+      case "dam" -> isStreaming = false;
+      case "consume" -> consume(words[1], words[2], words[3], words[4]);
+      case "close" -> consumers.remove(words[1]).shutdown();
+      default -> throw new IllegalArgumentException(words[0]);
+    }
+  }
+
+  /** Sends each message until it is acknowledged. */
+  private void stream(DefaultMQProducer producer, String topic, boolean isKeyed) {
+    for (int number = 0; isStreaming; number++) {
+      var message = new Message(topic, Integer.toString(number).getBytes(UTF_8));
+      int key = number % KEYS;
+      while (Scene.failure(() -> {
+        Thread.sleep(20);
+        return isKeyed ? producer.send(message, Clients::byKey, key) : producer.send(message);
+      }) != null) {
+        report("refused " + topic);
+      }
+      report("sent " + topic + " " + number);
+    }
+    report("dammed " + topic);
+  }
+
+  private void consume(String name, String topic, String group, String way) throws Exception {
+    var consumer = clients.pushConsumer(topic, group);
+    if (way.equals("orderly")) {
+      consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
+        messages.forEach(message -> got(name, message));
+        return ConsumeOrderlyStatus.SUCCESS;
+      });
+    } else {
+      consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+        messages.forEach(message -> got(name, message));
+        return way.equals("failing")
+            ? ConsumeConcurrentlyStatus.RECONSUME_LATER
+            : ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+      });
+    }
+    consumer.start();
+    consumers.put(name, consumer);
+  }
+
+  private static void got(String name, MessageExt message) {
+    report("got " + name + " " + message.getQueueId() + " " + Clients.text(message));
+  }
+
+  private static synchronized void report(String event) {
+    System.out.println("> " + event);
+  }
+}
