@@ -129,10 +129,6 @@ fn render(deliveries: &[Delivery], json: bool) -> Result<Vec<u8>> {
         if json {
             serde_json::to_writer(&mut text, &Record::new(delivery))?;
         } else {
-            if let Some(codec) = message.compression() {
-                let id = message.id().unwrap_or_default();
-                output::note(&format!("warning: the body of {id:?} is compressed with {codec}"));
-            }
             text.extend_from_slice(message.body());
         }
         text.push(b'\n');

@@ -14,7 +14,6 @@ pub struct MessageRecord<'a> {
     id: Option<&'a str>,
     #[serde(flatten)]
     body: Body<'a>,
-    compression: Option<&'a str>,
     tag: Option<&'a str>,
     keys: Vec<&'a str>,
     properties: BTreeMap<&'a str, &'a str>,
@@ -30,7 +29,6 @@ impl<'a> MessageRecord<'a> {
         Self {
             id: message.id(),
             body: Body::new(message),
-            compression: message.compression(),
             tag: message.tag(),
             keys: message.keys().collect(),
             properties: message.properties().collect(),

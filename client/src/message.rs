@@ -1,6 +1,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
+use gimbal_proto::body::expand;
 use gimbal_proto::limits::MAX_BODY_BYTES;
 use gimbal_proto::v1::{self, Codec, Property};
 use prost::Message as _;
@@ -90,20 +91,9 @@ impl Message {
         non_empty(&self.0.id)
     }
 
-    /// The body, as its producer sent it.
+    /// The body, expanded if a RocketMQ producer compressed it.
     pub fn body(&self) -> &Bytes {
         &self.0.body
-    }
-
-    /// `gzip`, `zlib`, `lz4` or `zstd`, if a RocketMQ producer compressed the body.
-    pub fn compression(&self) -> Option<&'static str> {
-        match self.0.codec() {
-            Codec::None => None,
-            Codec::Gzip => Some("gzip"),
-            Codec::Zlib => Some("zlib"),
-            Codec::Lz4 => Some("lz4"),
-            Codec::Zstd => Some("zstd"),
-        }
     }
 
     /// The tag.
@@ -152,7 +142,12 @@ impl Message {
     }
 
     pub(crate) fn decode(encoded: Bytes) -> Result<Self> {
-        v1::Message::decode(encoded).map(Self).map_err(|_| Error::unreadable_answer())
+        let stored = v1::Message::decode(encoded).map_err(|_| Error::unreadable_answer())?;
+        if stored.codec() == Codec::None {
+            return Ok(Self(stored));
+        }
+        let body = expand(&stored.body, stored.codec()).map_err(|_| Error::unreadable_answer())?;
+        Ok(Self(v1::Message { body, codec: Codec::None.into(), ..stored }))
     }
 }
 

@@ -2,7 +2,8 @@
 
 mod acceptor;
 mod authority;
-mod body;
+#[cfg(test)]
+mod body_tests;
 mod connection;
 mod console;
 mod exchange;

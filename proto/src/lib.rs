@@ -1,5 +1,6 @@
 //! Gimbal's wire contracts, and the limits that both ends of them share.
 
+pub mod body;
 pub mod limits;
 pub mod rocketmq;
 pub mod v1;

@@ -197,7 +197,10 @@ impl<'a> Preparer<'a> {
 
     fn prepare(&mut self, content: Bytes) -> Result<Prepared, Failure> {
         let message = decode(&content)?;
-        check_body(&message.body)?;
+        // Go's replies have no body, and RocketMQ takes them.
+        if !(self.is_classic && message.body.is_empty()) {
+            check_body(&message.body)?;
+        }
         check_envelope(&message)?;
         self.check_delay(message.deliver_at_ms)?;
         let marks = Marks { key: mark(&message.message_group), tag: mark(&message.tag) };

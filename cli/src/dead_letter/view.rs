@@ -71,7 +71,6 @@ pub fn full_text(letter: &DeadLetter) -> String {
     fields.extend(message.keys().map(|key| ("Business key", key.to_owned())));
     fields
         .extend(message.properties().map(|(name, value)| ("Property", format!("{name}={value}"))));
-    fields.extend(message.compression().map(|codec| ("Compression", codec.to_owned())));
     fields.push(match Body::new(message) {
         Body::Text(text) => ("Body", text.to_owned()),
         Body::Binary(base64) => ("Body (base64)", base64),

@@ -51,10 +51,9 @@ fn fields(
 
 fn excerpt(message: &Message) -> String {
     let size = output::size(message.body().len() as u64);
-    match (message.compression(), Body::new(message)) {
-        (Some(codec), _) => format!("({size}, compressed with {codec}; --json has it)"),
-        (None, Body::Binary(_)) => format!("({size}, not text; --json has it)"),
-        (None, Body::Text(text)) => match text.char_indices().nth(BODY_CHARACTERS) {
+    match Body::new(message) {
+        Body::Binary(_) => format!("({size}, not text; --json has it)"),
+        Body::Text(text) => match text.char_indices().nth(BODY_CHARACTERS) {
             Some((cut, _)) => format!("{}... ({size}; --json has all)", &text[..cut]),
             None => text.to_owned(),
         },

@@ -1,10 +1,9 @@
 //! Calls and their replies as JSON, with the field names of `gimbal.v1`.
 
-use std::io::Read;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use gimbal_proto::body::expand;
 use gimbal_proto::v1::{Answer, Call, Codec, Message, Reply, Request};
 use prost::Message as _;
 use prost_reflect::{DescriptorPool, DynamicMessage, Kind, MessageDescriptor, ReflectMessage};
@@ -92,17 +91,8 @@ fn shown(message: Message, body_bytes: usize) -> Value {
 }
 
 /// The start of the body, expanded if that can be done: as text, or else in hexadecimal.
-fn body(stored: &[u8], codec: Codec, limit: usize) -> Value {
-    let start = |source: &mut dyn Read| {
-        let mut start = Vec::new();
-        source.take(limit as u64 + 1).read_to_end(&mut start).ok().map(|_| start)
-    };
-    let expanded = match codec {
-        Codec::Gzip => start(&mut MultiGzDecoder::new(stored)),
-        Codec::Zlib => start(&mut ZlibDecoder::new(stored)),
-        Codec::None | Codec::Lz4 | Codec::Zstd => None,
-    };
-    let whole = expanded.as_deref().unwrap_or(stored);
+fn body(stored: &Bytes, codec: Codec, limit: usize) -> Value {
+    let whole = expand(stored, codec).unwrap_or_else(|_| stored.clone());
     let (start, cut) = (&whole[..whole.len().min(limit)], whole.len() > limit);
     let text = match str::from_utf8(start) {
         Err(error) if cut && error.error_len().is_none() => {
@@ -121,8 +111,6 @@ fn body(stored: &[u8], codec: Codec, limit: usize) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use flate2::Compression;
-    use flate2::read::GzEncoder;
     use gimbal_proto::v1::{DeadLetter, DeadLetters, RemoveDeadLetters};
 
     use super::*;
@@ -145,12 +133,14 @@ mod tests {
 
     #[test]
     fn a_body_is_expanded_and_cut_between_characters() {
-        let mut zipped = Vec::new();
-        GzEncoder::new("€€€".as_bytes(), Compression::fast()).read_to_end(&mut zipped).unwrap();
+        let zipped = crate::body_tests::gzip("€€€".as_bytes());
         let brief = |it: Value| json!([it["text"], it["is_hex"], it["is_cut"]]);
         assert_eq!(brief(body(&zipped, Codec::Gzip, 9)), json!(["€€€", false, false]));
         assert_eq!(brief(body(&zipped, Codec::Gzip, 8)), json!(["€€", false, true]));
-        assert_eq!(brief(body(b"a\xe2", Codec::None, 8)), json!(["61 e2", true, false]));
-        assert_eq!(brief(body(b"not zipped", Codec::Gzip, 3)), json!(["not", false, true]));
+        assert_eq!(
+            brief(body(&b"a\xe2"[..].into(), Codec::None, 8)),
+            json!(["61 e2", true, false])
+        );
+        assert_eq!(brief(body(&"not zipped".into(), Codec::Gzip, 3)), json!(["not", false, true]));
     }
 }

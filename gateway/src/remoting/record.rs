@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bytes::{BufMut, BytesMut};
 use gimbal_broker::classic::Located;
+use gimbal_proto::body;
 use gimbal_proto::v1::{Code, Codec, Failure, Message};
 use prost::Message as _;
 
@@ -12,7 +13,6 @@ use super::codes::flag;
 use super::quirks::Dialect;
 use super::wire::push_property;
 use super::{CLUSTER, REGION};
-use crate::body;
 
 /// Where the message was read. A consumer that sends it to its retry topic tells nothing else.
 pub const OFFSET_PROPERTY: &str = "__OFFSET";

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gimbal_broker::classic::{FilterText, Located, Pull, Queue};
+use gimbal_proto::body;
 use gimbal_proto::limits::MAX_MESSAGE_ID_BYTES;
 use gimbal_proto::v1::{Failure, Message};
 use tokio::time::{Instant, sleep};
@@ -18,7 +19,6 @@ use super::route::{self, REPLY_TOPIC};
 use super::session::{Session, Task};
 use super::wire::Frame;
 use super::{record, send};
-use crate::body;
 
 const MAX_AWAITED: usize = 10_000;
 const MAX_TIME_TO_LIVE_MS: u64 = 10 * 60 * 1000;

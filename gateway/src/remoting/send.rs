@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use gimbal_broker::classic::RETRY_PREFIX;
+use gimbal_proto::body;
 use gimbal_proto::limits::MAX_BATCH_MESSAGES;
 use gimbal_proto::v1::{Codec, Half, Message, Property, Publish, Reply, Request, SendReceipt};
 use gimbal_security::Need;
@@ -16,7 +17,6 @@ use super::quirks::{self, HOLD, LONG_HOLD};
 use super::record::{OFFSET_PROPERTY, offset_id};
 use super::wire::{self, Frame, Item, ONE_WAY};
 use super::{REGION, pull, replies, route, transactions};
-use crate::body;
 
 /// These become fields of the stored message, or tell of an earlier journey.
 const NOT_STORED: [&str; 17] = [

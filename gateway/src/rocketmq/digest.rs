@@ -9,10 +9,9 @@ pub fn verify(digest: &Digest, body: &[u8]) -> Result<(), Status> {
     let matches = match DigestType::try_from(digest.r#type) {
         Ok(DigestType::Unspecified) if given.is_empty() => true,
         Ok(DigestType::Crc32) => {
-            let mut crc = flate2::Crc::new();
-            crc.update(body);
+            let crc = crc32fast::hash(body);
             // Clients write it in padded hex, unpadded hex or decimal.
-            [16, 10].into_iter().any(|radix| u32::from_str_radix(given, radix) == Ok(crc.sum()))
+            [16, 10].into_iter().any(|radix| u32::from_str_radix(given, radix) == Ok(crc))
         }
         Ok(DigestType::Md5) => given.eq_ignore_ascii_case(&format!("{:x}", md5::compute(body))),
         Ok(DigestType::Sha1) => given.eq_ignore_ascii_case(&quirks::body_digest(body).checksum),

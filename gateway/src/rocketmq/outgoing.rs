@@ -1,6 +1,7 @@
 //! A stored message as clients read it, in a delivery or a check-back.
 
 use bytes::Bytes;
+use gimbal_proto::body;
 use gimbal_proto::rocketmq::{
     DeadLetterQueue, Encoding, Message, MessageType, Resource, Status, SystemProperties,
 };
@@ -8,7 +9,6 @@ use gimbal_proto::v1::{self, Delivery, Transaction};
 
 use super::read::decode;
 use super::{names, quirks, status, time};
-use crate::body;
 
 pub fn delivered(topic: &Resource, delivery: Delivery) -> Result<Message, Status> {
     let mut message = message(topic, delivery.message, delivery.stored_at_ms)?;
@@ -77,7 +77,7 @@ mod tests {
     use prost::Message as _;
 
     use super::*;
-    use crate::body::tests::gzip;
+    use crate::body_tests::gzip;
 
     fn deliver(stored: v1::Message, origin: Option<Origin>) -> (Bytes, SystemProperties) {
         let delivery =

@@ -170,7 +170,7 @@ mod tests {
     use prost::Message as _;
 
     use super::*;
-    use crate::body::tests::gzip;
+    use crate::body_tests::gzip;
 
     fn compressed(body: Bytes) -> Delivery {
         let stored = v1::Message { body, codec: Codec::Gzip.into(), ..v1::Message::default() };

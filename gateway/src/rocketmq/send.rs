@@ -1,6 +1,7 @@
 //! SendMessage.
 
 use bytes::Bytes;
+use gimbal_proto::body;
 use gimbal_proto::limits::MAX_SEND_BYTES;
 use gimbal_proto::rocketmq::{
     Code, Encoding, Message, MessageType, SendMessageResponse, SendResultEntry, Status,
@@ -12,7 +13,6 @@ use prost::Message as _;
 use super::caller::Caller;
 use super::status::{self, Unbuilt};
 use super::{digest, names, read, standby, time};
-use crate::body;
 
 /// A batch is stored or refused whole, so every entry has the status of the call.
 pub async fn send(caller: Caller, encoded: Vec<Bytes>) -> SendMessageResponse {
@@ -193,7 +193,7 @@ mod tests {
     use gimbal_proto::rocketmq::Resource;
 
     use super::*;
-    use crate::body::tests::gzip;
+    use crate::body_tests::gzip;
 
     fn publish(messages: Vec<Message>) -> Result<Publish, Status> {
         super::publish(messages.into_iter().map(Ok), "producer")

@@ -24,7 +24,17 @@ import org.springframework.stereotype.Component;
 public class Shop {
   private static final BlockingQueue<String> HEARD = new LinkedBlockingQueue<>();
 
-  public record Order(String id, int amount) {}
+  public static class Order {
+    public String id;
+    public int amount;
+
+    static Order of(String id, int amount) {
+      var order = new Order();
+      order.id = id;
+      order.amount = amount;
+      return order;
+    }
+  }
 
   public static void main(String[] arguments) {
     try {
@@ -39,8 +49,8 @@ public class Shop {
   }
 
   private static void trade(RocketMQTemplate template) throws InterruptedException {
-    template.convertAndSend("shop-orders:draft", new Order("o-0", 1));
-    template.convertAndSend("shop-orders:paid", new Order("o-1", 250));
+    template.convertAndSend("shop-orders:draft", Order.of("o-0", 1));
+    template.convertAndSend("shop-orders:paid", Order.of("o-1", 250));
     expect("paid o-1 250");
 
     for (String step : List.of("packed", "shipped", "delivered")) {
@@ -48,7 +58,7 @@ public class Shop {
     }
     expect("packed", "shipped", "delivered");
 
-    var doubtful = MessageBuilder.withPayload(new Order("o-2", 5)).build();
+    var doubtful = MessageBuilder.withPayload(Order.of("o-2", 5)).build();
     template.sendMessageInTransaction("shop-orders:paid", doubtful, null);
     expect("checked", "paid o-2 5");
 
@@ -56,7 +66,7 @@ public class Shop {
     template.syncSend("shop-refunds", MessageBuilder.withPayload("large").setHeader("amount", 500).build());
     expect("refusing large", "refunding large");
 
-    template.syncSendDelayTimeMills("shop-orders:paid", new Order("o-3", 1), 500);
+    template.syncSendDelayTimeMills("shop-orders:paid", Order.of("o-3", 1), 500);
     expect("paid o-3 1");
 
     HEARD.add(template.sendAndReceive("shop-prices", "tea", String.class, 30_000));
@@ -77,7 +87,7 @@ public class Shop {
   public static class Billing implements RocketMQListener<Order> {
     @Override
     public void onMessage(Order order) {
-      HEARD.add("paid " + order.id() + " " + order.amount());
+      HEARD.add("paid " + order.id + " " + order.amount);
     }
   }
 
