@@ -19,7 +19,7 @@ pub enum CrewRequest {
         client: ClientKey,
         connection: Option<u64>,
     },
-    /// Waits while the roll has the hash `seen`.
+    /// Waits while the roll has the hash `seen`, and then gives only the hash.
     Watch {
         seen: Option<u64>,
         wait_ms: u64,

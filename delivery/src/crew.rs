@@ -38,6 +38,10 @@ impl Crew {
         self.locks.get(&queue).filter(|(_, until_ms)| *until_ms > clock_ms).map(|it| it.0)
     }
 
+    pub fn has_locks(&self, clock_ms: u64) -> bool {
+        self.locks.values().any(|(_, until_ms)| *until_ms > clock_ms)
+    }
+
     pub fn has(&self, style: Style) -> bool {
         self.members.values().any(|member| member.style == style)
     }

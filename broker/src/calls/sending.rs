@@ -201,6 +201,8 @@ impl<'a> Preparer<'a> {
         if !(self.is_classic && message.body.is_empty()) {
             check_body(&message.body)?;
         }
+        // A body that no consumer could be given is refused while its producer is listening.
+        gimbal_proto::body::expand(&message.body, message.codec())?;
         check_envelope(&message)?;
         self.check_delay(message.deliver_at_ms)?;
         let marks = Marks { key: mark(&message.message_group), tag: mark(&message.tag) };

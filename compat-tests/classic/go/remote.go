@@ -16,7 +16,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 )
 
-const keys = 4
+const keys = 24
 
 // compat-tests/README.md has its lines.
 func remote() {

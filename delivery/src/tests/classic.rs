@@ -103,6 +103,8 @@ fn a_lock_outlasts_its_master_and_its_owners_membership_but_not_a_minute() {
     rig.pass(29_000);
     ask(&mut rig, "t", QueueRequest::Unlock { client: mark("b"), queues: vec![0] });
     assert!(!locks(&mut rig, "b"));
+    let receive = GroupRequest::Receive(rig.poll(9));
+    assert_eq!(rig.call(to_group("g", receive)), Err(Refusal::MixedProtocols("a".into())));
     rig.pass(32_000);
     assert!(locks(&mut rig, "b") && !locks(&mut rig, "a"));
 }
@@ -174,4 +176,24 @@ fn a_group_that_changes_protocol_keeps_its_offset_and_its_retries() {
     assert_eq!(got, [("x".into(), 2), ("y".into(), 2), ("z".into(), 1)]);
     assert_eq!(join(&mut rig, "a"), Err(Refusal::MixedProtocols("client".into())));
     rig.fail_over();
+}
+
+#[test]
+fn a_consumer_that_asks_before_its_heartbeat_is_not_sent_past_a_backlog() {
+    let mut rig = Rig::new(1);
+    rig.send(&["old"]);
+    rig.pass(7_200_000);
+    assert_eq!(offset(&mut rig), None);
+    join(&mut rig, "a").unwrap();
+    assert_eq!(pull(&mut rig, "t", 0).messages.len(), 1);
+    assert_eq!(offset(&mut rig), Some(0));
+}
+
+#[test]
+fn what_is_sent_back_from_a_locked_queue_is_dead_at_once() {
+    let mut rig = reading();
+    assert!(locks(&mut rig, "a"));
+    let spot = pull(&mut rig, "t", 0).messages[0].0;
+    send_back(&mut rig, spot);
+    assert_eq!(rig.dead_letters("g").len(), 1);
 }

@@ -156,6 +156,7 @@ impl From<Failure> for Refusal {
             | Code::IllegalProperty
             | Code::IllegalDeliveryTime
             | Code::PropertiesTooLarge
+            | Code::Corrupt
             | Code::BodyEmpty
             | Code::BodyTooLarge
             | Code::RequestTooLarge => result::ILLEGAL_MESSAGE,

@@ -1,6 +1,7 @@
 //! One classic connection. It carries requests both ways, which are answered in any order.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +10,9 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use gimbal_security::{Alpn, Stream, Throttle};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::quirks::Dialect;
 use super::session::{Session, Tasks};
@@ -21,6 +22,9 @@ use crate::Port;
 use crate::grpc::UNCHARGED_BYTES;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
+/// A client that reads nothing holds the replies to all its pulls in memory until then.
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Four heartbeats.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Past either, nothing more is read until there is room.
@@ -56,12 +60,21 @@ async fn open(mut socket: TcpStream, port: &Port, advertised: Option<String>) ->
     let stream = timeout_at(deadline, port.tls.accept(socket, Alpn::Http1)).await??;
     let (door, _stay) = port.open_door(ends[0], stream.is_tls());
     let (outlet, notices) = mpsc::channel(MAX_NOTICES);
-    let session = Arc::new(Session::new(door, port.echo_access_point, advertised, ends[1], outlet));
+    let own = own_addresses(advertised, ends[1]).await;
+    let session = Arc::new(Session::new(door, port.echo_access_point, own, outlet));
     let _tasks = Tasks(session.clone());
     let ended = converse(stream, &session, notices, &port.read_budget).await;
     // Not reached if this node drops its clients, which go on elsewhere.
     session.leave_groups();
     ended
+}
+
+/// For routes, and for records, which have room only for an IP. An advertised name may be known
+/// only where the clients are.
+async fn own_addresses(advertised: Option<String>, dialled: SocketAddr) -> (String, SocketAddr) {
+    let Some(address) = advertised else { return (dialled.to_string(), dialled) };
+    let found = timeout(LOOKUP_TIMEOUT, lookup_host(address.clone())).await;
+    (address, found.ok().and_then(|it| it.ok()?.next()).unwrap_or(dialled))
 }
 
 async fn converse(
@@ -105,6 +118,7 @@ async fn converse(
                     return Ok(());
                 }
             }
+            () = sleep(STALL_TIMEOUT), if !has_room => return Err(io::ErrorKind::TimedOut.into()),
             () = &mut idle => return Err(io::ErrorKind::TimedOut.into()),
         }
     }

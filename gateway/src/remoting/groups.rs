@@ -1,6 +1,6 @@
 //! Who is in a consumer group, and which queues they have locked.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -139,7 +139,11 @@ pub fn heartbeat(call: Call) -> Started {
     let join = |consumer: &Consumer| {
         let (group, member) = (consumer.group_name.clone(), consumer.member(&call, &client_id)?);
         attend(&call, &group)?;
-        call.session.known().groups.entry(group.clone()).and_modify(|it| it.is_member = true);
+        call.session
+            .known()
+            .groups
+            .entry(group.clone())
+            .and_modify(|it| (it.is_member, it.filters) = (true, member.filters.clone()));
         let heard = call.classic.heartbeat(group.clone(), member, call.session.line, after(HOLD));
         Ok::<_, Refusal>((group, heard))
     };
@@ -220,7 +224,10 @@ pub fn attend(call: &Call, group: &str) -> Result<(), Refusal> {
         _ => Pulls::Stranded,
     };
     let _watcher = Task::spawn(watch(call.session.clone(), call.classic.clone(), group.to_owned()));
-    groups.insert(group.to_owned(), Group { _watcher, is_member: false, pulls });
+    groups.insert(
+        group.to_owned(),
+        Group { _watcher, is_member: false, filters: BTreeMap::new(), pulls },
+    );
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Messages by offset id, key or message id.
 
 use bytes::BytesMut;
-use gimbal_broker::classic::Located;
+use gimbal_broker::classic::{Located, owner_of};
 use gimbal_proto::v1::find::By;
 use gimbal_proto::v1::found_message::Place;
 use gimbal_proto::v1::{Find, Reply, Request};
@@ -29,11 +29,13 @@ pub fn view(call: Call) -> Started {
 
 pub fn query(call: Call) -> Started {
     call.gate.check(Need::Admin)?;
+    let (topic, key) = (call.text("topic")?.to_owned(), call.text("key")?.to_owned());
     // A client asks every name in its route, and lists all that it gets.
-    if route::fellows(&call.session).first().is_some_and(|(id, _)| id != call.classic.node().0) {
+    let first =
+        route::fellows(&call.session).into_iter().next().filter(|_| owner_of(&topic).is_none());
+    if first.is_some_and(|(id, _)| id != call.classic.node().0) {
         return Err(not_found());
     }
-    let (topic, key) = (call.text("topic")?.to_owned(), call.text("key")?.to_owned());
     let times = call.number::<i64>("beginTimestamp")?..=call.number("endTimestamp")?;
     let limit: usize = call.number("maxNum")?;
     let found =

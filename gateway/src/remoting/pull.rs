@@ -42,12 +42,14 @@ pub fn pull(call: Call) -> Started {
     let expression = call.optional("subscription").unwrap_or_default();
     let filter = || call.dialect.filter_in_pull(call.optional("expressionType"), expression);
     let (topic, client_id) = (queue.topic.clone(), call.session.known().client_id.clone());
+    let told = || call.session.known().groups.get(&group)?.filters.get(&topic).cloned();
+    let filter = (flags & HAS_FILTER != 0).then(filter).or_else(told);
     let pull = Pull {
         queue,
         group,
         offset,
         max_messages: call.number("maxMsgNums")?,
-        filter: (flags & HAS_FILTER != 0).then(filter),
+        filter,
         client_id,
         wait_ms,
     };

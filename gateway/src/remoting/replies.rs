@@ -71,7 +71,7 @@ async fn follow(
     since_ms: u64,
     offset: &mut Option<u64>,
 ) -> Result<Infallible, Failure> {
-    route::create_built_in(session, REPLY_TOPIC).await?;
+    route::create(session, REPLY_TOPIC, 1).await?;
     let (classic, queue) =
         (session.door.broker.classic(), Queue { topic: REPLY_TOPIC.into(), number: 0 });
     let offset = match offset {

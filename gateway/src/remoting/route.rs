@@ -91,12 +91,12 @@ pub fn is_built_in(topic: &str) -> bool {
     [TRACE_TOPIC, REPLY_TOPIC].contains(&topic)
 }
 
-pub async fn create_built_in(session: &Session, name: &str) -> Result<(), Failure> {
+pub async fn create(session: &Session, name: &str, queues: u32) -> Result<(), Failure> {
     let broker = &session.door.broker;
     if broker.view().topic(name).is_some() {
         return Ok(());
     }
-    let topic = Topic { name: name.into(), queues: 1, ..Topic::default() };
+    let topic = Topic { name: name.into(), queues, ..Topic::default() };
     match broker.call(Request::CreateTopic(topic), after(HOLD)).await {
         Err(failure) if failure.code() != Code::AlreadyExists => Err(failure),
         _ => Ok(()),

@@ -5,8 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use gimbal_broker::classic::RETRY_PREFIX;
-use gimbal_proto::body;
-use gimbal_proto::limits::MAX_BATCH_MESSAGES;
+use gimbal_proto::limits::{DEFAULT_QUEUES, MAX_BATCH_MESSAGES};
 use gimbal_proto::v1::{Codec, Half, Message, Property, Publish, Reply, Request, SendReceipt};
 use gimbal_security::Need;
 use prost::Message as _;
@@ -83,8 +82,6 @@ impl<'a> Header<'a> {
             _ => Codec::Zlib,
         };
         let body = self.call.frame.body.clone();
-        // A body that no consumer could be given is refused while its producer is listening.
-        body::expand(&body, codec).map_err(|failure| illegal(failure.message))?;
         let flag = self.number("h", "flag")? as i32;
         Ok(Message { body, flag, codec: codec.into(), ..self.message(properties)? })
     }
@@ -181,8 +178,7 @@ fn store(header: &Header<'_>, messages: Vec<Message>, half: Option<Half>) -> Sta
     } else {
         header.call.number(header.name("e", "queueId"))?
     };
-    let is_unmade =
-        route::is_built_in(&topic) && session.door.broker.view().topic(&topic).is_none();
+    let unmade_queues = unmade_queues(header, &topic)?;
     let publish = Publish {
         topic,
         messages: messages.iter().map(|message| message.encode_to_vec().into()).collect(),
@@ -191,10 +187,10 @@ fn store(header: &Header<'_>, messages: Vec<Message>, half: Option<Half>) -> Sta
     };
     let (deadline, host) =
         (after(if frame.flag & ONE_WAY == 0 { HOLD } else { LONG_HOLD }), session.store_host);
-    let sent = match is_unmade {
-        false => gate.call(Request::Send(publish), deadline).boxed(),
-        true => Box::pin(async move {
-            route::create_built_in(&session, &publish.topic).await?;
+    let sent = match unmade_queues {
+        None => gate.call(Request::Send(publish), deadline).boxed(),
+        Some(queues) => Box::pin(async move {
+            route::create(&session, &publish.topic, queues).await?;
             gate.call(Request::Send(publish), deadline).await
         }),
     };
@@ -207,6 +203,21 @@ fn store(header: &Header<'_>, messages: Vec<Message>, half: Option<Half>) -> Sta
     })
 }
 
+/// How many queues the topic gets, if this send makes it. A producer that found no route has already
+/// spread its keys over the number that it names.
+fn unmade_queues(header: &Header<'_>, topic: &str) -> Result<Option<u32>, Refusal> {
+    let Call { session, classic, .. } = header.call;
+    Ok(match () {
+        () if session.door.broker.view().topic(topic).is_some() => None,
+        () if route::is_built_in(topic) => Some(1),
+        () if !classic.creates_topics() => None,
+        () => {
+            let name = header.name("d", "defaultTopicQueueNums");
+            Some(header.call.number_or(name, DEFAULT_QUEUES)?.clamp(1, DEFAULT_QUEUES))
+        }
+    })
+}
+
 /// A consumer sends to its retry topic when a send-back has failed, or when it is orderly and out of
 /// attempts. The message still has the offset at which it was read.
 fn send_back(header: &Header<'_>, group: &str, properties: &Properties<'_>) -> Started {
@@ -214,9 +225,8 @@ fn send_back(header: &Header<'_>, group: &str, properties: &Properties<'_>) -> S
         illegal("a retry topic takes only messages that its group has received; send a delayed one instead")
     })?;
     let retries = header.call.number_or(header.name("l", "maxReconsumeTimes"), -1)?;
-    let is_exhausted = (0..=header.number("j", "reconsumeTimes")?).contains(&retries);
     // The level that it names is only its copy of the default ladder.
-    let sent = pull::retry(header.call, group, offset, if is_exhausted { -1 } else { 0 }, retries)?;
+    let sent = pull::retry(header.call, group, offset, 0, retries)?;
     let id = offset_id(header.call.session.store_host, offset);
     later(async move { Ok(sent.await.map(|()| receipt(id, &SendReceipt::default()))?) })
 }

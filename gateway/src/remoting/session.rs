@@ -1,11 +1,11 @@
 //! What a node knows of one classic connection. None of it is needed to serve another.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use gimbal_broker::classic::Line;
+use gimbal_broker::classic::{FilterText, Line};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -54,6 +54,8 @@ pub struct Group {
     pub _watcher: Task,
     /// By a heartbeat on this connection.
     pub is_member: bool,
+    /// From that heartbeat, by topic. A log that was down may not have heard it.
+    pub filters: BTreeMap<String, FilterText>,
     pub pulls: Pulls,
 }
 
@@ -77,18 +79,16 @@ impl Session {
     pub fn new(
         door: Arc<Door>,
         is_only_way_in: bool,
-        advertised: Option<String>,
-        dialled: SocketAddr,
+        (address, store_host): (String, SocketAddr),
         outlet: mpsc::Sender<Frame>,
     ) -> Self {
-        let address = advertised.unwrap_or_else(|| dialled.to_string());
         let node = crc32fast::hash(door.broker.classic().node().0.as_bytes());
         Self {
             line: Line {
                 connection: fastrand::u64(..),
                 door: if is_only_way_in { 0 } else { node.into() },
             },
-            store_host: address.parse().unwrap_or(dialled),
+            store_host,
             door,
             is_only_way_in,
             address,

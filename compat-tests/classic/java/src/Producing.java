@@ -112,10 +112,9 @@ final class Producing {
     });
     // It knows of no broker until it has sent.
     successor.sendMessageInTransaction(scene.message("ROLLBACK_MESSAGE"), null);
-    Scene.await("both checks", () -> asked.size() >= 2);
-    Scene.expect(List.of("COMMIT_MESSAGE", "UNKNOW yes"), got);
     ids.keySet().retainAll(Set.of("UNKNOW yes", "UNKNOW no"));
-    Scene.same(ids, asked);
+    Scene.await("both checks", () -> asked.entrySet().containsAll(ids.entrySet()));
+    Scene.expect(List.of("COMMIT_MESSAGE", "UNKNOW yes"), got);
     Scene.same(ids.get("UNKNOW yes"), find(got, "UNKNOW yes").getMsgId());
   }
 

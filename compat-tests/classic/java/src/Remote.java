@@ -15,7 +15,8 @@ import org.apache.rocketmq.common.message.MessageExt;
 
 /** An application that a test steers. compat-tests/README.md has its lines. */
 final class Remote {
-  private static final int KEYS = 4;
+  /** Enough for every queue under every broker name. */
+  private static final int KEYS = 24;
 
   private final Clients clients = new Clients();
   private final Map<String, DefaultMQPushConsumer> consumers = new HashMap<>();

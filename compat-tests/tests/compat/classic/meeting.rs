@@ -131,3 +131,59 @@ fn two_clients_with_one_id_are_diagnosed() {
     beat(&mut one);
     assert!(cluster.log(STANDALONE).contains("share one client id"));
 }
+
+#[test]
+fn a_send_makes_its_topic_with_the_queues_that_its_producer_assumed() {
+    let cluster = Cluster::standalone(&[]);
+    let mut client = Bare::connect(&cluster.remoting_address(STANDALONE)).unwrap();
+    let mut send = bare::send(TOPIC, 0);
+    send["defaultTopicQueueNums"] = 4.into();
+    assert_eq!(client.ask(bare::SEND, send, "m").code, 0);
+    let route = client.ask(bare::ROUTE, json!({"topic": TOPIC}), "").json();
+    assert_eq!(route["queueDatas"][0]["writeQueueNums"], 4);
+}
+
+#[test]
+fn the_queues_of_a_spread_topic_are_numbered_through_its_replica_groups() {
+    let mut cluster = Cluster::start();
+    cluster.add_replica_group("g2", &["b4"], &["--min-in-sync=1"]);
+    cli(&cluster, "topic create spread --queues 1 --replica-groups g1,g2");
+    cli(&cluster, "group create g --retry-delays 1ms");
+    let mut client = Bare::connect(&cluster.remoting_address("b1")).unwrap();
+    assert_eq!(client.ask(bare::HEARTBEAT, json!({}), bare::heartbeat("c", "spread", "g")).code, 0);
+    for (queue, body) in [(1, "second"), (0, "first")] {
+        let in_queue = |mut fields: Value| {
+            fields["queueId"] = queue.into();
+            fields
+        };
+        let holds_it = |answer: bare::Answer| {
+            answer.body.get(88..).is_some_and(|it| it.starts_with(body.as_bytes()))
+        };
+        let sent = client.ask(bare::SEND, in_queue(bare::send("spread", 0)), body);
+        let offset = u64::from_str_radix(&sent.text("msgId")[16..], 16).unwrap();
+        assert_eq!(
+            client
+                .ask(bare::QUERY_OFFSET, in_queue(bare::offsets("spread", "g", 0)), "")
+                .text("offset"),
+            "0"
+        );
+        assert!(holds_it(client.ask(bare::PULL, in_queue(bare::pull("spread", "g", 0)), "")));
+        assert!(holds_it(client.ask(33, json!({"offset": offset}), "")));
+        let failed = json!({"group": "g", "offset": offset, "delayLevel": 0});
+        assert_eq!(client.ask(bare::SEND_BACK, failed, "").code, 0);
+        wait_for("its retry", || {
+            let retried = client.ask(bare::PULL, in_queue(bare::pull("%RETRY%g", "g", 0)), "");
+            holds_it(retried).then_some(()).ok_or("none".into())
+        });
+
+        let mut half = in_queue(bare::send("spread", 4));
+        half["properties"] = "TRAN_MSG\u{1}true\u{2}PGROUP\u{1}p".into();
+        let half = client.ask(bare::SEND, half, body);
+        let end = json!({
+            "commitOrRollback": 8, "tranStateTableOffset": half.text("queueOffset"),
+            "commitLogOffset": u64::from_str_radix(&half.text("msgId")[16..], 16).unwrap(),
+        });
+        assert_eq!(client.ask(37, end, "").code, 0);
+        assert!(holds_it(client.ask(bare::PULL, in_queue(bare::pull("spread", "g", 1)), "")));
+    }
+}

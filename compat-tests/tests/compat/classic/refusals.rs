@@ -154,6 +154,19 @@ fn every_request_needs_its_right() {
             assert!(matches!(answer.code, 0 | 22), "{code}: {answer:?}");
         }
     }
+    let retry = json!({"topic": "%RETRY%billing", "properties": format!("__OFFSET\u{1}{offset}")});
+    let reply =
+        json!({"topic": "DefaultCluster_REPLY_TOPIC", "properties": "REPLY_TO_CLIENT\u{1}c"});
+    for (key, code, fields) in [
+        ("topic-only", bare::PULL, bare::pull(TOPIC, "billing", 0)),
+        ("group-only", bare::PULL, bare::pull(TOPIC, "billing", 0)),
+        ("stranger", bare::PULL, bare::pull("%RETRY%billing", "others", 0)),
+        ("stranger", bare::SEND, retry),
+        ("stranger", 35, json!({"consumerGroup": "billing", "clientID": "c"})),
+        ("shop", 324, reply),
+    ] {
+        assert_eq!(signed(key, key).ask(code, fields.clone(), "m").code, 16, "{key} {fields}");
+    }
     // Go signs nothing that it asks a name server.
     assert_eq!(connect(&cluster).ask(bare::ROUTE, json!({"topic": TOPIC}), "").code, 0);
     assert_eq!(connect(&cluster).ask(bare::ROUTE, json!({"topic": "unmade"}), "").code, 17);

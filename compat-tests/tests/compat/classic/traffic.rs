@@ -31,7 +31,7 @@ impl Traffic {
     #[track_caller]
     pub fn wait_for_flow(&self) {
         KINDS
-            .map(|kind| (kind, self.sent(kind).len() + 16))
+            .map(|kind| (kind, self.sent(kind).len() + 24))
             .into_iter()
             .for_each(|it| self.wait_for(it));
     }

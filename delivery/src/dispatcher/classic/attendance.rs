@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gimbal_store::record::{ClientKey, CrewChange, CrewMember, GroupId, Record};
 
-use crate::{CallerId, ClassicReply, Line, Refusal, Reply, Turn, mark};
+use crate::{CallerId, ClassicReply, Line, Refusal, Reply, Roll, Turn, mark};
 
 /// Four heartbeats.
 const SILENT_MS: u64 = 120_000;
@@ -142,8 +142,10 @@ impl Attendance {
         turn: &mut Turn<'_>,
     ) -> Result<(), Refusal> {
         let crew = turn.state.groups.find(group).and_then(|(id, _)| turn.state.crews.get(&id));
-        if seen != Some(crew.map_or(0, |crew| crew.hash())) {
-            answer(caller, group, turn);
+        let hash = crew.map_or(0, |crew| crew.hash());
+        if seen != Some(hash) {
+            let roll = crew.filter(|_| seen.is_none()).map(|crew| crew.roll());
+            answer(caller, roll.unwrap_or(Roll { hash, ..Roll::default() }), turn);
             return Ok(());
         }
         if self.watches.len() >= MAX_WATCHES {
@@ -158,9 +160,10 @@ impl Attendance {
     fn tell_watchers(&mut self, group: GroupId, turn: &mut Turn<'_>) {
         let name = turn.state.groups[group].definition.name.clone();
         let watchers = self.by_group.range((name.clone(), 0)..=(name.clone(), CallerId::MAX));
+        let roll = hash_only(&name, turn);
         for caller in Vec::from_iter(watchers.map(|(_, caller)| *caller)) {
             self.cancel(caller);
-            answer(caller, &name, turn);
+            answer(caller, roll.clone(), turn);
         }
     }
 
@@ -172,14 +175,18 @@ impl Attendance {
 
     pub fn expire(&mut self, turn: &mut Turn<'_>) {
         while let Some(&(_, caller)) = self.deadlines.first().filter(|it| it.0 <= turn.now_ms) {
-            answer(caller, &self.watches[&caller].0, turn);
+            answer(caller, hash_only(&self.watches[&caller].0, turn), turn);
             self.cancel(caller);
         }
     }
 }
 
-fn answer(caller: CallerId, group: &str, turn: &mut Turn<'_>) {
+/// Every member watches, so a list for each would grow with the square of their number.
+fn hash_only(group: &str, turn: &Turn<'_>) -> Roll {
     let crew = turn.state.groups.find(group).and_then(|(id, _)| turn.state.crews.get(&id));
-    let roll = crew.map(|crew| crew.roll()).unwrap_or_default();
+    Roll { hash: crew.map_or(0, |crew| crew.hash()), ..Roll::default() }
+}
+
+fn answer(caller: CallerId, roll: Roll, turn: &mut Turn<'_>) {
     turn.answer(caller, Ok(Reply::Classic(ClassicReply::Roll(roll))));
 }

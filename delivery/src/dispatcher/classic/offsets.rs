@@ -9,6 +9,7 @@ use gimbal_store::record::{
 use super::retries;
 use crate::dispatcher::{Settings, Stop, definitions, lag};
 use crate::journal::every;
+use crate::subscription::Subscription;
 use crate::{ClassicReply, Progress, RETRY_PREFIX, Refusal, Reply, State, Turn};
 
 const MAX_PROGRESS_QUEUES: usize = 20_000;
@@ -26,8 +27,9 @@ pub(in crate::dispatcher) fn make_way(group: &str, turn: &mut Turn<'_>) -> Resul
     let Some((group, crew)) = found.and_then(|(id, _)| Some((id, state.crews.get(&id)?))) else {
         return Ok(true);
     };
-    if let Some(member) = crew.members.values().next() {
-        return Err(Refusal::MixedProtocols(member.client_id.clone()).into());
+    if !crew.members.is_empty() || crew.has_locks(state.elapsed_ms(turn.now_ms)) {
+        let client_id = crew.speaker(None).map(|member| member.client_id.clone());
+        return Err(Refusal::MixedProtocols(client_id.unwrap_or_default()).into());
     }
     if !retries::take_back_unread(group, turn)? {
         return Ok(false);
@@ -74,19 +76,29 @@ pub(super) fn query(
 ) -> Result<Option<u64>, Stop> {
     let state = &*turn.state;
     let crew = state.groups.find(group).and_then(|(id, _)| state.crews.get(&id));
-    let beginning = match crew.and_then(|crew| crew.speaker(None)).map(|it| it.beginning) {
+    let wish = crew.and_then(|crew| crew.speaker(None)).map(|it| it.beginning);
+    let beginning = match wish {
         Some(Beginning::Earliest) => (Some(Start::Earliest), Reading::Offsets),
         Some(Beginning::OwnTime) => (None, Reading::OffsetsToCome),
         Some(Beginning::AsTheGroup) | None => (None, Reading::Offsets),
     };
-    let known = match subscribe {
-        true => Some(enter(topic, group, beginning, settings, turn)?),
-        false => definitions::subscription(topic, group, state),
-    };
+    let mut known = definitions::subscription(topic, group, state);
+    let is_guess = known.is_none() && wish.is_none();
+    if subscribe {
+        let id = *known.insert(enter(topic, group, beginning, settings, turn)?);
+        let mut cursors = (0..).zip(&turn.state.subscriptions[&id].cursors);
+        let skips =
+            cursors.any(|(queue, cursor)| *cursor > turn.state.topics[topic].bounds(queue).0);
+        // No heartbeat has told whether this consumer wants the backlog, so it must choose.
+        if is_guess && skips && turn.state.groups[id.group].definition.start.is_none() {
+            turn.consume(id, Consumption::Switched(Reading::OffsetsToCome));
+        }
+    }
     turn.log(Record::Barrier, &[]);
     let subscription = known.map(|id| &turn.state.subscriptions[&id]);
-    let placed = subscription
-        .filter(|it| it.offsets.as_ref().is_none_or(|offsets| !offsets.unplaced.contains(&queue)));
+    let is_placed =
+        |it: &Subscription| it.offsets.as_ref().is_none_or(|it| !it.unplaced.contains(&queue));
+    let placed = subscription.filter(|it| wish == Some(Beginning::AsTheGroup) || is_placed(it));
     Ok(placed.map(|it| it.cursors[usize::from(queue)]))
 }
 

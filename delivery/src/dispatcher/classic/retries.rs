@@ -4,8 +4,8 @@
 
 use gimbal_store::Cold;
 use gimbal_store::record::{
-    Cause, Consumption, GroupId, Marks, OnExhausted, Origin, Placed, Reason, Record, Slot, Style,
-    SubscriptionId,
+    Cause, Consumption, GroupId, Marks, OnExhausted, Origin, Placed, QueueId, Reason, Record, Slot,
+    Style, SubscriptionId,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -55,7 +55,15 @@ pub(super) fn send_back(
         return Ok(Reply::Done);
     }
     let (attempts, policy) = (failures + 1, &turn.state.groups[group].definition.policy);
+    // An orderly consumer counts its own attempts, and sends back only what it has given up on.
+    let (queue, clock_ms) = (
+        QueueId { topic: named.topic, queue: named.slot.queue },
+        turn.state.elapsed_ms(turn.now_ms),
+    );
+    let is_orderly =
+        turn.state.crews.get(&group).is_some_and(|it| it.owner(queue, clock_ms).is_some());
     let is_exhausted = retry == Retry::Never
+        || is_orderly
         || attempts >= max_attempts.unwrap_or(policy.max_attempts)
             && policy.on_exhausted != OnExhausted::RetryForever;
     let delay_ms = match retry {

@@ -69,7 +69,8 @@ public class Shop {
     template.syncSendDelayTimeMills("shop-orders:paid", Order.of("o-3", 1), 500);
     expect("paid o-3 1");
 
-    HEARD.add(template.sendAndReceive("shop-prices", "tea", String.class, 30_000));
+    // Without a key, the starter's client 5.3.2 stops waiting as soon as the request is stored.
+    HEARD.add(template.sendAndReceive("shop-prices", "tea", String.class, "key", 30_000));
     expect("tea costs 3");
   }
 
