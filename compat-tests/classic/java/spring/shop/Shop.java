@@ -9,6 +9,7 @@ import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.annotation.RocketMQTransactionListener;
 import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
+import org.apache.rocketmq.spring.core.RocketMQLocalRequestCallback;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQReplyListener;
@@ -69,8 +70,18 @@ public class Shop {
     template.syncSendDelayTimeMills("shop-orders:paid", Order.of("o-3", 1), 500);
     expect("paid o-3 1");
 
-    // Without a key, the starter's client 5.3.2 stops waiting as soon as the request is stored.
-    HEARD.add(template.sendAndReceive("shop-prices", "tea", String.class, "key", 30_000));
+    // In any other form, the starter's client 5.3.2 stops waiting as soon as the request is stored.
+    template.sendAndReceive("shop-prices", "tea", new RocketMQLocalRequestCallback<String>() {
+      @Override
+      public void onSuccess(String reply) {
+        HEARD.add(reply);
+      }
+
+      @Override
+      public void onException(Throwable error) {
+        HEARD.add(error.toString());
+      }
+    }, "key", 30_000);
     expect("tea costs 3");
   }
 
