@@ -190,17 +190,9 @@ impl Compose {
 
     /// The far ends of the connections on a running broker's client port.
     pub fn clients_of(&self, broker: &str) -> BTreeSet<String> {
-        self.connections_to(broker, CLIENT_PORT)
-    }
-
-    pub fn classic_clients_of(&self, broker: &str) -> BTreeSet<String> {
-        self.connections_to(broker, 9876)
-    }
-
-    fn connections_to(&self, broker: &str, port: u16) -> BTreeSet<String> {
         const ESTABLISHED: &str = "01";
         let sockets = self.docker(&["exec", &container(broker), "cat", "/proc/net/tcp"]);
-        let port = format!(":{port:04X}");
+        let port = format!(":{CLIENT_PORT:04X}");
         let client = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
             [_, near, far, ESTABLISHED, ..] if near.ends_with(&port) => Some(far.to_owned()),
             _ => None,

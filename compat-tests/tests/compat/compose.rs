@@ -52,10 +52,7 @@ fn java_is_never_handed_an_unreachable_address() {
         let compose = Compose::start(&[]);
         assert_is_closed_and_unprivileged(&compose);
         Program::Java4.run(|java| {
-            let remote =
-                Remote::start_through(java, Compose::CLASSIC_CONTAINER_ADDRESS, |java, home| {
-                    java_in_container(&compose, &with_classic_key(&compose, java), home)
-                });
+            let remote = classic_in_container(&compose, java);
             remote.order("send inside m");
             remote.order("consume inside inside inside concurrent");
             assert_eq!(remote.wait_for_bodies("inside", 1), ["m"]);
@@ -97,25 +94,30 @@ fn java_is_never_handed_an_unreachable_address() {
 #[ignore = "a benchmark: see docs/classic.md"]
 fn classic_pauses_behind_the_proxy() {
     with_docker(|_| {
-        for program in [Program::Java4, Program::Java5, Program::Go] {
-            let compose = Compose::start(&[]);
-            let Some(traffic) = classic_on_host(&compose, program) else { continue };
-            for broker in BROKERS.repeat(2) {
-                if compose.wait_for_full_sync_set().master.as_deref() != Some(broker) {
-                    compose.cli(&["handover", "--to", broker]).success();
-                }
-                traffic.wait_for_flow();
-                let (clients, since) = (compose.classic_clients_of(broker).len(), Instant::now());
-                compose.kill(&[broker]);
-                traffic.wait_for_flow();
-                println!(
-                    "{program:?}, {clients} of 4 clients there: {:.2?}",
-                    traffic.pauses(since)
-                );
-                compose.start_nodes(&[broker]);
+        let compose = Compose::start(&[]);
+        let mut all = Vec::from_iter(
+            [Program::Java4, Program::Java5, Program::Go]
+                .map(|it| classic_on_host(&compose, it))
+                .into_iter()
+                .flatten(),
+        );
+        all.push(start_traffic(
+            &compose,
+            classic_in_container(&compose, Program::Java4),
+            "Java4-inside",
+        ));
+        for broker in BROKERS.repeat(2) {
+            if compose.wait_for_full_sync_set().master.as_deref() != Some(broker) {
+                compose.cli(&["handover", "--to", broker]).success();
             }
-            traffic.finish();
+            all.iter().for_each(Traffic::wait_for_flow);
+            let since = Instant::now();
+            compose.kill(&[broker]);
+            all.iter().for_each(Traffic::wait_for_flow);
+            all.iter().for_each(|it| println!("{}: {:.2?}", it.name, it.pauses(since)));
+            compose.start_nodes(&[broker]);
         }
+        all.iter().for_each(Traffic::finish);
     });
 }
 
@@ -126,9 +128,21 @@ fn classic_on_host(compose: &Compose, program: Program) -> Option<Traffic> {
         let remote = Remote::start_through(program, Compose::CLASSIC_HOST_ADDRESS, |command, _| {
             compose.on_host(&with_classic_key(compose, command))
         });
-        let create = |topic: &str| drop(compose.cli(&["topic", "create", topic]).success());
-        traffic.insert(Traffic::start(remote, &format!("{program:?}"), create)).wait_for_flow();
+        traffic = Some(start_traffic(compose, remote, &format!("{program:?}")));
     });
+    traffic
+}
+
+fn classic_in_container(compose: &Compose, java: Program) -> Remote {
+    Remote::start_through(java, Compose::CLASSIC_CONTAINER_ADDRESS, |java, home| {
+        java_in_container(compose, &with_classic_key(compose, java), home)
+    })
+}
+
+fn start_traffic(compose: &Compose, remote: Remote, name: &str) -> Traffic {
+    let create = |topic: &str| drop(compose.cli(&["topic", "create", topic]).success());
+    let traffic = Traffic::start(remote, name, create);
+    traffic.wait_for_flow();
     traffic
 }
 

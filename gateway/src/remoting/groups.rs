@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::call::{Call, Refusal, Started, after, at_once, frame, later, success};
 use super::codes::{notice, request, result};
-use super::quirks::{self, HOLD, LOCK_HOLD, LONG_HOLD};
+use super::quirks::{self, Dialect, HOLD, LOCK_HOLD, LONG_HOLD};
 use super::session::{Group, MAX_GROUPS, Pulls, Session, Task};
 use super::{BROKER, transactions};
 
@@ -25,6 +25,7 @@ const WATCH: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 /// A client asks for the members once for each of its topics.
 const DROPPING: Duration = Duration::from_millis(500);
+const LOCK_RETRY: Duration = Duration::from_millis(500);
 
 static SHARED_IDS: Throttle = Throttle::new();
 static REFUSALS: Throttle = Throttle::new();
@@ -220,6 +221,8 @@ pub fn attend(call: &Call, group: &str) -> Result<(), Refusal> {
     let pulls = match call.frame.code {
         _ if !(call.session.is_only_way_in && call.dialect.strands_its_pulls()) => Pulls::Sound,
         request::HEARTBEAT => Pulls::Unknown,
+        // It has noticed by itself.
+        request::PULL | request::LITE_PULL if call.dialect != Dialect::Go => Pulls::Sound,
         // A consumer that has just started sends a heartbeat first.
         _ => Pulls::Stranded,
     };
@@ -251,6 +254,13 @@ async fn watch(session: Arc<Session>, classic: Classic, group: String) {
 
 async fn rebalance(session: &Session, group: &str) {
     session.tell(frame(notice::MEMBERS_CHANGED).with("consumerGroup", group)).await;
+}
+
+fn rebalance_after(pause: Duration, session: Arc<Session>, group: String) {
+    tokio::spawn(async move {
+        sleep(pause).await;
+        rebalance(&session, &group).await;
+    });
 }
 
 pub fn unregister(call: Call) -> Started {
@@ -289,11 +299,7 @@ fn must_drop_its_queues(session: &Arc<Session>, group: &str) -> bool {
     let Some(Group { pulls, .. }) = known.groups.get_mut(group) else { return false };
     if *pulls == Pulls::Stranded {
         *pulls = Pulls::Dropping(after(DROPPING));
-        let (session, group) = (session.clone(), group.to_owned());
-        tokio::spawn(async move {
-            sleep(DROPPING).await;
-            rebalance(&session, &group).await;
-        });
+        rebalance_after(DROPPING, session.clone(), group.to_owned());
     }
     matches!(*pulls, Pulls::Dropping(until) if Instant::now() < until)
 }
@@ -316,10 +322,22 @@ pub fn lock_or_unlock(call: Call) -> Started {
         let unlocked = call.classic.unlock(group, &client_id, queues, after(HOLD));
         return later(async { Ok(unlocked.await.map(|()| success())?) });
     }
-    let locked = call.classic.lock(group, &client_id, queues, after(LOCK_HOLD));
+    let locked = call.classic.lock(group.clone(), &client_id, queues, after(LOCK_HOLD));
     later(async move {
         let locked = BTreeSet::from_iter(locked.await?);
+        if locked.len() < mq_set.len() {
+            have_it_try_again(&call.session, group);
+        }
         mq_set.retain(|it| locked.contains(&it.queue()));
         Ok(success().with_body(json!({"lockOKMQSet": mq_set})))
     })
+}
+
+/// A queue's new owner often asks a moment before the old one lets go, and would wait 20 s.
+fn have_it_try_again(session: &Arc<Session>, group: String) {
+    let due = &mut session.known().lock_notice_due;
+    if due.is_none_or(|due| due <= Instant::now()) {
+        *due = Some(after(LOCK_RETRY));
+        rebalance_after(LOCK_RETRY, session.clone(), group);
+    }
 }

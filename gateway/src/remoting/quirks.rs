@@ -13,6 +13,7 @@ use super::wire::Frame;
 pub const VERSION: i32 = JAVA_5;
 const JAVA_4_9_4: i32 = 401;
 const JAVA_5: i32 = 413;
+const JAVA_5_1_4: i32 = 441;
 
 /// Clients wait 3 s for most calls, and spend their attempts on quick errors within milliseconds.
 pub const HOLD: Duration = Duration::from_millis(2500);
@@ -66,9 +67,10 @@ impl Dialect {
         }
     }
 
-    /// Go waits out the 30 s of a pull whose connection has broken, unless it loses the queue.
+    /// These wait out the 30 s of a pull whose connection has ended, unless they lose the queue. Java
+    /// would notice a reset, but Docker's published ports turn that into an orderly close.
     pub fn strands_its_pulls(self) -> bool {
-        self == Self::Go
+        matches!(self, Self::Go | Self::Java(..JAVA_5_1_4))
     }
 
     /// Go calls every filter in a pull a list of tags.

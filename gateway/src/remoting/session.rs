@@ -47,6 +47,7 @@ pub struct Known {
     /// The correlation ids of its requests, and until when each waits.
     pub awaited_replies: HashMap<String, Instant>,
     pub reply_reader: Option<Task>,
+    pub lock_notice_due: Option<Instant>,
     unsupported: BTreeSet<i32>,
 }
 

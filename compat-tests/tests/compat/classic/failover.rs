@@ -13,6 +13,7 @@ use super::bare::{self, Answer, Bare};
 use super::remote::Remote;
 use super::traffic::Traffic;
 use crate::TOPIC;
+use crate::relay::Relay;
 
 const GROUP: &str = "billing";
 const KILLS: usize = 5;
@@ -115,30 +116,28 @@ impl Drop for EndOnDrop<'_> {
 #[test]
 #[ignore = "a benchmark: see docs/classic.md"]
 fn pauses_without_a_proxy() {
-    for program in [Program::Java4, Program::Java5, Program::Go] {
-        program
-            .run(|program| ["slave", "master"].into_iter().for_each(|node| measure(program, node)));
+    for node in ["slave", "master"] {
+        let mut cluster = Cluster::start();
+        let group = cluster.wait_for_full_sync_set();
+        let first =
+            if node == "master" { cluster.master_of(&group) } else { cluster.slaves_of(&group)[0] };
+        // It stands for a list of name servers in a fixed order. Routes name the first that answers.
+        let order = [first].into_iter().chain(BROKERS);
+        let relay = Relay::start(order.map(|broker| cluster.remoting_address(broker)).collect());
+        let create = |topic: &str| drop(cluster.cli(&["topic", "create", topic]).success());
+        let mut all = Vec::new();
+        for program in [Program::Java4, Program::Java5, Program::Go] {
+            let name = format!("{program:?}");
+            program.run(|it| {
+                all.push(Traffic::start(Remote::start(it, &relay.address), &name, create))
+            });
+        }
+        all.iter().for_each(Traffic::wait_for_flow);
+        let since = Instant::now();
+        cluster.kill_master();
+        all.iter().for_each(Traffic::wait_for_flow);
+        all.iter()
+            .for_each(|it| println!("{}, routed to the {node}: {:.1?}", it.name, it.pauses(since)));
+        all.iter().for_each(Traffic::finish);
     }
-}
-
-/// The client's routes come from `node`, and so name that as its broker.
-fn measure(program: Program, node: &str) {
-    let mut cluster = Cluster::start();
-    let group = cluster.wait_for_full_sync_set();
-    let first =
-        if node == "master" { cluster.master_of(&group) } else { cluster.slaves_of(&group)[0] };
-    // Only the name server's address leads through this. It stands for a list of them in a fixed order.
-    let others =
-        BROKERS.into_iter().filter(|it| *it != first).map(|it| cluster.remoting_address(it));
-    let relay = crate::relay::Relay::start(
-        [cluster.remoting_address(first)].into_iter().chain(others).collect(),
-    );
-    let create = |topic: &str| drop(cluster.cli(&["topic", "create", topic]).success());
-    let traffic = Traffic::start(Remote::start(program, &relay.address), "t", create);
-    traffic.wait_for_flow();
-    let since = Instant::now();
-    cluster.kill_master();
-    traffic.wait_for_flow();
-    println!("{program:?}, routed to the {node}: {:.1?}", traffic.pauses(since));
-    traffic.finish();
 }

@@ -12,7 +12,7 @@ const KINDS: [&str; 2] = ["plain", "keyed"];
 
 pub struct Traffic {
     pub remote: Remote,
-    name: String,
+    pub name: String,
 }
 
 impl Traffic {
