@@ -68,7 +68,7 @@ impl Dialect {
     }
 
     /// These wait out the 30 s of a pull whose connection has ended, unless they lose the queue. Java
-    /// would notice a reset, but Docker's published ports turn that into an orderly close.
+    /// would notice a reset, but proxies turn that into an orderly close.
     pub fn strands_its_pulls(self) -> bool {
         matches!(self, Self::Go | Self::Java(..JAVA_5_1_4))
     }

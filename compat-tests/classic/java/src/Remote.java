@@ -25,6 +25,8 @@ final class Remote {
   public static void main(String[] arguments) throws Exception {
     var remote = new Remote();
     var producer = remote.clients.producer("remote");
+    // A cold JVM on a busy machine spends its first request's 3 s on loading classes.
+    Scene.failure(() -> producer.fetchPublishMessageQueues("RMQ_SYS_TRACE_TOPIC"));
     var lines = new BufferedReader(new InputStreamReader(System.in, UTF_8));
     for (String line = lines.readLine(); line != null; line = lines.readLine()) {
       try {

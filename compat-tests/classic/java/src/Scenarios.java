@@ -42,6 +42,7 @@ final class Scenarios {
     }
 
     var admin = new DefaultMQAdminExt(Clients.SIGNER, 30_000);
+    admin.setMqClientApiTimeout(30_000);
     new Clients().configure(admin, admin::shutdown).start();
     // A cold JVM that starts many clients at once runs into their timeouts.
     run("warm-up", admin, it -> Scene.expect(it.sendMany("m", 4), Scene.collect(it.pushConsumer())));

@@ -5,6 +5,7 @@ import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.stream.IntStream;
+import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
@@ -37,6 +38,16 @@ final class Scene extends Clients {
     }
     awaitRoute(topic);
     producer = producer(topic + "-writers");
+  }
+
+  /** The machine may be busy, and no scenario is about timeouts. */
+  @Override
+  <T extends ClientConfig> T configure(T client, Runnable shutdown) {
+    client.setMqClientApiTimeout((int) PATIENCE_MS);
+    if (client instanceof DefaultMQProducer sender) {
+      sender.setSendMsgTimeout((int) PATIENCE_MS);
+    }
+    return super.configure(client, shutdown);
   }
 
   void awaitRoute(String name) throws Exception {

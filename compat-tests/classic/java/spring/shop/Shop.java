@@ -20,7 +20,7 @@ import org.springframework.messaging.Message;
 import org.springframework.messaging.support.MessageBuilder;
 import org.springframework.stereotype.Component;
 
-/** A Spring Boot application that is given only an address, and fails unless its flows work. */
+/** A Spring Boot application that is given an address, and fails unless its flows work. */
 @SpringBootApplication
 public class Shop {
   private static final BlockingQueue<String> HEARD = new LinkedBlockingQueue<>();
@@ -40,7 +40,8 @@ public class Shop {
   public static void main(String[] arguments) {
     try {
       var context = SpringApplication.run(Shop.class,
-          "--rocketmq.name-server=" + System.getenv("ADDRESS"), "--rocketmq.producer.group=shop");
+          "--rocketmq.name-server=" + System.getenv("ADDRESS"), "--rocketmq.producer.group=shop",
+          "--rocketmq.producer.send-message-timeout=30000");
       trade(context.getBean(RocketMQTemplate.class));
       System.exit(0);
     } catch (Exception error) {
