@@ -20,6 +20,9 @@ use crate::peer::Denial;
 
 /// While a sync is under way, records gather up to this before they are written.
 const GATHER_BYTES: u64 = 128 << 10;
+/// How long they also wait for the slaves' syncs. Each commit costs every replica an fsync and several
+/// wake-ups, so few large ones are cheaper than many that overlap.
+const GATHER_MS: u64 = 10;
 /// What expiry may have uncommitted on a disk that is all but full.
 const UPKEEP_BYTES: u64 = 256 << 10;
 const RETENTION_EVERY_MS: u64 = 100;
@@ -164,9 +167,9 @@ impl Leading {
         let report_written = self.unreleased.awaits(Durability::WrittenEverywhere);
         let staged_bytes = ledger.store.end() - ledger.store.written();
         let is_awaited = report_written || self.unreleased.awaits(Durability::WrittenHere);
-        if staged_bytes > 0
-            && (!ledger.store.is_syncing() || is_awaited || staged_bytes >= GATHER_BYTES)
-        {
+        let is_committing = ledger.store.is_syncing()
+            || self.master.committed() < written && now.steady_ms < self.synced_ms + GATHER_MS;
+        if staged_bytes > 0 && (!is_committing || is_awaited || staged_bytes >= GATHER_BYTES) {
             ledger.flush()?;
         }
         if ledger.store.written() > written {
