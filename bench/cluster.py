@@ -48,6 +48,12 @@ class Cluster:
         group: Json = self.run("status", server=server)["replica_groups"][0]
         return group
 
+    def is_in_sync(self) -> bool:
+        asked = [GIMBAL, "status", "--json", "--server", self.server]
+        status = subprocess.run(asked, capture_output=True, check=False).stdout
+        groups = json.loads(status)["replica_groups"] if status else []
+        return any(len(group["in_sync"]) == 3 for group in groups)
+
     def summary(self) -> Json:
         master, _ = self.master_and_slave()
         summary: Json = self.group(server=master["address"])["summary"]
@@ -128,15 +134,10 @@ def cluster_with(flags: list[str], disks: list[Path] | None = None) -> Iterator[
             disk = disks[index] if disks else None
             broker = server("broker", "--id", name, *joining, *flags, parent=disk)
             pid, line = running.enter_context(broker)
-            brokers.append(
-                {"name": name, "pid": pid, "address": line.split("listen=")[1].split()[0]}
-            )
+            address = line.split("listen=")[1].split()[0]
+            # It is the last argument.
+            data_dir = Path(Path(f"/proc/{pid}/cmdline").read_text().split("\0")[-2])
+            brokers.append({"name": name, "pid": pid, "address": address, "data_dir": data_dir})
         nodes = Cluster(",".join(broker["address"] for broker in brokers), brokers)
-
-        def is_in_sync() -> bool:
-            status = nodes.start("status").communicate()[0]
-            groups = json.loads(status)["replica_groups"] if status else []
-            return any(len(group["in_sync"]) == 3 for group in groups)
-
-        wait_until("a full sync set", is_in_sync)
+        wait_until("a full sync set", nodes.is_in_sync)
         yield nodes

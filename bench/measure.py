@@ -12,6 +12,7 @@ from signal import SIGKILL, SIGSTOP, SIGTERM
 
 from backlogs import parked_key, pending_timers, timer_lateness
 from cluster import Figures, cluster, server, setting
+from endurance import full_load, tenfold_backlog
 from failover import handover, partitioned_master, signalled_master
 from lookup import lookup
 from outbox import outbox
@@ -78,6 +79,8 @@ MEASUREMENTS: dict[str, Callable[[], Figures]] = {
     "overload": lambda: overload(setting("SECONDS", 90)),
     "lookup by key": lambda: lookup(RETAINED_MIB),
     "outbox": outbox,
+    "full load": lambda: full_load(setting("SECONDS", 600)),
+    "ten times the backlog": tenfold_backlog,
     "small disk": lambda: small_disk(setting("SECONDS", 240), setting("LIMIT_MIB", 256)),
 }
 

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cluster import BATCHES, GIMBAL, Cluster, Figures, server_on
@@ -42,7 +42,7 @@ def standalone(data_dir: str, stop: int) -> Iterator[Cluster]:
 
 def evict(data_dir: Path) -> None:
     for path in filter(Path.is_file, data_dir.rglob("*")):
-        with path.open("rb") as file:
+        with suppress(FileNotFoundError), path.open("rb") as file:
             # Only clean pages can be dropped.
             os.fsync(file)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
