@@ -8,6 +8,7 @@ mod dead_letters;
 mod delayed;
 mod filters;
 mod find;
+mod manual;
 mod messages;
 mod metrics;
 mod operating;

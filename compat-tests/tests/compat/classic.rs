@@ -1,6 +1,6 @@
 //! The classic protocol: its official clients, and a bare client for what those never send.
 
-mod bare;
+pub mod bare;
 mod failover;
 mod meeting;
 mod program;

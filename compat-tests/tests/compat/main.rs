@@ -21,6 +21,7 @@ mod port;
 mod raw;
 mod refusals;
 mod relay;
+mod released;
 mod schema;
 mod stage;
 mod standby;

@@ -1,0 +1,298 @@
+//! The public surface: a tour uses every flag that the manual names, and sees every JSON field.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use gimbal_client::{Filter, Message};
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// Of Cargo, Docker and the tools of the tests.
+const FOREIGN_FLAGS: &str = "--build --detach --entrypoint --env --example --fuzz-dir --ignored \
+    --locked --nocapture --only --open --path --profile --publish --release --report --rm \
+    --sanitizer --seconds --seed --target --test --volume --volumes --wait --workspace --write";
+/// Words in `cli.md` that are no fields, and that the tour does not bring about.
+const VALUES: &str = "exhausted expired gimbal ok sh";
+
+struct Tour {
+    home: TempDir,
+    server: RefCell<String>,
+    /// The words of each command that worked, and the names and texts in what it printed.
+    met: RefCell<BTreeSet<String>>,
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_tour_meets_every_flag_and_json_field_of_the_manual() {
+    let tour =
+        Tour { home: TempDir::new().unwrap(), server: RefCell::default(), met: RefCell::default() };
+    let mut server = tour.start(
+        "standalone --listen 127.0.0.1:0 --http 127.0.0.1:0 --remoting 127.0.0.1:0 --data-dir one \
+         --transaction-first-check 1h --transaction-check-interval 1h --transaction-max-checks 1",
+    );
+    tour.server.replace(server.address("listen").into());
+    tour.run(&format!("health --http {}", server.address("http")));
+    messages(&tour, &server).await;
+    stuck_messages(&tour, &server).await;
+    outbox(&tour);
+    tour.ask("group delete spare --yes");
+    tour.ask("topic delete spare --yes");
+    server.process.stop(Signal::TERM);
+    files_and_recovery(&tour);
+    secured(&tour);
+    cluster(&tour);
+
+    let pages = fs::read_dir("../docs").unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|it| it.extension().unwrap() == "md").chain(["../README.md".into()]);
+    let manual = String::from_iter(pages.map(|page| fs::read_to_string(page).unwrap()));
+    let words = manual.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
+    let flags = words.filter(|word| {
+        word.strip_prefix("--").is_some_and(|it| it.starts_with(char::is_alphabetic))
+    });
+    let commands = fs::read_to_string("../docs/cli.md").unwrap();
+    let is_name = |text: &&str| {
+        text.starts_with(|it: char| it.is_ascii_lowercase())
+            && text.chars().all(|it| matches!(it, 'a'..='z' | '0'..='9' | '_'))
+    };
+    let quoted = commands
+        .lines()
+        .flat_map(|line| ['`', '"'].map(|mark| line.split(mark).skip(1).step_by(2)));
+    let mut named = BTreeSet::from_iter(flags.chain(quoted.flatten().filter(is_name)));
+    assert!(named.contains("--retention-size") && named.contains("lag_bytes"));
+    named.retain(|name| !tour.met.borrow().contains(*name));
+    let excused = BTreeSet::from_iter(FOREIGN_FLAGS.split(' ').chain(VALUES.split(' ')));
+    assert_eq!(Vec::from_iter(named.difference(&excused)), [&""; 0], "add these to the tour");
+}
+
+async fn messages(tour: &Tour, server: &Server) {
+    for line in [
+        "topic create orders --queues 1 --acks sync --flush sync --replica-groups g1",
+        "topic create spare --spread",
+        "topic update spare --flush async",
+        "group create spare --from latest --retry-delays 1s --on-exhausted retry-forever --batch-per-key 2",
+        "group create g --from earliest --max-attempts 1",
+        "send orders --tag paid --key o-1 --property amount=5 --message-group k --timeout 60s",
+        "send orders --key o-1 --deliver-at 2000-01-01T00:00:00Z",
+        "consume orders --group tagged --filter paid --count 1 --invisible 1m",
+        "consume orders --group chosen --sql amount>1 --count 1 --idle-exit 60s",
+        "bench --topic b --topics 1 --queues 1 --size 32 --batch 2 --in-flight 2 --messages 4 --rate 100 \
+         --consumers 1 --message-groups 2 --key-prefix b- --delay 1ms",
+        "bench --duration 100ms",
+    ] {
+        tour.ask(line);
+    }
+    let delayed = [(); 2].map(|()| tour.ask("send orders --key o-1 --delay 1h"));
+    tour.ask(&format!("recall orders {} --yes", delayed[0]["recall_handles"][0].as_str().unwrap()));
+
+    let client = connect(server).await;
+    let half = async |body| {
+        client
+            .producer("orders")
+            .send_half(Message::new(body).with_key("o-1"))
+            .await
+            .unwrap()
+            .id()
+            .to_owned()
+    };
+    let [kept, dropped, open] = [half("kept").await, half("dropped").await, half("open").await];
+    client.producer("spare").send(Message::new(vec![0xFF])).await.unwrap();
+    for line in [
+        "consume spare --group binary --count 1",
+        "transaction list orders",
+        "transaction list orders --exhausted",
+        &format!("transaction check orders {open}"),
+        &format!("transaction commit orders {kept} --yes"),
+        &format!("transaction rollback orders {dropped} --yes"),
+        "find o-1 --topic orders --limit 20",
+        "find --topic orders --since 1h --until 2999-01-01T00:00:00Z",
+        "topic list",
+        "topic describe orders",
+        "topic hot-keys orders",
+        "group list",
+        "status",
+        "elections --replica-group g1",
+    ] {
+        tour.ask(line);
+    }
+}
+
+async fn stuck_messages(tour: &Tour, server: &Server) {
+    let client = connect(server).await;
+    let consumer = client.simple_consumer("orders", "g");
+    let [tagged, chosen] = [("tagged", "paid"), ("chosen", "amount > 1")];
+    let others = [
+        client.simple_consumer("orders", tagged.0).with_filter(Filter::tags(tagged.1)),
+        client.simple_consumer("orders", chosen.0).with_filter(Filter::sql(chosen.1)),
+    ];
+    for other in &others {
+        other.receive(1, Duration::ZERO).await.unwrap();
+    }
+    let held = client.simple_consumer("orders", "holding");
+    held.receive(1, PATIENCE).await.unwrap();
+    fail(&consumer, 2).await;
+    for line in [
+        "find o-1",
+        "lag --group g --topic orders",
+        "clients --group g",
+        "group describe tagged",
+        "group describe chosen",
+        "group parked g --topic orders",
+        "group keys g --topic orders --limit 5",
+        "dead-letter list g --offset 0 --topic orders",
+        "dead-letter show g --id none --key k --tag paid",
+        "dead-letter export g",
+        "dead-letter redrive g --all --dry-run",
+        "dead-letter purge g --all --yes",
+        "group skip g --topic orders --key k --yes",
+        "group reset g --topic orders --queue 0 --offset 0 --dry-run",
+        "group reset g --topic orders --to earliest --yes",
+    ] {
+        tour.ask(line);
+    }
+    fail(&consumer, 1).await;
+    tour.ask("group release g --topic orders --key k");
+}
+
+fn outbox(tour: &Tour) {
+    let (database, server) = ("--database sqlite:shop.db?mode=rwc", tour.server.borrow());
+    tour.run(&format!("outbox init {database} --print"));
+    tour.run(&format!("outbox init {database}"));
+    tour.run(&format!("outbox retry {database}"));
+    tour.run(&format!("outbox status {database} --json"));
+    tour.start(&format!(
+        "outbox relay {database} --server {server} --interval 1s --lease 20s --keep 1m"
+    ));
+}
+
+fn files_and_recovery(tour: &Tour) {
+    for line in [
+        "inspect one --json",
+        "inspect one --dump",
+        "backup copy --data-dir one --json",
+        "restore copy --check --json",
+        "restore copy --data-dir b1 --id b1 --json",
+    ] {
+        tour.run(line);
+    }
+    let first = tour.start("controller --id 1 --peers 1=127.0.0.1:0 --data-dir c1");
+    let first = first.address("listen");
+    let broker = |id: &str, more: &str| {
+        tour.start(&format!(
+            "broker --id {id} --replica-group g1 --controllers {first} --min-in-sync 1 --data-dir {id} \
+             --listen 127.0.0.1:0 --peer-listen 127.0.0.1:0{more}"
+        ))
+    };
+    let restored = broker("b1", "");
+    tour.server.replace(restored.address("listen").into());
+    tour.insist(&format!("recover --controllers {first} --brokers b1 --yes --accept-loss --json"));
+    let server = format!("--server {} --json", tour.server.borrow());
+    let observer = broker("b2", " --observer");
+    wait_for("the observer", || {
+        tour.try_run(&format!("status {server}"))?["replica_groups"][0]["brokers"].get(1).map(drop)
+    });
+    drop(observer);
+    tour.insist(&format!("remove-broker b2 --yes {server}"));
+    tour.ask("remove-controller 9 --yes");
+}
+
+fn secured(tour: &Tour) {
+    let [certificate, key] = gimbal_security::SelfSigned::generate().to_pem();
+    let secret = run(&mut tour.command("secret"), b"").text();
+    let keys = format!("[keys.ops]\nsecret = '{}'\nadmin = true", secret.trim());
+    for (name, content) in [
+        ("cert", &certificate[..]),
+        ("key", &key),
+        ("keys", keys.as_bytes()),
+        ("secret", secret.as_bytes()),
+    ] {
+        fs::write(tour.home.path().join(name), content).unwrap();
+    }
+    fs::write(tour.home.path().join("settings"), "data-dir = 'secured'").unwrap();
+    let server = tour.start(
+        "standalone --config settings --listen 127.0.0.1:0 --http 127.0.0.1:0 --remoting 127.0.0.1:0 \
+         --access-keys keys --tls-cert cert --tls-key key --require-tls --http-hosts console.test \
+         --log-level warn --log-format json --retention 1h --retention-size 1GiB --segment-size 1MiB \
+         --max-connections 9 --max-inflight 64MiB --max-polls 9 --auto-create-topics --echo-access-point",
+    );
+    tour.server.replace(server.address("listen").into());
+    tour.ask("status --tls --tls-ca cert --access-key ops --secret-file secret");
+    tour.run(
+        "config check broker --id b --controllers c:1 --advertise b:1 --peer-advertise b:2 \
+         --remoting-advertise b:3 --cluster-secret-file secret --encrypt-peers --allow-unauthenticated --json",
+    );
+    for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
+        tour.run(&format!("completions {shell}"));
+    }
+    tour.run("--help");
+}
+
+fn cluster(tour: &Tour) {
+    let line = "local-cluster --base-port 0 --data-dir cluster --json";
+    let mut cluster = Process::start(&mut tour.command(line));
+    let nodes = tour.note(line, &cluster.line());
+    tour.server.replace(nodes["server"].as_str().unwrap().into());
+    tour.ask(&format!(
+        "handover --replica-group g1 --to {}",
+        if nodes["master"] == "b1" { "b2" } else { "b1" }
+    ));
+    cluster.stop(Signal::TERM);
+}
+
+impl Tour {
+    fn command(&self, line: &str) -> Command {
+        let mut command = gimbal(&Vec::from_iter(line.split(' ')));
+        command.current_dir(&self.home);
+        command
+    }
+
+    fn start(&self, line: &str) -> Server {
+        self.note(line, "");
+        Server::start(&mut self.command(line))
+    }
+
+    #[track_caller]
+    fn ask(&self, line: &str) -> Value {
+        self.run(&format!("{line} --json --server {}", self.server.borrow()))
+    }
+
+    #[track_caller]
+    fn run(&self, line: &str) -> Value {
+        let outcome = run(&mut self.command(line), b"body");
+        assert!(outcome.status.success(), "{line}: {}", outcome.stderr);
+        self.note(line, &outcome.text())
+    }
+
+    fn try_run(&self, line: &str) -> Option<Value> {
+        let outcome = run(&mut self.command(line), b"");
+        outcome.status.success().then(|| self.note(line, &outcome.text()))
+    }
+
+    fn insist(&self, line: &str) {
+        wait_for(line, || self.try_run(line));
+    }
+
+    /// Gives the last JSON value that it printed.
+    fn note(&self, line: &str, printed: &str) -> Value {
+        let met = &mut *self.met.borrow_mut();
+        met.extend(line.split(' ').map(str::to_owned));
+        let values = serde_json::Deserializer::from_str(printed).into_iter().map_while(Result::ok);
+        values.inspect(|value| collect(value, met)).last().unwrap_or_default()
+    }
+}
+
+fn collect(value: &Value, met: &mut BTreeSet<String>) {
+    match value {
+        Value::String(text) => _ = met.insert(text.clone()),
+        Value::Array(items) => items.iter().for_each(|item| collect(item, met)),
+        Value::Object(fields) => {
+            met.extend(fields.keys().cloned());
+            fields.values().for_each(|field| collect(field, met));
+        }
+        _ => {}
+    }
+}
