@@ -5,8 +5,8 @@ import json
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -15,7 +15,7 @@ import systems
 from cluster import Figures, setting
 from loads import JavaLoad, Load, SdkLoad, Workload
 from nodes import PEERS, Nodes, running
-from report import Results, write_report
+from report import Results, Turn, write_report
 
 OUTPUT = PEERS.parent / "compare"
 WORKLOADS = {
@@ -28,14 +28,14 @@ WORKLOADS = {
     "100 B": Workload(size=100),
     "64 KiB": Workload(size=64 << 10),
     "ordered": Workload("ordered", consumes=True),
-    "transactional": Workload("transactional"),
+    "transactional": Workload("transactional", consumes=True),
     "cold backlog": Workload(consumes=True, rate=1000, backlog=100_000),
     # Last and once, since its master stays dead.
     "failover": Workload("failover"),
 }
 OF_RIVALS = [it for it in WORKLOADS if it not in ("at half rate", "ordered", "transactional")]
 PACED = ["64 in flight", "end to end", "at half rate"]
-# Warming up ends when a round of this length no longer raises the rate by a twentieth.
+# Warming up ends when two rounds of this length have not raised the rate by a twentieth.
 WARM_UP_SECONDS = 12
 MAX_WARM_UPS = setting("WARM_UPS", 12)
 
@@ -61,6 +61,7 @@ PEERS_BY_NAME = {
     "RabbitMQ": Peer(systems.rabbitmq, "sync", {"rabbitmq": OF_RIVALS}),
 }
 RELAY = "Bare relay"
+FAILED: list[str] = []
 
 
 def contest(name: str, peer: Peer, rounds: int, results: Results) -> None:
@@ -68,32 +69,57 @@ def contest(name: str, peer: Peer, rounds: int, results: Results) -> None:
         for protocol, workloads in peer.workloads.items():
             is_shared = protocol in ours.addresses
             rows = results[f"{name}, {protocol}" if is_shared else name] = {}
-            own = JavaLoad(ours, protocol, peer.flush) if is_shared else SdkLoad(ours, peer.flush)
-            with closing(own), closing(JavaLoad(theirs, protocol, peer.flush)) as other:
+            with noting_failure(f"{name}, {protocol}"), ExitStack() as loads:
+                own = (
+                    JavaLoad(ours, protocol, peer.flush) if is_shared else SdkLoad(ours, peer.flush)
+                )
+                loads.enter_context(closing(own))
+                other = loads.enter_context(closing(JavaLoad(theirs, protocol, peer.flush)))
                 for load in (own, other):
                     warm_up(load, "batches" in workloads)
                 for title in workloads:
-                    workload, turns = WORKLOADS[title], rows.setdefault(title, [])
-                    if title == "at half rate":
-                        peak = statistics.median(it["rate"] for _, it in rows["end to end"])
-                        workload = replace(workload, rate=int(peak / 2))
-                    for _ in range(1 if title == "failover" else rounds):
-                        turns.append((own.run(workload), other.run(workload)))
-                        print(f"{name}, {protocol}: {title}: {turns[-1]}", file=sys.stderr)
+                    rows[title] = take_turns(own, other, paced(title, rows), rounds)
+                    print(f"{name}, {protocol}: {title}: {rows[title]}", file=sys.stderr)
                     save(results)
             if "proxy" in theirs.processes:
                 theirs.kill("proxy")
 
 
+def paced(title: str, rows: dict[str, list[Turn]]) -> Workload:
+    if title != "at half rate":
+        return WORKLOADS[title]
+    peak = statistics.median(theirs["rate"] for _, theirs in rows["end to end"])
+    return replace(WORKLOADS[title], rate=int(peak / 2))
+
+
+def take_turns(own: Load, other: Load, workload: Workload, rounds: int) -> list[Turn]:
+    if workload.kind in ("ordered", "transactional"):
+        # The warm-up has not been through these paths.
+        for load in (own, other):
+            load.run(workload)
+    count = 1 if workload.kind == "failover" else rounds
+    return [(own.run(workload), other.run(workload)) for _ in range(count)]
+
+
 def warm_up(load: Load, with_batches: bool) -> None:
+    rates = [0.0]
+    while isinstance(load, JavaLoad) and len(rates) <= MAX_WARM_UPS:
+        rates.append(load.run(Workload(consumes=True, seconds=WARM_UP_SECONDS))["rate"])
+        if len(rates) > 3 and max(rates[-2:]) < 1.05 * max(rates[:-2]):
+            break
+    print(f"warmed up: {[round(rate) for rate in rates[1:]]}", file=sys.stderr)
     if with_batches:
         load.run(WORKLOADS["batches"])
-    if isinstance(load, SdkLoad):
-        return
-    rates = [0.0]
-    while len(rates) <= MAX_WARM_UPS and (len(rates) < 3 or rates[-1] > 1.05 * rates[-2]):
-        rates.append(load.run(Workload(consumes=True, seconds=WARM_UP_SECONDS))["rate"])
-    print(f"warmed up: {[round(rate) for rate in rates[1:]]}", file=sys.stderr)
+
+
+@contextmanager
+def noting_failure(what: str) -> Iterator[None]:
+    """One peer's failure should not cost the figures of all."""
+    try:
+        yield
+    except (SystemExit, Exception) as error:
+        FAILED.append(what)
+        print(f"{what} failed: {error}", file=sys.stderr)
 
 
 def against_relay(rounds: int, results: Results) -> None:
@@ -125,12 +151,15 @@ def main() -> None:
         json.loads(earlier.read_text()) if arguments.only and earlier.exists() else {}
     )
     for name in [arguments.only] if arguments.only else names:
-        if name == RELAY:
-            against_relay(arguments.rounds, results)
-        else:
-            contest(name, PEERS_BY_NAME[name], arguments.rounds, results)
+        with noting_failure(name):
+            if name == RELAY:
+                against_relay(arguments.rounds, results)
+            else:
+                contest(name, PEERS_BY_NAME[name], arguments.rounds, results)
     write_report(results, OUTPUT)
     print(f"The table and the plots are in {OUTPUT}")
+    if FAILED:
+        raise SystemExit(f"these are incomplete: {'; '.join(FAILED)}")
 
 
 if __name__ == "__main__":

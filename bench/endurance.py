@@ -6,8 +6,10 @@ from cluster import BATCHES, Figures, cluster_with, memory_mib
 from loads import drain
 from nodes import chill
 
-SHORT_BACKLOG = 200_000
-PAIRS = 3
+# More than the broker takes to be in the page cache.
+SHORT_BACKLOG = 400_000
+READ = 100_000
+PAIRS = 2
 
 
 def full_load(seconds: int) -> Figures:
@@ -34,7 +36,7 @@ def tenfold_backlog() -> Figures:
             nodes = [short, long][index]
             for broker in nodes.brokers:
                 chill([broker["pid"]], broker["data_dir"])
-            reads[index].append(drain(nodes, "bench", SHORT_BACKLOG))
+            reads[index].append(drain(nodes, "bench", READ))
         for index in [0, 1, 1, 0] * PAIRS:
             report = [short, long][index].run("bench", *BATCHES, "--messages", "50000")
             sends[index].append(report["messages_per_second"])

@@ -38,6 +38,7 @@ def measured(nodes: Nodes, workload: Workload, master: int) -> Iterator[Figures]
         chill([pid for pid, _ in nodes.members()], nodes.home)
     os.sync()
     if workload.kind == "failover":
+        time.sleep(nodes.seconds_to_share_a_topic)
         Timer(KILL_AFTER_SECONDS, nodes.kill, [str(master)]).start()
         yield {}
         return

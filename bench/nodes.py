@@ -26,6 +26,7 @@ class Nodes:
     addresses: dict[str, Callable[[], list[str]]] = field(default_factory=dict)
     # For a system whose client cannot tell which of the nodes "0" to "2" leads.
     master: Callable[[], int] = lambda: -1
+    seconds_to_share_a_topic: int = 0
 
     def write(self, name: str, text: str) -> str:
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)

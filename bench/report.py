@@ -22,7 +22,7 @@ UNITS = {
 }
 SHOWN = {
     "64 in flight": ["rate", "cpu"],
-    "batches": ["rate", "cpu"],
+    "batches": ["rate", "cpu", "memory"],
     "end to end": ["rate", "cpu", "memory"],
     "at half rate": ["p99"],
     "cold backlog": ["rate", "p99"],

@@ -80,10 +80,13 @@ def rocketmq(flush: str, nodes: Nodes) -> None:
             # Or it refuses sends whenever the two cores are busy.
             "brokerFastFailureEnable": "false",
             "osPageCacheBusyTimeOutMills": 10_000,
+            "slaveTimeout": 20_000,
+            "syncFlushTimeout": 20_000,
             "diskMaxUsedSpaceRatio": 95,
         }
         start(str(index), "broker.BrokerStartup", "-c", properties(settings))
     nodes.wait_until("a full sync set", lambda: len(rocketmq_replicas()) == 4)
+    nodes.seconds_to_share_a_topic = 15
     nodes.master = lambda: (rocketmq_replicas()[0] - 10911) // 10
 
     def through_proxy() -> list[str]:

@@ -36,6 +36,9 @@ final class Classic implements Client, TransactionListener {
     producer.setTransactionListener(this);
     // With the default, a failover would take up to 30 s more.
     producer.setPollNameServerInterval(1000);
+    if (!target.avoidsMaster()) {
+      producer.setSendMsgTimeout(20_000);
+    }
     // The bodies are random.
     producer.setCompressMsgBodyOverHowmuch(Integer.MAX_VALUE);
     producer.start();

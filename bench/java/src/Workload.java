@@ -1,10 +1,12 @@
 import java.nio.ByteBuffer;
+import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
@@ -16,6 +18,7 @@ final class Workload {
   private static final long SECOND = 1_000_000_000;
   private static final long PATIENCE = 90 * SECOND;
   private static final long UNTIMED = 0;
+  private static final Executor AFTER_A_FAILURE = CompletableFuture.delayedExecutor(10, TimeUnit.MILLISECONDS);
   private static final byte[] NOISE = new byte[1 << 20];
 
   static {
@@ -36,6 +39,7 @@ final class Workload {
   private final Histogram endToEndLatencies = new ConcurrentHistogram(PATIENCE * 2, 2);
   private final AtomicLong untimedReceived = new AtomicLong();
   private final AtomicLong received = new AtomicLong();
+  private volatile long firstUntimedReceipt;
   private volatile long lastUntimedReceipt;
   private volatile long lastReceipt;
   private volatile long lastAnswer;
@@ -58,8 +62,14 @@ final class Workload {
   /** Afterwards every connection is open, and a consumer without a backlog has its queues. */
   void prepare(Client client) throws Exception {
     int untimed = Math.max(backlog, 100);
-    for (int count = 0; count < untimed; count += 100) {
-      client.sendBatch(body(UNTIMED, count), 100).get(60, TimeUnit.SECONDS);
+    var unanswered = new ArrayDeque<CompletableFuture<?>>();
+    for (int count = 0; count < untimed || !unanswered.isEmpty(); count += 100) {
+      if (count < untimed) {
+        unanswered.add(client.sendBatch(body(UNTIMED, count), 100));
+      }
+      if (count >= untimed || unanswered.size() == 8) {
+        unanswered.remove().get(60, TimeUnit.SECONDS);
+      }
     }
     if (consumes && backlog == 0) {
       client.consume(kind.equals("ordered"), this::receive);
@@ -88,7 +98,9 @@ final class Workload {
       }
       send(client, body(scheduled, issued), slot).whenComplete((answer, error) -> {
         record(scheduled, error);
-        slots.add(slot);
+        // A client that repeats at once would take the CPU from an election.
+        Executor soon = error == null ? Runnable::run : AFTER_A_FAILURE;
+        soon.execute(() -> slots.add(slot));
       });
     }
     for (int slot = 0; slot < inFlight && !isFailover; slot++) {
@@ -97,7 +109,7 @@ final class Workload {
     await(received, consumes ? sent : 0);
     long end = consumes ? Math.max(lastReceipt, lastAnswer) : lastAnswer;
     Histogram latencies = consumes && backlog == 0 ? endToEndLatencies : sendLatencies;
-    double perSecond = backlog > 0 ? 1e9 * backlog / (lastUntimedReceipt - started) : 1e9 * sent / (end - started);
+    double perSecond = backlog > 0 ? 1e9 * backlog / (lastUntimedReceipt - firstUntimedReceipt) : 1e9 * sent / (end - started);
     return String.format(Locale.ROOT,
         "{\"messages\": %d, \"failed\": %d, \"rate\": %f, \"p50\": %f, \"p99\": %f, \"pause\": %f}",
         sent + backlog, failed, perSecond, latencies.getValueAtPercentile(50) / 1e6,
@@ -144,7 +156,9 @@ final class Workload {
     long scheduled = ByteBuffer.wrap(body).getLong();
     if (scheduled == UNTIMED) {
       lastUntimedReceipt = now;
-      untimedReceived.incrementAndGet();
+      if (untimedReceived.getAndIncrement() == 0) {
+        firstUntimedReceipt = now;
+      }
     } else {
       endToEndLatencies.recordValue(now - scheduled);
       lastReceipt = now;

@@ -168,7 +168,9 @@ impl Leading {
         let staged_bytes = ledger.store.end() - ledger.store.written();
         let is_awaited = report_written || self.unreleased.awaits(Durability::WrittenHere);
         let is_committing = ledger.store.is_syncing()
-            || self.master.committed() < written && now.steady_ms < self.synced_ms + GATHER_MS;
+            || self.master.committed() < written
+                && now.steady_ms < self.synced_ms + GATHER_MS
+                && !self.unreleased.awaits(Durability::SyncedHere);
         if staged_bytes > 0 && (!is_committing || is_awaited || staged_bytes >= GATHER_BYTES) {
             ledger.flush()?;
         }

@@ -23,7 +23,7 @@ const VALUES: &str = "exhausted expired gimbal ok sh";
 struct Tour {
     home: TempDir,
     server: RefCell<String>,
-    /// The words of each command that worked, and the names and texts in what it printed.
+    /// The flags of each command that worked, and the names and texts in what it printed.
     met: RefCell<BTreeSet<String>>,
 }
 
@@ -279,7 +279,7 @@ impl Tour {
     /// Gives the last JSON value that it printed.
     fn note(&self, line: &str, printed: &str) -> Value {
         let met = &mut *self.met.borrow_mut();
-        met.extend(line.split(' ').map(str::to_owned));
+        met.extend(line.split(' ').filter(|word| word.starts_with("--")).map(str::to_owned));
         let values = serde_json::Deserializer::from_str(printed).into_iter().map_while(Result::ok);
         values.inspect(|value| collect(value, met)).last().unwrap_or_default()
     }

@@ -25,16 +25,20 @@ fn json_of(cluster: &Cluster, line: &str) -> Value {
     cli(cluster, &format!("{line} --json")).parse().unwrap()
 }
 
-fn drain(cluster: &Cluster, topic: &str, group: &str) -> Vec<String> {
-    let read =
-        cli(cluster, &format!("consume {topic} --group {group} --from earliest --idle-exit 300ms"));
-    sorted(read.lines())
+/// All that the group can read, which is at least `count`.
+fn drain(cluster: &Cluster, topic: &str, group: &str, count: usize) -> Vec<String> {
+    let consume = format!("consume {topic} --group {group} --from earliest");
+    let expected =
+        (count > 0).then(|| cli(cluster, &format!("{consume} --count {count} --idle-exit 60s")));
+    let more = cli(cluster, &format!("{consume} --idle-exit 200ms"));
+    sorted((expected.unwrap_or_default() + &more).lines())
 }
 
 #[test]
 fn version_1_opens_from_its_snapshot_and_from_its_log_alone() {
     for derived in [&[][..], &["snapshots", "index", "lookup"]] {
-        let mut cluster = Cluster::standalone(&[]);
+        // A log that has rested for longer than an eighth of its retention is given time, too.
+        let mut cluster = Cluster::standalone(&["--retention=365d"]);
         cluster.kill(STANDALONE);
         cluster.wipe(STANDALONE);
         let directory = cluster.data_dir(STANDALONE);
@@ -53,9 +57,9 @@ fn assert_is_whole(cluster: &Cluster) {
     let topics = json_of(cluster, "topic list");
     let topics = Vec::from_iter(topics["topics"].as_array().unwrap().iter().map(|it| &it["name"]));
     assert_eq!(topics, ["classic", "filler", "later", "orders"]);
-    assert_eq!(drain(cluster, "filler", "new").len(), FILLERS);
+    assert_eq!(drain(cluster, "filler", "new", FILLERS).len(), FILLERS);
     assert_eq!(
-        drain(cluster, "orders", "new"),
+        drain(cluster, "orders", "new", 5),
         ["committed", "dead", "done", "follower", "parked"]
     );
 
@@ -63,7 +67,7 @@ fn assert_is_whole(cluster: &Cluster) {
     assert_eq!([&found["tag"], &found["properties"]], [&json!("paid"), &json!({"amount": "5"})]);
     assert_eq!(json_of(cluster, "group describe billing")["max_attempts"], 1);
     assert_eq!(json_of(cluster, "dead-letter show billing")["dead_letters"][0]["body"], "dead");
-    assert_eq!(drain(cluster, "orders", "billing"), ["committed"]);
+    assert_eq!(drain(cluster, "orders", "billing", 1), ["committed"]);
     cli(cluster, "group release billing --topic orders --key customer");
     let open = json_of(cluster, "transaction list orders");
     cli(
@@ -73,12 +77,13 @@ fn assert_is_whole(cluster: &Cluster) {
             open["transactions"][0]["id"].as_str().unwrap()
         ),
     );
-    assert_eq!(drain(cluster, "orders", "billing"), ["follower", "parked", "undecided"]);
+    assert_eq!(drain(cluster, "orders", "billing", 3), ["follower", "parked", "undecided"]);
 
     // It falls due a year after it was written.
-    let waiting =
-        json_of(cluster, "status")["replica_groups"][0]["summary"]["delayed_messages"].as_u64();
-    assert_eq!(waiting.unwrap() + drain(cluster, "later", "new").len() as u64, 1);
+    let waiting = json_of(cluster, "status")["replica_groups"][0]["summary"]["delayed_messages"]
+        .as_u64()
+        .unwrap() as usize;
+    assert_eq!(waiting + drain(cluster, "later", "new", 1 - waiting).len(), 1);
 
     let mut client = Bare::connect(&cluster.remoting_address(STANDALONE)).unwrap();
     assert_eq!(
