@@ -17,6 +17,7 @@ fn a_wiped_slave_is_seeded_and_can_become_master() {
 }
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn a_slave_left_with_only_its_commit_log_rejoins_and_can_become_master() {
     damage_a_slave_then_promote_it(|cluster, slave| {
         for entry in fs::read_dir(cluster.data_dir(slave)).unwrap() {
@@ -31,6 +32,7 @@ fn a_slave_left_with_only_its_commit_log_rejoins_and_can_become_master() {
 }
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn a_slave_with_a_torn_tail_rejoins_and_can_become_master() {
     damage_a_slave_then_promote_it(tear_tail);
 }

@@ -12,6 +12,7 @@ fn killing_and_restarting_a_whole_cluster_loses_nothing() {
 }
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn killing_and_restarting_a_standalone_loses_nothing() {
     kill_and_restart(Cluster::standalone(&SMALL_SEGMENTS), &[STANDALONE]);
 }

@@ -13,6 +13,7 @@ use crate::leases::Leases;
 use crate::support::{MODES, assert_unharmed, finish_all, workload_per_mode};
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn ten_kills_fail_no_request_and_lose_nothing() {
     let mut cluster = Cluster::start();
     let workload = Workload::start_with_default_timeout(&cluster);
@@ -146,6 +147,7 @@ fn write_past_paused_slaves(
 }
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn stopping_each_broker_in_turn_fails_no_request() {
     let mut cluster = Cluster::start();
     let workload = Workload::start(&cluster);

@@ -62,6 +62,7 @@ fn take(member: &SimpleConsumer, count: usize) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn a_push_consumers_message_stays_held_across_a_kill() {
     let mut cluster = Cluster::start();
     let client = cluster.client();

@@ -25,7 +25,7 @@ trait Db: Backend {
 }
 
 macro_rules! on_each_database {
-    ($($name:ident: $database:ty),*) => {$(
+    ($($(#[$stock:meta])? $name:ident: $database:ty),*) => {$(
         impl Db for $database {
             async fn run(on: &mut Self::Connection, sql: &str) -> sqlx::Result<Vec<i64>> {
                 sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false).fetch_all(on).await
@@ -41,13 +41,20 @@ macro_rules! on_each_database {
             }
 
             #[test]
+            $(#[$stock])?
             fn the_stock_matches_the_orders_whatever_is_killed() {
                 shop::run::<$database>();
             }
         }
     )*};
 }
-on_each_database!(sqlite: sqlx::Sqlite, postgres: sqlx::Postgres, mariadb: sqlx::MySql);
+on_each_database!(
+    #[ignore = "long: scripts/soak runs it"]
+    sqlite: sqlx::Sqlite,
+    postgres: sqlx::Postgres,
+    #[ignore = "long: scripts/soak runs it"]
+    mariadb: sqlx::MySql
+);
 
 /// One server and one broker serve all, each test with a database and a topic of its own.
 fn suite<D: Db>() {

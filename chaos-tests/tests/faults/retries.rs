@@ -34,6 +34,7 @@ enum Step {
 use Step::*;
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn a_kill_at_any_step_of_a_retry_keeps_its_count_its_delay_and_one_dead_letter() {
     let mut cluster = Cluster::start();
     // Its groups must see no trace of another group's retries and redrives.

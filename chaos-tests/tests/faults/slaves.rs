@@ -16,6 +16,7 @@ fn with_both_slaves_dead_no_send_is_answered_until_one_returns() {
 }
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn with_both_slaves_paused_no_send_is_answered_until_one_returns() {
     lose_both_slaves(Cluster::pause, Cluster::resume);
 }

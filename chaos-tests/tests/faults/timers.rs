@@ -28,6 +28,7 @@ enum Step {
 use Step::*;
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn a_kill_at_any_step_of_a_timer_fires_it_once_and_not_early_unless_it_was_recalled() {
     let mut cluster = Cluster::start();
     let workload = Workload::watch(&cluster, TOPIC);

@@ -47,6 +47,7 @@ fn java_rides_through_kill_pause_and_disconnect() {
 }
 
 #[test]
+#[ignore = "long: scripts/soak runs it"]
 fn java_is_never_handed_an_unreachable_address() {
     with_docker(|_| {
         let compose = Compose::start(&[]);

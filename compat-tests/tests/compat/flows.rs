@@ -13,11 +13,12 @@ mod transactional;
 use gimbal_chaos_tests::Cluster;
 
 use crate::driver::Driver;
-use crate::in_every_language;
+use crate::in_languages;
 use crate::language::Language;
 use crate::stage::{Faults, Script, Stage};
 
-in_every_language!(undisturbed, across_failovers);
+in_languages!(undisturbed: java = Java, python = Python, go = Go, node = Node; rust = Rust);
+in_languages!(across_failovers: java = Java, go = Go; python = Python, node = Node, rust = Rust);
 
 const KINDS: &[Script] = &[
     ("normal", normal::run),

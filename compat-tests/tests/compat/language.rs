@@ -137,7 +137,7 @@ impl Language {
                 );
             }
             Self::Rust => {
-                // Kept between installations, and shared with `compat-tests/lint`.
+                // Kept between installations.
                 let build = directory.with_file_name("rust-build");
                 succeed(
                     Command::new("cargo")

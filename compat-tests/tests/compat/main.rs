@@ -43,24 +43,21 @@ fn access_point(cluster: &Cluster) -> String {
     cluster.addresses().join(";")
 }
 
-/// Makes a test of a function for each language, named like `flows::undisturbed::java`.
+/// Makes a test of a function for each language, named like `flows::undisturbed::java`. Those after
+/// the `;` are long.
 macro_rules! in_languages {
-    ($scenario:ident: $($test:ident = $language:ident),*) => {
-        mod $scenario {$(
-            #[test]
+    ($scenario:ident: $($test:ident = $language:ident),* $(; $($long:ident = $other:ident),*)?) => {
+        mod $scenario {
+            $(#[test]
             fn $test() {
                 $crate::language::Language::$language.run(super::$scenario);
-            }
-        )*}
+            })*
+            $($(#[test]
+            #[ignore = "long: scripts/soak runs it"]
+            fn $long() {
+                $crate::language::Language::$other.run(super::$scenario);
+            })*)?
+        }
     };
 }
 use in_languages;
-
-macro_rules! in_every_language {
-    ($($scenario:ident),* $(,)?) => {$(
-        $crate::in_languages!(
-            $scenario: java = Java, python = Python, go = Go, node = Node, rust = Rust
-        );
-    )*};
-}
-use in_every_language;

@@ -13,7 +13,7 @@ use crate::language::Language;
 const PRODUCERS: usize = 12;
 const QUICK_CHECKS: [&str; 2] = ["--transaction-first-check", "100ms"];
 
-in_languages!(after_a_kill: java = Java, python = Python, go = Go, node = Node);
+in_languages!(after_a_kill: python = Python, go = Go; java = Java, node = Node);
 in_languages!(after_the_only_broker_restarts: python = Python);
 
 fn after_a_kill(language: Language) {
