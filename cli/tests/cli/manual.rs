@@ -15,10 +15,12 @@ use crate::support::*;
 
 /// Of Cargo, Docker and the tools of the tests.
 const FOREIGN_FLAGS: &str = "--build --detach --entrypoint --env --example --fuzz-dir --ignored \
-    --locked --nocapture --only --open --path --profile --publish --release --report --rm \
+    --include-ignored --locked --nocapture --only --open --path --profile --publish --release --report --rm \
     --sanitizer --seconds --seed --target --test --volume --volumes --wait --workspace --write";
-/// Words in `cli.md` that are no fields, and that the tour does not bring about.
-const VALUES: &str = "exhausted expired gimbal ok sh";
+/// Words in `cli.md` that are no fields: commands, shells, and values that the tour does not bring about.
+const VALUES: &str = "check commit delete describe elvish exhausted expired export find fish \
+    gimbal handover json list ok powershell purge recall relay release retry rollback sh show skip \
+    standalone status update zsh";
 
 struct Tour {
     home: TempDir,
