@@ -1,6 +1,6 @@
 use super::*;
 
-const SEEDS: u64 = 100;
+const SEEDS: u64 = 200;
 
 fn seeds_hold(seeds: impl Iterator<Item = u64>) {
     let outcomes: Vec<_> =
