@@ -15,8 +15,8 @@ use super::call::{Call, Refusal, Started, after, at_once, later, success};
 use super::codes::result;
 use super::groups::NamedQueue;
 use super::quirks::{HOLD, VERSION};
-use super::send::unix_ms;
 use super::wire::Frame;
+use crate::metrics::unix_ms;
 
 const READ_AND_WRITE: u32 = 6;
 

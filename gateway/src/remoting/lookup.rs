@@ -11,8 +11,9 @@ use super::call::{Call, Refusal, Started, after, later, success};
 use super::codes::result;
 use super::quirks::HOLD;
 use super::record::Reader;
+use super::route;
 use super::wire::Frame;
-use super::{route, send};
+use crate::metrics::unix_ms;
 
 /// With one more message, it is still within a frame.
 const FULL_REPLY_BYTES: usize = 8 << 20;
@@ -63,7 +64,7 @@ pub fn query(call: Call) -> Started {
                 reader(&call).write(&topic, &message, &[], &mut body)?;
             }
         }
-        let reply = success().with("indexLastUpdateTimestamp", send::unix_ms());
+        let reply = success().with("indexLastUpdateTimestamp", unix_ms());
         let reply = reply.with("indexLastUpdatePhyoffset", 0);
         (!body.is_empty()).then(|| Frame { body: body.freeze(), ..reply }).ok_or_else(not_found)
     })

@@ -15,10 +15,11 @@ use tokio::time::{Instant, sleep};
 use super::call::{Call, Refusal, after, frame};
 use super::codes::{notice, result};
 use super::quirks::{HOLD, MAX_PULL_WAIT_MS};
+use super::record;
 use super::route::{self, REPLY_TOPIC};
 use super::session::{Session, Task};
 use super::wire::Frame;
-use super::{record, send};
+use crate::metrics::unix_ms;
 
 const MAX_AWAITED: usize = 10_000;
 const MAX_TIME_TO_LIVE_MS: u64 = 10 * 60 * 1000;
@@ -57,7 +58,7 @@ pub fn expect(call: &Call, properties: &BTreeMap<&str, &str>) -> Result<(), Refu
 }
 
 async fn read(session: Arc<Session>, tag: String) {
-    let since_ms = send::unix_ms().saturating_sub(CLOCK_SKEW_MS);
+    let since_ms = unix_ms().saturating_sub(CLOCK_SKEW_MS);
     let mut offset = None;
     loop {
         _ = follow(&session, &tag, since_ms, &mut offset).await;

@@ -1,7 +1,6 @@
 //! Sends: single, batched, delayed and half, and those that stand for a retry or a reply.
 
 use std::collections::BTreeMap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use gimbal_broker::classic::RETRY_PREFIX;
@@ -16,6 +15,7 @@ use super::quirks::{self, HOLD, LONG_HOLD};
 use super::record::{OFFSET_PROPERTY, offset_id};
 use super::wire::{self, Frame, Item, ONE_WAY};
 use super::{REGION, pull, replies, route, transactions};
+use crate::metrics::unix_ms;
 
 /// These become fields of the stored message, or tell of an earlier journey.
 const NOT_STORED: [&str; 17] = [
@@ -245,10 +245,6 @@ fn due_ms(properties: &Properties<'_>) -> Result<u64, Refusal> {
         Some(delay_ms) => unix_ms().saturating_add(delay_ms),
         None => read("TIMER_DELIVER_MS")?.unwrap_or(0),
     })
-}
-
-pub fn unix_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
 fn number(properties: &Properties<'_>, name: &str) -> Result<Option<i64>, Refusal> {
