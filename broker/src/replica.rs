@@ -8,6 +8,7 @@ mod journal;
 mod leading;
 mod ledger;
 mod mending;
+mod pace;
 mod retention;
 mod searching;
 mod status;
@@ -35,6 +36,8 @@ use self::status::member_of;
 use crate::peer::Outcome;
 
 const CHECKPOINT_MS: u64 = 100;
+/// How much of its newest log a master leaves in the page cache, even if nobody reads it.
+const CACHED_BYTES: u64 = 256 << 20;
 
 pub struct Replica {
     node: Node,
@@ -291,9 +294,8 @@ impl Replica {
         jobs.extend(ledger.store.lookup_job(searching::terms));
         self.searches.start(ledger, out);
         jobs.extend(ledger.snapshot_job());
-        if matches!(self.role, Role::Slave(_)) {
-            jobs.extend(ledger.store.eviction_job());
-        }
+        let is_slave = matches!(self.role, Role::Slave(_));
+        jobs.extend(ledger.store.eviction_job(if is_slave { 0 } else { CACHED_BYTES }));
         jobs.extend(self.mending.scrub_job(&mut ledger.store, now));
         out.extend(jobs.into_iter().map(in_background));
         self.mending.ask_peers(&ledger.store, now, out);
@@ -304,7 +306,7 @@ impl Replica {
         Ok(())
     }
 
-    /// In how many milliseconds delivery wants another round, if no event comes before.
+    /// In how many milliseconds another round is wanted, if no event comes before.
     pub fn wake_in_ms(&self, now: Now) -> Option<u64> {
         let Role::Master(leading) = &self.role else { return None };
         leading.wake_in_ms(&self.ledger, now)

@@ -3,13 +3,14 @@ use std::collections::BTreeSet;
 use gimbal_store::record::{
     Consumption, CrewChange, Location, QueueId, Record, Slot, SubscriptionId, TopicId,
 };
-use gimbal_store::{Cold, Entries, Entry, Logged, Seek, Spot, StoredRecord};
+use gimbal_store::{Cold, Entries, Entry, Logged, Position, Seek, Spot, StoredRecord};
 
 use crate::{Answer, Attributes, CallerId, Refusal, Release, Reply, State};
 
 /// The master's log, in memory: no call waits for a disk. What is appended can be read at once.
 pub trait Journal {
     fn append(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged;
+    fn committed(&self) -> Position;
     /// Some of a queue's entries from `offset` on; none only at the queue's end.
     fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold>;
     /// The offset of a queue's first message at or after `target`.
@@ -41,6 +42,8 @@ pub(crate) struct Changes {
     pub subscriptions: BTreeSet<SubscriptionId>,
     /// The published messages that have a message group.
     pub keyed: Vec<(TopicId, u64, Location)>,
+    /// Of the last record that may settle where a classic group starts in a queue.
+    pub placed_at: Position,
 }
 
 impl<'a> Turn<'a> {
@@ -69,7 +72,22 @@ impl<'a> Turn<'a> {
             self.changes.topics.insert(*topic);
             self.changes.keyed.extend((marks.key != 0).then_some((*topic, marks.key, logged.at)));
         }
+        if self.may_place(&record) {
+            self.changes.placed_at = logged.at.position;
+        }
         self.state.apply(record, logged);
+    }
+
+    fn may_place(&self, record: &Record) -> bool {
+        match record {
+            // It stands for all that the last master left uncommitted.
+            Record::EpochOpened { .. } => true,
+            Record::Consumed(id, Consumption::Committed(Slot { queue, .. })) => {
+                let offsets = self.state.subscriptions.get(id).and_then(|it| it.offsets.as_ref());
+                offsets.is_some_and(|it| it.moved.contains(queue) || it.unplaced.contains(queue))
+            }
+            _ => false,
+        }
     }
 
     /// Of a retained message.

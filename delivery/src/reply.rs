@@ -24,7 +24,7 @@ pub struct Answer {
 /// When an answer may go out. It waits for all that was in the log when it was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Release {
-    /// It tells nothing about the log.
+    /// It tells nothing that is not committed.
     Now,
     Committed,
     /// A plain send, which follows its topic's settings.

@@ -31,8 +31,9 @@ pub trait File: Send + Sync {
     fn read(&self, range: Range<u64>) -> io::Result<Bytes>;
     /// Does not touch the bytes, so it never waits for the disk; reading them may.
     fn view(&self, range: Range<u64>) -> Bytes;
-    /// A hint that these synced bytes need not stay in memory.
-    fn evict(&self, _range: Range<u64>) {}
+    /// A hint that the synced bytes before `end` need not stay in memory. Always from the start, since
+    /// a large page that straddled the last `end` was spared.
+    fn evict(&self, _end: u64) {}
 }
 
 /// Names sort as their positions do.

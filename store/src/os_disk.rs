@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use memmap2::MmapOptions;
+use memmap2::{Mmap, MmapOptions};
 
 use crate::{Disk, File, StoreError};
 
@@ -51,14 +51,15 @@ impl Disk for OsDisk {
     fn open(&self, path: &str, capacity: u64) -> io::Result<Arc<dyn File>> {
         let mut options = OpenOptions::new();
         let file = options.read(true).write(true).create(true).open(self.prepare(path)?)?;
-        Ok(Arc::new(OsFile { map: map(&file, capacity)?, file }))
+        let map = SharedMap(Arc::new(map(&file, capacity)?));
+        Ok(Arc::new(OsFile { bytes: Bytes::from_owner(map.clone()), map, file }))
     }
 
     fn read(&self, path: &str) -> io::Result<Option<Bytes>> {
         let Some(file) = unless_missing(fs::File::open(self.root.join(path)))? else {
             return Ok(None);
         };
-        map(&file, file.metadata()?.len()).map(Some)
+        map(&file, file.metadata()?.len()).map(Bytes::from_owner).map(Some)
     }
 
     fn replace(&self, path: &str, content: &[u8]) -> io::Result<()> {
@@ -100,7 +101,17 @@ impl Disk for OsDisk {
 /// Written with `pwrite`, because writing through a map turns a full disk into SIGBUS.
 struct OsFile {
     file: fs::File,
-    map: Bytes,
+    map: SharedMap,
+    bytes: Bytes,
+}
+
+#[derive(Clone)]
+struct SharedMap(Arc<Mmap>);
+
+impl AsRef<[u8]> for SharedMap {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 impl File for OsFile {
@@ -126,23 +137,29 @@ impl File for OsFile {
     }
 
     fn view(&self, range: Range<u64>) -> Bytes {
-        self.map.slice(range.start as usize..range.end as usize)
+        self.bytes.slice(range.start as usize..range.end as usize)
     }
 
     #[cfg(target_os = "linux")]
-    fn evict(&self, range: Range<u64>) {
-        let length = std::num::NonZero::new(range.end - range.start);
-        _ = rustix::fs::fadvise(&self.file, range.start, length, rustix::fs::Advice::DontNeed);
+    #[allow(unsafe_code)]
+    fn evict(&self, end: u64) {
+        // Linux keeps every page that is mapped, so the map lets go first.
+        let (map, advice) = (&self.map.0, memmap2::UncheckedAdvice::DontNeed);
+        // SAFETY: the range is within the map. That is shared and read-only, so a view's next read
+        // finds the same bytes.
+        _ = unsafe { map.unchecked_advise_range(advice, 0, map.len().min(end as usize)) };
+        if let length @ Some(_) = std::num::NonZero::new(end) {
+            _ = rustix::fs::fadvise(&self.file, 0, length, rustix::fs::Advice::DontNeed);
+        }
     }
 }
 
 #[allow(unsafe_code)]
-fn map(file: &fs::File, length: u64) -> io::Result<Bytes> {
+fn map(file: &fs::File, length: u64) -> io::Result<Mmap> {
     // SAFETY: the directory lock keeps other brokers out. Only written bytes are viewed, and they
     // change only in a truncation, which never reaches the committed bytes that readers hold, or
     // in a repair, whose bytes a reader checks by their checksum.
-    let map = unsafe { MmapOptions::new().len(length as usize).map(file)? };
-    Ok(Bytes::from_owner(map))
+    unsafe { MmapOptions::new().len(length as usize).map(file) }
 }
 
 fn folder_of(path: &str) -> &str {
@@ -153,5 +170,29 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn evicted_bytes_leave_the_map_and_can_still_be_read() {
+        let (root, size) = (tempfile::tempdir().unwrap(), 1 << 20);
+        let file = OsDisk::lock(root.path()).unwrap().open("evicted", size).unwrap();
+        file.write_at(0, &vec![7; size as usize]).and_then(|()| file.sync()).unwrap();
+        let view = file.view(0..size);
+        let mapped_kib = || {
+            let maps = fs::read_to_string("/proc/self/smaps").unwrap();
+            let (_, own) = maps.split_once("/evicted\n").unwrap();
+            own.split_whitespace().skip_while(|word| *word != "Rss:").nth(1).unwrap().to_owned()
+        };
+        for _ in 0..2 {
+            assert!(view.iter().all(|byte| *byte == 7));
+            assert_eq!(mapped_kib(), "1024");
+            file.evict(size);
+            assert_eq!(mapped_kib(), "0");
+        }
     }
 }

@@ -380,6 +380,22 @@ fn an_expired_log_without_a_snapshot_is_set_aside_whole() {
 }
 
 #[test]
+fn an_evicted_part_of_the_log_is_fetched_again_before_it_is_read() {
+    let (_, mut store) = joined();
+    let body = "x".repeat(1 << 20);
+    (0..48).for_each(|offset| publish(&mut store, offset, &body, false));
+    commit(&mut store);
+    while let Some(job) = store.lookup_job(|_, _| ()) {
+        store.finish(job.run()).unwrap();
+    }
+    assert_eq!(store.warm(0..100), Err(Cold));
+    run_jobs(&mut store);
+    assert_eq!(store.warm(0..100), Ok(()));
+    assert!(store.eviction_job(64 << 20).is_none() && store.eviction_job(0).is_some());
+    assert_eq!(store.warm(0..100), Err(Cold));
+}
+
+#[test]
 fn a_search_finds_the_same_with_a_sound_a_damaged_or_no_lookup_file() {
     let terms: Terms = |content, show| content.split(|byte| *byte == b' ').for_each(show);
     let search = |store: &Store, term: &str, limit| {

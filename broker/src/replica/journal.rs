@@ -29,6 +29,10 @@ impl Journal for StoreJournal<'_> {
         self.store.stage(record, content, now_ms)
     }
 
+    fn committed(&self) -> Position {
+        self.store.committed()
+    }
+
     fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold> {
         self.store.entries(queue, offset)
     }

@@ -13,16 +13,12 @@ use gimbal_replication::{
 use gimbal_store::{LogShape, Position, Room, Store, StoreError};
 
 use super::ledger::Ledger;
+use super::pace::Pace;
 use super::throttle::Throttle;
 use super::waiting::{Held, Unreleased};
 use super::{Effect, Event, Now, retention};
 use crate::peer::Denial;
 
-/// While a sync is under way, records gather up to this before they are written.
-const GATHER_BYTES: u64 = 128 << 10;
-/// How long they also wait for the slaves' syncs. Each commit costs every replica an fsync and several
-/// wake-ups, so few large ones are cheaper than many that overlap.
-const GATHER_MS: u64 = 10;
 /// What expiry may have uncommitted on a disk that is all but full.
 const UPKEEP_BYTES: u64 = 256 << 10;
 const RETENTION_EVERY_MS: u64 = 100;
@@ -35,6 +31,7 @@ pub(super) struct Leading {
     pub dispatcher: Dispatcher,
     held: Held,
     unreleased: Unreleased,
+    pace: Pace,
     throttle: Throttle,
     retention: Retention,
     leaps: retention::Leaps,
@@ -72,6 +69,7 @@ impl Leading {
             dispatcher,
             held: Held::default(),
             unreleased: Unreleased::default(),
+            pace: Pace::default(),
             throttle: Throttle::default(),
             retention,
             leaps,
@@ -97,6 +95,7 @@ impl Leading {
         deadline_ms: u64,
         out: &mut Vec<Effect>,
     ) {
+        self.pace.on_request();
         if !self.held.push(caller, request, deadline_ms) {
             out.push(Effect::Answer { caller, outcome: Err(Denial::Overloaded), cold: false });
         }
@@ -149,6 +148,8 @@ impl Leading {
         let written = ledger.store.written();
         self.master.advance(ledger.progress(), now.steady_ms);
         self.resigning.take_if(|(_, until_ms)| now.steady_ms >= *until_ms);
+        let answered = self.release(&ledger.store, out);
+        self.pace.on_answered(answered, now.steady_ms);
         self.throttle.note(self.master.committed(), now.steady_ms);
         // Asked before the requests use up the room, or a flood of them would starve all else.
         let can_decide = self.can_decide(&ledger.store);
@@ -165,16 +166,11 @@ impl Leading {
         self.refuse_overdue(&ledger.store, now, out);
 
         let report_written = self.unreleased.awaits(Durability::WrittenEverywhere);
-        let staged_bytes = ledger.store.end() - ledger.store.written();
-        let is_awaited = report_written || self.unreleased.awaits(Durability::WrittenHere);
-        let is_committing = ledger.store.is_syncing()
-            || self.master.committed() < written
-                && now.steady_ms < self.synced_ms + GATHER_MS
-                && !self.unreleased.awaits(Durability::SyncedHere);
-        if staged_bytes > 0 && (!is_committing || is_awaited || staged_bytes >= GATHER_BYTES) {
+        if self.write_in_ms(&ledger.store, now) == Some(0) {
             ledger.flush()?;
         }
         if ledger.store.written() > written {
+            self.pace.on_written(ledger.store.written(), report_written, now.steady_ms);
             self.master.advance(ledger.progress(), now.steady_ms);
         }
         let store = &mut ledger.store;
@@ -184,10 +180,20 @@ impl Leading {
         self.master.transmit(report_written, |range| store.read(range).ok(), &mut self.replication);
         self.pass_on_replication(store, out);
         self.has_resigned |= self.resigns_for(store).is_some();
-        while let Some(answer) = self.unreleased.pop_released(&self.master) {
-            out.push(release(answer, store));
-        }
+        self.release(store, out);
         Ok(())
+    }
+
+    fn write_in_ms(&self, store: &Store, now: Now) -> Option<u64> {
+        self.pace.due_in_ms(store, &self.master, &self.unreleased, now.steady_ms)
+    }
+
+    /// Gives out the answers that need wait no longer, and counts them.
+    fn release(&mut self, store: &Store, out: &mut Vec<Effect>) -> usize {
+        let before = out.len();
+        let released = std::iter::from_fn(|| self.unreleased.pop_released(&self.master));
+        out.extend(released.map(|answer| with_records(answer, store)));
+        out.len() - before
     }
 
     fn clear_expiring(&mut self, ledger: &mut Ledger, now: Now) {
@@ -357,12 +363,13 @@ impl Leading {
     }
 
     pub fn wake_in_ms(&self, ledger: &Ledger, now: Now) -> Option<u64> {
-        let wake_ms = self.dispatcher.next_wake_ms().filter(|_| self.can_decide(&ledger.store))?;
-        Some(wake_ms.saturating_sub(now.unix_ms))
+        let wake_ms = self.dispatcher.next_wake_ms().filter(|_| self.can_decide(&ledger.store));
+        let decide_in_ms = wake_ms.map(|wake_ms| wake_ms.saturating_sub(now.unix_ms));
+        decide_in_ms.into_iter().chain(self.write_in_ms(&ledger.store, now)).min()
     }
 }
 
-fn release(Answer { caller, mut result, .. }: Answer, store: &Store) -> Effect {
+fn with_records(Answer { caller, mut result, .. }: Answer, store: &Store) -> Effect {
     let mut cold = false;
     for stored in result.iter_mut().flat_map(|reply| reply.stored()) {
         stored.record = store.record(stored.at);

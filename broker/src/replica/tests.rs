@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use gimbal_delivery::{GroupRequest, Hold, Outgoing, Receive, Reply, Retention, TopicRequest};
-use gimbal_store::record::{FilterText, Location, Marks, Record, Start, TopicDefinition};
+use gimbal_delivery::{
+    ClassicReply, GroupRequest, Hold, Outgoing, Pull, QueueRequest, Receive, Reply, Retention,
+    TopicRequest,
+};
+use gimbal_store::record::{FilterText, Location, Marks, Record, Slot, Start, TopicDefinition};
 use gimbal_store::{Logged, MemoryDisk, Owner, StoredRecord};
 
 use super::*;
@@ -262,6 +265,67 @@ fn each_mode_answers_at_its_own_point() {
         });
         assert_eq!(answered, expected, "acks {sync_acks}, flush {sync_flush}");
     }
+}
+
+#[test]
+fn callers_that_were_answered_together_share_the_next_commit() {
+    let mut group = Group::new(true, true);
+    let mut round = 0;
+    // The first send goes alone, and the commit of the other three takes this long.
+    let mut answer_three = |group: &mut Group, commit_ms: u64| {
+        round += 1;
+        group.pass(100);
+        group.slow_disks.insert(B);
+        (0..4).for_each(|number| _ = group.send(&format!("{round} {number}")));
+        let (slave, first) = group.held_syncs.remove(0);
+        group.events.push_back((slave, Event::Done(first.run())));
+        group.settle();
+        group.now_ms += commit_ms;
+        group.finish_syncs();
+    };
+    answer_three(&mut group, 1);
+    let early = ["a", "b"].map(|body| group.send(body));
+    assert!(!early.iter().any(|caller| group.is_answered(*caller)));
+    let third = group.send("c");
+    assert!(early.iter().chain([&third]).all(|caller| group.is_answered(*caller)));
+
+    // Those that do not come back hold up the others only briefly, and on fast disks not at all.
+    for (commit_ms, wait_ms) in [(0, None), (1, Some(3)), (9, Some(4))] {
+        answer_three(&mut group, commit_ms);
+        let alone = group.send(&format!("alone {commit_ms}"));
+        let now = Now { steady_ms: group.now_ms, unix_ms: group.now_ms };
+        assert_eq!(group.replicas[A].wake_in_ms(now), wait_ms);
+        assert_eq!(group.is_answered(alone), wait_ms.is_none());
+        group.now_ms += wait_ms.unwrap_or(0);
+        group.events.push_back((A, Event::Cancel(0)));
+        group.settle();
+        assert!(group.is_answered(alone));
+    }
+}
+
+#[test]
+fn a_pull_of_committed_messages_waits_for_no_commit_and_tells_of_none() {
+    let mut group = Group::new(true, true);
+    group.send("one");
+    group.send("two");
+    group.slow_disks.insert(B);
+    group.send("uncommitted");
+    let mut pull = |max_messages| {
+        let (from, filter) = (Slot { queue: 0, offset: 0 }, Some(FilterText::All));
+        let pull = Pull { from, max_messages, filter, client: None, wait_ms: 0 };
+        let request = GroupRequest::Queue(QueueRequest::Pull(pull));
+        group.ask(Request::Group { topic: "t".into(), group: String::new(), request })
+    };
+    let pulls = [pull(2), pull(3)];
+    let seen = |group: &Group| {
+        pulls.map(|caller| match group.answers.get(&caller)? {
+            Ok(Reply::Classic(ClassicReply::Pulled(it))) => Some((it.messages.len(), it.end)),
+            other => panic!("{other:?}"),
+        })
+    };
+    assert_eq!(seen(&group), [Some((2, 2)), None]);
+    group.finish_syncs();
+    assert_eq!(seen(&group), [Some((2, 2)), Some((3, 3))]);
 }
 
 #[test]

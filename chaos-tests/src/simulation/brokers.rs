@@ -213,8 +213,7 @@ impl World {
         }
         let has_differed = replica.state_mismatches() > 0;
         let earlier = std::mem::replace(status, replica.status(now));
-        let (is_news, is_behind) =
-            (status.is_news_after(&earlier), replica.wake_in_ms(now) == Some(0));
+        let (is_news, wake_in_ms) = (status.is_news_after(&earlier), replica.wake_in_ms(now));
         self.brokers[index].has_differed |= has_differed;
         if let (Some((_, archive)), Some(it)) = (&mut self.retention, &self.brokers[index].process)
         {
@@ -225,8 +224,9 @@ impl World {
             self.report(index);
             self.follow(index);
         }
-        if is_behind {
-            self.after(1, move |world| world.round(index));
+        // As long as a master lingers. The ticks see to anything later.
+        if let Some(soon_ms @ ..=4) = wake_in_ms {
+            self.after(soon_ms.max(1), move |world| world.round(index));
         }
     }
 

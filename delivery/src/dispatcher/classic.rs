@@ -35,7 +35,9 @@ struct Named {
 
 impl Classic {
     pub fn new(turn: &Turn<'_>) -> Self {
-        Self { attendance: Attendance::new(turn), pulls: Pulls::default() }
+        let mut pulls = Pulls::default();
+        pulls.note_changes(turn);
+        Self { attendance: Attendance::new(turn), pulls }
     }
 
     pub fn decide_for_crew(

@@ -138,6 +138,24 @@ fn a_reset_stands_against_late_commits_until_it_is_pulled_from() {
 }
 
 #[test]
+fn a_pull_waits_for_a_commit_if_it_skips_messages_or_its_groups_place_is_uncommitted() {
+    let pull = |filter: FilterText| {
+        let (from, filter) = (Slot { queue: 0, offset: 0 }, Some(filter));
+        let pull = Pull { from, max_messages: 9, filter, client: None, wait_ms: 0 };
+        to_group("g", GroupRequest::Queue(QueueRequest::Pull(pull)))
+    };
+    let mut rig = reading();
+    rig.send(&["last#paid"]);
+    assert_eq!(rig.early_answers(|| pull(FilterText::All)), [true; 2]);
+    assert_eq!(rig.early_answers(|| pull(tags("paid"))), [false; 2]);
+
+    let reset = GroupRequest::Reset { to: Target::Every(Start::Earliest), request: Some(7) };
+    rig.call(to_group("g", reset)).unwrap();
+    assert_eq!(rig.early_answers(|| pull(FilterText::All)), [false; 2]);
+    assert_eq!(rig.early_answers(|| pull(FilterText::All)), [true; 2]);
+}
+
+#[test]
 fn each_failure_counts_once_across_failovers_and_ends_in_one_dead_letter() {
     let mut rig = reading();
     let mut spot = pull(&mut rig, "t", 0).messages[1].0;

@@ -38,6 +38,10 @@ impl Journal for Log {
         self.store.stage(record, content, now_ms)
     }
 
+    fn committed(&self) -> Position {
+        self.store.committed()
+    }
+
     fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold> {
         self.fetch().and(self.store.entries(queue, offset))
     }
@@ -202,6 +206,15 @@ impl Rig {
     pub fn answer(&mut self, caller: CallerId) -> Option<Result<Reply, Refusal>> {
         let index = self.answers.iter().position(|answer| answer.caller == caller)?;
         Some(self.answers.remove(index).result)
+    }
+
+    /// Commits all that is logged, and asks twice. Says which of the answers wait for no commit.
+    pub fn early_answers(&mut self, request: impl Fn() -> Request) -> [bool; 2] {
+        self.log.store.mark_committed(self.log.store.written());
+        [(); 2].map(|()| {
+            let caller = self.start(request());
+            self.answers.iter().find(|it| it.caller == caller).unwrap().release == Release::Now
+        })
     }
 
     pub fn call(&mut self, request: Request) -> Result<Reply, Refusal> {

@@ -10,13 +10,11 @@ use crate::disk::numbered;
 use crate::index::{self, SegmentIndex};
 use crate::job::Outcome;
 use crate::record::Digest;
-use crate::warmth::Extent;
+use crate::warmth::{Extent, HOT_BYTES};
 use crate::{Disk, Done, Epoch, Job, Position, Snapshot, StoreError, log};
 
 const PAGE_BYTES: usize = 4096;
-/// What a slave keeps in the page cache for the consumers that it may inherit, and the step in
-/// which it lets go of the rest.
-const KEPT_BYTES: u64 = 32 << 20;
+/// The step in which the page cache is freed.
 const EVICTED_BYTES: u64 = 8 << 20;
 
 impl Store {
@@ -95,21 +93,25 @@ impl Store {
 
     /// Frees the page cache of a log that nobody reads. The next writes then reuse those pages, which
     /// costs far less than taking fresh ones, above all in a virtual machine.
-    pub fn eviction_job(&mut self) -> Option<Job> {
-        let (from, to) = (self.hot_from, self.committed.min(self.synced).checked_sub(KEPT_BYTES)?);
+    pub fn eviction_job(&mut self, kept_bytes: u64) -> Option<Job> {
+        let (settled, kept_bytes) = (self.committed.min(self.synced), kept_bytes.max(HOT_BYTES));
+        let read_from = self.warmth.get_mut().reads.oldest(settled, kept_bytes);
         // A segment is read once more, for its lookup file.
-        let to = to.min(self.lookups_ready);
+        let to = settled.checked_sub(kept_bytes)?.min(read_from).min(self.lookups_ready);
+        let from = self.hot_from;
         if to < from + EVICTED_BYTES {
             return None;
         }
         self.hot_from = to;
         let segments = self.log.segments_from(from).iter().take_while(|it| it.range.start < to);
-        // From each file's start, since a large page that straddled the last step was spared.
-        let parts: Vec<_> = segments
-            .map(|it| (it.file.clone(), 0..to.min(it.range.end) - it.range.start))
-            .collect();
+        let mut parts = Vec::new();
+        for segment in segments {
+            let range = segment.range.start..to.min(segment.range.end);
+            parts.push((segment.file.clone(), range.end - range.start));
+            self.warmth.get_mut().forget(range);
+        }
         Some(Job::new(self.generation, move || {
-            parts.into_iter().for_each(|(file, range)| file.evict(range));
+            parts.into_iter().for_each(|(file, end)| file.evict(end));
             Ok(Outcome::Nothing)
         }))
     }

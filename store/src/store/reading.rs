@@ -46,7 +46,7 @@ impl Store {
         let staged = self.staged.iter().rfind(|batch| batch.header.position <= at.position);
         match staged.or_else(|| self.log.recent_batch(at.position)) {
             Some(batch) => slice(batch, range),
-            None => self.log.view(range),
+            None => self.view(range),
         }
     }
 
@@ -58,8 +58,13 @@ impl Store {
         self.warm(range.clone())?;
         // A truncation would take uncommitted bytes from under whoever still holds the view.
         let is_settled = range.end <= self.committed;
-        let view = self.log.view(range);
+        let view = self.view(range);
         Ok(if is_settled { view } else { Bytes::copy_from_slice(&view) })
+    }
+
+    fn view(&self, range: Range<Position>) -> Bytes {
+        self.warmth.borrow_mut().reads.note(range.start);
+        self.log.view(range)
     }
 
     /// The written batch that starts at `position`. It may wait for the disk.

@@ -91,9 +91,15 @@ impl Store {
         let in_pass = (advance_pass && !self.is_scrub_done()).then_some(self.scrub.pass.start);
         let stretch = self.stretch_from(suspect.or(in_pass)?)?;
         self.scrub.is_busy = true;
+        let is_read = self.warmth.get_mut().has_any(stretch.base..stretch.range.end);
+        let unused_to = if is_read { 0 } else { self.hot_from };
         Some(Job::new(self.generation, move || {
             let (sound, is_damaged) = stretch.sound_start(SCRUB_BYTES);
             let (next, end) = (stretch.range.start + sound.len() as u64, stretch.range.end);
+            // Or each pass would fill the page cache with the whole log.
+            if next <= unused_to {
+                stretch.file.evict(next - stretch.base);
+            }
             Ok(Outcome::Scrubbed(Scrubbed { next, is_damaged, end, suspect }))
         }))
     }

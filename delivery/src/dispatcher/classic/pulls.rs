@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gimbal_store::Cold;
-use gimbal_store::record::{Consumption, FilterText, Record, Slot, Style, SubscriptionId, TopicId};
+use gimbal_store::record::{
+    Consumption, FilterText, QueueId, Record, Slot, Style, SubscriptionId, TopicId,
+};
+use gimbal_store::{Cold, Position, Seek};
 
 use crate::dispatcher::definitions;
 use crate::reply::Page;
-use crate::{CallerId, ClassicReply, Filter, Pull, Pulled, RETRY_PREFIX, Refusal, Reply, Turn};
+use crate::{
+    CallerId, ClassicReply, Filter, Pull, Pulled, RETRY_PREFIX, Refusal, Release, Reply, Turn,
+};
 
 const MAX_PULLS: usize = 200_000;
 /// A consumer has a pull out for each of its queues. A larger message goes alone.
@@ -26,6 +30,8 @@ pub(super) struct Pulls {
     /// To be looked at in the next round.
     changed: BTreeSet<TopicId>,
     cold: BTreeSet<TopicId>,
+    /// No pull is answered early until this is committed, or a failover could move its group.
+    placed_at: Position,
 }
 
 pub(super) struct Waiting {
@@ -53,7 +59,15 @@ impl Pulls {
         match waiting.look(turn) {
             Ok(false) if pull.wait_ms > 0 => {}
             Ok(_) => {
-                waiting.answer(caller, turn);
+                let is_placed =
+                    self.placed_at.max(turn.changes.placed_at) < turn.journal.committed();
+                match waiting.committed_end(pull.from.offset, turn).filter(|_| is_placed) {
+                    Some(end) => {
+                        let pulled = ClassicReply::Pulled(Pulled { end, ..waiting.so_far });
+                        turn.answer_at(Release::Now, caller, Ok(Reply::Classic(pulled)));
+                    }
+                    None => waiting.answer(caller, turn),
+                }
                 return Ok(());
             }
             Err(Cold) => {
@@ -78,6 +92,7 @@ impl Pulls {
     }
 
     pub fn note_changes(&mut self, turn: &Turn<'_>) {
+        self.placed_at = self.placed_at.max(turn.changes.placed_at);
         if !self.waiting.is_empty() {
             self.changed.extend(&turn.changes.topics);
             let is_reset = |id: &&SubscriptionId| {
@@ -206,6 +221,17 @@ impl Waiting {
                 .extend(is_wanted.then(|| (turn.journal.spot(entry.at), entry.at.into())));
             pulled.next += 1;
         }
+    }
+
+    /// The queue's committed end, if what was found from `asked` on is committed messages with no gap.
+    /// Any later master would give the same, so a backlog need not wait for the commits of live sends.
+    fn committed_end(&self, asked: u64, turn: &Turn<'_>) -> Option<u64> {
+        let Pulled { messages, next, .. } = &self.so_far;
+        let committed = turn.journal.committed();
+        let is_settled =
+            messages.last()?.1.at.position < committed && *next == asked + messages.len() as u64;
+        let queue = QueueId { topic: self.topic, queue: self.queue };
+        is_settled.then(|| turn.journal.seek(queue, Seek::Position(committed)).ok())?
     }
 
     fn answer(self, caller: CallerId, turn: &mut Turn<'_>) {
