@@ -4,11 +4,12 @@ use std::sync::Arc;
 use bytes::{BufMut, Bytes};
 use futures_util::FutureExt;
 use gimbal_delivery::{self as delivery, Outgoing, Receipt, TopicRequest, mark};
+use gimbal_proto::body;
 use gimbal_proto::limits::{
     MAX_BATCH_MESSAGES, MAX_BODY_BYTES, MAX_DELAY_MS, MAX_FIRST_CHECK_MS, MAX_MESSAGE_GROUP_BYTES,
     MAX_MESSAGE_ID_BYTES, MAX_PROPERTIES, MAX_PROPERTY_BYTES, MAX_SEND_BYTES,
 };
-use gimbal_proto::v1::{Code, Failure, Half, Message, Publish, Reply, SendReceipt, Sent};
+use gimbal_proto::v1::{self, Code, Failure, Half, Message, Publish, Reply, SendReceipt, Sent};
 use gimbal_store::record::{Fingerprint, Marks, Slot};
 use prost::Message as _;
 use tokio::time::Instant;
@@ -187,12 +188,13 @@ struct Preparer<'a> {
     topic: &'a str,
     is_half: bool,
     is_classic: bool,
+    expanded_bytes: usize,
     scratch: Vec<u8>,
 }
 
 impl<'a> Preparer<'a> {
     fn new(topic: &'a str, is_half: bool, is_classic: bool) -> Self {
-        Self { topic, is_half, is_classic, scratch: Vec::with_capacity(256) }
+        Self { topic, is_half, is_classic, expanded_bytes: 0, scratch: Vec::with_capacity(256) }
     }
 
     fn prepare(&mut self, content: Bytes) -> Result<Prepared, Failure> {
@@ -201,8 +203,7 @@ impl<'a> Preparer<'a> {
         if !(self.is_classic && message.body.is_empty()) {
             check_body(&message.body)?;
         }
-        // A body that no consumer could be given is refused while its producer is listening.
-        gimbal_proto::body::expand(&message.body, message.codec())?;
+        self.check_compressed(&message)?;
         check_envelope(&message)?;
         self.check_delay(message.deliver_at_ms)?;
         let marks = Marks { key: mark(&message.message_group), tag: mark(&message.tag) };
@@ -212,6 +213,19 @@ impl<'a> Preparer<'a> {
         let outgoing =
             Outgoing { fingerprint, marks, spread: mark as u16, due_ms, born_ms, content };
         Ok(Prepared { outgoing, mark, delayed_id: (due_ms != 0).then_some(message.id) })
+    }
+
+    /// A body that no consumer could be given is refused while its producer is listening.
+    fn check_compressed(&mut self, message: &Message) -> Result<(), Failure> {
+        if message.codec() != v1::Codec::None {
+            self.expanded_bytes += body::expand(&message.body, message.codec())?.len();
+        }
+        if self.expanded_bytes > MAX_SEND_BYTES {
+            let problem =
+                format!("the send expands to over {} MiB; split it", MAX_SEND_BYTES >> 20);
+            return Err(Failure::new(Code::RequestTooLarge, problem));
+        }
+        Ok(())
     }
 
     fn check_delay(&self, deliver_at_ms: u64) -> Result<(), Failure> {
@@ -380,6 +394,20 @@ mod tests {
             original
         );
         assert_ne!(prepared("t", |it| it.retry_count = 1), original);
+    }
+
+    #[test]
+    fn the_compressed_bodies_of_one_send_are_bounded_together() {
+        let mut zipped = Vec::new();
+        let zeros = std::io::Read::take(std::io::repeat(0), MAX_BODY_BYTES as u64);
+        let mut encoder = flate2::read::GzEncoder::new(zeros, flate2::Compression::fast());
+        std::io::copy(&mut encoder, &mut zipped).unwrap();
+        let (body, codec) = (zipped.into(), v1::Codec::Gzip.into());
+        let large = Message { id: "id".into(), body, codec, ..Message::default() }.encode_to_vec();
+        let mut preparer = Preparer::new("t", false, false);
+        let mut refusal = || preparer.prepare(large.clone().into()).err().map(|it| it.code());
+        (0..MAX_SEND_BYTES / MAX_BODY_BYTES).for_each(|_| assert_eq!(refusal(), None));
+        assert_eq!(refusal(), Some(Code::RequestTooLarge));
     }
 
     #[test]

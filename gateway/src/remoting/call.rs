@@ -1,11 +1,13 @@
 //! One request: who sent it, what its header says, and how it may end.
 
+use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use compact_str::{CompactString, ToCompactString};
 use futures_util::future::{BoxFuture, ready};
 use gimbal_broker::classic::{Classic, Queue, RETRY_PREFIX};
 use gimbal_proto::v1::{Code, Failure, Reply, Request};
@@ -46,7 +48,7 @@ impl Call {
     }
 
     pub fn optional(&self, name: &str) -> Option<&str> {
-        self.frame.fields.get(name).map(String::as_str)
+        self.frame.fields.get(name).map(CompactString::as_str)
     }
 
     pub fn text(&self, name: &str) -> Result<&str, Refusal> {
@@ -119,7 +121,7 @@ fn identify(access: &Access, frame: &Frame) -> Result<Identity, Denied> {
         texts.extend(frame.fields.contains_key(name).then(|| signed(&["Signature", name])));
     }
     let signature = frame.fields.get("Signature").and_then(|text| STANDARD.decode(text).ok());
-    let key = frame.fields.get("AccessKey").map(String::as_str);
+    let key = frame.fields.get("AccessKey").map(CompactString::as_str);
     access.identify_classic(key, &signature.unwrap_or_default(), &texts)
 }
 
@@ -167,8 +169,8 @@ impl From<Failure> for Refusal {
 }
 
 impl Frame {
-    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
-        self.fields.insert(name.to_owned(), value.to_string());
+    pub fn with(mut self, name: &str, value: impl Display) -> Self {
+        self.fields.insert(name.into(), value.to_compact_string());
         self
     }
 

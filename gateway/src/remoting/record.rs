@@ -1,6 +1,5 @@
 //! A stored message as classic clients read it.
 
-use std::fmt::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bytes::{BufMut, BytesMut};
@@ -126,10 +125,7 @@ pub fn offset_id(store_host: SocketAddr, classic_offset: u64) -> String {
     let mut bytes = BytesMut::with_capacity(28);
     put_host(store_host, &mut bytes);
     bytes.put_u64(classic_offset);
-    bytes.iter().fold(String::with_capacity(56), |mut id, byte| {
-        _ = write!(id, "{byte:02X}");
-        id
-    })
+    hex::encode_upper(bytes)
 }
 
 fn put_host(host: SocketAddr, out: &mut BytesMut) {

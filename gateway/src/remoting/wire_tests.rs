@@ -19,7 +19,9 @@ fn frame(random: &mut Rng) -> Frame {
         opaque: random.i32(..),
         flag: random.i32(..),
         remark: text(random),
-        fields: (0..random.usize(..5)).map(|_| (text(random), text(random))).collect(),
+        fields: (0..random.usize(..5))
+            .map(|_| (text(random).into(), text(random).into()))
+            .collect(),
         body: (0..random.usize(..40)).map(|_| random.u8(..)).collect(),
     }
 }

@@ -1,7 +1,6 @@
 //! Where the official clients differ from each other, and the one answer that suits them all.
 //! Two quirks lie below gRPC, in `crate::authority` and in the TLS of `gimbal_security`.
 
-use std::fmt::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -129,13 +128,9 @@ pub fn send_retry_policy() -> RetryPolicy {
 
 /// Node needs a digest, and no two clients spell a CRC32 alike. All take upper-case SHA-1.
 pub fn body_digest(body: &[u8]) -> Digest {
-    let mut checksum = String::with_capacity(40);
     let mut hasher = Sha1::new();
     hasher.update(body);
-    for byte in hasher.finish() {
-        write!(checksum, "{byte:02X}").expect("a String takes any text");
-    }
-    Digest { r#type: DigestType::Sha1.into(), checksum }
+    Digest { r#type: DigestType::Sha1.into(), checksum: hex::encode_upper(hasher.finish()) }
 }
 
 #[cfg(test)]

@@ -1,8 +1,6 @@
 //! SendMessage.
 
 use bytes::Bytes;
-use gimbal_proto::body;
-use gimbal_proto::limits::MAX_SEND_BYTES;
 use gimbal_proto::rocketmq::{
     Code, Encoding, Message, MessageType, SendMessageResponse, SendResultEntry, Status,
     SystemProperties,
@@ -71,7 +69,6 @@ fn publish(
     let topic = names::topic(first.topic.as_ref())?;
     let half = half_of(&first, client_id)?;
     let mut encoded = Vec::new();
-    let mut expanded_bytes = 0;
     for message in [Ok(first)].into_iter().chain(messages) {
         let message = message?;
         if message.topic.as_ref().is_none_or(|other| other.name != topic) {
@@ -82,17 +79,7 @@ fn publish(
             let cause = "one send has transactional and other messages: send each kind apart";
             return Err(Status::new(Code::MessagePropertyConflictWithType, cause));
         }
-        let stored = to_stored(message)?;
-        if stored.codec() != Codec::None {
-            // A body that no consumer could be given is refused while its producer is listening.
-            expanded_bytes +=
-                body::expand(&stored.body, stored.codec()).map_err(status::of_failure)?.len();
-        }
-        if expanded_bytes > MAX_SEND_BYTES {
-            let cause = format!("the send expands to over {} MiB: split it", MAX_SEND_BYTES >> 20);
-            return Err(Status::new(Code::PayloadTooLarge, cause));
-        }
-        encoded.push(stored.encode_to_vec().into());
+        encoded.push(to_stored(message)?.encode_to_vec().into());
     }
     Ok(Publish { topic, messages: encoded, half, classic_queue: None })
 }
@@ -189,7 +176,6 @@ fn check_supported(message_type: MessageType) -> Result<(), Unbuilt> {
 
 #[cfg(test)]
 mod tests {
-    use gimbal_proto::limits::MAX_BODY_BYTES;
     use gimbal_proto::rocketmq::Resource;
 
     use super::*;
@@ -277,12 +263,10 @@ mod tests {
     }
 
     #[test]
-    fn a_compressed_body_is_stored_as_sent_and_a_batch_of_them_is_bounded() {
-        let mut large = message("orders", |system| system.set_body_encoding(Encoding::Gzip));
-        large.body = gzip(&vec![0; MAX_BODY_BYTES]);
-        let stored = to_stored(large.clone()).unwrap();
-        assert_eq!((stored.codec(), &stored.body), (Codec::Gzip, &large.body));
-        let batch = vec![large; MAX_SEND_BYTES / MAX_BODY_BYTES + 1];
-        assert_eq!(publish(batch).unwrap_err().code, 41300);
+    fn a_compressed_body_is_stored_as_sent() {
+        let mut sent = message("orders", |system| system.set_body_encoding(Encoding::Gzip));
+        sent.body = gzip(b"body");
+        let stored = to_stored(sent.clone()).unwrap();
+        assert_eq!((stored.codec(), &stored.body), (Codec::Gzip, &sent.body));
     }
 }
