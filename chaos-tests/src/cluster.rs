@@ -308,6 +308,15 @@ impl Cluster {
         self.cli_with_input(args, "")
     }
 
+    /// What a command, given as words between spaces, prints when it succeeds.
+    pub fn run(&self, line: &str) -> String {
+        self.cli(&Vec::from_iter(line.split(' '))).success()
+    }
+
+    pub fn json_of(&self, line: &str) -> serde_json::Value {
+        self.run(&format!("{line} --json")).parse().expect("it prints JSON")
+    }
+
     pub fn cli_with_input(&self, args: &[&str], input: &str) -> Output {
         self.cli_through(&self.answering_brokers(), args, input)
     }

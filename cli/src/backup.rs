@@ -71,7 +71,7 @@ pub fn restore(RestoreArgs { backup, data_dir, id, json, .. }: RestoreArgs) -> R
         "Restored to {0}. To bring it up:\n\
          1. Start new controllers, on empty directories.\n\
          2. gimbal broker --id {id} --replica-group {group} --data-dir {0} --controllers ...\n\
-         3. Once every replica group has such a broker: gimbal recover --brokers {id} --controllers ... --yes\n\
+         3. Once every replica group has such a broker, name them all: gimbal recover --brokers {id},... --controllers ... --yes\n\
          4. Start the other brokers, on empty directories.",
         data_dir.display()
     );

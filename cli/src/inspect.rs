@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use gimbal_proto::v1::Message;
-use gimbal_store::{Inspection, OsDisk};
+use gimbal_store::{Inspection, OsDisk, StoreError};
 use prost::Message as _;
 use serde_json::json;
 
@@ -31,7 +31,10 @@ pub fn run(Args { data_dir, dump, json }: Args) -> Result<()> {
         data_dir.join("commitlog").is_dir(),
         "{name} has no commitlog/; give a broker's --data-dir"
     );
-    let disk = OsDisk::lock(&data_dir).with_context(|| format!("cannot inspect {name}"))?;
+    let disk = match OsDisk::lock(&data_dir) {
+        Err(StoreError::Locked) => bail!("{name} is in use; stop its broker first"),
+        locked => locked.with_context(|| format!("cannot inspect {name}"))?,
+    };
     let mut out = BufWriter::new(std::io::stdout().lock());
     let found = gimbal_store::inspect(&disk, |record, logged, content| -> Result<()> {
         if dump {
@@ -45,15 +48,20 @@ pub fn run(Args { data_dir, dump, json }: Args) -> Result<()> {
             )?;
         }
         Ok(())
-    })?;
-    out.flush()?;
+    });
+    let found = match found {
+        Err(error) if error.downcast_ref().is_some_and(output::has_seen_enough) => return Ok(()),
+        found => found?,
+    };
+    out.flush()
+        .or_else(|error| if output::has_seen_enough(&error) { Ok(()) } else { Err(error) })?;
     drop(out);
 
     let Inspection { segments, batches, records, end, synced, gaps } = found;
     let (damaged, torn): (Vec<_>, Vec<_>) = gaps.into_iter().partition(|gap| gap.start < synced);
     let torn_bytes: u64 = torn.iter().map(|gap| gap.end - gap.start).sum();
     let mut text = format!(
-        "{segments} segments, {batches} batches, {records} records; the log ends at position {end}."
+        "Segments: {segments}, batches: {batches}, records: {records}. The log ends at position {end}."
     );
     if torn_bytes > 0 {
         text += &format!("\nA torn tail of {torn_bytes} bytes will be cut off at the next start.");

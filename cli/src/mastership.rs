@@ -9,8 +9,9 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct HandoverArgs {
-    #[arg(long, value_name = "NAME", default_value = "g1")]
-    replica_group: String,
+    /// By default the only one, or that of --to
+    #[arg(long, value_name = "NAME")]
+    replica_group: Option<String>,
 
     /// The broker to take over; by default, any that is in sync
     #[arg(long, value_name = "ID")]
@@ -22,8 +23,9 @@ pub struct HandoverArgs {
 
 #[derive(clap::Args)]
 pub struct ForceArgs {
-    #[arg(long, value_name = "NAME", default_value = "g1")]
-    replica_group: String,
+    /// By default the only one, or that of --to
+    #[arg(long, value_name = "NAME")]
+    replica_group: Option<String>,
 
     /// The broker whose log becomes the truth
     #[arg(long, value_name = "ID")]
@@ -76,7 +78,7 @@ pub async fn hand_over(
     HandoverArgs { replica_group, to, client: args }: HandoverArgs,
 ) -> Result<()> {
     let client = args.connect().await?;
-    let before = find(&client, &replica_group).await?;
+    let before = find(&client, replica_group, to.as_deref()).await?;
     print(&args, &client.hand_over(&before, to.as_deref()).await?)
 }
 
@@ -84,7 +86,8 @@ pub async fn force(
     ForceArgs { replica_group, to, accept_loss, client: args }: ForceArgs,
 ) -> Result<()> {
     let client = args.connect().await?;
-    let before = find(&client, &replica_group).await?;
+    let before = find(&client, replica_group, Some(&to)).await?;
+    let replica_group = &before.name;
     let Some(waiting_for) = &before.waiting_for else {
         bail!("{replica_group} has a working master; use `gimbal handover` to change it");
     };
@@ -117,9 +120,25 @@ fn risk(group: &ReplicaGroupStatus, id: &str) -> Result<String> {
     ))
 }
 
-async fn find(client: &Client, name: &str) -> Result<ReplicaGroupStatus> {
-    let group = client.status().await?.replica_groups.into_iter().find(|group| group.name == name);
-    group.with_context(|| format!("there is no replica group {name:?}; `gimbal status` lists them"))
+async fn find(
+    client: &Client,
+    name: Option<String>,
+    broker: Option<&str>,
+) -> Result<ReplicaGroupStatus> {
+    let mut groups = client.status().await?.replica_groups;
+    match (name, broker) {
+        (Some(name), _) => groups.into_iter().find(|group| group.name == name).with_context(|| {
+            format!("there is no replica group {name:?}; `gimbal status` lists them")
+        }),
+        (None, _) if groups.len() == 1 => Ok(groups.remove(0)),
+        (None, Some(id)) => groups
+            .into_iter()
+            .find(|group| group.brokers.iter().any(|broker| broker.id == id))
+            .with_context(|| format!("there is no broker {id:?}; `gimbal status` lists them")),
+        (None, None) => {
+            bail!("the cluster has {} replica groups; name one with --replica-group", groups.len())
+        }
+    }
 }
 
 fn print(

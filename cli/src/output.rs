@@ -6,10 +6,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-/// Prints a line on standard output. A reader that has seen enough, such as `head`, is no error.
+/// A reader that stops early, such as `head`, is no error.
+pub fn has_seen_enough(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}
+
+/// Prints a line on standard output.
 pub fn line(text: &str) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if has_seen_enough(&error) => Ok(()),
         outcome => outcome.context("cannot write to standard output"),
     }
 }

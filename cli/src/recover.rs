@@ -91,7 +91,7 @@ pub async fn run(Args { controllers, brokers, yes, accept_loss, links, json }: A
     let mut text = output::table(["REPLICA GROUP", "BROKERS HEARD"], rows);
     text += &format!(
         "
-They know {} and {}.
+They know {} and {}. Groups that were created on first use are kept too.
 ",
         output::count(view.topics.len() as u64, "topic"),
         output::count(view.consumer_groups.len() as u64, "consumer group"),

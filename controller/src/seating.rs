@@ -81,14 +81,14 @@ pub async fn remove(node: &Node, id: u64) -> Outcome {
     if staying.is_empty() {
         return refuse(format!("controller {id} is the only one that votes; add another first"));
     }
-    let is_too_few = || node.silent(staying.iter().copied()).len() * 2 >= staying.len();
+    let is_too_few =
+        || !leaving.is_empty() && node.silent(staying.iter().copied()).len() * 2 >= staying.len();
     // A new leader has not heard from everyone yet.
     let heard_by = Instant::now() + CONTACT_TIMEOUT;
-    while !leaving.is_empty() && is_too_few() {
-        if Instant::now() < heard_by {
-            sleep(Duration::from_millis(50)).await;
-            continue;
-        }
+    while is_too_few() && Instant::now() < heard_by {
+        sleep(Duration::from_millis(50)).await;
+    }
+    if is_too_few() {
         let silent = node.silent(staying.iter().copied());
         return refuse(format!(
             "without controller {id} no majority would be left, as {:?} do not answer; start or \

@@ -10,10 +10,6 @@ use serde_json::Value;
 
 const FLAGS: [&str; 2] = ["--retention-size", "4MiB"];
 
-fn gimbal(cluster: &Cluster, line: &str) -> String {
-    cluster.cli(&Vec::from_iter(line.split(' '))).success()
-}
-
 fn send(client: &Client, topic: &str, message: Message) -> Option<String> {
     block_on(async { client.producer(topic).send(message).await }).unwrap().recall_handle
 }
@@ -27,7 +23,7 @@ fn receive(client: &Client, group: &str) -> Delivery {
 /// All that an operator can list.
 fn listings(cluster: &Cluster) -> [String; 4] {
     ["topic list", "group list", "dead-letter list picky", "transaction list orders"]
-        .map(|command| gimbal(cluster, &format!("{command} --json")))
+        .map(|command| cluster.run(&format!("{command} --json")))
 }
 
 #[test]
@@ -42,7 +38,7 @@ fn a_backup_taken_under_load_restores_whole_into_a_new_cluster() {
         "topic create stream --queues 1",
         "group create picky --max-attempts 1 --on-exhausted dead-letter",
     ] {
-        gimbal(&cluster, command);
+        cluster.run(command);
     }
     let client = cluster.client();
     let later = Message::new("later").with_delay(Duration::from_hours(1));
@@ -89,10 +85,10 @@ fn a_backup_taken_under_load_restores_whole_into_a_new_cluster() {
     let everything = [CONTROLLERS, BROKERS].concat();
     cluster.kill_nodes(&everything);
     everything.iter().for_each(|node| cluster.wipe(node));
-    gimbal(&cluster, &format!("restore {backup} --check"));
+    cluster.run(&format!("restore {backup} --check"));
     let restore =
         format!("restore {backup} --id b3 --data-dir {}", cluster.data_dir("b3").display());
-    gimbal(&cluster, &restore);
+    cluster.run(&restore);
     assert!(cluster.cli(&Vec::from_iter(restore.split(' '))).stderr.contains("is not empty"));
     cluster.start_nodes(&CONTROLLERS);
     cluster.start_node("b3");
@@ -108,15 +104,15 @@ fn a_backup_taken_under_load_restores_whole_into_a_new_cluster() {
     assert_eq!(cluster.kill_master(), "b3");
 
     assert_eq!(listings(&cluster), before);
-    let status: Value = serde_json::from_str(&gimbal(&cluster, "status --json")).unwrap();
+    let status: Value = serde_json::from_str(&cluster.run("status --json")).unwrap();
     assert_eq!(status["replica_groups"][0]["summary"]["delayed_messages"], 1);
     let client = cluster.client();
     block_on(async {
         client.producer("orders").recall(&recall_handle).await.unwrap();
         client.commit_transaction("orders", &half).await.unwrap();
     });
-    assert_eq!(gimbal(&cluster, "consume orders --group billing --idle-exit 1s"), "unread\nhalf\n");
-    let stream = gimbal(&cluster, "consume stream --group audit --idle-exit 1s");
+    assert_eq!(cluster.run("consume orders --group billing --idle-exit 1s"), "unread\nhalf\n");
+    let stream = cluster.run("consume stream --group audit --idle-exit 1s");
     let count = stream.lines().count().max(answered_before);
     assert!(stream.lines().eq((0..count).map(|number| number.to_string())), "{stream}");
 }

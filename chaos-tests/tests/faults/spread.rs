@@ -26,6 +26,13 @@ fn a_spread_topic_keeps_every_promise_when_a_parts_master_dies() {
     let second = cluster.add_replica_group("g2", &["b4", "b5", "b6"], &flags);
     let workload = Workload::start_mixed_on(&cluster, over_both());
 
+    assert!(cluster.cli(&["handover"]).stderr.contains("name one with --replica-group"));
+    let slave = second.in_sync.iter().find(|id| second.master.as_ref() != Some(id)).unwrap();
+    assert_eq!(cluster.json_of(&format!("handover --to {slave}"))["replica_group"], "g2");
+    let second = cluster.wait_for_replica_group("g2", "a full set", |it| {
+        it.epoch > second.epoch && it.in_sync.len() == 3
+    });
+
     cluster.kill(cluster.master_of(&second));
     cluster.wait_for_replica_group("g2", "another master", |it| it.epoch > second.epoch);
     workload.wait_for_progress();

@@ -29,7 +29,7 @@ fn nothing_is_lost_or_fails(language: Language) {
         streams[0].wait_for_traffic();
 
         cluster.add_replica_group("g2", &["b4", "b5"], &["--min-in-sync", "1"]);
-        gimbal(&cluster, &format!("topic create {SPREAD_TOPIC} --replica-groups g1,g2"));
+        cluster.run(&format!("topic create {SPREAD_TOPIC} --replica-groups g1,g2"));
         streams[1].start(scope, &driver, &endpoints);
         wait_for_traffic();
 
@@ -49,19 +49,11 @@ fn nothing_is_lost_or_fails(language: Language) {
     for stream in &streams {
         stream.assert_stored_once_and_in_order(&cluster);
     }
-    let topic = json_of(&cluster, &format!("topic describe {SPREAD_TOPIC}"));
+    let topic = cluster.json_of(&format!("topic describe {SPREAD_TOPIC}"));
     let queues = topic["offsets"].as_array().unwrap();
     for group in ["g1", "g2"] {
         assert!(queues.iter().any(|it| it["replica_group"] == group && it["end"] != 0), "{topic}");
     }
-}
-
-fn gimbal(cluster: &Cluster, line: &str) -> String {
-    cluster.cli(&Vec::from_iter(line.split(' '))).success()
-}
-
-fn json_of(cluster: &Cluster, line: &str) -> Value {
-    serde_json::from_str(&gimbal(cluster, &format!("{line} --json"))).unwrap()
 }
 
 fn replace_the_master(cluster: &mut Cluster) {
@@ -70,7 +62,7 @@ fn replace_the_master(cluster: &mut Cluster) {
     let old = cluster.master_of(&group);
     assert!(cluster.terminate(old).success());
     cluster.wait_until_out_of_sync(old);
-    gimbal(cluster, &format!("remove-broker {old} --yes"));
+    cluster.run(&format!("remove-broker {old} --yes"));
     cluster.retire(old);
     wait_until_whole(cluster);
 }
@@ -84,9 +76,9 @@ fn replace_the_leading_controller(cluster: &mut Cluster) {
     wait_for("the new controller to listen", || {
         Some(cluster.log("c4")).filter(|log| !log.contains("started:")).map_or(Ok(()), Err)
     });
-    gimbal(cluster, &format!("add-controller 4 {}", cluster.address("c4")));
+    cluster.run(&format!("add-controller 4 {}", cluster.address("c4")));
     let old = cluster.status().unwrap().controller_leader.unwrap();
-    gimbal(cluster, &format!("remove-controller {old} --yes"));
+    cluster.run(&format!("remove-controller {old} --yes"));
     let old = format!("c{old}");
     assert!(cluster.terminate(&old).success());
     cluster.retire(&old);
@@ -100,7 +92,7 @@ fn wait_until_whole(cluster: &mut Cluster) {
     let brokers = [cluster.brokers_of("g1"), cluster.brokers_of("g2")].concat();
     let brokers = Value::from_iter(brokers.into_iter().map(|id| json!([id, true, true])));
     wait_for("every node to be back", || {
-        let status = json_of(cluster, "status");
+        let status = cluster.json_of("status");
         let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
         let voters = list(&status["controllers"]).into_iter();
         let voters = Value::from_iter(voters.map(|it| json!([it["id"], it["live"], it["votes"]])));
@@ -173,8 +165,7 @@ impl<'a> Stream<'a> {
     }
 
     fn assert_stored_once_and_in_order(&self, cluster: &Cluster) {
-        let stored =
-            gimbal(cluster, &format!("consume {} --group audit --idle-exit 1s", self.topic));
+        let stored = cluster.run(&format!("consume {} --group audit --idle-exit 1s", self.topic));
         let mut stored = Vec::from_iter(stored.lines().map(|line| line.parse::<usize>().unwrap()));
         let mut sent = Vec::from_iter(0..self.sent.load(SeqCst));
         for numbers in [&mut stored, &mut sent] {

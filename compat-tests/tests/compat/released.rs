@@ -21,10 +21,6 @@ fn cli(cluster: &Cluster, line: &str) -> String {
     cluster.cli_with_input(&Vec::from_iter(line.split(' ')), line).success()
 }
 
-fn json_of(cluster: &Cluster, line: &str) -> Value {
-    cli(cluster, &format!("{line} --json")).parse().unwrap()
-}
-
 /// All that the group can read, which is at least `count`.
 fn drain(cluster: &Cluster, topic: &str, group: &str, count: usize) -> Vec<String> {
     let consume = format!("consume {topic} --group {group} --from earliest");
@@ -54,7 +50,7 @@ fn version_1_opens_from_its_snapshot_and_from_its_log_alone() {
 }
 
 fn assert_is_whole(cluster: &Cluster) {
-    let topics = json_of(cluster, "topic list");
+    let topics = cluster.json_of("topic list");
     let topics = Vec::from_iter(topics["topics"].as_array().unwrap().iter().map(|it| &it["name"]));
     assert_eq!(topics, ["classic", "filler", "later", "orders"]);
     assert_eq!(drain(cluster, "filler", "new", FILLERS).len(), FILLERS);
@@ -63,13 +59,13 @@ fn assert_is_whole(cluster: &Cluster) {
         ["committed", "dead", "done", "follower", "parked"]
     );
 
-    let found = &json_of(cluster, "find order-1")["messages"][0]["message"];
+    let found = &cluster.json_of("find order-1")["messages"][0]["message"];
     assert_eq!([&found["tag"], &found["properties"]], [&json!("paid"), &json!({"amount": "5"})]);
-    assert_eq!(json_of(cluster, "group describe billing")["max_attempts"], 1);
-    assert_eq!(json_of(cluster, "dead-letter show billing")["dead_letters"][0]["body"], "dead");
+    assert_eq!(cluster.json_of("group describe billing")["max_attempts"], 1);
+    assert_eq!(cluster.json_of("dead-letter show billing")["dead_letters"][0]["body"], "dead");
     assert_eq!(drain(cluster, "orders", "billing", 1), ["committed"]);
     cli(cluster, "group release billing --topic orders --key customer");
-    let open = json_of(cluster, "transaction list orders");
+    let open = cluster.json_of("transaction list orders");
     cli(
         cluster,
         &format!(
@@ -80,7 +76,7 @@ fn assert_is_whole(cluster: &Cluster) {
     assert_eq!(drain(cluster, "orders", "billing", 3), ["follower", "parked", "undecided"]);
 
     // It falls due a year after it was written.
-    let waiting = json_of(cluster, "status")["replica_groups"][0]["summary"]["delayed_messages"]
+    let waiting = cluster.json_of("status")["replica_groups"][0]["summary"]["delayed_messages"]
         .as_u64()
         .unwrap() as usize;
     assert_eq!(waiting + drain(cluster, "later", "new", 1 - waiting).len(), 1);
@@ -117,7 +113,7 @@ fn write_the_fixture() {
     ] {
         cli(&cluster, line);
     }
-    let recalled = json_of(&cluster, "send later --delay 1h");
+    let recalled = cli(&cluster, "send later --delay 1h --json").parse::<Value>().unwrap();
     cli(
         &cluster,
         &format!("recall later {} --yes", recalled["recall_handles"][0].as_str().unwrap()),

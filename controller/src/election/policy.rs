@@ -81,12 +81,11 @@ impl Situation<'_> {
         let (have, need) = (members.len(), self.group.min_in_sync as usize);
         if have < need {
             return Verdict::Wait(format!(
-                "more brokers: the group starts with {need} live ones, and has {have}"
+                "more brokers, since the group starts with {need} live ones and has {have}"
             ));
         }
         let master = members[0].clone();
-        let reason =
-            format!("the group starts with {have} empty brokers, led by {}", master.broker);
+        let reason = format!("the group starts with empty logs, led by {}", master.broker);
         let (group, note) = (self.name.to_owned(), Note::default());
         let command = Command::Start { group, master, members, note };
         Verdict::Propose { command, reason }

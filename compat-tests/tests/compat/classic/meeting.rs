@@ -16,14 +16,6 @@ use super::remote::Remote;
 use crate::TOPIC;
 use crate::raw::{self, Raw};
 
-fn cli(cluster: &Cluster, line: &str) -> String {
-    cluster.cli(&Vec::from_iter(line.split(' '))).success()
-}
-
-fn json_of(cluster: &Cluster, line: &str) -> Value {
-    cli(cluster, &format!("{line} --json")).parse().unwrap()
-}
-
 fn send(cluster: &Cluster, topic: &str, lines: &str) {
     cluster.cli_with_input(&["send", topic], lines).success();
 }
@@ -44,7 +36,7 @@ fn each_reads_the_other(cluster: &Cluster, classic: &Remote) {
     // Large enough for the classic client to compress it.
     let large = "订单".repeat(2000);
     classic.order(&format!("send {TOPIC} {large}"));
-    assert_eq!(cli(cluster, &format!("consume {TOPIC} --group native --count 1")).trim(), large);
+    assert_eq!(cluster.run(&format!("consume {TOPIC} --group native --count 1")).trim(), large);
     let grpc = Raw::connect(&cluster.address(STANDALONE));
     let mut received = grpc.receive(raw::poll()).remove(0);
     assert_eq!(received.body, large);
@@ -68,7 +60,7 @@ fn a_group_moves_to_and_fro(cluster: &Cluster, classic: &Remote) {
     classic.order("close first");
 
     send(cluster, "moving", "c\n");
-    assert_eq!(cli(cluster, "consume moving --group movers --idle-exit 500ms"), "c\n");
+    assert_eq!(cluster.run("consume moving --group movers --idle-exit 500ms"), "c\n");
     send(cluster, "moving", "d\n");
     classic.order("consume second moving movers concurrent");
     assert_eq!(classic.wait_for_bodies("second", 1), ["d"]);
@@ -80,7 +72,7 @@ fn operators_see_and_move_a_classic_group(cluster: &Cluster, classic: &Remote) {
     classic.wait_for_bodies("reader", 2);
     classic.order("close reader");
     send(cluster, "watched", "c\n");
-    let lag = &json_of(cluster, "lag --group watchers --topic watched")["lag"][0];
+    let lag = &cluster.json_of("lag --group watchers --topic watched")["lag"][0];
     assert_eq!([&lag["lag"], &lag["acknowledged"]], [1, 2]);
     let mut http = TcpStream::connect(cluster.http_address(STANDALONE)).unwrap();
     http.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
@@ -91,23 +83,23 @@ fn operators_see_and_move_a_classic_group(cluster: &Cluster, classic: &Remote) {
 
     classic.order("consume again watched watchers concurrent");
     assert_eq!(classic.wait_for_bodies("again", 1), ["c"]);
-    assert_eq!(json_of(cluster, "clients --group watchers")["clients"][0]["language"], "JAVA");
-    cli(cluster, "group reset watchers --topic watched --to earliest --yes");
+    assert_eq!(cluster.json_of("clients --group watchers")["clients"][0]["language"], "JAVA");
+    cluster.run("group reset watchers --topic watched --to earliest --yes");
     assert_eq!(classic.wait_for_bodies("again", 4), ["a", "b", "c", "c"]);
 }
 
 fn dead_letters_are_listed_and_redriven(cluster: &Cluster, classic: &Remote) {
-    cli(cluster, "group create failers --max-attempts 2 --retry-delays 100ms");
+    cluster.run("group create failers --max-attempts 2 --retry-delays 100ms");
     classic.order("send failing poison");
     classic.order("consume failer failing failers failing");
     let letter = wait_for("a dead letter", || {
-        let listed = json_of(cluster, "dead-letter show failers");
+        let listed = cluster.json_of("dead-letter show failers");
         listed["dead_letters"].get(0).cloned().ok_or(listed.to_string())
     });
     assert_eq!([&letter["body"], &letter["origin"]["topic"]], ["poison", "failing"]);
     assert_eq!(classic.wait_for_bodies("failer", 2).len(), 2);
-    assert!(cli(cluster, &format!("find {}", letter["id"].as_str().unwrap())).contains("failers"));
-    cli(cluster, "dead-letter redrive failers --all");
+    assert!(cluster.run(&format!("find {}", letter["id"].as_str().unwrap())).contains("failers"));
+    cluster.run("dead-letter redrive failers --all");
     classic.wait_for_bodies("failer", 3);
 }
 
@@ -147,8 +139,8 @@ fn a_send_makes_its_topic_with_the_queues_that_its_producer_assumed() {
 fn the_queues_of_a_spread_topic_are_numbered_through_its_replica_groups() {
     let mut cluster = Cluster::start();
     cluster.add_replica_group("g2", &["b4"], &["--min-in-sync=1"]);
-    cli(&cluster, "topic create spread --queues 1 --replica-groups g1,g2");
-    cli(&cluster, "group create g --retry-delays 1ms");
+    cluster.run("topic create spread --queues 1 --replica-groups g1,g2");
+    cluster.run("group create g --retry-delays 1ms");
     let mut client = Bare::connect(&cluster.remoting_address("b1")).unwrap();
     assert_eq!(client.ask(bare::HEARTBEAT, json!({}), bare::heartbeat("c", "spread", "g")).code, 0);
     for (queue, body) in [(1, "second"), (0, "first")] {
