@@ -134,7 +134,7 @@ fn a_group_starts_from_enough_live_brokers() {
     world.join(first("a"), Report::default(), |_| {});
     world.kill("a");
     world.join(first("b"), Report::default(), |_| {});
-    world.assert_waits("starts with 2 live ones, and has 1");
+    world.assert_waits("starts with 2 live ones and has 1");
     world.join(first("c"), Report::default(), |_| {});
     world.assert_elects("b", "the group starts");
     assert_eq!(sync_set(&world.metadata), ["b", "c"]);
@@ -372,7 +372,7 @@ fn an_observer_does_not_start_a_group() {
     let mut world = World::new(Metadata::default());
     world.join(first("a"), Report::default(), |it| it.observer = true);
     world.join(first("b"), Report::default(), |_| {});
-    world.assert_waits("starts with 2 live ones, and has 1");
+    world.assert_waits("starts with 2 live ones and has 1");
     world.join(first("c"), Report::default(), |_| {});
     world.assert_elects("b", "the group starts");
     assert_eq!(sync_set(&world.metadata), ["b", "c"]);
