@@ -95,7 +95,8 @@ impl Publisher for Unreliable {
         let delay = BRIEF * self.0.lock().unwrap().0.u32(..4);
         tokio::time::sleep(delay).await;
         let (random, stored) = &mut *self.0.lock().unwrap();
-        if random.u8(..4) == 0 {
+        // A slow database gathers the rows into so few batches that chance alone may break none.
+        if stored.is_empty() || random.u8(..4) == 0 {
             stored.extend_from_slice(&messages[..random.usize(..=messages.len())]);
             return Err(PublishError::Unavailable("it broke".into()));
         }
@@ -125,7 +126,10 @@ pub fn keys_keep_their_order_under_several_relays_and_a_failing_broker<D: Db>(st
         std::thread::sleep(BRIEF);
     }
     stage.wait_for_backlog(0, 0, 0);
-    assert!(relays.iter().any(|relay| relay.progress().failures > 0));
+    // The relay that failed may still be recording it, after another has sent its rows.
+    wait_for("a failure to be counted", || {
+        relays.iter().find(|relay| relay.progress().failures > 0).map(drop).ok_or("none is".into())
+    });
     relays.into_iter().for_each(|relay| block_on(relay.shutdown()));
 
     let (mut ids, mut by_key) = (BTreeSet::new(), BTreeMap::<_, Vec<usize>>::new());
