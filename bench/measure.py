@@ -12,6 +12,7 @@ from signal import SIGKILL, SIGSTOP, SIGTERM
 
 from backlogs import parked_key, pending_timers, timer_lateness
 from cluster import Figures, cluster, server, setting
+from costs import KINDS, costs
 from endurance import full_load, tenfold_backlog
 from failover import handover, partitioned_master, signalled_master
 from lookup import lookup
@@ -62,6 +63,11 @@ MEASUREMENTS: dict[str, Callable[[], Figures]] = {
     "64 single sends in flight, to the master": lambda: sends(1, 64, via_slave=False),
     "64 single sends in flight, to a slave": lambda: sends(1, 64, via_slave=True),
     "1 single send in flight, to the master": lambda: sends(1, 1, via_slave=False),
+    **{
+        f"costs of {load}, {kind}": partial(costs, batch, in_flight, consumers)
+        for load, batch, in_flight in [("batches", 100, 16), ("single sends", 1, 64)]
+        for kind, consumers in KINDS.items()
+    },
     **{
         f"failover: {fault}, client on {node}": partial(measure, via_slave)
         for fault, measure in FAILOVERS.items()
