@@ -35,8 +35,9 @@ WORKLOADS = {
 }
 OF_RIVALS = [it for it in WORKLOADS if it not in ("at half rate", "ordered", "transactional")]
 PACED = ["64 in flight", "end to end", "at half rate"]
-# Warming up ends when two rounds of this length have not raised the rate by a twentieth.
-WARM_UP_SECONDS = 12
+WARM_UP = Workload(consumes=True, seconds=12)
+# These take paths of their own through a JVM, so each is warmed up by itself.
+OWN_PATHS = ("batches", "ordered", "transactional", "cold backlog")
 MAX_WARM_UPS = setting("WARM_UPS", 12)
 
 
@@ -76,8 +77,10 @@ def contest(name: str, peer: Peer, rounds: int, results: Results) -> None:
                 loads.enter_context(closing(own))
                 other = loads.enter_context(closing(JavaLoad(theirs, protocol, peer.flush)))
                 for load in (own, other):
-                    warm_up(load, "batches" in workloads)
+                    warm_up(load, WARM_UP)
                 for title in workloads:
+                    for load in (own, other) if title in OWN_PATHS else ():
+                        warm_up(load, WORKLOADS[title])
                     rows[title] = take_turns(own, other, paced(title, rows), rounds)
                     print(f"{name}, {protocol}: {title}: {rows[title]}", file=sys.stderr)
                     save(results)
@@ -93,23 +96,18 @@ def paced(title: str, rows: dict[str, list[Turn]]) -> Workload:
 
 
 def take_turns(own: Load, other: Load, workload: Workload, rounds: int) -> list[Turn]:
-    if workload.kind in ("ordered", "transactional"):
-        # The warm-up has not been through these paths.
-        for load in (own, other):
-            load.run(workload)
     count = 1 if workload.kind == "failover" else rounds
     return [(own.run(workload), other.run(workload)) for _ in range(count)]
 
 
-def warm_up(load: Load, with_batches: bool) -> None:
-    rates = [0.0]
-    while isinstance(load, JavaLoad) and len(rates) <= MAX_WARM_UPS:
-        rates.append(load.run(Workload(consumes=True, seconds=WARM_UP_SECONDS))["rate"])
-        if len(rates) > 3 and max(rates[-2:]) < 1.05 * max(rates[:-2]):
+def warm_up(load: Load, workload: Workload) -> None:
+    """Runs it until two rounds have not raised the rate by a twentieth."""
+    rates: list[float] = []
+    while isinstance(load, JavaLoad) and len(rates) < MAX_WARM_UPS:
+        rates.append(load.run(workload)["rate"])
+        if len(rates) > 2 and max(rates[-2:]) < 1.05 * max(rates[:-2]):
             break
-    print(f"warmed up: {[round(rate) for rate in rates[1:]]}", file=sys.stderr)
-    if with_batches:
-        load.run(WORKLOADS["batches"])
+    print(f"warmed up: {[round(rate) for rate in rates]}", file=sys.stderr)
 
 
 @contextmanager
