@@ -157,6 +157,10 @@ impl Master {
         self.proposal.as_ref()
     }
 
+    pub fn sync_set(&self) -> &SyncSet {
+        &self.set
+    }
+
     pub fn on_sync_set(&mut self, set: SyncSet) {
         if set.version >= self.set.version {
             self.proposal.take_if(|proposal| proposal.version < set.version);

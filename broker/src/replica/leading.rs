@@ -117,6 +117,11 @@ impl Leading {
     }
 
     pub fn on_sync_set(&mut self, set: SyncSet) {
+        let known = self.master.sync_set();
+        if set.version > known.version && set.members != known.members {
+            let members = Vec::from_iter(set.members.iter().map(|it| &it.broker));
+            tracing::info!(?members, "the sync set changed");
+        }
         self.master.on_sync_set(set);
     }
 
