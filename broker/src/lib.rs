@@ -25,6 +25,7 @@ pub use roster::{Roster, Stay, Visit};
 #[cfg(feature = "simulation")]
 pub mod simulation {
     pub use crate::peer::forward::{Denial, Outcome};
+    pub use crate::replica::pace::MAX_LINGER_MS;
     pub use crate::replica::{Effect, Event, Now, Replica, Status};
 
     /// Nothing expires under these.

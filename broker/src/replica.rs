@@ -8,7 +8,7 @@ mod journal;
 mod leading;
 mod ledger;
 mod mending;
-mod pace;
+pub(crate) mod pace;
 mod retention;
 mod searching;
 mod status;

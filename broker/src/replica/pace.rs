@@ -13,7 +13,7 @@ const SLAVES_MS: u64 = 10;
 /// Records also wait for the callers that were just answered to come back: for a multiple of the time
 /// that their write took, so that fast disks keep their latency.
 const LINGER_FACTOR: u64 = 3;
-const MAX_LINGER_MS: u64 = 4;
+pub const MAX_LINGER_MS: u64 = 4;
 /// This many share a commit's cost well enough. Waiting for more would leave the disks idle.
 const ENOUGH_CALLERS: usize = 32;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gimbal_broker::simulation::{Effect, Event, Now, Replica, Status, settings};
+use gimbal_broker::simulation::{Effect, Event, MAX_LINGER_MS, Now, Replica, Status, settings};
 use gimbal_store::{MemoryDisk, Owner, Store, StoreError};
 
 use super::World;
@@ -224,8 +224,8 @@ impl World {
             self.report(index);
             self.follow(index);
         }
-        // As long as a master lingers. The ticks see to anything later.
-        if let Some(soon_ms @ ..=4) = wake_in_ms {
+        // The ticks see to anything later.
+        if let Some(soon_ms @ ..=MAX_LINGER_MS) = wake_in_ms {
             self.after(soon_ms.max(1), move |world| world.round(index));
         }
     }
