@@ -6,6 +6,7 @@ mod leases;
 mod model;
 mod order;
 mod presence;
+mod released;
 mod retries;
 mod rig;
 mod withheld;

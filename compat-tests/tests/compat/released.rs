@@ -46,6 +46,10 @@ fn version_1_opens_from_its_snapshot_and_from_its_log_alone() {
             if described.status.success() { Ok(()) } else { Err(described.stderr) }
         });
         assert_is_whole(&cluster);
+        // The log would stand in here, but not once its start has expired.
+        assert!(!cluster.log(STANDALONE).contains("damaged snapshot"));
+        let status = cluster.json_of("status");
+        assert_eq!(status["replica_groups"][0]["brokers"][0]["state_mismatches"], 0);
     }
 }
 

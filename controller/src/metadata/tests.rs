@@ -1,5 +1,6 @@
 mod changes;
 mod recovery;
+mod released;
 
 use gimbal_proto::limits::{MAX_CONSUMER_GROUPS, MAX_TOPICS};
 use gimbal_proto::v1::{
