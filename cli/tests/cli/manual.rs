@@ -1,7 +1,7 @@
 //! The public surface: a tour uses every flag that the manual names, and sees every JSON field.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::process::Command;
 use std::time::Duration;
@@ -17,16 +17,16 @@ use crate::support::*;
 const FOREIGN_FLAGS: &str = "--build --detach --entrypoint --env --example --fuzz-dir --ignored \
     --include-ignored --locked --nocapture --only --open --path --profile --publish --release --report --rm \
     --sanitizer --seconds --seed --target --test --volume --volumes --wait --workspace --write";
-/// Words in `cli.md` that are no fields: commands, shells, and values that the tour does not bring about.
-const VALUES: &str = "check commit delete describe elvish exhausted expired export find fish \
-    gimbal handover json list ok powershell purge recall relay release retry rollback sh show skip \
-    standalone status update zsh";
+/// Words in `cli.md` that are no fields: values that the tour does not bring about, and flags that a
+/// section mentions for another command.
+const VALUES: &str =
+    "--peers --server bench-0 exhausted expired gimbal json key-0 min-in-sync ok sh";
 
 struct Tour {
     home: TempDir,
     server: RefCell<String>,
-    /// The flags of each command that worked, and the names and texts in what it printed.
-    met: RefCell<BTreeSet<String>>,
+    /// For each command: its words where it worked, and the names and texts in what it printed.
+    met: RefCell<BTreeMap<String, BTreeSet<String>>>,
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -41,34 +41,60 @@ async fn a_tour_meets_every_flag_and_json_field_of_the_manual() {
     tour.run(&format!("health --http {}", server.address("http")));
     messages(&tour, &server).await;
     stuck_messages(&tour, &server).await;
+    rare_causes(&tour, &server).await;
     outbox(&tour);
     tour.ask("group delete spare --yes");
     tour.ask("topic delete spare --yes");
     server.process.stop(Signal::TERM);
-    files_and_recovery(&tour);
     secured(&tour);
+    files_and_recovery(&tour);
     cluster(&tour);
 
     let pages = fs::read_dir("../docs").unwrap().map(|entry| entry.unwrap().path());
     let pages = pages.filter(|it| it.extension().unwrap() == "md").chain(["../README.md".into()]);
     let manual = String::from_iter(pages.map(|page| fs::read_to_string(page).unwrap()));
-    let words = manual.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
-    let flags = words.filter(|word| {
-        word.strip_prefix("--").is_some_and(|it| it.starts_with(char::is_alphabetic))
-    });
-    let commands = fs::read_to_string("../docs/cli.md").unwrap();
-    let is_name = |text: &&str| {
-        text.starts_with(|it: char| it.is_ascii_lowercase())
-            && text.chars().all(|it| matches!(it, 'a'..='z' | '0'..='9' | '_'))
-    };
-    let quoted = commands
-        .lines()
-        .flat_map(|line| ['`', '"'].map(|mark| line.split(mark).skip(1).step_by(2)));
-    let mut named = BTreeSet::from_iter(flags.chain(quoted.flatten().filter(is_name)));
-    assert!(named.contains("--retention-size") && named.contains("lag_bytes"));
-    named.retain(|name| !tour.met.borrow().contains(*name));
-    let excused = BTreeSet::from_iter(FOREIGN_FLAGS.split(' ').chain(VALUES.split(' ')));
-    assert_eq!(Vec::from_iter(named.difference(&excused)), [&""; 0], "add these to the tour");
+    let met = tour.met.into_inner();
+    let mut unmet = Vec::from_iter(
+        flags_in(&manual)
+            .filter(|flag| !met.values().any(|it| it.contains(*flag)))
+            .filter(|flag| !FOREIGN_FLAGS.split(' ').any(|it| it == *flag))
+            .map(str::to_owned),
+    );
+    let reference = fs::read_to_string("../docs/cli.md").unwrap();
+    assert!(flags_in(&manual).any(|it| it == "--retention-size"));
+    assert!(names_in(&reference).any(|it| it == "lag_bytes"));
+    for section in reference.split("\n#") {
+        // What a section names must come from its own commands, if it has any.
+        let title = section.lines().next().unwrap();
+        let shown = section.lines().filter_map(|line| line.strip_prefix("gimbal "));
+        let mut commands = BTreeSet::from_iter(shown.filter_map(|it| it.split(' ').next()));
+        commands.extend(title.split(' ').filter(|word| met.contains_key(*word)));
+        let is_met = |name: &&str| {
+            met.contains_key(*name)
+                || VALUES.split(' ').any(|it| it == *name)
+                || met.iter().any(|(command, words)| {
+                    (commands.is_empty() || commands.contains(&**command)) && words.contains(*name)
+                })
+        };
+        let named = flags_in(section).chain(names_in(section)).chain(commands.iter().copied());
+        unmet.extend(named.filter(|it| !is_met(it)).map(|name| format!("{name} in {title}")));
+    }
+    assert_eq!(BTreeSet::from_iter(unmet), [].into(), "add these to the tour");
+}
+
+fn flags_in(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
+    words.filter(|it| it.strip_prefix("--").is_some_and(|it| it.starts_with(char::is_alphabetic)))
+}
+
+/// Of fields and their values.
+fn names_in(text: &str) -> impl Iterator<Item = &str> {
+    let quoted =
+        text.lines().flat_map(|line| ['`', '"'].map(|mark| line.split(mark).skip(1).step_by(2)));
+    quoted.flatten().filter(|name| {
+        name.starts_with(|it: char| it.is_ascii_lowercase())
+            && name.chars().all(|it| matches!(it, 'a'..='z' | '0'..='9' | '_' | '-'))
+    })
 }
 
 async fn messages(tour: &Tour, server: &Server) {
@@ -78,13 +104,15 @@ async fn messages(tour: &Tour, server: &Server) {
         "topic update spare --flush async",
         "group create spare --from latest --retry-delays 1s --on-exhausted retry-forever --batch-per-key 2",
         "group create g --from earliest --max-attempts 1",
+        "group create benched",
+        "group update spare --max-attempts 2",
         "send orders --tag paid --key o-1 --property amount=5 --message-group k --timeout 60s",
         "send orders --key o-1 --deliver-at 2000-01-01T00:00:00Z",
-        "consume orders --group tagged --filter paid --count 1 --invisible 1m",
+        "consume orders --group tagged --filter paid --count 1 --invisible 1m --from earliest",
         "consume orders --group chosen --sql amount>1 --count 1 --idle-exit 60s",
         "bench --topic b --topics 1 --queues 1 --size 32 --batch 2 --in-flight 2 --messages 4 --rate 100 \
          --consumers 1 --message-groups 2 --key-prefix b- --delay 1ms",
-        "bench --duration 100ms",
+        "bench --duration 100ms --acks sync --flush sync --consumers 1 --group benched",
     ] {
         tour.ask(line);
     }
@@ -145,12 +173,13 @@ async fn stuck_messages(tour: &Tour, server: &Server) {
         "group describe chosen",
         "group parked g --topic orders",
         "group keys g --topic orders --limit 5",
-        "dead-letter list g --offset 0 --topic orders",
+        "dead-letter list g --offset 0 --topic orders --limit 5 --since 1h --until 2999-01-01T00:00:00Z",
         "dead-letter show g --id none --key k --tag paid",
         "dead-letter export g",
         "dead-letter redrive g --all --dry-run",
         "dead-letter purge g --all --yes",
         "group skip g --topic orders --key k --yes",
+        "dead-letter export g",
         "group reset g --topic orders --queue 0 --offset 0 --dry-run",
         "group reset g --topic orders --to earliest --yes",
     ] {
@@ -158,6 +187,28 @@ async fn stuck_messages(tour: &Tour, server: &Server) {
     }
     fail(&consumer, 1).await;
     tour.ask("group release g --topic orders --key k");
+}
+
+async fn rare_causes(tour: &Tour, server: &Server) {
+    tour.ask("topic create rare");
+    tour.ask("group create lapsing --max-attempts 1");
+    let clients = [connect(server).await, connect(server).await];
+    let [wanting, other] = [(&clients[0], "a"), (&clients[1], "b")].map(|(client, tag)| {
+        client.simple_consumer("rare", "mixed").with_filter(Filter::tags(tag))
+    });
+    wanting.receive(1, Duration::ZERO).await.unwrap();
+    tour.ask("send rare --tag a --message-group k");
+    tour.ask("send rare --tag a");
+    other.receive(1, Duration::ZERO).await.unwrap();
+    assert_eq!(tour.ask("lag --group mixed")["lag"][0]["cause"], "set-aside");
+
+    let lapsing =
+        clients[0].simple_consumer("rare", "lapsing").with_invisible_time(Duration::from_millis(1));
+    assert_eq!(lapsing.receive(2, PATIENCE).await.unwrap().len(), 2);
+    wait_for("a parked key", || tour.ask("group parked lapsing")["keys"].get(0).map(drop));
+    wait_for("a dead letter", || {
+        tour.ask("dead-letter list lapsing")["dead_letters"].get(0).map(drop)
+    });
 }
 
 fn outbox(tour: &Tour) {
@@ -181,25 +232,37 @@ fn files_and_recovery(tour: &Tour) {
     ] {
         tour.run(line);
     }
-    let first = tour.start("controller --id 1 --peers 1=127.0.0.1:0 --data-dir c1");
+    let secret = "--cluster-secret-file secret";
+    let first = tour.start(&format!(
+        "controller --id 1 --peers 1=127.0.0.1:0 --data-dir c1 {secret} --allow-unauthenticated"
+    ));
     let first = first.address("listen");
     let broker = |id: &str, more: &str| {
         tour.start(&format!(
             "broker --id {id} --replica-group g1 --controllers {first} --min-in-sync 1 --data-dir {id} \
-             --listen 127.0.0.1:0 --peer-listen 127.0.0.1:0{more}"
+             --listen 127.0.0.1:0 --peer-listen 127.0.0.1:0 {secret}{more}"
         ))
     };
     let restored = broker("b1", "");
     tour.server.replace(restored.address("listen").into());
-    tour.insist(&format!("recover --controllers {first} --brokers b1 --yes --accept-loss --json"));
+    tour.insist(&format!(
+        "recover --controllers {first} --brokers b1 --yes --accept-loss {secret} --json"
+    ));
     let server = format!("--server {} --json", tour.server.borrow());
     let observer = broker("b2", " --observer");
     wait_for("the observer", || {
         tour.try_run(&format!("status {server}"))?["replica_groups"][0]["brokers"].get(1).map(drop)
     });
-    drop(observer);
-    tour.insist(&format!("remove-broker b2 --yes {server}"));
-    tour.ask("remove-controller 9 --yes");
+    drop(restored);
+    tour.server.replace(observer.address("listen").into());
+    let server = format!("--server {} --json", tour.server.borrow());
+    tour.insist(&format!("force-election --replica-group g1 --to b2 --accept-loss {server}"));
+    tour.insist(&format!("remove-broker b1 --yes {server}"));
+    let second = tour.start(&format!(
+        "controller --id 2 --peers 1={first},2=127.0.0.1:0 --data-dir c2 {secret}"
+    ));
+    tour.ask(&format!("add-controller 2 {}", second.address("listen")));
+    tour.ask("remove-controller 2 --yes");
 }
 
 fn secured(tour: &Tour) {
@@ -223,9 +286,14 @@ fn secured(tour: &Tour) {
     );
     tour.server.replace(server.address("listen").into());
     tour.ask("status --tls --tls-ca cert --access-key ops --secret-file secret");
-    tour.run(
+    let checked = tour.run(
         "config check broker --id b --controllers c:1 --advertise b:1 --peer-advertise b:2 \
          --remoting-advertise b:3 --cluster-secret-file secret --encrypt-peers --allow-unauthenticated --json",
+    );
+    let setting = checked["settings"][0].as_object().unwrap();
+    assert!(
+        checked["server"].is_string()
+            && ["name", "value", "from"].iter().all(|it| setting.contains_key(*it))
     );
     for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
         tour.run(&format!("completions {shell}"));
@@ -238,10 +306,8 @@ fn cluster(tour: &Tour) {
     let mut cluster = Process::start(&mut tour.command(line));
     let nodes = tour.note(line, &cluster.line());
     tour.server.replace(nodes["server"].as_str().unwrap().into());
-    tour.ask(&format!(
-        "handover --replica-group g1 --to {}",
-        if nodes["master"] == "b1" { "b2" } else { "b1" }
-    ));
+    let other = if nodes["master"] == "b1" { "b2" } else { "b1" };
+    tour.ask(&format!("handover --replica-group g1 --to {other}"));
     cluster.stop(Signal::TERM);
 }
 
@@ -280,8 +346,9 @@ impl Tour {
 
     /// Gives the last JSON value that it printed.
     fn note(&self, line: &str, printed: &str) -> Value {
-        let met = &mut *self.met.borrow_mut();
-        met.extend(line.split(' ').filter(|word| word.starts_with("--")).map(str::to_owned));
+        let commands = &mut *self.met.borrow_mut();
+        let met = commands.entry(line.split(' ').next().unwrap().into()).or_default();
+        met.extend(line.split(' ').map(str::to_owned));
         let values = serde_json::Deserializer::from_str(printed).into_iter().map_while(Result::ok);
         values.inspect(|value| collect(value, met)).last().unwrap_or_default()
     }
