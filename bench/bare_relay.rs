@@ -5,6 +5,7 @@
 use std::fs::File;
 use std::io::{Read, Result, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Instant;
@@ -12,6 +13,14 @@ use std::{env, thread};
 
 const BATCH_BYTES: usize = 100 << 10;
 const IN_FLIGHT: usize = 16;
+/// As a broker does, it frees the page cache of this much at a time, so that pages are reused.
+const CACHED_BYTES: usize = 32 << 20;
+const DONT_NEED: i32 = 4;
+
+#[allow(unsafe_code)]
+unsafe extern "C" {
+    safe fn posix_fadvise(file: i32, offset: i64, length: i64, advice: i32) -> i32;
+}
 
 fn main() -> Result<()> {
     let arguments = Vec::from_iter(env::args());
@@ -52,10 +61,15 @@ fn node(
     let ((mut input, _), to_sync, (writes, written)) =
         (listener.accept()?, file.try_clone()?, channel());
     thread::spawn(move || {
+        let mut freed = 0;
         while let Ok(position) = written.recv() {
-            let position = written.try_iter().last().unwrap_or(position);
+            let position: usize = written.try_iter().last().unwrap_or(position);
             to_sync.sync_data().expect("the disk works");
             _ = reports.send((index, position));
+            if position - freed >= CACHED_BYTES {
+                assert_eq!(posix_fadvise(to_sync.as_raw_fd(), 0, position as i64, DONT_NEED), 0);
+                freed = position;
+            }
         }
     });
     thread::spawn(move || -> Result<()> {

@@ -23,8 +23,8 @@ WORKLOADS = {
     "64 in flight": Workload(),
     "batches": Workload(batch=100, in_flight=16),
     "end to end": Workload(consumes=True),
-    # Its rate is half of what RocketMQ has reached end to end.
-    "at half rate": Workload(consumes=True, in_flight=1024),
+    # Half of what RocketMQ has reached end to end. In a short turn, one stall would be the p99.
+    "at half rate": Workload(consumes=True, in_flight=1024, seconds=10),
     "100 B": Workload(size=100),
     "64 KiB": Workload(size=64 << 10),
     "ordered": Workload("ordered", consumes=True),
@@ -96,8 +96,12 @@ def paced(title: str, rows: dict[str, list[Turn]]) -> Workload:
 
 
 def take_turns(own: Load, other: Load, workload: Workload, rounds: int) -> list[Turn]:
-    count = 1 if workload.kind == "failover" else rounds
-    return [(own.run(workload), other.run(workload)) for _ in range(count)]
+    turns: list[Turn] = []
+    for index in range(1 if workload.kind == "failover" else rounds):
+        order = (other, own) if index % 2 else (own, other)
+        figures = {load: load.run(workload) for load in order}
+        turns.append((figures[own], figures[other]))
+    return turns
 
 
 def warm_up(load: Load, workload: Workload) -> None:

@@ -16,6 +16,7 @@ from cluster import GIMBAL, Cluster, Figures, finish, setting
 from nodes import Nodes, chill
 
 KILL_AFTER_SECONDS = 2
+CONSUMERS = 4
 TOPICS = (f"bench-{number}" for number in count())
 
 
@@ -42,6 +43,7 @@ def measured(nodes: Nodes, workload: Workload, master: int) -> Iterator[Figures]
         Timer(KILL_AFTER_SECONDS, nodes.kill, [str(master)]).start()
         yield {}
         return
+    changes_before = nodes.role_changes()
     figures, is_over, cpu_before = {"memory": 0.0}, Event(), nodes.cpu_seconds()
 
     def watch_memory() -> None:
@@ -52,6 +54,7 @@ def measured(nodes: Nodes, workload: Workload, master: int) -> Iterator[Figures]
     yield figures
     is_over.set()
     figures["cpu"] = 1e6 * (nodes.cpu_seconds() - cpu_before) / figures["messages"]
+    figures["changes"] = nodes.role_changes() - changes_before
 
 
 class Load(ABC):
@@ -129,7 +132,7 @@ class SdkLoad(Load):
                 live.send_signal(signal.SIGINT)
                 report = timed = finish(live)
             else:
-                bench += ["--consumers=4"] if workload.consumes else []
+                bench += [f"--consumers={CONSUMERS}"] if workload.consumes else []
                 report = node.run(*bench, f"--duration={workload.seconds}s")
                 timed = report["end_to_end"] or report
                 rate = timed["messages_per_second"]
@@ -150,7 +153,9 @@ class SdkLoad(Load):
 def drain(node: Cluster, topic: str, messages: int) -> float:
     """Receives and acknowledges that many for a new group, and gives their rate."""
     consume = [GIMBAL, "consume", topic, f"--group={next(TOPICS)}", "--from=earliest"]
+    consume += [f"--count={messages // CONSUMERS}", f"--server={node.server}"]
     began = time.monotonic()
-    consume += [f"--count={messages}", f"--server={node.server}"]
-    subprocess.run(consume, stdout=subprocess.DEVNULL, check=True)
+    consumers = [subprocess.Popen(consume, stdout=subprocess.DEVNULL) for _ in range(CONSUMERS)]
+    if any(consumer.wait() for consumer in consumers):
+        raise SystemExit(f"{consume!r} failed")
     return messages / (time.monotonic() - began)

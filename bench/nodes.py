@@ -27,6 +27,8 @@ class Nodes:
     # For a system whose client cannot tell which of the nodes "0" to "2" leads.
     master: Callable[[], int] = lambda: -1
     seconds_to_share_a_topic: int = 0
+    # Rises with each change of the master or the sync set, where the system has one.
+    role_changes: Callable[[], int] = lambda: 0
 
     def write(self, name: str, text: str) -> str:
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)

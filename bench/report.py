@@ -19,7 +19,10 @@ UNITS = {
     "pause": "pause ms",
     "memory": "largest node, own MiB",
     "failed": "failed sends",
+    "changes": "changes of master or sync set",
 }
+# Shown wherever they occur, since they would falsify the other figures.
+MISHAPS = ["failed", "changes"]
 SHOWN = {
     "64 in flight": ["rate", "cpu"],
     "batches": ["rate", "cpu", "memory"],
@@ -45,10 +48,10 @@ def write_report(results: Results, directory: Path) -> None:
 def table(workloads: dict[str, list[Turn]]) -> str:
     lines = ["| Workload | Measure | Gimbal | Peer | Ratio |", "|---|---|---|---|---|"]
     for title, turns in workloads.items():
-        has_failed = any(figures.get("failed") for turn in turns for figures in turn)
-        for name in dict.fromkeys([*SHOWN.get(title, ["rate"]), *["failed"] * has_failed]):
+        mishaps = [it for it in MISHAPS if any(side.get(it) for turn in turns for side in turn)]
+        for name in dict.fromkeys([*SHOWN.get(title, ["rate"]), *mishaps]):
             if pairs := [(ours[name], theirs[name]) for ours, theirs in turns if name in theirs]:
-                ratios = [ours / theirs for ours, theirs in pairs if theirs and name != "failed"]
+                ratios = [ours / theirs for ours, theirs in pairs if theirs and name not in MISHAPS]
                 columns = [[it[0] for it in pairs], [it[1] for it in pairs], ratios]
                 lines.append(f"| {title} | {UNITS[name]} | {' | '.join(map(cell, columns))} |")
     return "\n".join(lines)

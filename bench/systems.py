@@ -1,13 +1,14 @@
 """Starts each system with three replicas, named "0" to "2", and its recommended settings."""
 
 import json
+import re
 import socket
 import struct
 import subprocess
 from contextlib import suppress
 from urllib.request import urlopen
 
-from cluster import GIMBAL, Cluster
+from cluster import GIMBAL, Cluster, Json
 from nodes import PEERS, Nodes
 
 THREE = range(3)
@@ -36,6 +37,10 @@ def gimbal(nodes: Nodes) -> None:
     cluster = Cluster(",".join(clients), [])
     nodes.wait_until("a full sync set", cluster.is_in_sync)
     nodes.master = lambda: int(cluster.group()["master"])
+    nodes.role_changes = lambda: sum(
+        len(re.findall("now master|the sync set changed", (nodes.home / f"{it}.log").read_text()))
+        for it in THREE
+    )
 
     def master_and_slave(addresses: list[str]) -> list[str]:
         return [addresses[(nodes.master() + step) % 3] for step in (0, 1)]
@@ -88,6 +93,7 @@ def rocketmq(flush: str, nodes: Nodes) -> None:
     nodes.wait_until("a full sync set", lambda: len(rocketmq_replicas()) == 4)
     nodes.seconds_to_share_a_topic = 15
     nodes.master = lambda: (rocketmq_replicas()[0] - 10911) // 10
+    nodes.role_changes = lambda: int(rocketmq_group()["syncStateSetEpoch"])
 
     def through_proxy() -> list[str]:
         proxy = {"namesrvAddr": name_server, "rocketMQClusterName": "DefaultCluster"}
@@ -100,14 +106,19 @@ def rocketmq(flush: str, nodes: Nodes) -> None:
     nodes.addresses["grpc"] = through_proxy
 
 
-def rocketmq_replicas() -> list[int]:
-    """The port of the master, and those of its sync set, by the controller's word."""
+def rocketmq_group() -> Json:
+    """By the controller's word."""
     header, body = json.dumps({"code": 1006, "language": "JAVA"}).encode(), b'["rocketmq"]'
     with socket.create_connection(("127.0.0.1", 9877)) as link, link.makefile("rb") as reader:
         link.sendall(struct.pack(">II", 4 + len(header + body), len(header)) + header + body)
         length, header_length = struct.unpack(">II", reader.read(8))
         table = json.loads(reader.read(length - 4)[header_length:] or "{}")
-    group = table.get("replicasInfoTable", {}).get("rocketmq", {})
+    return dict(table.get("replicasInfoTable", {}).get("rocketmq", {}))
+
+
+def rocketmq_replicas() -> list[int]:
+    """The port of the master, and those of its sync set."""
+    group = rocketmq_group()
     if not group.get("masterAddress"):
         return []
     addresses = [group["masterAddress"], *(it["brokerAddress"] for it in group["inSyncReplicas"])]

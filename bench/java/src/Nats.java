@@ -16,6 +16,8 @@ final class Nats implements Client {
   private final Connection connection;
   private final JetStream stream;
   private final boolean isImpatient;
+  /** Its own, or receives would queue behind the bodies that are sent. */
+  private Connection reader;
 
   Nats(Target target) throws Exception {
     topic = target.topic();
@@ -42,7 +44,8 @@ final class Nats implements Client {
   @Override
   public void consume(boolean isOrdered, Consumer<byte[]> handler) throws Exception {
     var settings = ConsumerConfiguration.builder().durable("readers").maxAckPending(10_000).build();
-    connection.getStreamContext(topic).createOrUpdateConsumer(settings).consume(message -> {
+    reader = connect(connection.getConnectedUrl());
+    reader.getStreamContext(topic).createOrUpdateConsumer(settings).consume(message -> {
       handler.accept(message.getData());
       message.ack();
     });
@@ -56,5 +59,8 @@ final class Nats implements Client {
   @Override
   public void close() throws Exception {
     connection.close();
+    if (reader != null) {
+      reader.close();
+    }
   }
 }

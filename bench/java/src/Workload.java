@@ -59,9 +59,9 @@ final class Workload {
     consumes = settings.get("consumes").equals("True");
   }
 
-  /** Afterwards every connection is open, and a consumer without a backlog has its queues. */
+  /** Afterwards every connection is open, each of 8 queues has had a batch, and a consumer without a backlog has them. */
   void prepare(Client client) throws Exception {
-    int untimed = Math.max(backlog, 100);
+    int untimed = Math.max(backlog, 800);
     var unanswered = new ArrayDeque<CompletableFuture<?>>();
     for (int count = 0; count < untimed || !unanswered.isEmpty(); count += 100) {
       if (count < untimed) {
