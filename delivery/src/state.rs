@@ -423,6 +423,9 @@ impl FrozenState {
 
     /// Equal states give equal bytes.
     pub fn encode(&self) -> Bytes {
-        postcard::to_stdvec(&self.0).expect("plain data encodes").into()
+        // A buffer that grew by doubling would take up to three times the room.
+        let size = postcard::serialize_with_flavor(&self.0, postcard::ser_flavors::Size::default());
+        let encoded = size.and_then(|size| postcard::to_io(&self.0, Vec::with_capacity(size)));
+        encoded.expect("plain data encodes").into()
     }
 }

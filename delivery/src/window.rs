@@ -7,7 +7,7 @@ use gimbal_store::record::Fingerprint;
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
-/// About 42 MiB when it is full.
+/// Up to 60 MiB: removals make its table grow to twice the size that it would need.
 pub(crate) type Duplicates = Window<60_000, { 1 << 20 }>;
 /// Of transactions, recalls and operators.
 pub(crate) type Decisions = Window<{ 24 * 60 * 60 * 1000 }, { 1 << 18 }>;

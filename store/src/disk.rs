@@ -11,7 +11,10 @@ pub trait Disk: Send + Sync {
     /// Views a whole file that nobody changes in place.
     fn read(&self, path: &str) -> io::Result<Option<Bytes>>;
     /// Writes a whole file, atomically and durably.
-    fn replace(&self, path: &str, content: &[u8]) -> io::Result<()>;
+    fn replace(&self, path: &str, content: &[u8]) -> io::Result<()> {
+        self.replace_with_parts(path, &[content])
+    }
+    fn replace_with_parts(&self, path: &str, parts: &[&[u8]]) -> io::Result<()>;
     /// The names in a folder, sorted.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
     /// A missing file is no error.

@@ -8,14 +8,17 @@ use crate::FORMAT_VERSION;
 
 const HEADER_BYTES: usize = 4 + 1 + 8 + 4;
 
+/// All of the envelope up to `attached`, which must follow it.
 pub(crate) fn wrap(kind: &[u8; 4], value: &impl Serialize, attached: &[u8]) -> Vec<u8> {
     let mut file = postcard::to_extend(value, vec![0; HEADER_BYTES]).expect("plain data encodes");
-    file.extend_from_slice(attached);
-    let (header, payload) = file.split_at_mut(HEADER_BYTES);
+    let (header, value) = file.split_at_mut(HEADER_BYTES);
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(value);
+    checksum.update(attached);
     header[..4].copy_from_slice(kind);
     header[4] = FORMAT_VERSION;
-    header[5..13].copy_from_slice(&(payload.len() as u64).to_le_bytes());
-    header[13..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+    header[5..13].copy_from_slice(&((value.len() + attached.len()) as u64).to_le_bytes());
+    header[13..].copy_from_slice(&checksum.finalize().to_le_bytes());
     file
 }
 

@@ -104,8 +104,8 @@ impl Disk for MemoryDisk {
         Ok(names.current.get(path).map(|file| lock(&file.content).current.clone().into()))
     }
 
-    fn replace(&self, path: &str, content: &[u8]) -> io::Result<()> {
-        let (mut names, file) = (self.change_names()?, self.new_file(content));
+    fn replace_with_parts(&self, path: &str, parts: &[&[u8]]) -> io::Result<()> {
+        let (mut names, file) = (self.change_names()?, self.new_file(&parts.concat()));
         names.current.insert(path.to_owned(), file.clone());
         names.durable.insert(path.to_owned(), file);
         Ok(())

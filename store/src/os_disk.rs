@@ -62,10 +62,10 @@ impl Disk for OsDisk {
         map(&file, file.metadata()?.len()).map(Bytes::from_owner).map(Some)
     }
 
-    fn replace(&self, path: &str, content: &[u8]) -> io::Result<()> {
+    fn replace_with_parts(&self, path: &str, parts: &[&[u8]]) -> io::Result<()> {
         let draft = self.prepare(&format!("{path}.tmp"))?;
         let mut file = fs::File::create(&draft)?;
-        file.write_all(content)?;
+        parts.iter().try_for_each(|part| file.write_all(part))?;
         file.sync_all()?;
         fs::rename(draft, self.root.join(path))?;
         self.sync_folder(folder_of(path))

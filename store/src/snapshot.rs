@@ -23,6 +23,10 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn encode(&self) -> Vec<u8> {
+        [&self.head(), &self.state[..]].concat()
+    }
+
+    fn head(&self) -> Vec<u8> {
         envelope::wrap(KIND, &(self.epoch, self.position, self.retained_from), &self.state)
     }
 
@@ -43,7 +47,8 @@ impl Snapshot {
     }
 
     pub(crate) fn save(&self, disk: &dyn Disk) -> io::Result<()> {
-        disk.replace(&numbered(FOLDER, self.position), &self.encode())?;
+        // The state may be tens of megabytes, so it is not copied.
+        disk.replace_with_parts(&numbered(FOLDER, self.position), &[&self.head(), &self.state])?;
         // A crash may have left drafts behind too.
         let mut names = disk.list(FOLDER)?;
         let kept = numbers_in(disk, FOLDER)?.into_iter().rev().take(KEPT);
