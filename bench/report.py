@@ -24,10 +24,11 @@ UNITS = {
 # Shown wherever they occur, since they would falsify the other figures.
 MISHAPS = ["failed", "changes"]
 SHOWN = {
-    "64 in flight": ["rate", "cpu"],
-    "batches": ["rate", "cpu", "memory"],
-    "end to end": ["rate", "cpu", "memory"],
+    "64 in flight": ["rate", "p99", "cpu"],
+    "batches": ["rate", "p99", "cpu", "memory"],
+    "end to end": ["rate", "p99", "cpu", "memory"],
     "at half rate": ["p99"],
+    "64 KiB": ["rate", "p99"],
     "cold backlog": ["rate", "p99"],
     "failover": ["pause", "failed"],
 }
