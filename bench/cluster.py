@@ -28,8 +28,21 @@ def setting(name: str, default: int) -> int:
 
 def memory_mib(pid: int, field: str = "RssAnon") -> float:
     """By default a process's own memory, without the pages of files that it maps."""
-    _, _, rest = Path(f"/proc/{pid}/status").read_text().partition(f"\n{field}:")
-    return int(rest.split()[0]) / 1024
+    return process_figure(pid, "status", field) / 1024
+
+
+def process_figure(pid: int, file: str, field: str) -> int:
+    _, _, rest = Path(f"/proc/{pid}/{file}").read_text().partition(f"\n{field}:")
+    return int(rest.split()[0])
+
+
+def read_stat(task: Path) -> list[str]:
+    """Of a process's or a thread's folder in /proc, from the state on."""
+    return (task / "stat").read_text().rpartition(")")[2].split()
+
+
+def cpu_seconds_in(stat: list[str]) -> float:
+    return (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK")
 
 
 @dataclass

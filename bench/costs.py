@@ -1,9 +1,8 @@
 """What a message costs each part of a replica group. The sizing guide is worked out from these."""
 
-import os
 from pathlib import Path
 
-from cluster import Figures, Json, cluster
+from cluster import Figures, Json, cluster, cpu_seconds_in, process_figure, read_stat
 
 KINDS = {"sent": [], "sent, received and acknowledged": ["--consumers", "4"]}
 
@@ -26,15 +25,9 @@ def spent(master: Json, slave: Json) -> Figures:
         "master CPU us/message": cpu_microseconds(Path(f"/proc/{master['pid']}")),
         "of that, its writer thread": cpu_microseconds(writer),
         "a slave's CPU us/message": cpu_microseconds(Path(f"/proc/{slave['pid']}")),
-        "a slave's written bytes/message": written_bytes(slave["pid"]),
+        "a slave's written bytes/message": process_figure(slave["pid"], "io", "write_bytes"),
     }
 
 
 def cpu_microseconds(task: Path) -> float:
-    user, system = (task / "stat").read_text().rpartition(")")[2].split()[11:13]
-    return 1e6 * (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
-def written_bytes(pid: int) -> int:
-    _, _, rest = Path(f"/proc/{pid}/io").read_text().partition("\nwrite_bytes:")
-    return int(rest.split()[0])
+    return 1e6 * cpu_seconds_in(read_stat(task))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cluster import memory_mib, wait_until
+from cluster import cpu_seconds_in, memory_mib, read_stat, wait_until
 from restart import evict
 
 PEERS = Path(os.environ.get("BENCH_PEERS", "."))
@@ -79,8 +79,7 @@ class Nodes:
         return ["java", *settings, "-cp", classes, *arguments]
 
     def cpu_seconds(self) -> float:
-        ticks = sum(int(stat[11]) + int(stat[12]) for _, stat in self.members())
-        return ticks / os.sysconf("SC_CLK_TCK")
+        return sum(cpu_seconds_in(stat) for _, stat in self.members())
 
     def largest_memory_mib(self) -> float:
         return max(memory_mib(pid) for pid, stat in self.members() if stat[0] != "Z")
@@ -88,11 +87,11 @@ class Nodes:
     def members(self) -> Iterator[tuple[int, list[str]]]:
         """Each process's id, and its `stat` from the state on."""
         sessions = {process.pid for process in self.processes.values()}
-        for path in Path("/proc").glob("[0-9]*/stat"):
+        for path in Path("/proc").glob("[0-9]*"):
             with suppress(FileNotFoundError, ProcessLookupError):
-                stat = path.read_text().rpartition(")")[2].split()
+                stat = read_stat(path)
                 if int(stat[3]) in sessions:
-                    yield int(path.parent.name), stat
+                    yield int(path.name), stat
 
 
 def chill(pids: list[int], data_dir: Path) -> None:
