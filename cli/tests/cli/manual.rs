@@ -17,15 +17,17 @@ use crate::support::*;
 const FOREIGN_FLAGS: &str = "--build --detach --entrypoint --env --example --fuzz-dir --ignored \
     --include-ignored --locked --nocapture --only --open --path --profile --publish --release --report --rm \
     --sanitizer --seconds --seed --target --test --volume --volumes --wait --workspace --write";
-/// Words in `cli.md` that are no fields: values that the tour does not bring about, and flags that a
-/// section mentions for another command.
-const VALUES: &str =
-    "--peers --server bench-0 exhausted expired gimbal json key-0 min-in-sync ok sh";
+/// Words in `cli.md` that are no fields: commands, shells, values that the tour does not bring about,
+/// and flags that a section mentions for another command.
+const VALUES: &str = "--peers --server add-controller b1 bench-0 check commit delete describe \
+    elvish exhausted expired export find fish force-election g1 gimbal handover hot-keys json key-0 \
+    list min-in-sync ok parked powershell purge recall redrive relay release retry rollback sh show \
+    skip standalone status update zsh";
 
 struct Tour {
     home: TempDir,
     server: RefCell<String>,
-    /// For each command: its words where it worked, and the names and texts in what it printed.
+    /// For each command: its flags where it worked, and the names and texts in what it printed.
     met: RefCell<BTreeMap<String, BTreeSet<String>>>,
 }
 
@@ -70,13 +72,13 @@ async fn a_tour_meets_every_flag_and_json_field_of_the_manual() {
         let mut commands = BTreeSet::from_iter(shown.filter_map(|it| it.split(' ').next()));
         commands.extend(title.split(' ').filter(|word| met.contains_key(*word)));
         let is_met = |name: &&str| {
-            met.contains_key(*name)
-                || VALUES.split(' ').any(|it| it == *name)
+            VALUES.split(' ').any(|it| it == *name)
                 || met.iter().any(|(command, words)| {
                     (commands.is_empty() || commands.contains(&**command)) && words.contains(*name)
                 })
         };
-        let named = flags_in(section).chain(names_in(section)).chain(commands.iter().copied());
+        unmet.extend(commands.iter().filter(|it| !met.contains_key(**it)).map(|it| it.to_string()));
+        let named = flags_in(section).chain(names_in(section));
         unmet.extend(named.filter(|it| !is_met(it)).map(|name| format!("{name} in {title}")));
     }
     assert_eq!(BTreeSet::from_iter(unmet), [].into(), "add these to the tour");
@@ -348,7 +350,7 @@ impl Tour {
     fn note(&self, line: &str, printed: &str) -> Value {
         let commands = &mut *self.met.borrow_mut();
         let met = commands.entry(line.split(' ').next().unwrap().into()).or_default();
-        met.extend(line.split(' ').map(str::to_owned));
+        met.extend(line.split(' ').filter(|word| word.starts_with("--")).map(str::to_owned));
         let values = serde_json::Deserializer::from_str(printed).into_iter().map_while(Result::ok);
         values.inspect(|value| collect(value, met)).last().unwrap_or_default()
     }
