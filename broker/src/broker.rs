@@ -10,8 +10,8 @@ use gimbal_store::{MAX_SEGMENT_BYTES, OsDisk, Owner, Store, StoreError};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
+use crate::Deadline;
 use crate::calls::classic::Classic;
 use crate::calls::{Calls, check_name, group_definition};
 use crate::cluster::Cluster;
@@ -171,13 +171,13 @@ impl Broker {
     pub fn call(
         &self,
         request: Request,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> impl Future<Output = Result<Reply, Failure>> + Send + 'static + use<> {
         self.0.calls.start(request, deadline)
     }
 
     /// Checks the name and finds the topic; creates it where topics are made on first use.
-    pub async fn topic(&self, name: &str, deadline: Instant) -> Result<Topic, Failure> {
+    pub async fn topic(&self, name: &str, deadline: Deadline) -> Result<Topic, Failure> {
         self.0.calls.topic(name, deadline).await
     }
 

@@ -34,12 +34,12 @@ use futures_util::future::{BoxFuture, ready};
 use gimbal_delivery::{self as delivery, Refusal};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{Code, Empty, Failure, Reply, Request};
-use tokio::time::Instant;
 
 pub(crate) use self::definitions::{consumer_group, group_definition, topic_definition, topic_of};
 pub(crate) use self::names::check_name;
 use self::spread_receive::Reclaims;
 use self::topics::Unresolved;
+use crate::Deadline;
 use crate::cluster::Cluster;
 use crate::router::{Asked, Router, Routers};
 use crate::{roster, usage};
@@ -69,7 +69,7 @@ impl Calls {
         }
     }
 
-    pub fn start(self: &Arc<Self>, request: Request, deadline: Instant) -> Answer {
+    pub fn start(self: &Arc<Self>, request: Request, deadline: Deadline) -> Answer {
         let started = match request {
             Request::Send(send) => self.send(send, deadline),
             Request::Receive(receive) => self.receive(receive, deadline),
@@ -132,7 +132,7 @@ impl Calls {
     fn change_nodes(
         self: &Arc<Self>,
         change: Change,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let calls = self.clone();
         let changed = async move {
@@ -146,7 +146,7 @@ impl Calls {
         &self,
         replica_group: &str,
         request: delivery::Request,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Asked {
         self.routers.of(replica_group).ask(request, deadline)
     }
@@ -154,14 +154,14 @@ impl Calls {
     fn ask_every_master(
         &self,
         request: &delivery::Request,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Vec<(Router, Asked)> {
         let ask = |router: Router| (router.clone(), router.ask(request.clone(), deadline));
         self.every_router().into_iter().map(ask).collect()
     }
 
     /// Also brings the view up to date.
-    async fn require_controllers(&self, work: &str, deadline: Instant) -> Result<(), Failure> {
+    async fn require_controllers(&self, work: &str, deadline: Deadline) -> Result<(), Failure> {
         if self.cluster.refresh(deadline).await {
             return Ok(());
         }

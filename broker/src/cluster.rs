@@ -23,6 +23,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use self::addresses::Addresses;
 use crate::BrokerError;
+use crate::Deadline;
 use crate::calls::{consumer_group, topic_of};
 use crate::writer::{Published, Writer};
 
@@ -203,7 +204,7 @@ impl Cluster {
     }
 
     /// Repeats the change until a leader decides it. Afterwards, `view` shows the outcome.
-    pub async fn change(&self, change: Change, deadline: Instant) -> Result<(), Failure> {
+    pub async fn change(&self, change: Change, deadline: Deadline) -> Result<(), Failure> {
         let (mut leaders, mut asked) = (self.leader.subscribe(), false);
         let attempts = async {
             loop {
@@ -220,7 +221,7 @@ impl Cluster {
                 }
             }
         };
-        let Ok(reply) = timeout_at(deadline, attempts).await else {
+        let Ok(reply) = timeout_at(deadline.at, attempts).await else {
             return Err(Failure::new(
                 if asked { Code::OutcomeUnknown } else { Code::Unavailable },
                 "the controllers do not answer; check that a majority of them runs, and try again",
@@ -232,10 +233,10 @@ impl Cluster {
 
     /// Brings `view` up to date, and says whether that worked. A node that has a view of its own
     /// does not wait long.
-    pub async fn refresh(&self, deadline: Instant) -> bool {
+    pub async fn refresh(&self, deadline: Deadline) -> bool {
         let deadline = match (self.view().cluster_id, self.is_attached()) {
             (0, _) => deadline,
-            (_, true) => deadline.min(Instant::now() + SILENCE),
+            (_, true) => deadline.within(SILENCE),
             (_, false) => return false,
         };
         self.change(Change::Read(Empty {}), deadline).await.is_ok()
@@ -249,7 +250,7 @@ impl Cluster {
             let change =
                 Change::SyncSet(wanted.sync_set_change(&replica_group).expect("it was waited for"));
             // The master learns the outcome from the view, whatever the reply says.
-            if self.change(change, Instant::now() + SILENCE).await.is_err() {
+            if self.change(change, Deadline::after(SILENCE)).await.is_err() {
                 sleep(REPORT_EVERY).await;
             }
             let decided = status.wait_for(|it| it.status.proposal != wanted.proposal);

@@ -14,8 +14,9 @@ use gimbal_proto::v1::{
     BrokerInfo, ClientInfo, Clients, ClusterView, Failure, Member, ReplicaGroup, Reply,
 };
 use prost::Message;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
+use crate::Deadline;
 use crate::clock::unix_ms;
 use crate::peer::{Hello, Local, Purpose};
 
@@ -119,9 +120,9 @@ impl Drop for Stay {
 pub(crate) async fn list_clients(
     local: Arc<Local>,
     view: Arc<ClusterView>,
-    deadline: Instant,
+    deadline: Deadline,
 ) -> Result<Reply, Failure> {
-    let deadline = deadline.min(Instant::now() + PATIENCE);
+    let deadline = deadline.within(PATIENCE);
     let mut asked = Vec::new();
     for group in &view.replica_groups {
         for info in &group.brokers {
@@ -155,14 +156,14 @@ async fn ask(
     id: String,
     address: Option<String>,
     hello: Hello,
-    deadline: Instant,
+    deadline: Deadline,
 ) -> (String, Clients) {
     let asking = async {
         let address = address.ok_or(io::ErrorKind::NotConnected)?;
         let encoded: Bytes = local.connect(&address, hello).await?.read(MAX_FRAME_BYTES).await?;
         Clients::decode(encoded).map_err(io::Error::other)
     };
-    let page = timeout_at(deadline, asking).await.ok().and_then(Result::ok);
+    let page = timeout_at(deadline.at, asking).await.ok().and_then(Result::ok);
     (id.clone(), page.unwrap_or(Clients { clients: Vec::new(), missing: vec![id] }))
 }
 

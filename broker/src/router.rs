@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use self::lane::Lane;
+use crate::Deadline;
 use crate::cluster::Views;
 use crate::peer::Local;
 use crate::writer::Writer;
@@ -97,12 +98,12 @@ impl Router {
     }
 
     /// The request is queued before this returns.
-    pub fn ask(&self, mut request: Request, deadline: Instant) -> Asked {
+    pub fn ask(&self, mut request: Request, deadline: Deadline) -> Asked {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (reply, answer) = oneshot::channel();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let poll = request.wait_ms().is_some().then(|| (id, self.clone()));
-        let job = Job { id, request, arrived: Instant::now(), deadline, reply };
+        let job = Job { id, request, arrived: Instant::now(), deadline: deadline.at, reply };
         if let Err(mpsc::error::SendError(Order::Submit(job))) =
             self.0.orders.send(Order::Submit(job))
         {

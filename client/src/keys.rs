@@ -62,7 +62,15 @@ impl Client {
 
     async fn unpark(&self, topic: &str, group: &str, key: &str, skip: bool) -> Result<()> {
         let (topic, group, key) = (topic.to_owned(), group.to_owned(), key.to_owned());
-        self.call_for_done(Request::Unpark(Unpark { topic, group, key, skip })).await
+        self.call_for_done(Request::Unpark(Unpark {
+            topic,
+            group,
+            key,
+            skip,
+            seen: 0,
+            request_id: 0,
+        }))
+        .await
     }
 }
 

@@ -159,8 +159,13 @@ impl Producer {
         }
         let keys = self.keys_of(&messages);
         let reply = encode(&messages).map(|messages| {
-            let publish =
-                Publish { topic: self.topic.clone(), messages, half, classic_queue: None };
+            let publish = Publish {
+                topic: self.topic.clone(),
+                messages,
+                half,
+                classic_queue: None,
+                sequence: None,
+            };
             self.client.call_in_order(Request::Send(publish), keys)
         });
         let ids: Vec<_> = messages.into_iter().map(|message| message.id).collect();

@@ -25,7 +25,14 @@ impl Client {
             }
         };
         let (topic, group) = (topic.to_owned(), group.to_owned());
-        let reset = v1::Reset { topic, group, to: Some(to), preview, request_id: id::random() };
+        let reset = v1::Reset {
+            topic,
+            group,
+            to: Some(to),
+            preview,
+            request_id: id::random(),
+            previewed: Vec::new(),
+        };
         let Reply::Reset(outcome) = self.call(Request::Reset(reset)).await? else {
             return Err(Error::unreadable_answer());
         };

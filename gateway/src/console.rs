@@ -8,7 +8,7 @@ mod session;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use gimbal_broker::Broker;
+use gimbal_broker::{Broker, Deadline};
 use gimbal_proto::v1::{Code, Failure, Request};
 use gimbal_security::{Access, Throttle};
 use http_body_util::{BodyExt, Limited};
@@ -18,7 +18,7 @@ use hyper::header::{ORIGIN, SET_COOKIE};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use self::history::{History, Subject};
 use self::session::{Session, Sessions};
@@ -134,7 +134,7 @@ impl Console {
         if is_change {
             tracing::info!(access_key, %call, "the console asks for a change");
         }
-        let reply = self.broker.call(request, Instant::now() + wait).await.map_err(refusal)?;
+        let reply = self.broker.call(request, Deadline::after(wait)).await.map_err(refusal)?;
         Ok(json::of_reply(reply))
     }
 }

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures_util::future::{AbortHandle, Abortable, Either};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, Stream, StreamExt};
+use gimbal_broker::Deadline;
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::{
     Answer, Answers, Call, Calls, Code, Failure, Receive, Reply, Request, Subscribe,
@@ -65,7 +66,7 @@ pub fn answer(door: &Arc<Door>, request: HttpRequest) -> HttpResponse {
 
 fn exchange<F>(
     frames: impl Stream<Item = Result<Bytes, Status>> + Unpin,
-    call_broker: impl Fn(Request, Instant) -> F + Unpin,
+    call_broker: impl Fn(Request, Deadline) -> F + Unpin,
     on_lost: impl Fn(String) + Unpin,
 ) -> impl Stream<Item = Result<Answers, Status>> + Unpin
 where
@@ -126,7 +127,7 @@ fn start<F, C>(
     now: Instant,
 ) -> Started<impl Future<Output = Finished> + use<F, C>>
 where
-    C: Fn(Request, Instant) -> F,
+    C: Fn(Request, Deadline) -> F,
     F: Future<Output = Result<Reply, Failure>>,
 {
     let (id, bytes) = (call.id, call.encoded_len());
@@ -137,7 +138,9 @@ where
     let cancellable = matches!(call.request, Some(Request::Receive(_) | Request::PollChecks(_)));
     let (cancel, registration) = cancellable.then(AbortHandle::new_pair).unzip();
     // Under Tokio's budget, each poll of the stream would finish 128 calls and requeue the rest.
-    let called = call.request.map(|request| unconstrained(call_broker(request, now + hold)));
+    let called = call.request.map(|request| {
+        unconstrained(call_broker(request, Deadline { since: now, at: now + hold }))
+    });
     let outcome = match (called, registration) {
         (Some(called), Some(registration)) => {
             Either::Left(Abortable::new(called, registration).map(Result::ok))

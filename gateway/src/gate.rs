@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use gimbal_broker::{Broker, Visit};
+use gimbal_broker::{Broker, Deadline, Visit};
 use gimbal_proto::limits::MAX_CLIENT_ID_BYTES;
 use gimbal_proto::v1::{ClientInfo, Code, Failure, Reply, Request};
 use gimbal_security::{AUTHORIZATION, Access, DATE_TIME, Denied, Identity, Need, Signed, Throttle};
@@ -136,7 +136,7 @@ impl Gate {
     pub fn call(
         &self,
         request: Request,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> impl Future<Output = Result<Reply, Failure>> + Send + use<> {
         let Door { broker, load, visit, .. } = &*self.door;
         let charge = match self.check(rights::need(&request)).and_then(|()| load.admit(&request)) {

@@ -103,7 +103,9 @@ impl Load {
             return;
         }
         diagnosis.begun = Some(now);
-        let status = self.broker.call(Request::Status(Empty {}), now + 2 * DIAGNOSE_EVERY);
+        let status = self
+            .broker
+            .call(Request::Status(Empty {}), gimbal_broker::Deadline::after(2 * DIAGNOSE_EVERY));
         let load = self.clone();
         tokio::spawn(async move {
             if let Ok(Reply::Status(view)) = status.await {

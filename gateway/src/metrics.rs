@@ -7,11 +7,10 @@ mod process;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use gimbal_broker::{Broker, Health};
+use gimbal_broker::{Broker, Deadline, Health};
 use gimbal_proto::v1::{
     ClientInfo, ClusterView, Empty, Measure, ReplicaGroup, Reply, Request, Subscription,
 };
-use tokio::time::Instant;
 
 use self::exposition::Exposition;
 pub use self::exposition::Metric;
@@ -25,7 +24,7 @@ const SERVING: Metric = Metric("gimbal_serving", "1 if /healthz answers 200.");
 const ELECTIONS: Metric = Metric("gimbal_elections_total", "The replica group's epoch.");
 
 pub async fn of_broker(id: &str, broker: &Broker) -> String {
-    let view = match broker.call(Request::Status(Empty {}), Instant::now() + TIMEOUT).await {
+    let view = match broker.call(Request::Status(Empty {}), Deadline::after(TIMEOUT)).await {
         Ok(Reply::Status(view)) => view,
         _ => ClusterView { controller_leader: None, ..ClusterView::clone(&broker.view()) },
     };
@@ -54,7 +53,7 @@ pub async fn of_broker(id: &str, broker: &Broker) -> String {
     if is_master {
         master::add_replicas(&mut out, group);
         let measure = Request::Measure(Measure { replica_group: group.name.clone() });
-        let measured = broker.call(measure, Instant::now() + TIMEOUT).await;
+        let measured = broker.call(measure, Deadline::after(TIMEOUT)).await;
         let flag = Metric("gimbal_measured", "0 while the master's series of traffic are missing.");
         out.add_flag(flag, &[], measured.is_ok());
         if let Ok(Reply::Measurements(it)) = measured {

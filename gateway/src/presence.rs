@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use gimbal_broker::Broker;
+use gimbal_broker::{Broker, Deadline};
 use gimbal_proto::v1::{Failure, Presence, Reply, Request, Sign};
-use tokio::time::Instant;
 
 /// Outlasts an election, and ends before the next heartbeat is due.
 const HOLD: Duration = Duration::from_secs(9);
@@ -16,7 +15,7 @@ pub fn tell(
     sign: Sign,
 ) -> impl Future<Output = Result<Reply, Failure>> + use<> {
     let presence = Presence { client_id, sign: sign.into() };
-    broker.call(Request::Presence(presence), Instant::now() + HOLD)
+    broker.call(Request::Presence(presence), Deadline::after(HOLD))
 }
 
 pub fn on_lost(broker: Broker) -> impl Fn(String) + Unpin {

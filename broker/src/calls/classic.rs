@@ -18,7 +18,6 @@ pub use gimbal_delivery::{Bounds, Line, RETRY_PREFIX, Retry, Roll};
 use gimbal_proto::v1::{ClusterView, Failure, Origin};
 use gimbal_store::Spot;
 pub use gimbal_store::record::{Beginning, CrewMember, FilterText, Style};
-use tokio::time::Instant;
 
 pub use self::checks::Check;
 pub use self::crews::{Heard, Progress};
@@ -28,6 +27,7 @@ use super::parts::Numbering;
 use super::stored::Published;
 use super::topics::{no_controller, with_logs};
 use super::{Calls, names, unexpected_reply};
+use crate::Deadline;
 use crate::router::Asked;
 
 pub type Outcome<T> = BoxFuture<'static, Result<T, Failure>>;
@@ -68,7 +68,7 @@ impl Classic {
     }
 
     /// It creates no topic.
-    pub fn queue_count(&self, topic: String, deadline: Instant) -> Outcome<u32> {
+    pub fn queue_count(&self, topic: String, deadline: Deadline) -> Outcome<u32> {
         self.when_known(Some(topic.clone()), deadline, move |calls| {
             let view = calls.cluster.view();
             let count = match view.topic(&topic) {
@@ -83,7 +83,7 @@ impl Classic {
     fn when_known<T: Send + 'static>(
         &self,
         topic: Option<String>,
-        deadline: Instant,
+        deadline: Deadline,
         begin: impl FnOnce(&Calls) -> Result<Outcome<T>, Failure> + Send + 'static,
     ) -> Outcome<T> {
         let (calls, view) = (self.0.clone(), self.0.cluster.view());

@@ -13,7 +13,6 @@ use gimbal_proto::v1::{
     self, Ack, Acked, ChangeInvisible, ClusterView, Code, Confirm, DEAD_LETTER_PREFIX, Delivery,
     Empty, Failure, Hold, Nack, Presence, Receive, Received, RefusedHandle, Reply, Sign, Subscribe,
 };
-use tokio::time::Instant;
 
 use super::definitions::{filter_text, start_of};
 use super::gathering::{all_or_unknown, gather_some};
@@ -22,6 +21,7 @@ use super::parts::Part;
 use super::spread_receive::SpreadReceive;
 use super::stored::Published;
 use super::{Answer, Calls, done, failure_of, names, unexpected_reply};
+use crate::Deadline;
 use crate::router::{Asked, Router};
 
 const REPORT_WITHIN: Duration = Duration::from_secs(30);
@@ -30,7 +30,7 @@ impl Calls {
     pub(super) fn receive(
         self: &Arc<Self>,
         receive: Receive,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let hold = match Hold::try_from(receive.hold) {
             Ok(Hold::Timed) => delivery::Hold::Timed(receive.invisible_ms),
@@ -104,7 +104,7 @@ impl Calls {
     pub(super) fn subscribe(
         self: &Arc<Self>,
         subscribe: Subscribe,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let Subscribe { topic, group, client_id, filter } = subscribe;
         check_names(&topic, &group)?;
@@ -118,7 +118,7 @@ impl Calls {
     pub(super) fn presence(
         &self,
         presence: Presence,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let sign = match presence.sign() {
             Sign::Alive => delivery::Sign::Alive,
@@ -133,7 +133,7 @@ impl Calls {
     pub(super) fn confirm(
         self: &Arc<Self>,
         confirm: Confirm,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let Confirm { topic, group, receipt_handle } = confirm;
         self.act_on_lease(topic, group, receipt_handle, deadline, |handle| {
@@ -141,7 +141,7 @@ impl Calls {
         })
     }
 
-    pub(super) fn ack(self: &Arc<Self>, ack: Ack, deadline: Instant) -> Result<Answer, Failure> {
+    pub(super) fn ack(self: &Arc<Self>, ack: Ack, deadline: Deadline) -> Result<Answer, Failure> {
         let Ack { topic, group, receipt_handles } = ack;
         check_names(&topic, &group)?;
         if receipt_handles.len() > MAX_BATCH_MESSAGES {
@@ -176,7 +176,11 @@ impl Calls {
         })
     }
 
-    pub(super) fn nack(self: &Arc<Self>, nack: Nack, deadline: Instant) -> Result<Answer, Failure> {
+    pub(super) fn nack(
+        self: &Arc<Self>,
+        nack: Nack,
+        deadline: Deadline,
+    ) -> Result<Answer, Failure> {
         let Nack { topic, group, receipt_handle, give_up } = nack;
         self.act_on_lease(topic, group, receipt_handle, deadline, move |handle| {
             GroupRequest::Nack { handle, give_up }
@@ -186,7 +190,7 @@ impl Calls {
     pub(super) fn change_invisible(
         self: &Arc<Self>,
         change: ChangeInvisible,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let ChangeInvisible { topic, group, receipt_handle, invisible_ms } = change;
         check_invisible(invisible_ms, 0..=MAX_INVISIBLE_MS)?;
@@ -200,7 +204,7 @@ impl Calls {
         topic: String,
         group: String,
         receipt_handle: String,
-        deadline: Instant,
+        deadline: Deadline,
         request: impl FnOnce(Handle) -> GroupRequest + Send + 'static,
     ) -> Result<Answer, Failure> {
         check_names(&topic, &group)?;
@@ -250,7 +254,7 @@ fn received(
                     delivery::Request::Group { topic: topic.into(), group: group.into(), request };
                 // Both are queued at once, and need no answer.
                 for request in [delivery::Request::Suspect(stored.at.position), nack] {
-                    drop(part.router.ask(request, Instant::now() + REPORT_WITHIN));
+                    drop(part.router.ask(request, Deadline::after(REPORT_WITHIN)));
                 }
             }
         }

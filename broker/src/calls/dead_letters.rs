@@ -9,18 +9,18 @@ use gimbal_proto::v1::{
     ClusterView, Code, DEAD_LETTER_PREFIX, DeadLetter, DeadLetters, Failure, ListDeadLetters,
     RemoveDeadLetters, Removed, Reply,
 };
-use tokio::time::Instant;
 
 use super::gathering::{Page, all_or_unknown};
 use super::parts::Parts;
 use super::stored::Published;
 use super::{Answer, Calls, names, unexpected_reply};
+use crate::Deadline;
 
 impl Calls {
     pub(super) fn list_dead_letters(
         self: &Arc<Self>,
         list: ListDeadLetters,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let cluster = self.cluster.clone();
         self.with_parts(dead_letter_topic(&list.group)?, deadline, move |parts| {
@@ -31,7 +31,7 @@ impl Calls {
     pub(super) fn remove_dead_letters(
         self: &Arc<Self>,
         remove: RemoveDeadLetters,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let RemoveDeadLetters { group, offsets, redrive } = remove;
         if offsets.len() > MAX_REMOVED_DEAD_LETTERS {

@@ -12,7 +12,6 @@ use gimbal_proto::v1::{
     Message, Queued, Reply, Stage, Standing, TimeRange, Transaction, found_message,
 };
 use prost::Message as _;
-use tokio::time::Instant;
 
 use super::gathering::{Page, gather_some};
 use super::handle::Codec;
@@ -21,6 +20,7 @@ use super::parts::Numbering;
 use super::stored::{self, Published, exhaustion};
 use super::topics::no_controller;
 use super::{Calls, unexpected_reply};
+use crate::Deadline;
 
 const MAX_FOUND: u32 = 100;
 
@@ -28,7 +28,7 @@ impl Calls {
     pub(super) async fn find(
         self: Arc<Self>,
         Find { topic, by, limit }: Find,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         let limit = if limit == 0 { MAX_FOUND } else { limit.min(MAX_FOUND) };
         let is_by_term = matches!(by, Some(By::Term(_)));

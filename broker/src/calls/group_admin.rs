@@ -11,12 +11,12 @@ use gimbal_proto::v1::{
     Code, ConsumerGroup, ConsumerGroups, Empty, Failure, GroupDescription, Named, Reply,
 };
 use gimbal_store::record::Start;
-use tokio::time::Instant;
 
 use super::definitions::{check_settings, consumer_group, group_definition};
 use super::gathering::{all_or_unknown, gather_some, partly_done};
 use super::sums::Subscriptions;
 use super::{Calls, failure_of, names, unexpected_reply};
+use crate::Deadline;
 use crate::router::Asked;
 
 impl Calls {
@@ -25,7 +25,7 @@ impl Calls {
         self: Arc<Self>,
         group: ConsumerGroup,
         change: fn(ConsumerGroup) -> Change,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         names::check_group(&group.name)?;
         check_settings(&group)?;
@@ -49,7 +49,7 @@ impl Calls {
     pub(super) async fn delete_group(
         self: Arc<Self>,
         name: String,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         names::check_group(&name)?;
         self.require_controllers("deleting a group", deadline).await?;
@@ -71,7 +71,7 @@ impl Calls {
         Ok(Reply::Done(Empty {}))
     }
 
-    pub(super) async fn list_groups(self: Arc<Self>, deadline: Instant) -> Result<Reply, Failure> {
+    pub(super) async fn list_groups(self: Arc<Self>, deadline: Deadline) -> Result<Reply, Failure> {
         self.cluster.refresh(deadline).await;
         let asked = self.ask_every_master(&delivery::Request::ListGroups, deadline);
         let (gathered, mut groups) = (gather_some(asked).await?, Vec::new());
@@ -89,7 +89,7 @@ impl Calls {
     pub(super) async fn describe_group(
         self: Arc<Self>,
         name: String,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         names::check_group(&name)?;
         self.cluster.refresh(deadline).await;
@@ -108,7 +108,7 @@ impl Calls {
     pub(super) async fn group_reports(
         &self,
         name: &str,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<(Vec<GroupReport>, Vec<String>), Failure> {
         let describe = delivery::Request::DescribeGroup { group: name.into() };
         let gathered = gather_some(self.ask_every_master(&describe, deadline)).await?;
@@ -125,7 +125,7 @@ impl Calls {
         }
     }
 
-    fn ask_each_master(&self, request: &delivery::Request, deadline: Instant) -> Vec<Asked> {
+    fn ask_each_master(&self, request: &delivery::Request, deadline: Deadline) -> Vec<Asked> {
         self.ask_every_master(request, deadline).into_iter().map(|(_, asked)| asked).collect()
     }
 }

@@ -4,16 +4,17 @@ use std::time::Duration;
 use gimbal_delivery as delivery;
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{ClusterView, Code, Failure, Handover, ReplicaGroup, Reply};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
 use super::Calls;
+use crate::Deadline;
 use crate::replica::HANDOVER_MS;
 
 impl Calls {
     pub(super) async fn hand_over(
         self: Arc<Self>,
         handover: Handover,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         let Handover { replica_group: name, to, epoch } = handover;
         let group = &self.fresh_group(&name, deadline).await?;
@@ -37,10 +38,7 @@ impl Calls {
             };
             let (mut views, patience) =
                 (self.cluster.views(), Duration::from_millis(2 * HANDOVER_MS));
-            if timeout_at(deadline.min(Instant::now() + patience), views.wait_for(is_over))
-                .await
-                .is_err()
-            {
+            if timeout_at(deadline.within(patience).at, views.wait_for(is_over)).await.is_err() {
                 return Err(refusal("the master could not drain in time, and stays; check its slaves with `gimbal status`".into()));
             }
         }
@@ -50,7 +48,7 @@ impl Calls {
     pub(super) async fn force_election(
         self: Arc<Self>,
         force: Handover,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         let group = self.fresh_group(&force.replica_group, deadline).await?;
         if group.epoch == force.epoch {
@@ -72,7 +70,7 @@ impl Calls {
         self.status(deadline).await
     }
 
-    async fn fresh_group(&self, name: &str, deadline: Instant) -> Result<ReplicaGroup, Failure> {
+    async fn fresh_group(&self, name: &str, deadline: Deadline) -> Result<ReplicaGroup, Failure> {
         self.require_controllers("an election", deadline).await?;
         let group = self.cluster.view().replica_group(name).cloned();
         group.ok_or_else(|| {

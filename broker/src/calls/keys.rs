@@ -11,11 +11,11 @@ use gimbal_proto::v1::{
     Code, Failure, HotKey, HotKeys, Key, Keys, ListHotKeys, ListKeys, Message, Reply, Unpark,
 };
 use prost::Message as _;
-use tokio::time::Instant;
 
 use super::gathering::Page;
 use super::parts::{Part, Parts, place};
 use super::{Answer, Calls, done, names, stored, unexpected_reply};
+use crate::Deadline;
 
 /// As many as one master lists.
 const MAX_HOT_KEYS: usize = 20;
@@ -24,7 +24,7 @@ impl Calls {
     pub(super) fn list_keys(
         self: &Arc<Self>,
         list: ListKeys,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         names::check_topic(&list.topic).and(names::check_group(&list.group))?;
         self.with_parts(list.topic.clone(), deadline, |parts| Ok(merge_keys(parts, list).boxed()))
@@ -33,7 +33,7 @@ impl Calls {
     pub(super) fn list_hot_keys(
         self: &Arc<Self>,
         list: ListHotKeys,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         names::check_topic(&list.topic)?;
         self.with_parts(list.topic, deadline, |parts| {
@@ -45,9 +45,9 @@ impl Calls {
     pub(super) fn unpark(
         self: &Arc<Self>,
         unpark: Unpark,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
-        let Unpark { topic, group, key, skip } = unpark;
+        let Unpark { topic, group, key, skip, .. } = unpark;
         names::check_topic(&topic).and(names::check_group(&group))?;
         // Tickets, among which it is filed, have the top bit clear.
         let (key, request) = (mark(&key), fastrand::u64(1 << 63..));
@@ -117,7 +117,7 @@ async fn merge_keys(parts: Parts, list: ListKeys) -> Result<Reply, Failure> {
             skip -= 1;
         } else if page.take(&head.record) {
             let (message, parked) = (stored::read(&head)?.content, parked.map(stored::exhaustion));
-            keys.push(Key { message, attempts, backlog, parked });
+            keys.push(Key { message, attempts, backlog, parked, version: 0 });
         }
         if is_spread && column.waiting.is_empty() && column.read < column.total {
             column.fetch(&parts, &parts.all[index], &list).await?;

@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use gimbal_delivery::{self as delivery, SubscriptionReport, TopicReport};
 use gimbal_proto::v1::{Code, Failure, Measure, Measurements, Reply, TopicTraffic};
-use tokio::time::Instant;
 
 use super::gathering::gather;
 use super::sums::{Subscriptions, add_traffic};
 use super::topics::no_controller;
 use super::{Calls, unexpected_reply};
+use crate::Deadline;
 use crate::router::Router;
 
 impl Calls {
     pub(super) async fn measure(
         self: Arc<Self>,
         Measure { replica_group }: Measure,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         let view = self.cluster.view();
         let routers = match replica_group.as_str() {
@@ -49,7 +49,7 @@ impl Calls {
 
 async fn read_pages(
     router: Router,
-    deadline: Instant,
+    deadline: Deadline,
 ) -> Result<(Vec<TopicReport>, Vec<SubscriptionReport>), Failure> {
     let (mut all_topics, mut all_subscriptions, mut after) = (Vec::new(), Vec::new(), None);
     loop {

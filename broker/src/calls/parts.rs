@@ -2,8 +2,8 @@
 
 use gimbal_delivery::{self as delivery, GroupRequest, TopicRequest};
 use gimbal_proto::v1::{ClusterView, Code, DEAD_LETTER_PREFIX, Failure};
-use tokio::time::Instant;
 
+use crate::Deadline;
 use crate::router::{Asked, Router};
 
 /// Keeps the offsets of 9,000 replica groups exact in JavaScript.
@@ -18,7 +18,7 @@ pub(super) struct Parts {
     pub queues: u32,
     /// Never empty.
     pub all: Vec<Part>,
-    pub deadline: Instant,
+    pub deadline: Deadline,
 }
 
 #[derive(Clone)]

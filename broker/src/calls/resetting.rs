@@ -7,21 +7,21 @@ use gimbal_delivery::{self as delivery, GroupRequest, Move, Target, mark};
 use gimbal_proto::v1::reset::To;
 use gimbal_proto::v1::{Code, Failure, QueueMove, QueueOffset, Reply, Reset, ResetOutcome};
 use gimbal_store::record::{Slot, Start};
-use tokio::time::Instant;
 
 use super::definitions::{check_start, start_of};
 use super::gathering::all_or_unknown;
 use super::parts::{Part, Parts};
 use super::sending::no_such_queue;
 use super::{Calls, names, unexpected_reply};
+use crate::Deadline;
 
 impl Calls {
     pub(super) async fn reset(
         self: Arc<Self>,
         reset: Reset,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
-        let Reset { topic, group, to, preview, request_id } = reset;
+        let Reset { topic, group, to, preview, request_id, .. } = reset;
         names::check_group(&group)?;
         let found = self.fresh_topic(&topic, deadline).await?;
         let parts = self.parts_of(&found, deadline);

@@ -12,7 +12,6 @@ use gimbal_proto::limits::{
 use gimbal_proto::v1::{self, Code, Failure, Half, Message, Publish, Reply, SendReceipt, Sent};
 use gimbal_store::record::{Fingerprint, Marks, Slot};
 use prost::Message as _;
-use tokio::time::Instant;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::gathering::all_or_unknown;
@@ -20,6 +19,7 @@ use super::handle::Codec;
 use super::locator::Locator;
 use super::parts::{Part, Parts, place};
 use super::{Answer, Calls, names, unexpected_reply};
+use crate::Deadline;
 use crate::clock::unix_ms;
 
 /// Everything in a message but its body, which is far more than its other limits add up to.
@@ -29,9 +29,9 @@ impl Calls {
     pub(super) fn send(
         self: &Arc<Self>,
         send: Publish,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
-        let Publish { topic, messages: contents, half, classic_queue } = send;
+        let Publish { topic, messages: contents, half, classic_queue, .. } = send;
         names::check_user_topic(&topic)?;
         let half = half.map(half_of).transpose()?;
         let (count, bytes) = (contents.len(), contents.iter().map(Bytes::len).sum::<usize>());

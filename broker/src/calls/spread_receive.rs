@@ -18,6 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::gathering::is_passing;
 use super::parts::{Part, Parts};
 use super::unexpected_reply;
+use crate::Deadline;
 use crate::router::{Asked, DOWN_AFTER};
 
 const RECLAIM_WITHIN: Duration = Duration::from_secs(24 * 60 * 60);
@@ -146,7 +147,7 @@ impl SpreadReceive {
         if self.receive.hold != Hold::WhileAlive {
             return;
         }
-        self.parts.deadline = Instant::now() + RECLAIM_WITHIN;
+        self.parts.deadline = Deadline::after(RECLAIM_WITHIN);
         for index in (0..self.in_doubt.len()).filter(|index| self.in_doubt[*index]) {
             let (part, client) = (self.parts.all[index].clone(), &self.receive.member.client_id);
             let names = [part.replica_group(), &self.parts.topic, &self.group, client];

@@ -5,21 +5,21 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use gimbal_delivery::{self as delivery, Survey};
 use gimbal_proto::v1::{ClusterView, Condition, Failure, ReplicaGroup, Reply, Summary};
-use tokio::time::Instant;
 
 use super::{BRIEFLY, Calls};
+use crate::Deadline;
 
 impl Calls {
-    pub(super) async fn status(self: Arc<Self>, deadline: Instant) -> Result<Reply, Failure> {
+    pub(super) async fn status(self: Arc<Self>, deadline: Deadline) -> Result<Reply, Failure> {
         let is_fresh = self.cluster.refresh(deadline).await;
         let mut view = ClusterView::clone(&self.cluster.view());
         view.controller_leader.take_if(|_| !is_fresh);
-        let deadline = deadline.min(Instant::now() + BRIEFLY);
+        let deadline = deadline.within(BRIEFLY);
         join_all(view.replica_groups.iter_mut().map(|group| self.survey(group, deadline))).await;
         Ok(Reply::Status(view))
     }
 
-    async fn survey(&self, group: &mut ReplicaGroup, deadline: Instant) {
+    async fn survey(&self, group: &mut ReplicaGroup, deadline: Deadline) {
         if group.master.is_none() {
             group.trouble = format!("it has no master, and waits for {}", group.waiting_for);
             return;

@@ -11,18 +11,18 @@ use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
     Code, Empty, Failure, Mode, Queue, Reply, Topic, TopicDescription, TopicTraffic,
 };
-use tokio::time::Instant;
 
 use super::definitions::topic_definition;
 use super::gathering::{all_or_unknown, gather_some, is_passing, partly_done};
 use super::sums::add_traffic;
 use super::{BRIEFLY, Calls, names, unexpected_reply};
+use crate::Deadline;
 
 impl Calls {
     pub(super) async fn create_topic(
         self: Arc<Self>,
         mut topic: Topic,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         check_topic(&topic)?;
         if topic.queues > MAX_QUEUES {
@@ -43,7 +43,7 @@ impl Calls {
     pub(super) async fn update_topic(
         self: Arc<Self>,
         topic: Topic,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         check_topic(&topic)?;
         let name = topic.name.clone();
@@ -52,9 +52,9 @@ impl Calls {
     }
 
     /// So that the logs know it, should the controllers be lost. Its next use does the same.
-    async fn define_topic(&self, name: &str, deadline: Instant) -> Result<Reply, Failure> {
+    async fn define_topic(&self, name: &str, deadline: Deadline) -> Result<Reply, Failure> {
         let topic = self.known_topic(name, true)?;
-        let deadline = deadline.min(Instant::now() + BRIEFLY);
+        let deadline = deadline.within(BRIEFLY);
         let define = |replica_group: &String| {
             let define = delivery::Request::DefineTopic(topic_definition(&topic));
             self.routers.of(replica_group).ask(define, deadline)
@@ -67,7 +67,7 @@ impl Calls {
     pub(super) async fn delete_topic(
         self: Arc<Self>,
         name: String,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         names::check_user_topic(&name)?;
         self.require_controllers("deleting a topic", deadline).await?;
@@ -91,7 +91,7 @@ impl Calls {
     pub(super) async fn describe_topic(
         self: Arc<Self>,
         name: String,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Reply, Failure> {
         let topic = self.fresh_topic(&name, deadline).await?;
         let parts = self.parts_of(&topic, deadline);

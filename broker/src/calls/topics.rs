@@ -8,10 +8,10 @@ use gimbal_proto::limits::DEFAULT_QUEUES;
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{ClusterView, Code, DEAD_LETTER_PREFIX, Failure, ReplicaGroup, Topic};
 use tokio::sync::oneshot;
-use tokio::time::Instant;
 
 use super::parts::{Numbering, Part, Parts};
 use super::{Answer, Calls, names};
+use crate::Deadline;
 use crate::router::{Router, stopping};
 
 const MAX_LOOKUPS: usize = 1000;
@@ -25,7 +25,7 @@ impl<T: FnOnce(Parts) -> Result<Answer, Failure> + Send + 'static> Begin for T {
 /// A call that waits for its topic to be looked up.
 pub(super) struct Unresolved {
     begin: Box<dyn Begin>,
-    deadline: Instant,
+    deadline: Deadline,
     is_poll: bool,
     begun: oneshot::Sender<Result<Answer, Failure>>,
 }
@@ -35,7 +35,7 @@ impl Calls {
     pub(super) fn with_parts(
         self: &Arc<Self>,
         topic: String,
-        deadline: Instant,
+        deadline: Deadline,
         begin: impl Begin,
     ) -> Result<Answer, Failure> {
         self.route(topic, deadline, false, begin)
@@ -45,7 +45,7 @@ impl Calls {
     pub(super) fn poll_parts(
         self: &Arc<Self>,
         topic: String,
-        deadline: Instant,
+        deadline: Deadline,
         begin: impl Begin,
     ) -> Result<Answer, Failure> {
         self.route(topic, deadline, true, begin)
@@ -54,7 +54,7 @@ impl Calls {
     fn route(
         self: &Arc<Self>,
         name: String,
-        deadline: Instant,
+        deadline: Deadline,
         is_poll: bool,
         begin: impl Begin,
     ) -> Result<Answer, Failure> {
@@ -82,7 +82,7 @@ impl Calls {
         Ok(async { answer.await.map_err(|_| stopping())??.await }.boxed())
     }
 
-    async fn resolve(self: Arc<Self>, name: String, deadline: Instant) {
+    async fn resolve(self: Arc<Self>, name: String, deadline: Deadline) {
         let found = self.topic(&name, deadline).await.map(|it| self.parts_of(&it, deadline));
         let mut unresolved = self.unresolved();
         for call in unresolved.remove(&name).unwrap_or_default() {
@@ -97,7 +97,7 @@ impl Calls {
         self.unresolved.lock().expect("no holder of this lock panics")
     }
 
-    fn known_parts(&self, name: &str, deadline: Instant) -> Option<Parts> {
+    fn known_parts(&self, name: &str, deadline: Deadline) -> Option<Parts> {
         let view = self.cluster.view();
         match view.topic(name) {
             Some(topic) => Some(self.parts_in(&view, topic, deadline)),
@@ -105,11 +105,11 @@ impl Calls {
         }
     }
 
-    pub(super) fn parts_of(&self, topic: &Topic, deadline: Instant) -> Parts {
+    pub(super) fn parts_of(&self, topic: &Topic, deadline: Deadline) -> Parts {
         self.parts_in(&self.cluster.view(), topic, deadline)
     }
 
-    fn parts_in(&self, view: &ClusterView, topic: &Topic, deadline: Instant) -> Parts {
+    fn parts_in(&self, view: &ClusterView, topic: &Topic, deadline: Deadline) -> Parts {
         let part = |(index, replica_group): (u32, &String)| Part {
             router: self.routers.of(replica_group),
             number: view.replica_group(replica_group).map_or(0, |group| group.number),
@@ -129,7 +129,7 @@ impl Calls {
     }
 
     /// Creates it, where topics are made on first use.
-    pub async fn topic(&self, name: &str, deadline: Instant) -> Result<Topic, Failure> {
+    pub async fn topic(&self, name: &str, deadline: Deadline) -> Result<Topic, Failure> {
         check_name(name)?;
         if let Ok(topic) = self.known_topic(name, false) {
             return Ok(topic);
@@ -159,7 +159,7 @@ impl Calls {
     pub(super) async fn fresh_topic(
         &self,
         name: &str,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Topic, Failure> {
         check_name(name)?;
         self.known_topic(name, self.cluster.refresh(deadline).await)

@@ -18,6 +18,7 @@ use super::gathering::{Page, is_passing};
 use super::handle::Codec;
 use super::parts::{Part, Parts};
 use super::{Answer, Calls, done, names, stored, unexpected_reply};
+use crate::Deadline;
 
 /// Once one part has answered a poll for checks, the others have this long.
 const LINGER: Duration = Duration::from_millis(100);
@@ -26,7 +27,7 @@ impl Calls {
     pub(super) fn recall(
         self: &Arc<Self>,
         recall: Recall,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let Recall { topic, recall_handle } = recall;
         names::check_topic(&topic)?;
@@ -45,7 +46,7 @@ impl Calls {
     pub(super) fn end_transaction(
         self: &Arc<Self>,
         end: EndTransaction,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let EndTransaction { topic, transaction_id, commit, by_operator } = end;
         let decision = if commit { Decision::Commit } else { Decision::Rollback };
@@ -57,7 +58,7 @@ impl Calls {
     pub(super) fn check_again(
         self: &Arc<Self>,
         check: CheckAgain,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         self.act_on_transaction(check.topic, check.transaction_id, deadline, |ticket| {
             TopicRequest::CheckAgain { ticket }
@@ -68,7 +69,7 @@ impl Calls {
         self: &Arc<Self>,
         topic: String,
         transaction_id: String,
-        deadline: Instant,
+        deadline: Deadline,
         request: impl FnOnce(Ticket) -> TopicRequest + Send + 'static,
     ) -> Result<Answer, Failure> {
         names::check_topic(&topic)?;
@@ -81,7 +82,7 @@ impl Calls {
     pub(super) fn poll_checks(
         self: &Arc<Self>,
         poll: PollChecks,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let PollChecks { topic, client_id, wait_ms, reached } = poll;
         names::check_topic(&topic).and(names::check_client(&client_id))?;
@@ -107,7 +108,7 @@ impl Calls {
     pub(super) fn list_transactions(
         self: &Arc<Self>,
         list: ListTransactions,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Result<Answer, Failure> {
         let ListTransactions { topic, after_transaction_id } = list;
         names::check_topic(&topic)?;

@@ -61,7 +61,9 @@ type Counts = BTreeMap<(String, String), u64>;
 pub async fn keep(history: &Mutex<History>, broker: &Broker) {
     loop {
         let started = Instant::now();
-        let measured = broker.call(Request::Measure(Measure::default()), started + TIMEOUT).await;
+        let measured = broker
+            .call(Request::Measure(Measure::default()), gimbal_broker::Deadline::after(TIMEOUT))
+            .await;
         let mut pause = INTERVAL;
         // A part of the cluster would pass for a drop in traffic.
         if let Ok(Reply::Measurements(measured)) = measured

@@ -1,5 +1,6 @@
 use std::sync::mpsc as sync_mpsc;
 
+use gimbal_broker::Deadline;
 use gimbal_proto::v1::{Delivery, Empty, PollChecks, Publish, Received};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -16,7 +17,7 @@ struct Rig {
 
 struct Pending {
     request: Request,
-    deadline: Instant,
+    deadline: Deadline,
     reply: oneshot::Sender<Result<Reply, Failure>>,
 }
 
@@ -96,7 +97,7 @@ fn only_a_poll_is_cancelled_and_its_timeout_is_capped() {
     let checks = Call { request: Some(Request::PollChecks(PollChecks::default())), ..receive(3) };
     rig.write(vec![receive(1), send(2, 1), checks], vec![]);
     let started = rig.started();
-    assert!(started[0].deadline <= Instant::now() + MAX_HOLD);
+    assert!(started[0].deadline.at <= Instant::now() + MAX_HOLD);
     rig.write(vec![], vec![1, 2, 3, 99]);
     assert!(rig.started().is_empty());
     assert_eq!(Vec::from_iter(started.iter().map(|it| it.reply.is_closed())), [true, false, true]);

@@ -210,6 +210,7 @@ pub fn reset(call: Call) -> Started {
         }
     };
     let reset = call.ask(Request::Reset(Reset {
+        previewed: Vec::new(),
         topic: topic.clone(),
         group,
         to: Some(to),

@@ -9,11 +9,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use compact_str::{CompactString, ToCompactString};
 use futures_util::future::{BoxFuture, ready};
+use gimbal_broker::Deadline;
 use gimbal_broker::classic::{Classic, Queue, RETRY_PREFIX};
 use gimbal_proto::v1::{Code, Failure, Reply, Request};
 use gimbal_security::{Access, Denied, Identity, Need};
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
 
 use super::codes::{request, result};
 use super::quirks::{self, Dialect};
@@ -195,8 +195,8 @@ pub fn later(reply: impl Future<Output = Result<Frame, Refusal>> + Send + 'stati
     Ok(Box::pin(reply))
 }
 
-pub fn after(hold: Duration) -> Instant {
-    Instant::now() + hold
+pub fn after(hold: Duration) -> Deadline {
+    Deadline::after(hold)
 }
 
 fn unreadable(name: &str) -> Refusal {

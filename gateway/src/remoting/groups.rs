@@ -298,7 +298,7 @@ fn must_drop_its_queues(session: &Arc<Session>, group: &str) -> bool {
     let mut known = session.known();
     let Some(Group { pulls, .. }) = known.groups.get_mut(group) else { return false };
     if *pulls == Pulls::Stranded {
-        *pulls = Pulls::Dropping(after(DROPPING));
+        *pulls = Pulls::Dropping(after(DROPPING).at);
         rebalance_after(DROPPING, session.clone(), group.to_owned());
     }
     matches!(*pulls, Pulls::Dropping(until) if Instant::now() < until)
@@ -337,7 +337,7 @@ pub fn lock_or_unlock(call: Call) -> Started {
 fn have_it_try_again(session: &Arc<Session>, group: String) {
     let due = &mut session.known().lock_notice_due;
     if due.is_none_or(|due| due <= Instant::now()) {
-        *due = Some(after(LOCK_RETRY));
+        *due = Some(after(LOCK_RETRY).at);
         rebalance_after(LOCK_RETRY, session.clone(), group);
     }
 }

@@ -51,7 +51,7 @@ pub fn expect(call: &Call, properties: &BTreeMap<&str, &str>) -> Result<(), Refu
     }
     let time_to_live_ms = properties.get("TTL").and_then(|ms| ms.parse().ok()).unwrap_or(u64::MAX);
     let until = after(Duration::from_millis(time_to_live_ms.min(MAX_TIME_TO_LIVE_MS)));
-    known.awaited_replies.insert((*id).to_owned(), until);
+    known.awaited_replies.insert((*id).to_owned(), until.at);
     let (session, tag) = (call.session.clone(), tag_of(requester));
     known.reply_reader.get_or_insert_with(|| Task::spawn(read(session, tag)));
     Ok(())

@@ -180,6 +180,7 @@ fn store(header: &Header<'_>, messages: Vec<Message>, half: Option<Half>) -> Sta
     };
     let unmade_queues = unmade_queues(header, &topic)?;
     let publish = Publish {
+        sequence: None,
         topic,
         messages: messages.iter().map(|message| message.encode_to_vec().into()).collect(),
         half,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gimbal_broker::Deadline;
 use gimbal_proto::limits::MAX_CLIENT_ID_BYTES;
 use gimbal_proto::rocketmq::{Code, Resource, Status};
 use gimbal_proto::v1::{ConsumerGroup, Reply, Request};
@@ -67,8 +68,8 @@ impl Caller {
     }
 
     /// When to give up on a call that itself waits for `wait`.
-    pub fn deadline(&self, wait: Duration) -> Instant {
-        self.arrived + hold(self.timeout, wait)
+    pub fn deadline(&self, wait: Duration) -> Deadline {
+        Deadline { since: self.arrived, at: self.arrived + hold(self.timeout, wait) }
     }
 
     pub async fn call(&self, request: Request) -> Result<Reply, Status> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gimbal_broker::Deadline;
 use gimbal_proto::rocketmq::telemetry_command::Command;
 use gimbal_proto::rocketmq::{RecoverOrphanedTransactionCommand, Resource, TelemetryCommand};
 use gimbal_proto::v1::{Code, PollChecks, ReachedCheck, Reply, Request, Transaction};
@@ -40,7 +41,7 @@ impl Checker {
                 wait_ms: POLL.as_millis() as u32,
                 reached: reached.clone(),
             };
-            let deadline = Instant::now() + POLL + DEFAULT_HOLD;
+            let deadline = Deadline::after(POLL + DEFAULT_HOLD);
             match self.gate.call(Request::PollChecks(poll), deadline).await.map_err(|it| it.code())
             {
                 Ok(Reply::Transactions(due)) => reached = self.ask(&due.transactions).await,

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use gimbal_broker::Broker;
+use gimbal_broker::{Broker, Deadline};
 use gimbal_proto::v1::{Code, Confirm, Request};
 use http_body_util::BodyExt;
 use tokio::sync::oneshot;
@@ -77,11 +77,11 @@ async fn is_heard_from(link: &Link) -> bool {
 }
 
 async fn confirm(broker: &Broker, confirm: Confirm) {
-    let deadline = Instant::now() + CONFIRM_WITHIN;
+    let deadline = Deadline::after(CONFIRM_WITHIN);
     while let Err(failure) = broker.call(Request::Confirm(confirm.clone()), deadline).await {
         let passes =
             matches!(failure.code(), Code::Unavailable | Code::OutcomeUnknown | Code::Overloaded);
-        if !passes || Instant::now() >= deadline {
+        if !passes || Instant::now() >= deadline.at {
             let Confirm { topic, group, .. } = confirm;
             tracing::warn!(topic, group, %failure, "a push consumer's messages will come again");
             return;

@@ -89,7 +89,7 @@ async fn frame(
 ) -> Result<Bytes, Status> {
     let chunks = request.into_body().into_data_stream();
     let read = grpc::first_frame(chunks, max_bytes, caller.gateway.read_budget.clone());
-    let frame = timeout_at(caller.deadline(Duration::ZERO), read).await;
+    let frame = timeout_at(caller.deadline(Duration::ZERO).at, read).await;
     caller.check_identified()?;
     let Ok(frame) = frame else {
         let cause = "the request did not arrive within its timeout: allow longer or send less";

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
+use gimbal_broker::Deadline;
 use gimbal_proto::limits::MAX_WAIT_MS;
 use gimbal_proto::rocketmq::receive_message_response::Content;
 use gimbal_proto::rocketmq::{
     Code, ReceiveMessageRequest, ReceiveMessageResponse, Resource, Status,
 };
 use gimbal_proto::v1::{Confirm, Delivery, Hold, Nack, Receive, Reply, Request};
-use tokio::time::Instant;
 
 use super::caller::Caller;
 use super::held::{Held, UNCONFIRMED_MS};
@@ -67,7 +67,7 @@ async fn answer(caller: &Caller, request: ReceiveMessageRequest) -> Result<HttpR
         if is_push {
             let (topic, group) = (topic.clone(), group.clone());
             let nack = Nack { topic, group, receipt_handle, give_up: false };
-            drop(broker.call(Request::Nack(nack), Instant::now() + DEFAULT_HOLD));
+            drop(broker.call(Request::Nack(nack), Deadline::after(DEFAULT_HOLD)));
         }
     };
     let response = grpc::respond(frames(echoed, received.deliveries, give_back).map(Ok));

@@ -81,7 +81,7 @@ fn publish(
         }
         encoded.push(to_stored(message)?.encode_to_vec().into());
     }
-    Ok(Publish { topic, messages: encoded, half, classic_queue: None })
+    Ok(Publish { topic, messages: encoded, half, classic_queue: None, sequence: None })
 }
 
 fn half_of(message: &Message, client_id: &str) -> Result<Option<Half>, Status> {

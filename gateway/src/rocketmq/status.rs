@@ -38,6 +38,9 @@ pub fn of_failure(failure: Failure) -> Status {
         v1::Code::AlreadyExists
         | v1::Code::AlreadyDecided
         | v1::Code::KeyNotParked
+        | v1::Code::OutOfOrder
+        | v1::Code::SessionForgotten
+        | v1::Code::Changed
         | v1::Code::InUse => Code::PreconditionFailed,
         v1::Code::Unauthenticated => Code::Unauthorized,
         v1::Code::Forbidden => Code::Forbidden,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use gimbal_broker::Deadline;
 use gimbal_proto::limits::{MAX_BODY_BYTES, MAX_TOPIC_NAME_BYTES, MAX_TOPICS};
 use gimbal_proto::rocketmq::settings::PubSub;
 use gimbal_proto::rocketmq::telemetry_command::Command;
@@ -16,7 +17,7 @@ use gimbal_proto::rocketmq::{
 use gimbal_proto::v1::{ConsumerGroup, Request, Subscribe};
 use gimbal_security::{Need, Throttle};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::caller::Caller;
 use super::clients::{Outlet, Role};
@@ -141,7 +142,7 @@ impl Session {
     async fn subscribe(&mut self, subscription: &Subscription) {
         let Ok(group) = names::group(subscription.group.as_ref()) else { return };
         let (gateway, client_id) = (&self.caller.gateway, &self.caller.client_id);
-        let deadline = Instant::now() + SUBSCRIBE_HOLD;
+        let deadline = Deadline::after(SUBSCRIBE_HOLD);
         let mut calls = Vec::new();
         for entry in &subscription.subscriptions {
             // Its polls are refused with the reason, where an application can see it.

@@ -5,9 +5,9 @@ use futures_util::FutureExt;
 use gimbal_delivery::{self as delivery, Undecided, mark};
 use gimbal_proto::v1::ClusterView;
 use gimbal_store::record::Ticket;
-use tokio::time::Instant;
 
 use super::{Classic, Outcome};
+use crate::Deadline;
 use crate::calls::handle::Codec;
 use crate::calls::locator::Locator;
 use crate::calls::{stored, unexpected_reply};
@@ -33,7 +33,7 @@ impl Classic {
         producer_group: &str,
         reached: &[(u64, u32)],
         wait_ms: u64,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Outcome<Vec<Check>> {
         let reached = reached.iter().map(|&(ticket, checks)| (Ticket(ticket), checks)).collect();
         let producer_group = mark(producer_group);

@@ -3,11 +3,11 @@
 use futures_util::{FutureExt, TryFutureExt};
 use gimbal_delivery::{self as delivery, ClassicReply, CrewRequest, mark};
 use gimbal_proto::v1::{Code, Failure};
-use tokio::time::Instant;
 
 use super::{
     Classic, CrewMember, FilterText, Line, Outcome, Queue, Roll, done, expect, queue_number,
 };
+use crate::Deadline;
 use crate::calls::gathering::gather_some;
 use crate::calls::topics::no_controller;
 use crate::calls::{Calls, names};
@@ -36,7 +36,7 @@ impl Classic {
         group: String,
         member: CrewMember,
         line: Line,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Outcome<Heard> {
         self.when_known(None, deadline, move |calls| {
             check_member(&member)?;
@@ -62,7 +62,7 @@ impl Classic {
         group: String,
         client_id: &str,
         connection: Option<u64>,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Outcome<()> {
         let request = CrewRequest::Leave { client: mark(client_id), connection };
         self.when_known(None, deadline, move |calls| {
@@ -78,7 +78,7 @@ impl Classic {
         group: String,
         seen: Option<u64>,
         wait_ms: u64,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Outcome<Roll> {
         self.when_known(None, deadline, move |calls| {
             names::check_group(&group)?;
@@ -91,7 +91,7 @@ impl Classic {
         })
     }
 
-    pub fn progress(&self, group: String, deadline: Instant) -> Outcome<Vec<Progress>> {
+    pub fn progress(&self, group: String, deadline: Deadline) -> Outcome<Vec<Progress>> {
         self.when_known(None, deadline, move |calls| {
             let asked =
                 ask_all(calls, group, CrewRequest::Progress, deadline)?.map(|(router, asked)| {
@@ -121,7 +121,7 @@ fn ask_all(
     calls: &Calls,
     group: String,
     request: CrewRequest,
-    deadline: Instant,
+    deadline: Deadline,
 ) -> Result<impl Iterator<Item = (Router, Asked)> + use<>, Failure> {
     names::check_group(&group)?;
     Ok(calls.ask_every_master(&delivery::Request::Crew { group, request }, deadline).into_iter())

@@ -13,11 +13,11 @@ use gimbal_proto::limits::{MAX_RECEIVE_MESSAGES, MAX_WAIT_MS};
 use gimbal_proto::v1::{Code, Failure};
 use gimbal_store::Spot;
 use gimbal_store::record::Slot;
-use tokio::time::Instant;
 
 use super::{
     Bounds, Classic, FilterText, Located, Outcome, Retry, done, expect, located, owner_of,
 };
+use crate::Deadline;
 use crate::calls::locator::Locator;
 use crate::calls::sending::no_such_queue;
 use crate::calls::{Calls, failure_of, names};
@@ -59,7 +59,7 @@ struct Place {
 }
 
 impl Classic {
-    pub fn pull(&self, pull: Pull, deadline: Instant) -> Outcome<Pulled> {
+    pub fn pull(&self, pull: Pull, deadline: Deadline) -> Outcome<Pulled> {
         self.when_known(Some(pull.queue.topic.clone()), deadline, move |calls| {
             let Pull { queue, group, offset, max_messages, filter, client_id, wait_ms } = pull;
             if !group.is_empty() {
@@ -87,7 +87,7 @@ impl Classic {
                         // The queue waits here until the master has mended its log.
                         Err(damage) => {
                             let suspect = delivery::Request::Suspect(message.1.at.position);
-                            drop(router.ask(suspect, Instant::now() + REPORT_WITHIN));
+                            drop(router.ask(suspect, Deadline::after(REPORT_WITHIN)));
                             next = messages.last().ok_or(damage)?.offset + 1;
                             break;
                         }
@@ -110,7 +110,7 @@ impl Classic {
         queue: Queue,
         group: String,
         subscribe: bool,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Outcome<Option<u64>> {
         self.when_known(Some(queue.topic.clone()), deadline, move |calls| {
             names::check_group(&group)?;
@@ -128,7 +128,7 @@ impl Classic {
         queue: Queue,
         group: String,
         offset: u64,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Outcome<()> {
         self.when_known(Some(queue.topic.clone()), deadline, move |calls| {
             names::check_group(&group)?;
@@ -138,7 +138,7 @@ impl Classic {
         })
     }
 
-    pub fn bounds(&self, queue: Queue, time_ms: u64, deadline: Instant) -> Outcome<Bounds> {
+    pub fn bounds(&self, queue: Queue, time_ms: u64, deadline: Deadline) -> Outcome<Bounds> {
         self.when_known(Some(queue.topic.clone()), deadline, move |calls| {
             let Some(Place { router, own }) = place(calls, &queue)? else {
                 return Ok(ready(Ok(Bounds::default())).boxed());
@@ -164,7 +164,7 @@ impl Classic {
         group: String,
         client_id: &str,
         queues: Vec<Queue>,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Outcome<Vec<Queue>> {
         let client = mark(client_id);
         self.when_known(None, deadline, move |calls| {
@@ -192,7 +192,7 @@ impl Classic {
         group: String,
         client_id: &str,
         queues: Vec<Queue>,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Outcome<()> {
         let client = mark(client_id);
         self.when_known(None, deadline, move |calls| {
@@ -212,7 +212,7 @@ impl Classic {
         classic_offset: u64,
         retry: Retry,
         max_attempts: Option<u32>,
-        deadline: Instant,
+        deadline: Deadline,
     ) -> Outcome<()> {
         self.when_known(None, deadline, move |calls| {
             names::check_group(&group)?;
@@ -223,7 +223,7 @@ impl Classic {
     }
 
     /// With its topic.
-    pub fn view(&self, classic_offset: u64, deadline: Instant) -> Outcome<(String, Located)> {
+    pub fn view(&self, classic_offset: u64, deadline: Deadline) -> Outcome<(String, Located)> {
         self.when_known(None, deadline, move |calls| {
             let ((router, spot), view) = (log_of(calls, classic_offset)?, calls.cluster.view());
             let viewed = expect(router.ask(delivery::Request::View(spot), deadline), |it| {
@@ -247,7 +247,7 @@ fn ask(
     topic: &str,
     group: &str,
     request: QueueRequest,
-    deadline: Instant,
+    deadline: Deadline,
 ) -> Asked {
     let (topic, group, request) = (topic.into(), group.into(), GroupRequest::Queue(request));
     router.ask(delivery::Request::Group { topic, group, request }, deadline)
