@@ -93,7 +93,7 @@ impl SimpleConsumer {
         max_messages: u32,
         wait: Duration,
     ) -> impl Future<Output = Result<Vec<Delivery>>> + Send + use<> {
-        let member = self.member.clone();
+        let (member, topic) = (self.member.clone(), Arc::from(self.topic.as_str()));
         let reply = self.client.call(Request::Receive(Receive {
             topic: self.topic.clone(),
             group: self.group.clone(),
@@ -111,7 +111,7 @@ impl SimpleConsumer {
         async move {
             // A receive that outlives its consumer keeps it in the group.
             let _member = member;
-            Delivery::all_in(reply.await?)
+            Delivery::all_in(reply.await?, &topic)
         }
     }
 

@@ -92,11 +92,9 @@ pub struct DeadLetter {
 
 impl DeadLetter {
     fn from_wire(letter: v1::DeadLetter) -> Result<Self> {
-        Ok(Self {
-            offset: letter.offset,
-            message: Message::decode(letter.message)?,
-            origin: Origin::from_wire(letter.origin.ok_or_else(Error::unreadable_answer)?),
-        })
+        let origin = Origin::from_wire(letter.origin.ok_or_else(Error::unreadable_answer)?);
+        let message = Message::decode(letter.message)?.of_topic(origin.topic.as_str().into());
+        Ok(Self { offset: letter.offset, message, origin })
     }
 }
 

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use gimbal_proto::v1::{self, Reply};
@@ -48,14 +49,18 @@ impl Delivery {
         self.origin.as_deref()
     }
 
-    pub(crate) fn all_in(reply: Reply) -> Result<Vec<Self>> {
+    pub(crate) fn all_in(reply: Reply, topic: &Arc<str>) -> Result<Vec<Self>> {
         let Reply::Received(received) = reply else { return Err(Error::unreadable_answer()) };
-        received.deliveries.into_iter().map(Self::from_wire).collect()
+        received.deliveries.into_iter().map(|it| Self::from_wire(it, topic)).collect()
     }
 
-    fn from_wire(delivery: v1::Delivery) -> Result<Self> {
+    fn from_wire(delivery: v1::Delivery, topic: &Arc<str>) -> Result<Self> {
+        let topic = match &delivery.origin {
+            Some(origin) => origin.topic.as_str().into(),
+            None => topic.clone(),
+        };
         Ok(Self {
-            message: Message::decode(delivery.message)?,
+            message: Message::decode(delivery.message)?.of_topic(topic),
             receipt_handle: delivery.receipt_handle,
             queue: delivery.queue,
             offset: delivery.offset,

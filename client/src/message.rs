@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
@@ -19,7 +20,7 @@ use crate::{Error, Result};
 /// assert_eq!(message.property("region"), Some("eu"));
 /// ```
 #[derive(Clone, Debug)]
-pub struct Message(pub(crate) v1::Message);
+pub struct Message(pub(crate) v1::Message, Option<Arc<str>>);
 
 impl Message {
     /// The largest body that a broker accepts: 4 MiB.
@@ -27,7 +28,7 @@ impl Message {
 
     /// A message with this body, which must not be empty.
     pub fn new(body: impl Into<Bytes>) -> Self {
-        Self(v1::Message { body: body.into(), ..Default::default() })
+        Self(v1::Message { body: body.into(), ..Default::default() }, None)
     }
 
     /// Chooses the id, which is otherwise made at each send. A message that repeats the id and
@@ -91,6 +92,12 @@ impl Message {
         non_empty(&self.0.id)
     }
 
+    /// The topic that a delivered message was sent to. For a dead letter, that is the topic in which
+    /// it failed. It plays no part in sending the message again.
+    pub fn topic(&self) -> Option<&str> {
+        self.1.as_deref()
+    }
+
     /// The body, expanded if a RocketMQ producer compressed it.
     pub fn body(&self) -> &Bytes {
         &self.0.body
@@ -144,10 +151,14 @@ impl Message {
     pub(crate) fn decode(encoded: Bytes) -> Result<Self> {
         let stored = v1::Message::decode(encoded).map_err(|_| Error::unreadable_answer())?;
         if stored.codec() == Codec::None {
-            return Ok(Self(stored));
+            return Ok(Self(stored, None));
         }
         let body = expand(&stored.body, stored.codec()).map_err(|_| Error::unreadable_answer())?;
-        Ok(Self(v1::Message { body, codec: Codec::None.into(), ..stored }))
+        Ok(Self(v1::Message { body, codec: Codec::None.into(), ..stored }, None))
+    }
+
+    pub(crate) fn of_topic(self, topic: Arc<str>) -> Self {
+        Self(self.0, Some(topic))
     }
 }
 
