@@ -23,6 +23,7 @@ CREATE TABLE IF NOT EXISTS gimbal_inbox (
     consumer VARBINARY(256) NOT NULL,
     message_id VARBINARY(256) NOT NULL,
     created_ms BIGINT NOT NULL DEFAULT (UNIX_TIMESTAMP(NOW(3)) * 1000),
+    topics MEDIUMBLOB,
     PRIMARY KEY (consumer, message_id),
     KEY gimbal_inbox_age (consumer, created_ms)
 ) ENGINE = InnoDB;

@@ -23,6 +23,7 @@ CREATE TABLE IF NOT EXISTS gimbal_inbox (
     consumer text NOT NULL,
     message_id text NOT NULL,
     created_ms bigint NOT NULL DEFAULT (date_part('epoch', statement_timestamp()) * 1000)::bigint,
+    topics text,
     PRIMARY KEY (consumer, message_id)
 );
 CREATE INDEX IF NOT EXISTS gimbal_inbox_age ON gimbal_inbox (consumer, created_ms);

@@ -22,6 +22,7 @@ CREATE TABLE IF NOT EXISTS gimbal_inbox (
     consumer TEXT NOT NULL,
     message_id TEXT NOT NULL,
     created_ms INTEGER NOT NULL DEFAULT (CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)),
+    topics TEXT,
     PRIMARY KEY (consumer, message_id)
 );
 CREATE INDEX IF NOT EXISTS gimbal_inbox_age ON gimbal_inbox (consumer, created_ms);

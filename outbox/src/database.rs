@@ -52,14 +52,26 @@ impl Database {
         })
     }
 
-    /// Runs [`Dialect::schema`], which changes nothing that exists.
+    /// Runs [`Dialect::schema`], and adds the column `topics` to an inbox that lacks it. Rows that
+    /// exist stay as they are.
     pub async fn create_tables(&self) -> Result<()> {
         for sql in self.dialect.schema().split(';').filter(|sql| !sql.trim().is_empty()) {
             if !self.has_object_of(sql).await? {
                 self.execute(Statement::new(sql)).await?;
             }
         }
+        if self.fetch(Statement::new(self.dialect.find_topics_column())).await?.is_empty() {
+            self.add_topics_column().await?;
+        }
         Ok(())
+    }
+
+    pub(crate) async fn add_topics_column(&self) -> Result<()> {
+        let add = Statement::new(self.dialect.add_topics_column());
+        match in_time(self.connections.alter(add)).await {
+            Err(error) if error.is_duplicate_column() => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// PostgreSQL locks a table against all writers before it sees that an index exists.

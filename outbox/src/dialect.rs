@@ -67,6 +67,56 @@ impl Dialect {
         }
     }
 
+    /// Inserts a row into the inbox, or else adds a topic to the row that lacks it, and so changes
+    /// one row if the message is new. It takes the consumer, the id and the topic between spaces.
+    ///
+    /// MySQL counts an unchanged row like an inserted one, so it cannot do this in one statement.
+    pub(crate) fn record_topic(self) -> Option<String> {
+        let find = match self {
+            Self::Postgres => "strpos",
+            Self::Sqlite => "instr",
+            Self::MySql => return None,
+        };
+        Some(format!(
+            "INSERT INTO gimbal_inbox (consumer, message_id, topics) VALUES (?, ?, ?) \
+             ON CONFLICT (consumer, message_id) DO UPDATE \
+             SET topics = gimbal_inbox.topics || excluded.topics, created_ms = excluded.created_ms \
+             WHERE {find}(gimbal_inbox.topics, excluded.topics) = 0"
+        ))
+    }
+
+    /// Gives a row if the inbox has its column `topics`.
+    pub(crate) fn find_topics_column(self) -> &'static str {
+        match self {
+            Self::Postgres => {
+                "SELECT 1 FROM pg_attribute \
+                 WHERE attrelid = to_regclass('gimbal_inbox') AND attname = 'topics'"
+            }
+            Self::MySql => {
+                "SELECT 1 FROM information_schema.columns WHERE table_schema = DATABASE() \
+                 AND table_name = 'gimbal_inbox' AND column_name = 'topics'"
+            }
+            Self::Sqlite => "SELECT 1 FROM pragma_table_info('gimbal_inbox') WHERE name = 'topics'",
+        }
+    }
+
+    pub(crate) fn add_topics_column(self) -> &'static str {
+        match self {
+            Self::Postgres => "ALTER TABLE gimbal_inbox ADD COLUMN topics text",
+            Self::MySql => "ALTER TABLE gimbal_inbox ADD COLUMN topics MEDIUMBLOB",
+            Self::Sqlite => "ALTER TABLE gimbal_inbox ADD COLUMN topics TEXT",
+        }
+    }
+
+    /// While a change of a table waits for an open transaction, all others wait behind it.
+    pub(crate) fn limit_lock_waits(self) -> &'static str {
+        match self {
+            Self::Postgres => "SET lock_timeout = '5s'",
+            Self::MySql => "SET lock_wait_timeout = 5",
+            Self::Sqlite => "PRAGMA busy_timeout = 5000",
+        }
+    }
+
     pub(crate) fn delete_some(self, table: &str, condition: &str, limit: u64) -> String {
         let some = |id| format!("SELECT {id} FROM {table} WHERE {condition} LIMIT {limit}");
         match self {

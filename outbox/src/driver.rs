@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use sqlx::{AssertSqlSafe, ConnectOptions, Pool, Row as _};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Pool, Row as _};
 
 use crate::{Database, Dialect, Error, Result};
 
@@ -61,6 +61,8 @@ pub trait Columns: Send + Sync {
 pub trait Connections: Send + Sync {
     fn execute(&self, statement: Statement) -> BoxFuture<'_, Result<u64>>;
     fn fetch(&self, statement: Statement) -> BoxFuture<'_, Result<Vec<Row>>>;
+    /// Changes a table, on a connection outside the pool: callers may hold all of the pool's.
+    fn alter(&self, statement: Statement) -> BoxFuture<'_, Result<()>>;
 }
 
 impl<DB: Backend> Connections for Pool<DB> {
@@ -70,6 +72,15 @@ impl<DB: Backend> Connections for Pool<DB> {
 
     fn fetch(&self, statement: Statement) -> BoxFuture<'_, Result<Vec<Row>>> {
         Box::pin(async { DB::fetch(&mut *acquire(self).await?, statement).await })
+    }
+
+    fn alter(&self, statement: Statement) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async {
+            let mut connection = self.connect_options().connect().await?;
+            DB::execute(&mut connection, Statement::new(DB::DIALECT.limit_lock_waits())).await?;
+            DB::execute(&mut connection, statement).await?;
+            Ok(connection.close().await?)
+        })
     }
 }
 

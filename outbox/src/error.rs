@@ -29,6 +29,29 @@ pub enum Error {
     Redis(redis::RedisError),
 }
 
+impl Error {
+    /// Another process has added the column first.
+    pub(crate) fn is_duplicate_column(&self) -> bool {
+        self.is_refusal(&["42701", "42S21"], "duplicate column name")
+    }
+
+    /// Only of SQLite.
+    pub(crate) fn is_missing_topics_column(&self) -> bool {
+        self.is_refusal(&[], "no column named topics") || self.is_refusal(&[], "no such column")
+    }
+
+    /// MySQL gives this the state of a syntax error.
+    pub(crate) fn is_denied(&self) -> bool {
+        self.is_refusal(&["42501", "42000"], "command denied")
+    }
+
+    fn is_refusal(&self, states: &[&str], text: &str) -> bool {
+        let Self::Database(sqlx::Error::Database(cause)) = self else { return false };
+        cause.code().is_some_and(|state| states.contains(&&*state))
+            || cause.message().contains(text)
+    }
+}
+
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         match error {

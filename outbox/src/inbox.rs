@@ -1,3 +1,5 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use gimbal_client::Message;
@@ -5,13 +7,14 @@ use sqlx::Transaction;
 
 use crate::driver::Statement;
 use crate::pruning::Pruner;
-use crate::{Backend, Database, Error, Result};
+use crate::{Backend, Database, Dialect, Error, Result};
 
 /// Longer than a message lives by default, and its dead letter after it.
 pub(crate) const DEFAULT_KEEP: Duration = Duration::from_hours(14 * 24);
 const MAX_NAME_BYTES: usize = 256;
 
-/// Lets a consumer apply each message to its database once.
+/// Lets a consumer apply each message to its database once. A message is known by its id and its
+/// [topic](Message::topic).
 ///
 /// ```no_run
 /// # use gimbal_outbox::{Inbox, sqlx};
@@ -31,6 +34,14 @@ pub struct Inbox {
     database: Database,
     consumer: String,
     pruner: Pruner,
+    column: Arc<TopicsColumn>,
+}
+
+/// What is known of the column `topics`, which the tables of version 0.1 lack.
+#[derive(Debug, Default)]
+struct TopicsColumn {
+    exists: AtomicBool,
+    may_not_be_added: AtomicBool,
 }
 
 impl Inbox {
@@ -38,7 +49,8 @@ impl Inbox {
     pub fn new(database: impl Into<Database>, consumer: impl Into<String>) -> Self {
         let consumer = consumer.into();
         let pruner = Pruner::new("gimbal_inbox", "created_ms", DEFAULT_KEEP);
-        Self { database: database.into(), pruner: pruner.of_consumer(consumer.clone()), consumer }
+        let pruner = pruner.of_consumer(consumer.clone());
+        Self { database: database.into(), consumer, pruner, column: Arc::default() }
     }
 
     /// Sets how long an id is remembered: 14 days by default.
@@ -48,19 +60,98 @@ impl Inbox {
         self
     }
 
-    /// Records the message's id in the transaction, and says whether it was not there before. If
-    /// another open transaction has recorded it, this waits for that one to end.
+    /// Records the message's id and topic in the transaction, and says whether they were not there
+    /// before. If another open transaction has recorded the id, this waits for that one to end.
+    ///
+    /// An id that was recorded without a topic counts as seen in every topic.
     pub async fn is_new<DB: Backend>(
         &self,
         transaction: &mut Transaction<'_, DB>,
         message: &Message,
     ) -> Result<bool> {
-        let (consumer, id) = (checked("the consumer's name", &self.consumer)?, id_of(message)?);
-        let insert = DB::DIALECT.insert_new("gimbal_inbox (consumer, message_id) VALUES (?, ?)");
-        let inserted =
-            DB::execute(transaction, Statement::new(insert).text(consumer).text(id)).await?;
+        checked("the consumer's name", &self.consumer)?;
+        let id = id_of(message)?;
+        let has_column = self.ensure_column(transaction).await?;
+        let changed = match message.topic() {
+            Some(topic) if has_column => self.record_with_topic(transaction, id, topic).await?,
+            _ => {
+                let row = "gimbal_inbox (consumer, message_id) VALUES (?, ?)";
+                let insert = Statement::new(DB::DIALECT.insert_new(row));
+                DB::execute(transaction, insert.text(&*self.consumer).text(id)).await?
+            }
+        };
         self.pruner.nudge(&self.database);
-        Ok(inserted == 1)
+        Ok(changed == 1)
+    }
+
+    /// An id has one row, which lists its topics. So a consumer that records ids alone meets the
+    /// same row, and neither applies what the other has.
+    async fn record_with_topic<DB: Backend>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        id: &str,
+        topic: &str,
+    ) -> Result<u64> {
+        // No topic has a space in its name, so none is found within another.
+        let (consumer, topic) = (self.consumer.as_str(), &*format!(" {topic} "));
+        let Some(sql) = DB::DIALECT.record_topic() else {
+            // `INSERT IGNORE` takes a shared lock, from which two updates would deadlock.
+            let lock = Statement::new(
+                "INSERT INTO gimbal_inbox (consumer, message_id, topics) VALUES (?, ?, '') \
+                 ON DUPLICATE KEY UPDATE topics = topics",
+            );
+            DB::execute(transaction, lock.text(consumer).text(id)).await?;
+            let add = Statement::new(
+                "UPDATE gimbal_inbox SET topics = CONCAT(topics, ?), created_ms = \
+                 UNIX_TIMESTAMP(NOW(3)) * 1000 \
+                 WHERE consumer = ? AND message_id = ? AND INSTR(topics, ?) = 0",
+            );
+            return DB::execute(transaction, add.text(topic).text(consumer).text(id).text(topic))
+                .await;
+        };
+        let record = || Statement::new(&sql).text(consumer).text(id).text(topic);
+        match DB::execute(transaction, record()).await {
+            Err(error) if DB::DIALECT == Dialect::Sqlite && error.is_missing_topics_column() => {
+                let add = Statement::new(DB::DIALECT.add_topics_column());
+                match DB::execute(transaction, add).await {
+                    Err(error) if !error.is_duplicate_column() => Err(error),
+                    _ => DB::execute(transaction, record()).await,
+                }
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Adds the column `topics` to a table that lacks it, and says whether it can be used.
+    async fn ensure_column<DB: Backend>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+    ) -> Result<bool> {
+        // In SQLite the caller may hold the only write lock, and a read before the first write
+        // keeps that write from waiting its turn. There the column is added once it is missed.
+        if DB::DIALECT == Dialect::Sqlite || self.column.exists.load(Ordering::Relaxed) {
+            return Ok(true);
+        }
+        let find = Statement::new(DB::DIALECT.find_topics_column());
+        if DB::fetch(transaction, find).await?.is_empty() {
+            if self.column.may_not_be_added.load(Ordering::Relaxed) {
+                return Ok(false);
+            }
+            match self.database.add_topics_column().await {
+                Err(error) if error.is_denied() => {
+                    tracing::error!(
+                        "gimbal_inbox lacks its column topics, which cannot be added ({error}), so \
+                         two topics' messages with one id count as one; run `gimbal outbox init` \
+                         as the table's owner"
+                    );
+                    self.column.may_not_be_added.store(true, Ordering::Relaxed);
+                    return Ok(false);
+                }
+                outcome => outcome?,
+            }
+        }
+        self.column.exists.store(true, Ordering::Relaxed);
+        Ok(true)
     }
 }
 

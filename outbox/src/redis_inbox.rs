@@ -7,6 +7,13 @@ use crate::inbox::{DEFAULT_KEEP, id_of};
 use crate::{Error, millis, random_id};
 
 const DONE: &str = "done";
+/// In an id's own key: each topic of this id has a key of its own. A consumer that knows no topics
+/// takes it for a claim, and so leaves the message to one that does.
+const BY_TOPIC: &str = "by-topic";
+/// Sets or renews that mark, unless such a consumer was first. Gives what was there.
+const MARK: &str = "local found = redis.call('GET', KEYS[1]) \
+    if not found or found == ARGV[1] then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end \
+    return found";
 /// Gives what was there, or nil if the claim is the caller's.
 const CLAIM: &str = "local found = redis.call('GET', KEYS[1]) \
     if not found then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end return found";
@@ -14,7 +21,8 @@ const CLAIM: &str = "local found = redis.call('GET', KEYS[1]) \
 const RELEASE: &str =
     "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end return 0";
 
-/// Drops repeats of messages whose effect lies outside any database, such as an email.
+/// Drops repeats of messages whose effect lies outside any database, such as an email. A message is
+/// known by its id and its [topic](Message::topic).
 ///
 /// It promises less than an [`Inbox`](crate::Inbox). No message is lost, but an effect happens
 /// again if the process dies just after it, if it outlasts its claim, or if Redis forgets.
@@ -58,8 +66,21 @@ impl<C: ConnectionLike + Clone + Send + Sync> RedisInbox<C> {
         effect: impl Future<Output = Result<(), HandlerError>>,
     ) -> Result<(), HandlerError> {
         // The length keeps a colon in a name from making two keys one.
-        let key = format!("gimbal:{}:{}:{}", self.consumer.len(), self.consumer, id_of(message)?);
+        let consumer = format!("{}:{}", self.consumer.len(), self.consumer);
+        let (id, topic) = (id_of(message)?, message.topic().unwrap_or_default());
         let (token, mut connection) = (random_id(), self.connection.clone());
+
+        let mut mark = redis::cmd("EVAL");
+        mark.arg(MARK).arg(1).arg(format!("gimbal:{consumer}:{id}")).arg(BY_TOPIC);
+        mark.arg((millis(self.claim) + millis(self.keep)).max(1));
+        let found = mark.query_async::<Option<String>>(&mut connection);
+        match found.await.map_err(Error::Redis)?.as_deref() {
+            None | Some(BY_TOPIC) => {}
+            Some(DONE) => return Ok(()),
+            Some(_) => return Err(Error::Busy.into()),
+        }
+
+        let key = format!("gimbal:topic:{consumer}:{}:{topic}:{id}", topic.len());
         let script =
             |source: &str| redis::cmd("EVAL").arg(source).arg(1).arg(&key).arg(&token).clone();
         let mut claim = script(CLAIM);

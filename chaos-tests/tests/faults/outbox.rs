@@ -7,6 +7,7 @@ mod redis;
 mod relay;
 mod servers;
 mod shop;
+mod topics;
 
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,8 @@ const BRIEF: Duration = Duration::from_millis(20);
 trait Db: Backend {
     /// Gives the first column.
     async fn run(on: &mut Self::Connection, sql: &str) -> sqlx::Result<Vec<i64>>;
+    /// Gives the number of rows that it changed.
+    async fn change(on: &mut Self::Connection, sql: &str) -> sqlx::Result<u64>;
 }
 
 macro_rules! on_each_database {
@@ -29,6 +32,11 @@ macro_rules! on_each_database {
         impl Db for $database {
             async fn run(on: &mut Self::Connection, sql: &str) -> sqlx::Result<Vec<i64>> {
                 sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false).fetch_all(on).await
+            }
+
+            async fn change(on: &mut Self::Connection, sql: &str) -> sqlx::Result<u64> {
+                let done = sqlx::query(AssertSqlSafe(sql)).persistent(false).execute(on).await?;
+                Ok(done.rows_affected())
             }
         }
 
@@ -73,6 +81,9 @@ fn suite<D: Db>() {
         ("illegal", relay::an_illegal_row_holds_back_only_its_key_until_it_is_mended),
         ("unknown", relay::rows_wait_for_their_topic),
         ("inbox", inbox::a_message_counts_once_it_is_committed),
+        ("topics", topics::one_id_in_two_topics_is_two_messages),
+        ("letters", topics::a_dead_letter_counts_under_its_first_topic),
+        ("statements", topics::the_documented_statements_agree_with_the_crate),
         ("checker", checker::the_first_of_a_commit_and_a_check_wins),
     ];
     for (name, test) in tests {
@@ -81,6 +92,8 @@ fn suite<D: Db>() {
         block_on(stage.database.create_tables()).unwrap();
         test(&stage);
     }
+    topics::an_inbox_without_topics_gains_them::<D>(&server, &cluster);
+    relay::a_send_that_times_out_is_not_overtaken::<D>(&server, &mut cluster);
     command_line::run::<D>(&mut cluster, &mut server);
 }
 
@@ -165,6 +178,18 @@ impl<D: Db> Stage<D> {
             other => Err(format!("{other:?}")),
         })
     }
+}
+
+/// A message with this id, as a consumer of the topic gets it.
+fn delivered(client: &Client, topic: &str, id: &str) -> Message {
+    block_on(async {
+        client.create_topic(topic, TopicOptions::default()).await.unwrap();
+        client.producer(topic).send(Message::new("x").with_id(id)).await.unwrap();
+        let consumer = client.simple_consumer(topic, "reader").with_start(Start::Earliest);
+        let deliveries = consumer.receive(1, PATIENCE / 3).await.unwrap();
+        consumer.ack(&deliveries).await.unwrap();
+        deliveries[0].message().clone()
+    })
 }
 
 fn text(message: &Message) -> String {

@@ -34,6 +34,7 @@ fn a_message_is_done_only_once_its_effect_has_succeeded() {
     };
     let is_busy =
         |it: Result<(), HandlerError>| matches!(it.unwrap_err().downcast_ref(), Some(Error::Busy));
+    topics_are_told_apart(&cluster.client(), connection.clone());
     block_on(async {
         // Set-if-absent before handling would now take the message for done, and lose it.
         let failed = inbox.once(&message("a"), async { Err("no mail server".into()) }).await;
@@ -73,4 +74,30 @@ fn a_message_is_done_only_once_its_effect_has_succeeded() {
         assert!(inbox.once(&message("d"), effect()).await.is_err());
         assert_eq!(effects.take(), 0);
     });
+}
+
+fn topics_are_told_apart(client: &Client, mut connection: redis::aio::MultiplexedConnection) {
+    let inbox = RedisInbox::new(connection.clone(), "push");
+    let takes_effect = |message: &Message| {
+        let has_run = Cell::new(false);
+        let effect = async {
+            has_run.set(true);
+            Ok(())
+        };
+        block_on(inbox.once(message, effect)).map(|()| has_run.get()).ok()
+    };
+    let messages = ["orders", "refunds"].map(|topic| delivered(client, topic, "order-1"));
+    assert_eq!(messages.each_ref().map(takes_effect), [Some(true); 2]);
+    assert_eq!(messages.each_ref().map(takes_effect), [Some(false); 2]);
+
+    // Version 0.1 has one key for an id, and runs the effect only if that key is absent.
+    let mut get = redis::cmd("GET");
+    let found = get.arg("gimbal:4:push:order-1").query_async::<Option<String>>(&mut connection);
+    assert!(block_on(found).unwrap().is_some());
+    for (id, value, expected) in [("finished", "done", Some(false)), ("claimed", "0A1B", None)] {
+        let mut set = redis::cmd("SET");
+        block_on(set.arg(format!("gimbal:4:push:{id}")).arg(value).exec_async(&mut connection))
+            .unwrap();
+        assert_eq!(takes_effect(&delivered(client, "orders", id)), expected);
+    }
 }

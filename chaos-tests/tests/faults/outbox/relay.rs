@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use gimbal_chaos_tests::STANDALONE;
 use gimbal_outbox::{Error, PublishError, Publisher, Relay, RelayBuilder, enqueue};
 
 use super::*;
@@ -195,4 +196,24 @@ pub fn rows_wait_for_their_topic<D: Db>(stage: &Stage<D>) {
     block_on(stage.client.create_topic("not-yet", TopicOptions::default())).unwrap();
     stage.wait_for_backlog(0, 0, 0);
     assert_eq!(block_on(stage.client.describe_topic("not-yet")).unwrap().published, 1);
+}
+
+/// The broker wakes with copies of the first rows in its socket, and later rows are waiting.
+pub fn a_send_that_times_out_is_not_overtaken<D: Db>(server: &Server, cluster: &mut Cluster) {
+    let stage = Stage::<D>::new("frozen", server, cluster);
+    block_on(stage.database.create_tables()).unwrap();
+    let impatient = cluster.client_of(STANDALONE, 15 * BRIEF);
+    let relay = start(Relay::builder(stage.pool.clone()).with_interval(BRIEF), impatient);
+    cluster.pause(STANDALONE);
+    for step in 0..3 {
+        let failures = relay.progress().failures;
+        stage.sql(&stage.insertion("k", &step.to_string()));
+        wait_for("a send to fail", || {
+            (relay.progress().failures > failures).then_some(()).ok_or("none has".into())
+        });
+    }
+    cluster.resume(STANDALONE);
+    stage.wait_for_backlog(0, 0, 0);
+    assert_eq!(stage.bodies(3), ["0", "1", "2"]);
+    assert_eq!(stage.published(), 3);
 }
