@@ -106,7 +106,8 @@ impl TransactionChecks {
 pub struct BrokerError(pub(crate) String);
 
 impl Broker {
-    /// Opens and recovers the data directory, then joins the cluster in the background.
+    /// Opens and recovers the data directory, then joins the cluster in the background. It migrates
+    /// a directory of version 1 at once, so where old nodes may run, [`crate::Upgrade`] comes first.
     pub async fn start(config: BrokerConfig) -> Result<Self, BrokerError> {
         config.check().map_err(BrokerError)?;
         let cluster =
@@ -232,7 +233,7 @@ pub fn check_node_name(what: &str, name: &str) -> Result<(), String> {
 }
 
 impl BrokerConfig {
-    fn check(&self) -> Result<(), String> {
+    pub(crate) fn check(&self) -> Result<(), String> {
         check_node_name("--id", &self.id)?;
         check_node_name("--replica-group", &self.replica_group)?;
         if self.min_in_sync == 0 {

@@ -1,19 +1,21 @@
 //! The broker's link to the controllers.
 
 mod addresses;
+mod readings;
+mod upgrade;
 
 use std::collections::HashMap;
 use std::error::Error as _;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::controller_client::ControllerClient;
 use gimbal_proto::v1::{
-    ChangeRequest, ClusterView, Code, Deletion, Empty, Failure, Registration, ReplicaGroup, Report,
-    Testimony,
+    ChangeRequest, ClusterView, Code, ControllerTime, Deletion, Empty, Failure, Registration,
+    ReplicaGroup, Report, Testimony,
 };
 use gimbal_security::Peers;
 use tokio::sync::{mpsc, watch};
@@ -22,6 +24,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Channel, Endpoint};
 
 use self::addresses::Addresses;
+use self::readings::Readings;
+pub use self::upgrade::Upgrade;
 use crate::BrokerError;
 use crate::Deadline;
 use crate::calls::{consumer_group, topic_of};
@@ -42,6 +46,7 @@ pub(crate) struct Cluster {
     security: Peers,
     views: watch::Sender<Arc<ClusterView>>,
     leader: watch::Sender<Option<ControllerClient<Channel>>>,
+    readings: Arc<Mutex<Readings>>,
 }
 
 impl Cluster {
@@ -55,6 +60,7 @@ impl Cluster {
             security,
             views: watch::Sender::default(),
             leader: watch::Sender::default(),
+            readings: Arc::default(),
         })
     }
 
@@ -78,6 +84,22 @@ impl Cluster {
             }
             newer
         });
+    }
+
+    fn note_time(&self, time: Option<ControllerTime>) {
+        if let Some(time) = time {
+            let version = self.view().version;
+            self.readings().add(Instant::now(), time, version);
+        }
+    }
+
+    fn readings(&self) -> MutexGuard<'_, Readings> {
+        self.readings.lock().expect("no holder of the lock panics")
+    }
+
+    fn report(&self, published: &Published, registration: Option<Registration>) -> Report {
+        let report = published.status.report(published.at.elapsed().as_millis() as u64);
+        Report { registration, heard: self.readings().last(), ..report }
     }
 
     /// Keeps what a restart needs to know of the views.
@@ -151,7 +173,7 @@ impl Cluster {
         let [deleted_topics, deleted_groups] = deletions.map(|deleted| {
             deleted.into_iter().map(|(name, revision)| Deletion { name, revision }).collect()
         });
-        let report = report(&writer.status().borrow(), Some(registration.clone()));
+        let report = self.report(&writer.status().borrow(), Some(registration.clone()));
         Testimony { report: Some(report), view: Some(view), deleted_topics, deleted_groups }
     }
 
@@ -162,12 +184,23 @@ impl Cluster {
         registration: &mut Registration,
         status: &mut watch::Receiver<Published>,
     ) -> tonic::Status {
+        let silent = |_| tonic::Status::deadline_exceeded("it does not answer");
+        // The time in the first report shows the leader that the registration is not an old one.
+        match timeout(SILENCE, client.greet(Empty {})).await.map_err(silent) {
+            Ok(Ok(greeting)) => self.note_time(greeting.get_ref().time),
+            Ok(Err(status)) if status.code() == tonic::Code::Unimplemented => {
+                return tonic::Status::unavailable(
+                    "it runs an old release; start the new one there",
+                );
+            }
+            Ok(Err(status)) | Err(status) => return status,
+        }
         let (reports, outgoing) = mpsc::channel(1);
         let mut first = Some(registration.clone());
         let reporting = async {
             // The report is made only once there is room for it, so that it is never stale.
             while let Ok(room) = reports.reserve().await {
-                room.send(report(&status.borrow_and_update(), first.take()));
+                room.send(self.report(&status.borrow_and_update(), first.take()));
                 if let Ok(Err(_)) = timeout(REPORT_EVERY, status.changed()).await {
                     // The writer has stopped. Ending the stream has a master replaced at once.
                     return;
@@ -176,7 +209,6 @@ impl Cluster {
             std::future::pending().await
         };
         let listening = async {
-            let silent = |_| tonic::Status::deadline_exceeded("it does not answer");
             let attach = client.attach(ReceiverStream::new(outgoing));
             let mut updates = timeout(SILENCE, attach).await.map_err(silent)??.into_inner();
             while let Some(update) = timeout(SILENCE, updates.message()).await.map_err(silent)?? {
@@ -189,8 +221,9 @@ impl Cluster {
                         registration.cluster_id = view.cluster_id;
                     }
                     self.publish(view);
-                    self.leader.send_if_modified(|leader| leader.replace(client.clone()).is_none());
                 }
+                self.note_time(update.time);
+                self.leader.send_if_modified(|leader| leader.replace(client.clone()).is_none());
             }
             Ok(())
         };
@@ -205,26 +238,38 @@ impl Cluster {
 
     /// Repeats the change until a leader decides it. Afterwards, `view` shows the outcome.
     pub async fn change(&self, change: Change, deadline: Deadline) -> Result<(), Failure> {
-        let (mut leaders, mut asked) = (self.leader.subscribe(), false);
+        let mut leaders = self.leader.subscribe();
+        // The attempts that may have had an effect.
+        let mut in_doubt = 0_u64;
         let attempts = async {
             loop {
                 let leader =
                     leaders.wait_for(Option::is_some).await.expect("this holds the sender").clone();
                 let mut leader = leader.expect("it was waited for");
-                asked = true;
+                // A timeout lets the work go first, even if its time is over.
+                if Instant::now() >= deadline.at {
+                    return None;
+                }
+                let origin = self.readings().origin(deadline);
+                in_doubt += 1;
                 tokio::select! {
-                    reply = leader.change(ChangeRequest { change: Some(change.clone()) }) => match reply {
-                        Ok(reply) => return reply.into_inner(),
+                    reply = leader.change(ChangeRequest { change: Some(change.clone()), origin }) => match reply {
+                        Ok(reply) => return Some(reply.into_inner()),
+                        Err(status) if status.code() == tonic::Code::DeadlineExceeded => {
+                            in_doubt -= 1;
+                            return None;
+                        }
                         Err(_) => sleep(RETRY_AFTER).await,
                     },
                     _ = leaders.changed() => {}
                 }
             }
         };
-        let Ok(reply) = timeout_at(deadline.at, attempts).await else {
+        let Ok(Some(reply)) = timeout_at(deadline.at, attempts).await else {
             return Err(Failure::new(
-                if asked { Code::OutcomeUnknown } else { Code::Unavailable },
-                "the controllers do not answer; check that a majority of them runs, and try again",
+                if in_doubt > 0 { Code::OutcomeUnknown } else { Code::Unavailable },
+                "the controllers do not answer in time; check that a majority of them runs, and try \
+                 again",
             ));
         };
         reply.view.into_iter().for_each(|view| self.publish(view));
@@ -262,8 +307,4 @@ impl Cluster {
 fn client_of(controller: &Endpoint, security: &Peers) -> ControllerClient<Channel> {
     ControllerClient::new(security.channel(controller.clone()))
         .max_decoding_message_size(MAX_FRAME_BYTES)
-}
-
-fn report(Published { status, at }: &Published, registration: Option<Registration>) -> Report {
-    Report { registration, ..status.report(at.elapsed().as_millis() as u64) }
 }

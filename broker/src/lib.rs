@@ -19,6 +19,7 @@ mod writer;
 pub use broker::{Broker, BrokerConfig, BrokerError, DEFAULT_SEGMENT_BYTES, TransactionChecks};
 pub use broker::{MIN_RETENTION, MIN_RETENTION_BYTES, check_node_name};
 pub use calls::classic;
+pub use cluster::Upgrade;
 pub use deadline::Deadline;
 pub use health::Health;
 pub use roster::{Roster, Stay, Visit};

@@ -19,7 +19,7 @@ mod waiting;
 
 use bytes::Bytes;
 use gimbal_delivery::{CallerId, Reply, Request, Settings, State};
-use gimbal_proto::v1::{ClusterView, Member, PROTOCOL_VERSION, Registration, ReplicaGroup};
+use gimbal_proto::v1::{ClusterView, Member, Registration, ReplicaGroup, VERSIONS};
 use gimbal_replication::{LinkId, Node, SyncSet, ToMaster, ToSlave};
 use gimbal_store::record::Location;
 use gimbal_store::{Done, Epoch, Job, Position, Store, StoreError};
@@ -342,7 +342,8 @@ impl Replica {
     pub fn registration(&self) -> Registration {
         let identity = self.store().identity();
         Registration {
-            protocol_version: PROTOCOL_VERSION,
+            oldest_version: *VERSIONS.start(),
+            newest_version: *VERSIONS.end(),
             cluster_id: self.store().cluster_id(),
             replica_group: identity.replica_group.clone(),
             member: Some(member_of(&self.node)),

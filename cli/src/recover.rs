@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::controller_client::ControllerClient;
-use gimbal_proto::v1::{RecoverRequest, Recovery, ReplicaGroup};
+use gimbal_proto::v1::{ControllerTime, Empty, RecoverRequest, Recovery, ReplicaGroup};
 use gimbal_security::Peers;
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Code;
 use tonic::transport::Endpoint;
 
@@ -127,13 +127,18 @@ async fn call(links: &Peers, controllers: &[String], brokers: Vec<String>) -> Re
     let deadline = Instant::now() + PATIENCE;
     while Instant::now() < deadline {
         for address in controllers {
+            let given_up_at = Instant::now() + CALL_TIMEOUT;
             let ask = async {
                 let endpoint = Endpoint::from_shared(format!("http://{address}")).ok()?;
-                let client = ControllerClient::new(links.channel(endpoint));
-                let request = RecoverRequest { brokers: brokers.clone() };
+                let mut client = ControllerClient::new(links.channel(endpoint));
+                let now = client.greet(Empty {}).await.ok()?.into_inner().time?;
+                let left_ms = given_up_at.saturating_duration_since(Instant::now()).as_millis();
+                let ms = now.ms.saturating_add(left_ms as u64);
+                let deadline = Some(ControllerTime { ms, ..now });
+                let request = RecoverRequest { brokers: brokers.clone(), deadline };
                 Some(client.max_decoding_message_size(MAX_FRAME_BYTES).recover(request).await)
             };
-            match timeout(CALL_TIMEOUT, ask).await {
+            match timeout_at(given_up_at, ask).await {
                 Ok(Some(Ok(reply))) => return Ok(reply.into_inner()),
                 Ok(Some(Err(status))) if status.code() == Code::FailedPrecondition => {
                     return Err(anyhow!("{}", status.message()));
@@ -144,7 +149,7 @@ async fn call(links: &Peers, controllers: &[String], brokers: Vec<String>) -> Re
         sleep(RETRY_AFTER).await;
     }
     bail!(
-        "no controller leads at {}; start every one of them first, and give their --cluster-secret-file if they have one",
+        "no controller leads at {}; start every one of them first, with this release, and give their --cluster-secret-file if they have one",
         controllers.join(", ")
     )
 }

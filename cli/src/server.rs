@@ -7,6 +7,7 @@ mod check;
 mod limits;
 mod listen;
 mod security;
+mod upgrade;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use self::args::{GatewayArgs, NodeArgs};
 pub use self::listen::Bound;
 pub use self::security::PeerArgs;
 use self::security::Security;
+use self::upgrade::{Waiting, share};
 use crate::signals::StopSignals;
 use crate::{logging, output};
 
@@ -47,11 +49,22 @@ pub async fn controller(args: ControllerArgs) -> Result<()> {
         data_dir: node.data_dir.clone(),
         security: security.peers.clone(),
     };
+    let started = format!("gimbal controller {id} started: {addresses}");
+    let mut waiting = Waiting::new(started, shared_http(&http, &node, &security)?, Vec::new());
+    if let Some(upgrade) = gimbal_controller::Upgrade::of(&config).await.map_err(plain)? {
+        let wait = async |reason: &_| {
+            upgrade.wait(share(&config.listener)?, reason).await;
+            Ok(())
+        };
+        if !waiting.during(&mut signals, wait).await? {
+            return Ok(());
+        }
+    }
     let controller = Controller::start(config).await.map_err(plain)?;
     let observed = controller.clone();
     let state = Arc::new(move || (observed.has_leader(), observed.view()));
     serve_http(http, &node, security, HttpNode::Controller { id, state });
-    output::line(&format!("gimbal controller {id} started: {addresses}"))?;
+    waiting.end()?;
 
     tokio::select! {
         error = controller.failed() => Err(plain(error)),
@@ -90,10 +103,24 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
         retention_bytes: gateway.retention_size,
         transaction_checks: gateway.transactions.checks(),
     };
+    let mut ports = vec![share(&clients.listener)?, share(&config.peer_listener)?];
+    if let Some(remoting) = &remoting {
+        ports.push(share(&remoting.listener)?);
+    }
+    let started = format!("gimbal broker {id} started: {addresses}");
+    let mut waiting = Waiting::new(started, shared_http(&http, &node, &security)?, ports);
+    let format = identity_field(&node.data_dir, "format").map(|it| it.min(u8::MAX.into()) as u8);
+    if let Some(upgrade) = gimbal_broker::Upgrade::of(&config, format, cluster_of(&node.data_dir))?
+    {
+        let wait = async |reason: &_| Ok(upgrade.wait(reason).await?);
+        if !waiting.during(&mut signals, wait).await? {
+            return Ok(());
+        }
+    }
     let broker = Broker::start(config).await?;
     serve_clients(clients, remoting, &gateway, &security, &broker);
     serve_http(http, &node, security, HttpNode::Broker { id: id.clone(), broker: broker.clone() });
-    output::line(&format!("gimbal broker {id} started: {addresses}"))?;
+    waiting.end()?;
 
     tokio::select! {
         error = broker.failed() => Err(error.into()),
@@ -116,6 +143,7 @@ pub async fn standalone(args: StandaloneArgs) -> Result<()> {
     let addresses = format!("listen={}{optional}", clients.address);
 
     // The broker goes first: it checks whose directory this is before anything is added to it.
+    // Its lock also shows that no node of an old release runs, so neither waits to migrate.
     let broker = Broker::start(BrokerConfig {
         id: "b1".to_owned(),
         replica_group: "g1".to_owned(),
@@ -169,11 +197,7 @@ pub async fn standalone(args: StandaloneArgs) -> Result<()> {
 
 /// A new controller would found another cluster, which the broker could never join.
 fn refuse_cluster_member(data_dir: &Path, controller_dir: &Path) -> Result<()> {
-    // If the file cannot be read, the broker says why.
-    let cluster_id = std::fs::read(data_dir.join("broker.json")).ok().and_then(|identity| {
-        serde_json::from_slice::<serde_json::Value>(&identity).ok()?["cluster_id"].as_u64()
-    });
-    if cluster_id.is_some_and(|id| id != 0) && !controller_dir.exists() {
+    if cluster_of(data_dir) != 0 && !controller_dir.exists() {
         bail!(
             "{} belongs to a broker of a cluster: run `gimbal broker` on it, or choose another \
              --data-dir. If `gimbal standalone` made it, restore its controller/ directory",
@@ -181,6 +205,17 @@ fn refuse_cluster_member(data_dir: &Path, controller_dir: &Path) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// 0 if the broker has joined none. If its file cannot be read, the broker says why.
+fn cluster_of(data_dir: &Path) -> u64 {
+    identity_field(data_dir, "cluster_id").unwrap_or(0)
+}
+
+fn identity_field(data_dir: &Path, name: &str) -> Option<u64> {
+    let identity = std::fs::read(data_dir.join("broker.json")).unwrap_or_default();
+    let identity: serde_json::Value = serde_json::from_slice(&identity).unwrap_or_default();
+    identity[name].as_u64()
 }
 
 /// These errors already spell out their sources.
@@ -214,6 +249,20 @@ fn serve_http(port: Option<Bound>, args: &NodeArgs, security: Security, node: Ht
         let (hosts, Security { access, tls, .. }) = (args.http_hosts.clone(), security);
         tokio::spawn(gimbal_gateway::serve_http(HttpConfig { listener, hosts, access, tls }, node));
     }
+}
+
+fn shared_http(
+    port: &Option<Bound>,
+    args: &NodeArgs,
+    security: &Security,
+) -> Result<Option<HttpConfig>> {
+    let Some(port) = port else { return Ok(None) };
+    Ok(Some(HttpConfig {
+        listener: share(&port.listener)?,
+        hosts: args.http_hosts.clone(),
+        access: security.access.clone(),
+        tls: security.tls.clone(),
+    }))
 }
 
 async fn bind(address: &Option<String>, flag: &str) -> Result<Option<Bound>> {

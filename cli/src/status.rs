@@ -1,5 +1,7 @@
 //! `gimbal status`.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use gimbal_client::{BrokerStatus, ClusterStatus, ControllerStatus, ReplicaGroupStatus, Summary};
 use serde_json::{Value, json};
@@ -18,6 +20,7 @@ fn to_json(status: &ClusterStatus) -> Value {
             "id": broker.id,
             "address": broker.address,
             "peer_address": broker.peer_address,
+            "versions": versions_json(&broker.versions),
             "live": broker.live,
             "observer": broker.observer,
             "suspect": broker.suspect,
@@ -51,12 +54,33 @@ fn to_json(status: &ClusterStatus) -> Value {
             "brokers": group.brokers.iter().map(broker).collect::<Value>(),
         })
     });
-    let controller = |it: &ControllerStatus| json!({ "id": it.id, "address": it.address, "votes": it.votes, "live": it.live });
+    let controller = |it: &ControllerStatus| {
+        json!({
+            "id": it.id,
+            "address": it.address,
+            "votes": it.votes,
+            "live": it.live,
+            "versions": versions_json(&it.versions),
+        })
+    };
     json!({
+        "format_version": status.format_version,
         "controller_leader": status.controller_leader,
         "controllers": status.controllers.iter().map(controller).collect::<Value>(),
         "replica_groups": groups.collect::<Value>(),
     })
+}
+
+fn versions_json(versions: &Option<RangeInclusive<u32>>) -> Value {
+    json!(versions.as_ref().map(|it| json!({ "oldest": it.start(), "newest": it.end() })))
+}
+
+fn versions_text(versions: &Option<RangeInclusive<u32>>) -> String {
+    match versions {
+        None => "unknown".to_owned(),
+        Some(it) if it.start() == it.end() => it.start().to_string(),
+        Some(it) => format!("{}-{}", it.start(), it.end()),
+    }
 }
 
 fn to_text(status: &ClusterStatus) -> String {
@@ -64,15 +88,19 @@ fn to_text(status: &ClusterStatus) -> String {
         Some(id) => format!("Controller leader: {id}"),
         None => "Controller leader: none in reach, so this is what the broker last knew".to_owned(),
     };
-    let mut sections = vec![leader + &controllers_text(status)];
+    let version = status.format_version.map_or("unknown".into(), |version| version.to_string());
+    let mut sections =
+        vec![format!("Format version: {version}\n{leader}{}", controllers_text(status))];
     sections.extend(status.replica_groups.iter().map(group_text));
     sections.join("\n\n")
 }
 
 /// A lone controller needs no table.
 fn controllers_text(status: &ClusterStatus) -> String {
-    if status.controllers.len() < 2 {
-        return String::new();
+    match status.controllers.as_slice() {
+        [] => return String::new(),
+        [lone] => return format!(" (versions: {})", versions_text(&lone.versions)),
+        _ => {}
     }
     let rows = status.controllers.iter().map(|it| {
         let role = match status.controller_leader {
@@ -85,9 +113,10 @@ fn controllers_text(status: &ClusterStatus) -> String {
             Some(_) if it.live => "live",
             Some(_) => "down",
         };
-        [&it.id.to_string(), role, state, &it.address].map(str::to_owned)
+        [&it.id.to_string(), role, state, &it.address, &versions_text(&it.versions)]
+            .map(str::to_owned)
     });
-    format!("\n{}", output::table(["CONTROLLER", "ROLE", "STATE", "ADDRESS"], rows))
+    format!("\n{}", output::table(["CONTROLLER", "ROLE", "STATE", "ADDRESS", "VERSIONS"], rows))
 }
 
 fn group_text(group: &ReplicaGroupStatus) -> String {
@@ -120,11 +149,12 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
         state.extend((broker.corrupt_batches > 0).then_some("mending its log"));
         state.extend((broker.state_mismatches > 0).then_some("state differed"));
         let lag = broker.lag_bytes.map_or("-".into(), output::size);
-        [&broker.id, role, in_sync, &lag, &state.join(", "), &broker.address, &broker.peer_address]
+        let (state, versions) = (state.join(", "), versions_text(&broker.versions));
+        [&broker.id, role, in_sync, &lag, &state, &broker.address, &broker.peer_address, &versions]
             .map(str::to_owned)
     });
     text + &output::table(
-        ["BROKER", "ROLE", "IN SYNC", "LAG", "STATE", "ADDRESS", "PEER ADDRESS"],
+        ["BROKER", "ROLE", "IN SYNC", "LAG", "STATE", "ADDRESS", "PEER ADDRESS", "VERSIONS"],
         rows,
     )
 }

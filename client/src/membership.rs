@@ -45,13 +45,15 @@ pub struct ControllerStatus {
     pub votes: bool,
     /// It answers its leader.
     pub live: bool,
+    /// The format versions that it can run; absent until its leader has heard from it.
+    pub versions: Option<std::ops::RangeInclusive<u32>>,
 }
 
 impl ControllerStatus {
     pub(crate) fn from_wire(
-        ControllerInfo { id, address, votes, live, .. }: ControllerInfo,
+        ControllerInfo { id, address, votes, live, versions, .. }: ControllerInfo,
     ) -> Self {
-        Self { id, address, votes, live }
+        Self { id, address, votes, live, versions: versions.map(|it| it.oldest..=it.newest) }
     }
 }
 

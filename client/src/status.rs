@@ -1,5 +1,6 @@
 //! The state of the cluster's nodes.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gimbal_proto::v1::{self, ClusterView, Empty, Reply, Request};
@@ -71,6 +72,8 @@ impl Client {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClusterStatus {
+    /// The version of the formats and protocols that the cluster uses, if the broker knows it.
+    pub format_version: Option<u32>,
     /// Absent when the controllers have no leader or cannot be reached.
     pub controller_leader: Option<u64>,
     /// Sorted by name.
@@ -85,6 +88,7 @@ impl ClusterStatus {
     pub(crate) fn from_wire(view: ClusterView) -> Self {
         let groups = view.replica_groups.into_iter().map(ReplicaGroupStatus::from_wire);
         Self {
+            format_version: view.format_version,
             controller_leader: view.controller_leader,
             replica_groups: groups.collect(),
             controllers: view.controllers.into_iter().map(ControllerStatus::from_wire).collect(),
@@ -183,6 +187,8 @@ pub struct BrokerStatus {
     pub address: String,
     /// Where other brokers reach it.
     pub peer_address: String,
+    /// The format versions that it can run, if the cluster tells.
+    pub versions: Option<RangeInclusive<u32>>,
     /// The controllers hear from it.
     pub live: bool,
     /// It follows the log, and never joins the sync set.
@@ -210,6 +216,7 @@ impl BrokerStatus {
             incarnation: member.incarnation,
             address: info.client_address,
             peer_address: info.peer_address,
+            versions: info.versions.map(|it| it.oldest..=it.newest),
             live: info.live,
             observer: info.observer,
             suspect: info.suspect,

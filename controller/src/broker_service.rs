@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
-    ChangeReply, ChangeRequest, ClusterView, Code, Empty, Failure, Handover, RecoverRequest,
-    Recovery, Report, Testimony, Update, controller_server,
+    ChangeOrigin, ChangeReply, ChangeRequest, ClusterView, Code, Empty, Failure, Greeting,
+    Handover, RecoverRequest, Recovery, Report, Testimony, Update, controller_server,
 };
 use prost::Message;
 use tokio::sync::{Mutex, Semaphore, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::clock::Clock;
 use crate::election::{Liveness, StreamId};
 use crate::leader::{Leader, note};
 use crate::metadata::{Command, Process};
@@ -38,21 +39,41 @@ pub struct BrokerService {
 impl controller_server::Controller for BrokerService {
     type AttachStream = BoxStream<'static, Result<Update, Status>>;
 
+    async fn greet(&self, _: Request<Empty>) -> Result<Response<Greeting>, Status> {
+        let (node, leader) = (&self.node, self.leader().ok());
+        let cluster_id = node.storage.cluster_id();
+        let metadata = node.metadata.borrow();
+        let mut greeting = Greeting {
+            id: node.id.id,
+            cluster_id: Some(metadata.cluster_id()).filter(|id| *id != 0).unwrap_or(cluster_id),
+            format_version: metadata.format_version(),
+            old_nodes: Vec::new(),
+            may_upgrade: true,
+            time: leader.as_ref().and(node.clock.now()),
+            is_unused: metadata.is_unused(),
+        };
+        // New controllers may be meant to recover a cluster whose brokers still run version 1.
+        if greeting.is_unused && greeting.format_version.is_some() {
+            let old_nodes = leader.as_ref().map(|leader| leader.old_nodes());
+            greeting.may_upgrade = old_nodes.as_ref().is_some_and(|it| it.are_gone());
+            greeting.old_nodes = old_nodes.map(|it| it.running()).unwrap_or_default();
+        }
+        Ok(Response::new(greeting))
+    }
+
     async fn attach(
         &self,
         request: Request<Streaming<Report>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
         let leader = self.leader()?;
         let mut reports = request.into_inner();
-        let Ok(Some(first)) = timeout(FIRST_REPORT_TIMEOUT, reports.next()).await else {
-            return Err(Status::invalid_argument("the stream must begin with a report"));
-        };
-        let stream = self.while_leading(&leader, self.register(&leader, first?)).await?;
+        let first = first_report(&mut reports).await?;
+        let stream = self.while_leading(&leader, self.register(&leader, first)).await?;
         leader.publish(&self.node);
         leader.wake();
 
         let (end, ending) = oneshot::channel();
-        let updates = updates(leader.views(), ending);
+        let updates = updates(leader.views(), self.node.clock.clone(), ending);
         tokio::spawn(listen(Arc::clone(&self.node), leader, stream, reports, end));
         Ok(Response::new(updates))
     }
@@ -70,8 +91,12 @@ impl controller_server::Controller for BrokerService {
     }
 
     async fn testify(&self, request: Request<Testimony>) -> Result<Response<Empty>, Status> {
-        if self.node.metadata.borrow().is_unused() {
-            self.testimonies.lock().await.add(request.into_inner());
+        let testimony = request.into_inner();
+        let heard = testimony.report.as_ref().and_then(|report| report.heard);
+        self.node.catch_up().await?;
+        // An old one may lack what the broker has logged since.
+        if self.node.metadata.borrow().is_unused() && self.node.clock.is_recent(heard) {
+            self.testimonies.lock().await.add(testimony);
         }
         Ok(Response::new(Empty {}))
     }
@@ -80,7 +105,8 @@ impl controller_server::Controller for BrokerService {
         &self,
         request: Request<RecoverRequest>,
     ) -> Result<Response<Recovery>, Status> {
-        let (leader, mut confirmed) = (self.leader()?, request.into_inner().brokers);
+        let RecoverRequest { brokers: mut confirmed, deadline } = request.into_inner();
+        let leader = self.leader()?;
         self.node.catch_up().await?;
         let mut testimonies = self.testimonies.lock().await;
         let (plan, witnesses) = testimonies.plan(&self.node.metadata.borrow()).map_err(never)?;
@@ -91,6 +117,9 @@ impl controller_server::Controller for BrokerService {
                     "the brokers that have called are now {}; try again",
                     witnesses.join(", ")
                 )));
+            }
+            if deadline.is_some_and(|at| self.node.clock.ms_since(at) != Some(0)) {
+                return Err(Status::deadline_exceeded("the request came too late"));
             }
             let view = plan.view.clone().unwrap_or_default();
             self.node.write(Command::Recover(view)).await?.map_err(never)?;
@@ -129,7 +158,15 @@ impl BrokerService {
     async fn register(&self, leader: &Leader, first: Report) -> Result<StreamId, Status> {
         // A refusal is final, so it must not rest on what a deposed leader knows.
         self.node.catch_up().await?;
+        if self.node.metadata.borrow().is_unused() {
+            leader.old_nodes().hold_off(&first)?;
+        }
+        self.node.metadata.borrow().check_versions(&first).map_err(never)?;
         let _one_at_a_time = leader.admission.lock().await;
+        // Its process may be long gone, and must not displace the one that runs now.
+        if !self.node.clock.is_recent(first.heard) {
+            return Err(Status::unavailable("the registration came too late; try again"));
+        }
         let (process, holder) = leader.observe(|elector, metadata, now| {
             let cluster_id = first.registration.as_ref().map_or(0, |it| it.cluster_id);
             if metadata.is_unused() && ![0, metadata.cluster_id()].contains(&cluster_id) {
@@ -147,7 +184,8 @@ impl BrokerService {
             Ok::<_, Status>((process, holder))
         })?;
         if holder.as_ref() != Some(&process) {
-            self.node.write(Command::Register(first.clone())).await?.map_err(never)?;
+            let register = Command::Register(Report { heard: None, ..first.clone() });
+            self.node.write(register).await?.map_err(never)?;
             tracing::info!(broker = process.broker, "registered a broker");
         }
         Ok(leader.observe(|elector, _, now| elector.attach(process, first, now)))
@@ -163,16 +201,23 @@ impl BrokerService {
                 format!("settings may take at most {MAX_CHANGE_BYTES} bytes; shorten them");
             return Ok(Err(Failure::new(Code::RequestTooLarge, message)));
         }
+        // Without one, a change counts as late.
+        let origin = &request.origin.unwrap_or_default();
         let definition = match request.change {
             Some(Change::Read(_)) => return self.node.catch_up().await.map(Ok),
             Some(Change::SyncSet(it)) => return self.node.write(Command::ChangeSyncSet(it)).await,
             Some(Change::ForceElection(Handover { replica_group: group, to: broker, epoch })) => {
+                self.node.check_in_time(origin).await?;
                 let note = note(format!("an operator forced the election of {broker}"));
                 return self.node.write(Command::Force { group, epoch, broker, note }).await;
             }
-            Some(Change::RemoveBroker(it)) => return self.remove_broker(leader, &it.name).await,
-            Some(Change::AddController(it)) => return seating::add(&self.node, it).await,
-            Some(Change::RemoveController(it)) => return seating::remove(&self.node, it.id).await,
+            Some(Change::RemoveBroker(it)) => {
+                return self.remove_broker(leader, &it.name, origin).await;
+            }
+            Some(Change::AddController(it)) => return seating::add(&self.node, it, origin).await,
+            Some(Change::RemoveController(it)) => {
+                return seating::remove(&self.node, it.id, origin).await;
+            }
             Some(Change::CreateTopic(topic)) => Command::CreateTopic(topic),
             Some(Change::CreateGroup(group)) => Command::CreateConsumerGroup(group),
             Some(Change::UpdateTopic(topic)) => Command::UpdateTopic(topic),
@@ -182,7 +227,7 @@ impl BrokerService {
             }
             Some(Change::DeleteGroup(group)) => Command::DeleteConsumerGroup(group.name),
             None => {
-                let message = "the controllers do not know this change; upgrade them";
+                let message = "unsupported change: the controllers do not know it; upgrade them";
                 return Ok(Err(Failure::new(Code::NotImplemented, message)));
             }
         };
@@ -190,13 +235,23 @@ impl BrokerService {
             let message = "too many topics and groups are being changed at once; try again";
             return Ok(Err(Failure::new(Code::Overloaded, message)));
         };
-        self.node.write(definition).await
+        self.write_in_time(definition, origin).await
+    }
+
+    async fn write_in_time(
+        &self,
+        command: Command,
+        origin: &ChangeOrigin,
+    ) -> Result<Result<(), Failure>, Status> {
+        let seen_version = self.node.check_in_time(origin).await?;
+        self.node.write(Command::IfUnchanged { seen_version, command: Box::new(command) }).await
     }
 
     async fn remove_broker(
         &self,
         leader: &Leader,
         id: &str,
+        origin: &ChangeOrigin,
     ) -> Result<Result<(), Failure>, Status> {
         self.node.catch_up().await?;
         let _no_registration = leader.admission.lock().await;
@@ -208,12 +263,19 @@ impl BrokerService {
             }
             gone_or_refused => return Ok(gone_or_refused.map(drop)),
         };
-        let outcome = self.node.write(Command::RemoveBroker(process)).await?;
+        let outcome = self.write_in_time(Command::RemoveBroker(process), origin).await?;
         if outcome.is_ok() {
             leader.observe(|elector, _, _| elector.forget(id));
             tracing::info!(broker = id, "removed a broker");
         }
         Ok(outcome)
+    }
+}
+
+pub async fn first_report(reports: &mut Streaming<Report>) -> Result<Report, Status> {
+    match timeout(FIRST_REPORT_TIMEOUT, reports.next()).await {
+        Ok(Some(first)) => first,
+        _ => Err(Status::invalid_argument("the stream must begin with a report")),
     }
 }
 
@@ -247,6 +309,9 @@ async fn listen(
 ) {
     let take_reports = async {
         while let Some(Ok(report)) = reports.next().await {
+            if !node.clock.is_recent(report.heard) {
+                continue;
+            }
             let (matters, is_superseded) = leader.observe(|elector, _, now| {
                 (elector.report(&stream, report, now), elector.is_superseded(&stream))
             });
@@ -272,6 +337,7 @@ async fn listen(
 /// Each update is made when the connection can take it, so a slow broker skips views.
 fn updates(
     mut views: watch::Receiver<Arc<ClusterView>>,
+    clock: Clock,
     ending: oneshot::Receiver<Status>,
 ) -> BoxStream<'static, Result<Update, Status>> {
     views.mark_changed();
@@ -286,7 +352,8 @@ fn updates(
             Ok(()) = views.changed() => Some(Arc::clone(&views.borrow_and_update())),
             () = sleep(KEEPALIVE) => None,
         };
-        Some((Ok(Update { view: view.map(Arc::unwrap_or_clone) }), Some((views, ending))))
+        Some((Ok(view.map(Arc::unwrap_or_clone)), Some((views, ending))))
     };
-    stream::unfold(Some((views, ending)), next).boxed()
+    let stamp = move |view| Update { view, time: clock.now() };
+    stream::unfold(Some((views, ending)), next).map_ok(stamp).boxed()
 }

@@ -12,10 +12,11 @@ use gimbal_proto::v1::raft_server::RaftServer;
 use openraft::async_runtime::WatchReceiver;
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tonic::transport::Server;
 
 use crate::broker_service::BrokerService;
+use crate::clock::Clock;
 use crate::network::{Network, PING_INTERVAL, PING_TIMEOUT, Peers};
 use crate::node::Node;
 use crate::peer_service::PeerService;
@@ -24,7 +25,10 @@ use crate::storage::{StateMachine, Storage};
 use crate::{ControllerError, leader, membership};
 
 /// How long a stopping controller lets its last replies reach their connections.
-const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+/// Each voter's turn to stand for election after a start.
+const TURN: Duration = Duration::from_millis(150);
+const TURNS: u64 = 9;
 
 /// A running controller. It runs until [`Controller::shutdown`], or until it fails.
 #[derive(Clone)]
@@ -48,7 +52,8 @@ pub struct ControllerConfig {
 }
 
 impl Controller {
-    /// Returns once the controller listens, which may be before there is a leader.
+    /// Returns once the controller listens, which may be before there is a leader. It migrates a
+    /// directory of version 1 at once, so where old nodes may run, [`crate::Upgrade`] comes first.
     pub async fn start(config: ControllerConfig) -> Result<Controller, ControllerError> {
         let ControllerConfig { id, peers, listener, data_dir, security } = config;
         let peer_ids = peers.keys().copied().collect();
@@ -69,6 +74,7 @@ impl Controller {
         let stop = watch::Sender::new(false);
         let (finished, outcome) = watch::channel(None);
         let running = run(Arc::clone(&node), listener, stop.clone());
+        tokio::spawn(hasten_election(Arc::clone(&node)));
         tokio::spawn(running.map(move |outcome| finished.send_replace(Some(outcome))));
         Ok(Self { node, stop, outcome })
     }
@@ -126,7 +132,8 @@ async fn start_raft(
     let state_machine = StateMachine::new(storage.clone())
         .map_err(|error| ControllerError::damaged(&data_dir, error))?;
     let metadata = state_machine.metadata();
-    let network = Network { peers: peers.clone(), storage: storage.clone() };
+    let clock = Clock::default();
+    let network = Network { peers: peers.clone(), storage: storage.clone(), clock: clock.clone() };
     let settings = Arc::new(raft::settings());
     let raft = Raft::new(id, settings, network, storage.clone(), state_machine)
         .await
@@ -134,7 +141,7 @@ async fn start_raft(
     if members.voter_ids().eq([id]) {
         raft.trigger().elect(false).await.map_err(ControllerError::stopped)?;
     }
-    let (leader, heard_leader_at, reseating) = Default::default();
+    let (versions, leader, heard_leader_at, reseating) = Default::default();
     Ok(Node {
         id,
         peer_ids,
@@ -142,11 +149,29 @@ async fn start_raft(
         data_dir,
         raft,
         storage,
+        clock,
+        versions,
         metadata,
         leader,
         heard_leader_at,
         reseating,
     })
+}
+
+/// When all controllers start together, waiting for a leader that is not there only lengthens the
+/// pause. They take turns, and a pre-vote disturbs no leader that is there.
+async fn hasten_election(node: Arc<Node>) {
+    let voters = Vec::from_iter(node.storage.membership().voter_ids());
+    let Some(rank) = voters.iter().position(|voter| *voter == node.id) else { return };
+    for turn in 0..TURNS {
+        if node.has_leader() || node.raft.metrics().borrow_watched().running_state.is_err() {
+            return;
+        }
+        if turn % voters.len() as u64 == rank as u64 {
+            _ = node.raft.trigger().elect(true).await;
+        }
+        sleep(TURN).await;
+    }
 }
 
 async fn run(

@@ -21,10 +21,10 @@ pub enum ControllerError {
     )]
     OtherCluster { path: PathBuf, found: u64, expected: u64 },
     #[error(
-        "{path} has format version {found}, and this release reads version {expected}; run the \
-         release of Gimbal that wrote it"
+        "{path} has format version {found}, and this release reads versions 1 to {newest}; run \
+         the release of Gimbal that wrote it"
     )]
-    OtherFormat { path: PathBuf, found: u32, expected: u32 },
+    OtherFormat { path: PathBuf, found: u32, newest: u32 },
     #[error(
         "{path} is damaged ({cause}); if the other controllers are healthy, move this data \
          directory away and start again, and the controller copies its state from them"

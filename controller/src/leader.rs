@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use gimbal_proto::v1::ClusterView;
+use gimbal_proto::v1::{ClusterView, VERSIONS};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ServerState};
 use tokio::sync::{Notify, watch};
@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use crate::election::{Elector, Verdict};
 use crate::metadata::{Command, Metadata, Note};
 use crate::node::{CONTACT_TIMEOUT, Node};
+use crate::old_nodes::OldNodes;
 use crate::raft::Vote;
 
 const TICK: Duration = Duration::from_millis(20);
@@ -25,6 +26,7 @@ pub struct Leader {
     /// Makes checking a registration and recording it one step.
     pub admission: tokio::sync::Mutex<()>,
     id: u64,
+    old_nodes: Mutex<OldNodes>,
     began: Instant,
     metadata: watch::Receiver<Metadata>,
     observed: Mutex<Observed>,
@@ -47,7 +49,7 @@ pub async fn run(node: &Node) {
             (metrics.state == ServerState::Leader).then_some(metrics.vote)
         };
         if let Some(vote) = leading_under {
-            if prepare(node).await.is_ok() {
+            if prepare(node, vote).await.is_ok() {
                 serve(node, vote).await;
             }
             sleep(TICK).await;
@@ -57,11 +59,16 @@ pub async fn run(node: &Node) {
     }
 }
 
-async fn prepare(node: &Node) -> Result<(), tonic::Status> {
+async fn prepare(node: &Node, vote: Vote) -> Result<(), tonic::Status> {
     node.catch_up().await?;
+    node.clock.start(vote.leader_id.term);
     if node.metadata.borrow().cluster_id() == 0 {
         let form = Command::Form { cluster_id: node.storage.cluster_id() };
         node.write(form).await?.expect("forming is never refused");
+    }
+    let format_version = *VERSIONS.start();
+    if node.metadata.borrow().format_version() < Some(format_version) {
+        node.write(Command::Upgrade { format_version }).await?.expect("it is never refused");
     }
     Ok(())
 }
@@ -81,7 +88,7 @@ async fn serve(node: &Node, vote: Vote) {
     }
 }
 
-/// For an election that is decided now.
+/// For an election that is decided now. The time is only shown, so the wall clock may step.
 pub fn note(reason: String) -> Note {
     let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     Note { at_ms: since_1970.as_millis() as u64, reason }
@@ -124,6 +131,7 @@ impl Leader {
         Self {
             admission: tokio::sync::Mutex::new(()),
             id: node.id.id,
+            old_nodes: Mutex::new(OldNodes::new()),
             began: Instant::now(),
             metadata: node.metadata.clone(),
             observed: Mutex::new(observed),
@@ -142,6 +150,10 @@ impl Leader {
         }
         observed.last_used = now;
         act(&mut observed.elector, &self.metadata.borrow(), now)
+    }
+
+    pub fn old_nodes(&self) -> MutexGuard<'_, OldNodes> {
+        self.old_nodes.lock().expect("no holder of the lock panics")
     }
 
     /// Has the elections looked at now, rather than at the next tick.

@@ -6,18 +6,22 @@ pub mod election;
 pub mod metadata;
 
 mod broker_service;
+mod clock;
 mod controller;
-mod encoding;
 mod error;
+mod format;
 mod leader;
 mod membership;
 mod network;
 mod node;
+mod old_nodes;
 mod peer_service;
 mod raft;
 mod seating;
 mod storage;
 mod testimonies;
+mod upgrade;
 
 pub use controller::{Controller, ControllerConfig};
 pub use error::ControllerError;
+pub use upgrade::Upgrade;

@@ -5,28 +5,30 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gimbal_proto::limits::MAX_FRAME_BYTES;
+use gimbal_proto::v1::controller_client::ControllerClient;
 use gimbal_proto::v1::raft_client::RaftClient;
-use gimbal_proto::v1::{PROTOCOL_VERSION, RaftIdentity, RaftRequest};
+use gimbal_proto::v1::{Empty, Greeting, RaftIdentity, RaftRequest};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
-    TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderError,
+    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint, Uri};
 
 use crate::ControllerError;
-use crate::encoding::{decode, encode};
-use crate::raft::{NodeId, Seat, Snapshot, SnapshotMeta, Types, Vote};
+use crate::clock::Clock;
+use crate::format::{self, Encoded, decode, encode};
+use crate::raft::{LogId, NodeId, Seat, Snapshot, Types, Vote};
 use crate::storage::Storage;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(1);
+/// Short of the timeout for connecting, so that a host that is down counts as silent.
+const GREET_TIMEOUT: Duration = Duration::from_millis(500);
 /// openraft suggests the heartbeat interval, which one slow fsync would exceed.
 const APPEND_TIMEOUT: Duration = Duration::from_secs(3);
 /// Far more than there are controllers; the rest are of those that were removed or mistyped.
@@ -34,34 +36,41 @@ const MAX_CHANNELS: usize = 64;
 pub const PING_INTERVAL: Duration = Duration::from_secs(2);
 pub const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The payload of a [`RaftRequest`]. Variants are sent by position, so new ones go last.
-#[derive(Serialize, Deserialize)]
+/// The payload of a [`RaftRequest`].
 pub enum Rpc {
     Append(AppendEntriesRequest<Types>),
     PreVote(VoteRequest<Types>),
     Vote(VoteRequest<Types>),
     /// The limits on metadata keep a whole snapshot within one frame.
-    Snapshot(Vote, SnapshotMeta, Vec<u8>),
+    Snapshot(Vote, Snapshot),
     /// From a leader that has been removed.
     TakeOver(TransferLeaderRequest<Types>),
+}
+
+pub enum TakeOverReply {
+    Agreed,
+    OtherVote(Vote),
+    ShorterLog(Option<LogId>),
 }
 
 /// A connection to each other controller. It reconnects, and resolves names, as needed.
 #[derive(Clone)]
 pub struct Peers {
     configured: Arc<BTreeMap<u64, String>>,
-    by_address: Arc<Mutex<BTreeMap<String, RaftClient<Channel>>>>,
+    by_address: Arc<Mutex<BTreeMap<String, Channel>>>,
     pub security: gimbal_security::Peers,
 }
 
 pub struct Network {
     pub peers: Peers,
     pub storage: Storage,
+    pub clock: Clock,
 }
 
 pub struct Link {
     peers: Peers,
     storage: Storage,
+    clock: Clock,
     target: NodeId,
     address: String,
 }
@@ -95,10 +104,20 @@ impl Peers {
         Ok(reply.map_err(|_| no_answer())??.into_inner())
     }
 
+    pub async fn greet(&self, address: &str) -> Result<Greeting, Status> {
+        let mut client = ControllerClient::new(self.channel(address)?);
+        let reply = timeout(GREET_TIMEOUT, client.greet(Empty {})).await;
+        Ok(reply.map_err(|_| no_answer())??.into_inner())
+    }
+
     fn dial(&self, address: &str) -> Result<RaftClient<Channel>, Status> {
-        let mut clients = self.by_address.lock().expect("no holder of the lock panics");
-        if let Some(client) = clients.get(address) {
-            return Ok(client.clone());
+        Ok(RaftClient::new(self.channel(address)?).max_decoding_message_size(MAX_FRAME_BYTES))
+    }
+
+    fn channel(&self, address: &str) -> Result<Channel, Status> {
+        let mut channels = self.by_address.lock().expect("no holder of the lock panics");
+        if let Some(channel) = channels.get(address) {
+            return Ok(channel.clone());
         }
         let uri = uri_of(address).ok_or_else(|| Status::invalid_argument("it is not HOST:PORT"))?;
         let endpoint = Endpoint::from(uri)
@@ -107,12 +126,11 @@ impl Peers {
             .keep_alive_timeout(PING_TIMEOUT)
             .keep_alive_while_idle(true);
         let channel = self.security.channel(endpoint);
-        let client = RaftClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
-        if clients.len() >= MAX_CHANNELS {
-            clients.clear();
+        if channels.len() >= MAX_CHANNELS {
+            channels.clear();
         }
-        clients.insert(address.to_owned(), client.clone());
-        Ok(client)
+        channels.insert(address.to_owned(), channel.clone());
+        Ok(channel)
     }
 }
 
@@ -121,26 +139,25 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, target: NodeId, seat: &Seat) -> Link {
         let address = self.peers.address(target.id, seat).to_owned();
-        Link { peers: self.peers.clone(), storage: self.storage.clone(), target, address }
+        let (storage, clock) = (self.storage.clone(), self.clock.clone());
+        Link { peers: self.peers.clone(), storage, clock, target, address }
     }
 }
 
 impl Link {
-    async fn call<T: DeserializeOwned>(
-        &self,
-        rpc: Rpc,
-        limit: Duration,
-    ) -> Result<T, Unreachable<Types>> {
+    async fn call<T: Encoded>(&self, rpc: Rpc, limit: Duration) -> Result<T, Unreachable<Types>> {
         let request = RaftRequest {
-            protocol_version: PROTOCOL_VERSION,
+            format_version: format::VERSION,
             cluster_id: self.storage.joined_cluster_id(),
             to_id: self.target.id,
             to_directory: self.target.directory,
             payload: encode(&rpc).into(),
+            time: self.clock.now(),
         };
         let exchange = async { self.peers.dial(&self.address)?.exchange(request).await };
         let reply = timeout(limit, exchange).await.unwrap_or_else(|_| Err(no_answer()));
         let reply = reply.map_err(|status| Unreachable::from_string(status.message()))?;
+        self.clock.advance_to(reply.get_ref().time);
         decode(&reply.get_ref().payload).map_err(|error| Unreachable::new(&error))
     }
 }
@@ -178,7 +195,16 @@ impl RaftNetworkV2<Types> for Link {
         request: TransferLeaderRequest<Types>,
         option: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        Ok(self.call(Rpc::TakeOver(request), option.hard_ttl()).await?)
+        let (vote, last) = (*request.from_leader(), request.last_log_id().copied());
+        Ok(match self.call(Rpc::TakeOver(request), option.hard_ttl()).await? {
+            TakeOverReply::Agreed => Ok(()),
+            TakeOverReply::OtherVote(actual) => {
+                Err(TransferLeaderError::VoteChanged { expected: vote, actual })
+            }
+            TakeOverReply::ShorterLog(actual) => {
+                Err(TransferLeaderError::LogNotFlushed { expected: last, actual })
+            }
+        })
     }
 
     async fn full_snapshot(
@@ -188,9 +214,9 @@ impl RaftNetworkV2<Types> for Link {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let rpc = Rpc::Snapshot(vote, snapshot.meta, snapshot.snapshot);
+        let rpc = Rpc::Snapshot(vote, snapshot);
         tokio::select! {
-            reply = self.call(rpc, option.soft_ttl()) => Ok(reply?),
+            reply = self.call(rpc, option.soft_ttl()) => Ok(SnapshotResponse::new(reply?)),
             closed = cancel => Err(closed.into()),
         }
     }

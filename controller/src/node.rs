@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gimbal_proto::v1::{
-    ADDED_CONTROLLERS, ControllerInfo, Failure, PROTOCOL_VERSION, RaftIdentity,
+    ADDED_CONTROLLERS, ChangeOrigin, ControllerInfo, Failure, RaftIdentity, VersionRange,
 };
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ReadPolicy};
@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
 use tonic::Status;
 
+use crate::clock::Clock;
 use crate::leader::Leader;
 use crate::metadata::{Command, Metadata};
 use crate::network::Peers;
@@ -24,6 +25,10 @@ const QUORUM_TIMEOUT: Duration = Duration::from_secs(5);
 /// not heard from it no longer counts on it.
 pub const CONTACT_TIMEOUT: Duration = Duration::from_millis(1500);
 
+/// A change that comes sooner may be from an operator who has just changed the same thing through
+/// another broker, before this one heard of it.
+const HELD_UP_MS: u64 = 2000;
+
 /// What the tasks and services of one controller share.
 pub struct Node {
     pub id: NodeId,
@@ -33,6 +38,9 @@ pub struct Node {
     pub data_dir: PathBuf,
     pub raft: Raft,
     pub storage: Storage,
+    pub clock: Clock,
+    /// What each of the other controllers last said of itself.
+    pub versions: watch::Sender<BTreeMap<u64, VersionRange>>,
     pub metadata: watch::Receiver<Metadata>,
     /// Present while this controller serves brokers.
     pub leader: watch::Sender<Option<Arc<Leader>>>,
@@ -49,12 +57,24 @@ impl Node {
 
     pub fn identity(&self) -> RaftIdentity {
         RaftIdentity {
-            protocol_version: PROTOCOL_VERSION,
+            oldest_version: VersionRange::OWN.oldest,
+            newest_version: VersionRange::OWN.newest,
             cluster_id: self.storage.cluster_id(),
             id: self.id.id,
             directory: self.id.directory,
             peer_ids: self.peer_ids.clone(),
             member_ids: self.storage.membership().nodes().map(|(it, _)| it.id).collect(),
+        }
+    }
+
+    pub fn note_versions(&self, peer: &RaftIdentity) {
+        let members = self.storage.membership();
+        let is_member = |id: &u64| members.nodes().any(|(member, _)| member.id == *id);
+        if [0, self.storage.cluster_id()].contains(&peer.cluster_id) {
+            self.versions.send_modify(|versions| {
+                versions.insert(peer.id, peer.versions());
+                versions.retain(|id, _| is_member(id));
+            });
         }
     }
 
@@ -72,7 +92,9 @@ impl Node {
             let Some(seat) = members.get_node(&node) else { continue };
             let address = self.peers.address(node.id, seat).to_owned();
             let (id, live, added) = (node.id, !silent.contains(&node), seat.added);
-            controllers.insert(id, ControllerInfo { id, address, votes, live, added });
+            let heard = self.versions.borrow().get(&id).copied();
+            let versions = if id == self.id.id { Some(VersionRange::OWN) } else { heard };
+            controllers.insert(id, ControllerInfo { id, address, votes, live, added, versions });
         }
         controllers.into_values().collect()
     }
@@ -96,7 +118,7 @@ impl Node {
     /// Commits and applies a command. After an outer error it may or may not take effect.
     pub async fn write(&self, command: Command) -> Result<Result<(), Failure>, Status> {
         match timeout(QUORUM_TIMEOUT, self.raft.client_write(command)).await {
-            Ok(Ok(response)) => Ok(response.data.map_err(|failure| failure.0)),
+            Ok(Ok(response)) => Ok(response.data),
             Ok(Err(_)) | Err(_) => Err(self.not_leading()),
         }
     }
@@ -107,6 +129,21 @@ impl Node {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(_)) | Err(_) => Err(self.not_leading()),
         }
+    }
+
+    /// Refuses a change that its author has given up. Otherwise gives the version of the metadata
+    /// that the author may have seen.
+    pub async fn check_in_time(&self, origin: &ChangeOrigin) -> Result<u64, Status> {
+        // If this machine was paused, the others' answers set its clock.
+        self.catch_up().await?;
+        let age_ms = origin.since.and_then(|since| self.clock.ms_since(since));
+        // A change from before the clock's start is at least as old as the clock.
+        let least_age_ms = age_ms.or(self.clock.now().map(|now| now.ms));
+        if least_age_ms.is_none_or(|age| age >= origin.wait_ms) {
+            return Err(Status::deadline_exceeded("the request reached the controllers too late"));
+        }
+        let is_held_up = age_ms.is_none_or(|age| age > HELD_UP_MS);
+        Ok(if is_held_up { origin.seen_version } else { self.metadata.borrow().version() })
     }
 
     /// It names the controllers that a broker with older settings may not know.

@@ -5,9 +5,7 @@ use std::fmt;
 use gimbal_proto::v1::Failure;
 use openraft::type_config::alias;
 use openraft::{Config, SnapshotPolicy};
-use serde::{Deserialize, Serialize};
 
-use crate::encoding::Protobuf;
 use crate::metadata::Command;
 use crate::storage::StateMachine;
 
@@ -16,7 +14,7 @@ openraft::declare_raft_types!(
 );
 
 pub type Raft = openraft::Raft<Types, StateMachine>;
-pub type Outcome = Result<(), Protobuf<Failure>>;
+pub type Outcome = Result<(), Failure>;
 pub type Entry = alias::EntryOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
@@ -26,14 +24,14 @@ pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub type Snapshot = alias::SnapshotOf<Types, Vec<u8>>;
 
 /// With a new data directory a controller is a new node, and cannot vote twice in a term.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId {
     pub id: u64,
     pub directory: u64,
 }
 
 /// What the log says of a controller.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Seat {
     /// As it joined. The configuration goes first, so that a controller can move.
     pub address: String,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gimbal_proto::v1::{Code, ControllerInfo, Failure};
+use gimbal_proto::v1::{ChangeOrigin, Code, ControllerInfo, Failure};
 use openraft::ChangeMembers;
 use tokio::time::{Instant, sleep};
 use tonic::Status;
@@ -17,7 +17,8 @@ const MAX_CONTROLLERS: usize = 9;
 type Outcome = Result<Result<(), Failure>, Status>;
 
 /// Returns once the controller is a learner.
-pub async fn add(node: &Node, ControllerInfo { id, address, .. }: ControllerInfo) -> Outcome {
+pub async fn add(node: &Node, wanted: ControllerInfo, origin: &ChangeOrigin) -> Outcome {
+    let ControllerInfo { id, address, .. } = wanted;
     let _one_at_a_time = node.reseating.lock().await;
     node.catch_up().await?;
     node.votes().then_some(()).ok_or_else(|| node.not_leading())?;
@@ -61,13 +62,14 @@ pub async fn add(node: &Node, ControllerInfo { id, address, .. }: ControllerInfo
              this cluster's controllers in its --peers"
         ));
     }
+    node.check_in_time(origin).await?;
     let learner = NodeId { id, directory: found.directory };
     node.raft.add_learner(learner, seat, false).await.map_err(|_| node.not_leading())?;
     tracing::info!(controller = id, "added a controller; copying to it");
     Ok(Ok(()))
 }
 
-pub async fn remove(node: &Node, id: u64) -> Outcome {
+pub async fn remove(node: &Node, id: u64, origin: &ChangeOrigin) -> Outcome {
     let _one_at_a_time = node.reseating.lock().await;
     node.catch_up().await?;
     node.votes().then_some(()).ok_or_else(|| node.not_leading())?;
@@ -96,6 +98,7 @@ pub async fn remove(node: &Node, id: u64) -> Outcome {
             Vec::from_iter(silent.iter().map(|it| it.id))
         ));
     }
+    node.check_in_time(origin).await?;
     // The learner goes first, or it would be given the vote that its old disk had.
     let changes = [
         (!learners.is_empty()).then_some(ChangeMembers::RemoveNodes(learners)),

@@ -16,6 +16,11 @@ interface Message {
   trace_context: string;
 }
 
+interface VersionRange {
+  oldest: number;
+  newest: number;
+}
+
 interface BrokerInfo {
   member: { broker: string };
   client_address: string;
@@ -23,6 +28,7 @@ interface BrokerInfo {
   damaged: boolean;
   live: boolean;
   observer: boolean;
+  versions?: VersionRange;
   condition?: {
     lag_bytes: number;
     disk_full: boolean;
@@ -68,7 +74,14 @@ interface ConsumerGroup {
 
 interface ClusterView {
   controller_leader?: number;
-  controllers: { id: number; address: string; votes: boolean; live: boolean }[];
+  format_version?: number;
+  controllers: {
+    id: number;
+    address: string;
+    votes: boolean;
+    live: boolean;
+    versions?: VersionRange;
+  }[];
   replica_groups: ReplicaGroup[];
   topics: Topic[];
   elections: {

@@ -22,7 +22,7 @@ use hyper::service::service_fn;
 use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 use self::reply::{Refusal, Response};
@@ -49,9 +49,17 @@ pub struct HttpConfig {
 }
 
 pub enum HttpNode {
-    Broker { id: String, broker: Broker },
-    Controller { id: u64, state: ControllerState },
+    Broker {
+        id: String,
+        broker: Broker,
+    },
+    Controller {
+        id: u64,
+        state: ControllerState,
+    },
     Relay(Box<dyn Monitored>),
+    /// A broker or a controller that waits for an upgrade, with the reason.
+    Waiting(watch::Receiver<String>),
 }
 
 /// A process beside the cluster that has only a health and some metrics.
@@ -75,6 +83,7 @@ enum Role {
     Broker(Box<Console>),
     Controller(u64, ControllerState),
     Relay(Box<dyn Monitored>),
+    Waiting(watch::Receiver<String>),
 }
 
 /// Serves until it is dropped.
@@ -85,13 +94,14 @@ pub async fn serve_http(HttpConfig { listener, hosts, access, tls }: HttpConfig,
         }
         HttpNode::Controller { id, state } => Role::Controller(id, state),
         HttpNode::Relay(relay) => Role::Relay(relay),
+        HttpNode::Waiting(reason) => Role::Waiting(reason),
     };
     let port = Arc::new(Port { hosts, access, tls, scrapes: Semaphore::new(MAX_SCRAPES), role });
     let mut acceptor = Acceptor::new(listener, MAX_CONNECTIONS);
     let mut history = pin!(async {
         match &port.role {
             Role::Broker(console) => console.keep_history().await,
-            Role::Controller(..) | Role::Relay(_) => pending().await,
+            Role::Controller(..) | Role::Relay(_) | Role::Waiting(_) => pending().await,
         }
     });
     loop {
@@ -159,6 +169,9 @@ impl Port {
                 "this node requires TLS; use https://",
             ));
         }
+        if let (Role::Waiting(reason), false) = (&self.role, path == "/metrics") {
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason.borrow().clone()));
+        }
         if let Some(view) = self.role.view() {
             guard::check_host(request.headers(), &self.hosts, &view)?;
         }
@@ -193,6 +206,7 @@ impl Port {
                 metrics::of_controller(*id, has_leader, &view)
             }
             Role::Relay(relay) => metrics::of_relay(relay.metrics().await),
+            Role::Waiting(_) => metrics::of_waiting_node(),
         };
         reply::of(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)
     }
@@ -204,7 +218,7 @@ impl Role {
         match self {
             Self::Broker(console) => Some(console.broker.view()),
             Self::Controller(_, state) => Some(state().1),
-            Self::Relay(_) => None,
+            Self::Relay(_) | Self::Waiting(_) => None,
         }
     }
 
@@ -214,6 +228,7 @@ impl Role {
         match self {
             Self::Broker(console) => trouble_of(&console.broker.health().borrow(), for_clients),
             Self::Relay(relay) => relay.trouble(),
+            Self::Waiting(reason) => Some(reason.borrow().clone()),
             Self::Controller(..) if for_clients => {
                 Some("this is a controller; clients connect to brokers".into())
             }
@@ -243,7 +258,6 @@ fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio::sync::watch;
 
     use super::*;
 

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use gimbal_broker::{Broker, Deadline, Health};
 use gimbal_proto::v1::{
     ClientInfo, ClusterView, Empty, Measure, ReplicaGroup, Reply, Request, Subscription,
+    VersionRange,
 };
 
 use self::exposition::Exposition;
@@ -36,6 +37,7 @@ pub async fn of_broker(id: &str, broker: &Broker) -> String {
         ("replica_group", group.map_or("", |group| &group.name)),
     ]);
     process::add(&mut out);
+    add_versions(&mut out, view.format_version);
     add_connections(&mut out, &broker.roster().list());
     let health = broker.health().borrow().clone();
     out.add_flag(SERVING, &[], health == Health::Serving);
@@ -70,6 +72,7 @@ pub fn of_controller(id: u64, has_leader: bool, view: &ClusterView) -> String {
         ("node_id", &id.to_string()),
     ]);
     process::add(&mut out);
+    add_versions(&mut out, view.format_version);
     out.add_flag(SERVING, &[], has_leader);
     let leads = view.controller_leader == Some(id);
     out.add_flag(Metric("gimbal_controller_leader", "1 on the controllers' leader."), &[], leads);
@@ -93,6 +96,28 @@ pub fn of_relay(values: Vec<(Metric, f64)>) -> String {
     process::add(&mut out);
     values.into_iter().for_each(|(metric, value)| out.add(metric, &[], value));
     out.into_text()
+}
+
+pub fn of_waiting_node() -> String {
+    let mut out = Exposition::new(&[("node_type", "waiting")]);
+    process::add(&mut out);
+    add_versions(&mut out, None);
+    out.add_flag(SERVING, &[], false);
+    out.into_text()
+}
+
+fn add_versions(out: &mut Exposition, of_cluster: Option<u32>) {
+    if let Some(version) = of_cluster {
+        out.add(
+            Metric("gimbal_format_version", "The version that the cluster uses."),
+            &[],
+            version,
+        );
+    }
+    let oldest = Metric("gimbal_oldest_format_version", "The oldest that this node can run.");
+    out.add(oldest, &[], VersionRange::OWN.oldest);
+    let newest = Metric("gimbal_newest_format_version", "The newest that this node can run.");
+    out.add(newest, &[], VersionRange::OWN.newest);
 }
 
 fn add_liveness(out: &mut Exposition, group: &ReplicaGroup) {

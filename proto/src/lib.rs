@@ -1,6 +1,7 @@
 //! Gimbal's wire contracts, and the limits that both ends of them share.
 
 pub mod body;
+pub mod consensus;
 pub mod limits;
 pub mod rocketmq;
 pub mod v1;

@@ -1,6 +1,7 @@
 //! Gimbal's own protocol: SDK to broker, and broker to controller.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 pub use answer::Reply;
 pub use call::Request;
@@ -9,6 +10,9 @@ tonic::include_proto!("gimbal.v1");
 
 /// The version that nodes name in their handshakes.
 pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The format versions that this release can run. Nodes whose ranges overlap get along.
+pub const VERSIONS: RangeInclusive<u32> = 2..=2;
 
 /// A header of the reply to `Exchange`: use only the addresses given, never the brokers' own.
 pub const KEEP_ACCESS_POINT: &str = "gimbal-keep-access-point";
@@ -50,6 +54,46 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+impl VersionRange {
+    /// This release's.
+    pub const OWN: Self = Self { oldest: *VERSIONS.start(), newest: *VERSIONS.end() };
+
+    /// From a handshake, in which version 1 leaves out the oldest.
+    pub fn named(oldest: u32, newest: u32) -> Self {
+        Self { oldest: if oldest == 0 { newest } else { oldest }, newest }
+    }
+
+    pub fn contains(self, version: u32) -> bool {
+        (self.oldest..=self.newest).contains(&version)
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.oldest.max(other.oldest) <= self.newest.min(other.newest)
+    }
+}
+
+impl fmt::Display for VersionRange {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.oldest == self.newest {
+            write!(formatter, "{}", self.oldest)
+        } else {
+            write!(formatter, "{} to {}", self.oldest, self.newest)
+        }
+    }
+}
+
+impl Registration {
+    pub fn versions(&self) -> VersionRange {
+        VersionRange::named(self.oldest_version, self.newest_version)
+    }
+}
+
+impl RaftIdentity {
+    pub fn versions(&self) -> VersionRange {
+        VersionRange::named(self.oldest_version, self.newest_version)
+    }
+}
 
 impl ClusterView {
     pub fn replica_group(&self, name: &str) -> Option<&ReplicaGroup> {

@@ -38,6 +38,7 @@ impl Status {
     /// A writer that is stuck says nothing, so the status's own age counts as time without progress.
     pub fn report(&self, age_ms: u64) -> Report {
         Report {
+            heard: None,
             registration: None,
             resigns_for: self.resigns_for.clone(),
             epoch: self.epoch,

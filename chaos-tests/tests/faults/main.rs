@@ -9,6 +9,7 @@ mod drill;
 mod everything;
 mod handover;
 mod junk;
+mod late_changes;
 mod leases;
 mod master;
 mod members;

@@ -18,19 +18,24 @@ fn status_names_the_master_and_the_brokers() {
         "oldest_undecided_at_ms": null, "expired_unread": 0, "log_bytes": null,
     });
     assert!(!server.cli("status").text().contains("Alert"));
+    let versions = json!({ "oldest": 2, "newest": 2 });
     let broker = json!({
         "id": "b1", "address": server.address("listen"), "peer_address": null,
         "live": true, "suspect": false, "damaged": false, "observer": false, "lag_bytes": 0,
-        "disk_full": false, "corrupt_batches": 0, "state_mismatches": 0,
+        "disk_full": false, "corrupt_batches": 0, "state_mismatches": 0, "versions": versions,
     });
     let group = json!({
         "name": "g1", "epoch": 1, "master": "b1", "in_sync": ["b1"], "min_in_sync": 1,
         "waiting_for": null, "trouble": null, "brokers": [broker], "summary": summary,
     });
-    let controller = json!({ "id": 1, "address": null, "votes": true, "live": true });
+    let controller =
+        json!({ "id": 1, "address": null, "votes": true, "live": true, "versions": versions });
     assert_eq!(
         status,
-        json!({ "controller_leader": 1, "controllers": [controller], "replica_groups": [group] })
+        json!({
+            "format_version": 2, "controller_leader": 1, "controllers": [controller],
+            "replica_groups": [group],
+        })
     );
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use gimbal_proto::v1::{Code, Failure, ReplicaGroup, Report};
 
-use crate::metadata::{Command, Metadata, Process};
+use crate::metadata::{Command, Metadata, Process, out_of_epochs};
 use policy::{Situation, Timers};
 use roster::Roster;
 pub use roster::{Liveness, StreamId};
@@ -123,7 +123,11 @@ impl Elector {
         for (name, group) in metadata.groups() {
             let timers = self.timers.entry(name.clone()).or_insert(Timers::new(group.epoch, now));
             let situation = Situation { metadata, name, group, roster: &self.roster, now };
-            verdicts.insert(name.clone(), situation.judge(timers));
+            let mut verdict = situation.judge(timers);
+            if verdict != Verdict::Keep && !metadata.has_epochs_left(name) {
+                verdict = Verdict::Wait(format!("an operator: {}", out_of_epochs(name)));
+            }
+            verdicts.insert(name.clone(), verdict);
         }
         verdicts
     }

@@ -2,31 +2,29 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use gimbal_proto::limits::{MAX_CONSUMER_GROUPS, MAX_FRAME_BYTES, MAX_TOPICS};
-use gimbal_proto::v1::{ClusterView, Code, ConsumerGroup, Failure, Mode, Topic, start};
+use gimbal_proto::v1::{Code, ConsumerGroup, Failure, Mode, Topic, start};
 use prost::Message;
-use serde::{Deserialize, Serialize};
 
 use super::{Group, refusal};
-use crate::encoding::Protobuf;
 
 /// Keeps a view, and a snapshot, within one frame.
 const MAX_CATALOG_BYTES: usize = MAX_FRAME_BYTES / 2;
 
 /// Topics and consumer groups. They are stored and compared whole, whatever fields they have.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Catalog {
-    topics: BTreeMap<String, Protobuf<Topic>>,
-    consumer_groups: BTreeMap<String, Protobuf<ConsumerGroup>>,
+    topics: BTreeMap<String, Topic>,
+    consumer_groups: BTreeMap<String, ConsumerGroup>,
     encoded_bytes: usize,
 }
 
 impl Catalog {
     pub fn topics(&self) -> impl Iterator<Item = &Topic> {
-        self.topics.values().map(|stored| &stored.0)
+        self.topics.values()
     }
 
     pub fn consumer_groups(&self) -> impl Iterator<Item = &ConsumerGroup> {
-        self.consumer_groups.values().map(|stored| &stored.0)
+        self.consumer_groups.values()
     }
 
     pub fn topics_in(&self, group: &str) -> impl Iterator<Item = &Topic> {
@@ -39,10 +37,9 @@ impl Catalog {
             .map(|topic| topic.name.as_str())
     }
 
-    pub fn restore(&mut self, ClusterView { topics, consumer_groups: groups, .. }: &ClusterView) {
-        self.topics = topics.iter().map(|it| (it.name.clone(), Protobuf(it.clone()))).collect();
-        self.consumer_groups =
-            groups.iter().map(|it| (it.name.clone(), Protobuf(it.clone()))).collect();
+    pub fn restore(&mut self, topics: &[Topic], groups: &[ConsumerGroup]) {
+        self.topics = topics.iter().map(|it| (it.name.clone(), it.clone())).collect();
+        self.consumer_groups = groups.iter().map(|it| (it.name.clone(), it.clone())).collect();
         let sizes = topics.iter().map(Message::encoded_len);
         self.encoded_bytes = sizes.chain(groups.iter().map(Message::encoded_len)).sum();
     }
@@ -55,7 +52,7 @@ impl Catalog {
         revision: u64,
     ) -> Result<bool, Failure> {
         let named = Some(&wanted.replica_groups).filter(|names| !names.is_empty());
-        if let Some(Protobuf(existing)) = self.topics.get(&wanted.name) {
+        if let Some(existing) = self.topics.get(&wanted.name) {
             let wanted = Topic {
                 replica_groups: named.unwrap_or(&existing.replica_groups).clone(),
                 revision: existing.revision,
@@ -102,7 +99,7 @@ impl Catalog {
         revision: u64,
     ) -> Result<bool, Failure> {
         let revised = |revision| ConsumerGroup { revision, ..wanted.clone() };
-        if let Some(Protobuf(existing)) = self.consumer_groups.get(&wanted.name) {
+        if let Some(existing) = self.consumer_groups.get(&wanted.name) {
             let what = format!("consumer group {:?}", wanted.name);
             let wanted = revised(existing.revision);
             return require_same(&what, existing, &wanted, group_settings).map(|()| false);
@@ -118,8 +115,8 @@ impl Catalog {
     ) -> Result<bool, Failure> {
         let revised = |revision| ConsumerGroup { revision, ..wanted.clone() };
         let freed = match self.consumer_groups.get(&wanted.name) {
-            Some(Protobuf(it)) if *it == revised(it.revision) => return Ok(false),
-            Some(Protobuf(it)) => it.encoded_len(),
+            Some(it) if *it == revised(it.revision) => return Ok(false),
+            Some(it) => it.encoded_len(),
             None if self.consumer_groups.len() >= MAX_CONSUMER_GROUPS => {
                 return Err(full(&format!("{MAX_CONSUMER_GROUPS} consumer groups")));
             }
@@ -127,26 +124,26 @@ impl Catalog {
         };
         let group = revised(revision);
         self.reserve(group.encoded_len(), freed)?;
-        self.consumer_groups.insert(group.name.clone(), Protobuf(group));
+        self.consumer_groups.insert(group.name.clone(), group);
         Ok(true)
     }
 
     /// Returns whether the group was there.
     pub fn delete_consumer_group(&mut self, name: &str) -> bool {
         let removed = self.consumer_groups.remove(name);
-        self.encoded_bytes -= removed.as_ref().map_or(0, |it| it.0.encoded_len());
+        self.encoded_bytes -= removed.as_ref().map_or(0, Message::encoded_len);
         removed.is_some()
     }
 
     /// With `created` 0, whichever has the name.
     fn topic(&self, name: &str, created: u64) -> Option<&Topic> {
-        self.topics.get(name).map(|it| &it.0).filter(|it| [0, it.created].contains(&created))
+        self.topics.get(name).filter(|it| [0, it.created].contains(&created))
     }
 
     fn put_topic(&mut self, topic: Topic) -> Result<bool, Failure> {
         let freed = self.topic(&topic.name, 0).map_or(0, Message::encoded_len);
         self.reserve(topic.encoded_len(), freed)?;
-        self.topics.insert(topic.name.clone(), Protobuf(topic));
+        self.topics.insert(topic.name.clone(), topic);
         Ok(true)
     }
 

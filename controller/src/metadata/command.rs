@@ -1,20 +1,22 @@
 use std::fmt;
 
 use gimbal_proto::v1::{ClusterView, ConsumerGroup, Report, SyncSetChange, Topic};
-use serde::{Deserialize, Serialize};
 
 use super::{Note, Process};
-use crate::encoding::protobuf;
 
-/// One entry of the controllers' log. Variants are stored by position, so new ones go last.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One entry of the controllers' log.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Command {
     /// Names the cluster. Only the first has an effect.
     Form {
         cluster_id: u64,
     },
+    /// Raises the cluster's format version.
+    Upgrade {
+        format_version: u32,
+    },
     /// The first report of a broker's stream.
-    Register(#[serde(with = "protobuf")] Report),
+    Register(Report),
     /// Opens the first epoch, if every one of the empty `members` is still the registered process.
     Start {
         group: String,
@@ -23,9 +25,9 @@ pub enum Command {
         note: Note,
     },
     Elect(Election),
-    ChangeSyncSet(#[serde(with = "protobuf")] SyncSetChange),
-    CreateTopic(#[serde(with = "protobuf")] Topic),
-    CreateConsumerGroup(#[serde(with = "protobuf")] ConsumerGroup),
+    ChangeSyncSet(SyncSetChange),
+    CreateTopic(Topic),
+    CreateConsumerGroup(ConsumerGroup),
     /// An operator ends `epoch`, and makes a broker master whatever its log lacks.
     Force {
         group: String,
@@ -34,10 +36,10 @@ pub enum Command {
         note: Note,
     },
     /// Takes over the cluster of lost controllers.
-    Recover(#[serde(with = "protobuf")] ClusterView),
-    UpdateTopic(#[serde(with = "protobuf")] Topic),
+    Recover(ClusterView),
+    UpdateTopic(Topic),
     /// Creates the group if need be.
-    UpdateConsumerGroup(#[serde(with = "protobuf")] ConsumerGroup),
+    UpdateConsumerGroup(ConsumerGroup),
     /// Spares a later topic of the name, unless `created` is 0.
     DeleteTopic {
         name: String,
@@ -46,10 +48,16 @@ pub enum Command {
     DeleteConsumerGroup(String),
     /// Forgets a broker, if this is still its registered process.
     RemoveBroker(Process),
+    /// Refused if it would change a topic, a consumer group or a broker that has changed after
+    /// `seen_version`.
+    IfUnchanged {
+        seen_version: u64,
+        command: Box<Command>,
+    },
 }
 
 /// A compare-and-set: it takes effect only if the facts that it was decided on still hold.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Election {
     pub group: String,
     /// The epoch that the election ends.

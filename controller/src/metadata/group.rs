@@ -1,13 +1,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gimbal_planted::Bug;
-use gimbal_proto::v1::{BrokerInfo, Failure, Member, ReplicaGroup};
-use serde::{Deserialize, Serialize};
+use gimbal_proto::v1::{BrokerInfo, Failure, Member, ReplicaGroup, VersionRange};
 
 use super::{Election, refusal};
 
 /// A replica group: its master, epoch and sync set.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Group {
     pub number: u32,
     /// 0 until the group starts.
@@ -23,7 +22,7 @@ pub struct Group {
 }
 
 /// A broker as it last registered.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Broker {
     pub process: Process,
     pub client_address: String,
@@ -36,17 +35,18 @@ pub struct Broker {
     pub damaged: bool,
     /// It follows the log, and has no part in commits or elections.
     pub observer: bool,
+    pub versions: VersionRange,
 }
 
 /// A broker's data directory, which is what belongs to a sync set.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Replica {
     pub broker: String,
     pub directory: u64,
 }
 
 /// One run of a broker, which is what is elected.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
     pub broker: String,
     pub directory: u64,
@@ -177,11 +177,6 @@ impl Group {
     }
 
     pub(crate) fn view(&self, name: &str) -> ReplicaGroup {
-        let member = |replica: &Replica| Member {
-            broker: replica.broker.clone(),
-            directory: replica.directory,
-            incarnation: 0,
-        };
         let info = |broker: &Broker| BrokerInfo {
             member: Some(Member::from(&broker.process)),
             client_address: broker.client_address.clone(),
@@ -190,6 +185,7 @@ impl Group {
             suspect: broker.suspect,
             damaged: broker.damaged,
             observer: broker.observer,
+            versions: Some(broker.versions),
             ..BrokerInfo::default()
         };
         ReplicaGroup {
@@ -198,7 +194,7 @@ impl Group {
             epoch: self.epoch,
             master: self.master.as_ref().map(Member::from),
             sync_set_version: self.sync_set_version,
-            sync_set: self.sync_set.iter().map(member).collect(),
+            sync_set: self.sync_set.iter().map(Member::from).collect(),
             min_in_sync: self.min_in_sync,
             brokers: self.brokers.values().map(info).collect(),
             ..ReplicaGroup::default()
@@ -236,6 +232,14 @@ impl Group {
     }
 }
 
+pub(crate) fn out_of_epochs(group: &str) -> String {
+    format!(
+        "replica group {group} has reached the last epoch, {}, and can elect no other master; move \
+         its topics to a new cluster",
+        u32::MAX
+    )
+}
+
 fn overtaken() -> Failure {
     refusal("the replica group changed after the election was decided")
 }
@@ -250,6 +254,12 @@ impl From<&Member> for Process {
     fn from(member: &Member) -> Self {
         let Member { broker, directory, incarnation } = member.clone();
         Self { broker, directory, incarnation }
+    }
+}
+
+impl From<&Replica> for Member {
+    fn from(replica: &Replica) -> Self {
+        Self { broker: replica.broker.clone(), directory: replica.directory, incarnation: 0 }
     }
 }
 

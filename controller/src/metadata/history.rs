@@ -3,27 +3,25 @@
 use std::collections::VecDeque;
 
 use gimbal_proto::v1::Election;
-use serde::{Deserialize, Serialize};
 
 use super::Group;
-use crate::encoding::Protobuf;
 
 const KEPT: usize = 100;
 
 /// When and why an election was decided. It travels in the command, so applying reads no clock.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Note {
     pub at_ms: u64,
     pub reason: String,
 }
 
 /// The oldest first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct History(VecDeque<Protobuf<Election>>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct History(VecDeque<Election>);
 
 impl History {
     pub fn elections(&self) -> impl Iterator<Item = &Election> {
-        self.0.iter().map(|stored| &stored.0)
+        self.0.iter()
     }
 
     /// `group` has just opened its epoch.
@@ -38,7 +36,7 @@ impl History {
     }
 
     pub fn push(&mut self, election: Election) {
-        self.0.push_back(Protobuf(election));
+        self.0.push_back(election);
         self.0.drain(..self.0.len().saturating_sub(KEPT));
     }
 }

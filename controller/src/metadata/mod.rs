@@ -7,26 +7,31 @@ mod history;
 mod recovery;
 mod registration;
 mod removal;
+mod revisions;
+mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::collections::BTreeMap;
 
 use gimbal_proto::v1::{ClusterView, Code, Failure};
-use serde::{Deserialize, Serialize};
 
 use catalog::Catalog;
 pub use command::{Command, Election};
+pub(crate) use group::out_of_epochs;
 pub use group::{Broker, Group, Process, Replica};
 use history::History;
 pub use history::Note;
 pub(crate) use registration::MAX_BROKERS;
+use revisions::Revisions;
 
 /// The replicated state: replica groups, their brokers, topics and consumer groups.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metadata {
     cluster_id: u64,
     version: u64,
+    /// 0 until the first [`Command::Upgrade`], which version 1 did not have.
+    format_version: u32,
     groups: BTreeMap<String, Group>,
     next_group_number: u32,
     /// The last epoch of any group that is gone. A new group starts above it, so that a broker that
@@ -34,6 +39,7 @@ pub struct Metadata {
     retired_epoch: u32,
     catalog: Catalog,
     history: History,
+    revisions: Revisions,
 }
 
 impl Metadata {
@@ -45,6 +51,11 @@ impl Metadata {
     /// Rises with every change.
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// The version of the formats and protocols that the cluster uses, once it has named one.
+    pub fn format_version(&self) -> Option<u32> {
+        Some(self.format_version).filter(|version| *version != 0)
     }
 
     pub fn groups(&self) -> &BTreeMap<String, Group> {
@@ -61,6 +72,10 @@ impl Metadata {
         let next_version = self.version + 1;
         let changed = match command {
             Command::Form { cluster_id } => self.form(*cluster_id),
+            Command::Upgrade { format_version } => self.upgrade(*format_version),
+            Command::IfUnchanged { seen_version, command } => {
+                return self.apply_if_unchanged(*seen_version, command);
+            }
             Command::Register(report) => self.register(report)?,
             Command::Start { group, master, members, note } => {
                 let after = self.retired_epoch;
@@ -96,6 +111,10 @@ impl Metadata {
         };
         if changed {
             self.version = next_version;
+            // A snapshot of version 1 has none, and replaying its log must lead to the same.
+            if self.format_version >= 2 {
+                self.revisions.record(command, next_version);
+            }
         }
         Ok(())
     }
@@ -111,6 +130,7 @@ impl Metadata {
             consumer_groups: self.catalog.consumer_groups().cloned().collect(),
             elections: self.history.elections().cloned().collect(),
             controllers: Vec::new(),
+            format_version: self.format_version(),
         }
     }
 
@@ -118,6 +138,14 @@ impl Metadata {
     /// promises that they survive a failover.
     pub(crate) fn topic_relying_on_memory(&self, group: &str) -> Option<&str> {
         self.catalog.topic_relying_on_memory(group)
+    }
+
+    /// Whether `group` can have another election.
+    pub(crate) fn has_epochs_left(&self, group: &str) -> bool {
+        match self.groups.get(group).map_or(0, |it| it.epoch) {
+            0 => self.retired_epoch < u32::MAX,
+            epoch => epoch < u32::MAX,
+        }
     }
 
     fn form(&mut self, cluster_id: u64) -> bool {
@@ -128,12 +156,23 @@ impl Metadata {
         is_first
     }
 
+    fn upgrade(&mut self, format_version: u32) -> bool {
+        let is_higher = format_version > self.format_version;
+        if is_higher {
+            self.format_version = format_version;
+        }
+        is_higher
+    }
+
     fn open_epoch(
         &mut self,
         name: &str,
         note: &Note,
         open: impl FnOnce(&mut Group) -> Result<(), Failure>,
     ) -> Result<bool, Failure> {
+        if !self.has_epochs_left(name) {
+            return Err(refusal(out_of_epochs(name)));
+        }
         open(self.group_mut(name)?)?;
         self.history.record(name, &self.groups[name], note);
         Ok(true)

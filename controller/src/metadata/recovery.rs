@@ -8,11 +8,14 @@ use gimbal_proto::v1::{
     ReplicaGroup, Report, Testimony, Topic,
 };
 
+use super::registration::MAX_REPLICA_GROUPS;
 use super::{Metadata, refusal};
 
 /// The lost controllers may have gone further than any broker here has heard.
 const EPOCH_MARGIN: u32 = 1000;
 const VERSION_MARGIN: u64 = 1 << 32;
+/// Otherwise a version rises by one, so from here it cannot overflow.
+const MAX_RECOVERED_VERSION: u64 = 1 << 63;
 
 /// A testimony that is complete.
 struct Witness<'a> {
@@ -34,7 +37,7 @@ impl Metadata {
             return Err(in_use());
         }
         (self.cluster_id, self.version) = (view.cluster_id, view.version.max(self.version + 1));
-        self.catalog.restore(view);
+        self.catalog.restore(&view.topics, &view.consumer_groups);
         view.elections.iter().for_each(|election| self.history.push(election.clone()));
         self.next_group_number = 0;
         for found in &view.replica_groups {
@@ -74,15 +77,29 @@ impl Metadata {
         });
         let deleted = deleted_topics.values().chain(deleted_groups.values()).copied();
         let version = revisions.chain(deleted).fold(views[0].version, u64::max);
+        if version > MAX_RECOVERED_VERSION {
+            return Err(refusal(format!(
+                "a broker reports version {version} of the metadata, which no cluster reaches; \
+                 stop the broker whose directory is damaged, and try again in ten seconds"
+            )));
+        }
 
         let replica_groups = replica_groups(&witnesses, &views);
+        if let Some(group) = replica_groups.iter().find(|group| group.epoch == u32::MAX) {
+            return Err(refusal(format!(
+                "replica group {} is within {EPOCH_MARGIN} epochs of the last, {}, and a recovery \
+                 skips that many; stop its brokers to recover the other groups",
+                group.name,
+                u32::MAX
+            )));
+        }
         let heard: BTreeSet<&String> = replica_groups.iter().flat_map(ids).collect();
         // The others' views may name brokers that have been removed since.
         let known = views[0].replica_groups.iter().flat_map(ids);
         let missing = BTreeSet::from_iter(known.filter(|id| !heard.contains(id)).cloned());
         let view = ClusterView {
             cluster_id,
-            version: version.saturating_add(VERSION_MARGIN),
+            version: version + VERSION_MARGIN,
             replica_groups,
             topics: surviving::<Topic>(&views, &deleted_topics),
             consumer_groups: surviving::<ConsumerGroup>(&views, &deleted_groups),
@@ -133,11 +150,14 @@ fn replica_groups(witnesses: &[Witness], views: &[&ClusterView]) -> Vec<ReplicaG
             ..BrokerInfo::default()
         });
     }
-    let all_seen = views.iter().flat_map(|view| &view.replica_groups);
-    let mut unused = all_seen.map(|it| it.number.saturating_add(1)).max().unwrap_or(0)..;
+    // No controller gave out a larger number, so one comes from a damaged `cluster.json`.
+    let is_possible = |number: &u32| *number < MAX_REPLICA_GROUPS;
+    let all_seen = views.iter().flat_map(|view| &view.replica_groups).map(|it| it.number);
+    let mut unused = all_seen.filter(is_possible).max().map_or(0, |last| last + 1)..;
     let mut taken = BTreeSet::new();
     for group in groups.values_mut() {
-        let known = views.iter().find_map(|view| Some(view.replica_group(&group.name)?.number));
+        let seen = views.iter().filter_map(|view| view.replica_group(&group.name));
+        let known = seen.map(|it| it.number).find(is_possible);
         let kept = known.filter(|number| taken.insert(*number));
         group.number = kept.or_else(|| unused.next()).expect("the range has no end");
     }

@@ -1,28 +1,39 @@
 //! Which brokers may join, and what a restart costs them.
 
-use gimbal_proto::v1::{Failure, PROTOCOL_VERSION, Registration, Report};
+use gimbal_proto::v1::{Failure, Registration, Report, VERSIONS};
 use prost::Message;
 
 use super::{Broker, Group, Metadata, Process, refusal};
 
 pub(crate) const MAX_BROKERS: usize = 1024;
 /// Over a cluster's life. The number of a group is part of its dead letters' offsets.
-const MAX_REPLICA_GROUPS: u32 = 9000;
+pub(super) const MAX_REPLICA_GROUPS: u32 = 9000;
 const MAX_REGISTRATION_BYTES: usize = 2048;
 
 impl Metadata {
     /// The process that a stream's first report introduces, or why it can never join.
     pub fn admit(&self, report: &Report) -> Result<Process, Failure> {
-        let (registration, _) = parse(report)?;
-        // Not part of applying, which must not depend on the build that replays the log.
-        if registration.protocol_version != PROTOCOL_VERSION {
-            return Err(refusal(format!(
-                "the broker speaks protocol version {}, and the controllers speak version \
-                 {PROTOCOL_VERSION}; run the same release of Gimbal on both",
-                registration.protocol_version
-            )));
-        }
+        self.check_versions(report)?;
         self.check(report).map(|(_, process)| process)
+    }
+
+    /// Not part of applying, since a log holds the registrations of earlier versions too.
+    pub(crate) fn check_versions(&self, report: &Report) -> Result<(), Failure> {
+        let versions = parse(report)?.0.versions();
+        let in_use = self.format_version().unwrap_or(*VERSIONS.start());
+        if versions.contains(in_use) {
+            return Ok(());
+        }
+        let next_step = if versions.newest < in_use {
+            "the cluster has been upgraded, so start the new release of Gimbal on this broker, with \
+             the same settings and data directory"
+        } else {
+            "run the controllers' release of Gimbal on this broker, or upgrade the cluster first"
+        };
+        Err(refusal(format!(
+            "the broker runs format version {versions}, and the cluster uses version {in_use}; \
+             {next_step}"
+        )))
     }
 
     /// Returns whether anything changed.
@@ -49,6 +60,7 @@ impl Metadata {
             suspect,
             damaged,
             observer: registration.observer,
+            versions: registration.versions(),
         };
         group.brokers.insert(broker.process.broker.clone(), broker);
         Ok(true)

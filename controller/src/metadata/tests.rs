@@ -1,15 +1,13 @@
 mod changes;
 mod recovery;
-mod released;
 
 use gimbal_proto::limits::{MAX_CONSUMER_GROUPS, MAX_TOPICS};
 use gimbal_proto::v1::{
-    ConsumerGroup, Member, Mode, PROTOCOL_VERSION, Registration, Report, Start, SyncSetChange,
-    Topic, start,
+    ConsumerGroup, Member, Mode, Registration, Report, Start, SyncSetChange, Topic, VERSIONS, start,
 };
 
 use super::*;
-use crate::encoding::{decode, encode};
+use crate::format::{decode, encode};
 
 pub fn process(broker: &str, directory: u64, incarnation: u64) -> Process {
     Process { broker: broker.to_owned(), directory, incarnation }
@@ -22,7 +20,7 @@ pub fn first(broker: &str) -> Process {
 
 pub fn hello(process: &Process, edit: impl FnOnce(&mut Registration)) -> Report {
     let mut registration = Registration {
-        protocol_version: PROTOCOL_VERSION,
+        newest_version: *VERSIONS.end(),
         replica_group: "g1".to_owned(),
         member: Some(process.into()),
         min_in_sync: 2,
@@ -125,8 +123,8 @@ fn brokers_that_can_never_join_are_told_why() {
         assert!(metadata.admit(&report).unwrap_err().message.contains(words), "{words}");
         refused_without_change(&mut metadata, Command::Register(report));
     }
-    let newer = hello(&first("c"), |it| it.protocol_version = 99);
-    assert!(metadata.admit(&newer).unwrap_err().message.contains("protocol version 99"));
+    let newer = hello(&first("c"), |it| it.newest_version = 99);
+    assert!(metadata.admit(&newer).unwrap_err().message.contains("format version 99"));
     assert_eq!(metadata.admit(&hello(&first("c"), |it| it.cluster_id = 7)), Ok(first("c")));
 }
 

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::random_id;
 use crate::ControllerError;
+use crate::format::VERSION;
 use crate::raft::NodeId;
 
-const FORMAT_VERSION: u32 = 1;
 const IDENTITY_FILE: &str = "controller.json";
 
 /// A data directory, locked for as long as this value lives.
@@ -49,7 +48,8 @@ impl DataDir {
         self.path.join("raft.redb")
     }
 
-    pub fn read_identity(&self, id: u64) -> Result<Option<NodeId>, ControllerError> {
+    /// With the directory's format version.
+    pub fn read_identity(&self, id: u64) -> Result<Option<(NodeId, u32)>, ControllerError> {
         let file = self.path.join(IDENTITY_FILE);
         let bytes = match fs::read(&file) {
             Ok(bytes) => bytes,
@@ -60,20 +60,20 @@ impl DataDir {
         let damaged = |error| ControllerError::damaged(&file, error);
         let path = self.path.clone();
         let Format { format_version: found } = serde_json::from_slice(json).map_err(damaged)?;
-        if found != FORMAT_VERSION {
-            return Err(ControllerError::OtherFormat { path, found, expected: FORMAT_VERSION });
+        if !(1..=VERSION).contains(&found) {
+            return Err(ControllerError::OtherFormat { path, found, newest: VERSION });
         }
         let identity: Identity = serde_json::from_slice(json).map_err(damaged)?;
         if identity.id != id {
             return Err(ControllerError::OtherNode { path, found: identity.id, expected: id });
         }
-        Ok(Some(NodeId { id, directory: identity.directory }))
+        Ok(Some((NodeId { id, directory: identity.directory }, found)))
     }
 
-    pub fn create_identity(&self, id: u64) -> Result<NodeId, ControllerError> {
-        let identity = Identity { format_version: FORMAT_VERSION, id, directory: random_id() };
-        self.write(&identity).map_err(|error| ControllerError::disk(&self.path, error))?;
-        Ok(NodeId { id, directory: identity.directory })
+    /// From then on, a release that does not know today's format refuses the directory.
+    pub fn write_identity(&self, NodeId { id, directory }: NodeId) -> Result<(), ControllerError> {
+        let identity = Identity { format_version: VERSION, id, directory };
+        self.write(&identity).map_err(|error| ControllerError::disk(&self.path, error))
     }
 
     fn write(&self, identity: &Identity) -> io::Result<()> {

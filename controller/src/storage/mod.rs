@@ -6,6 +6,8 @@
 mod database;
 mod directory;
 mod log;
+#[cfg(test)]
+mod migration_tests;
 mod state_machine;
 #[cfg(test)]
 mod tests;
@@ -15,9 +17,8 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use openraft::EntryPayload;
-
 use crate::ControllerError;
+use crate::format::VERSION;
 use crate::raft::{Members, NodeId};
 use database::{Contents, Write};
 use directory::DataDir;
@@ -30,18 +31,58 @@ pub struct Storage {
     writer: Writer,
 }
 
+/// What a data directory holds.
+pub enum Found {
+    Nothing,
+    /// The cluster's id is 0 if the controller has joined none.
+    Version1 {
+        cluster_id: u64,
+        members: Members,
+    },
+    Current,
+}
+
 impl Storage {
-    /// Blocks. The directory stays locked until [`Storage::close`].
+    /// Blocks, and changes nothing.
+    pub fn find(path: &Path, id: u64) -> Result<Found, ControllerError> {
+        if !path.exists() {
+            return Ok(Found::Nothing);
+        }
+        let directory = DataDir::lock(path)?;
+        match directory.read_identity(id)? {
+            None => Ok(Found::Nothing),
+            Some((_, VERSION)) => Ok(Found::Current),
+            Some(_) => {
+                let contents = database::read(&directory.database_path())?;
+                let cluster_id = contents.cluster_id_of_log();
+                Ok(Found::Version1 { cluster_id, members: contents.membership() })
+            }
+        }
+    }
+
+    /// Blocks, and migrates an older format. The directory stays locked until [`Storage::close`].
     pub fn open(path: &Path, id: u64) -> Result<(NodeId, Self), ControllerError> {
         let directory = DataDir::lock(path)?;
         let known = directory.read_identity(id)?;
-        let (database, contents) = database::open(&directory.database_path(), known.is_some())?;
+        let file = directory.database_path();
+        let (database, contents) = database::open(&file, known.is_some())?;
         let node = match known {
-            Some(node) => node,
+            Some((node, _)) => node,
             // The identity is written last, so a first start that was cut short begins again.
-            None if contents.is_untouched() => directory.create_identity(id)?,
+            None if contents.is_untouched() => NodeId { id, directory: random_id() },
             None => return Err(ControllerError::damaged(path, "controller.json is missing")),
         };
+        if known.is_none_or(|(_, format)| format != VERSION) {
+            directory.write_identity(node)?;
+        }
+        // The database names its own format, so a migration that was cut short begins again.
+        if contents.format != VERSION {
+            database::commit(&database, &contents.as_writes())
+                .map_err(|error| ControllerError::disk(&file, error))?;
+            if !contents.is_untouched() {
+                tracing::info!("migrated the data directory to format version {VERSION}");
+            }
+        }
         let writer = Writer::spawn(database, directory)
             .map_err(|error| ControllerError::disk(path, error))?;
         Ok((node, Self { contents: Arc::new(Mutex::new(contents)), writer }))
@@ -49,8 +90,7 @@ impl Storage {
 
     /// 0 while the log is empty: until then the controller has nothing that ties it to a cluster.
     pub fn cluster_id(&self) -> u64 {
-        let contents = self.contents();
-        if contents.is_log_empty() { 0 } else { contents.cluster_id }
+        self.contents().cluster_id_of_log()
     }
 
     /// The cluster that this controller speaks for, also before its first entry is appended.
@@ -71,13 +111,7 @@ impl Storage {
 
     /// The last in the log, committed or not; empty before this controller has joined.
     pub fn membership(&self) -> Members {
-        let contents = self.contents();
-        let in_log = contents.entries.values().rev().find_map(|entry| match &entry.payload {
-            EntryPayload::Membership(membership) => Some(membership),
-            _ => None,
-        });
-        let in_snapshot = contents.snapshot.as_ref().map(|(it, _)| it.last_membership.membership());
-        in_log.or(in_snapshot).cloned().unwrap_or_default()
+        self.contents().membership()
     }
 
     /// Finishes the waiting writes and unlocks the directory.

@@ -6,7 +6,7 @@ use openraft::{EntryPayload, RaftSnapshotBuilder};
 use tokio::sync::watch;
 
 use super::{Storage, Write};
-use crate::encoding::{Protobuf, decode, encode};
+use crate::format::{decode, encode};
 use crate::metadata::Metadata;
 use crate::raft::{LogId, Membership, Snapshot, SnapshotMeta, Types};
 
@@ -62,7 +62,7 @@ impl RaftStateMachine<Types> for StateMachine {
             }
             self.applied.last_log_id = Some(entry.log_id);
             if let Some(responder) = responder {
-                responder.send(outcome.map_err(Protobuf));
+                responder.send(outcome);
             }
         }
         Ok(())
@@ -107,7 +107,7 @@ impl Storage {
                 return Ok(());
             }
             contents.snapshot = Some((meta.clone(), data.clone()));
-            self.writer.persist(Write::Snapshot(meta, data))
+            self.writer.persist(Write::Snapshot(Snapshot { meta, snapshot: data }))
         };
         durable.await
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use futures_util::stream;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
-use openraft::{RaftLogReader, RaftSnapshotBuilder, StorageError};
+use openraft::{EntryPayload, RaftLogReader, RaftSnapshotBuilder, StorageError};
 use tempfile::TempDir;
 
 use super::*;
@@ -58,7 +58,7 @@ async fn filled(path: &Path) -> (NodeId, Storage) {
     (node, storage)
 }
 
-fn files(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub fn files(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
     paths.map(|path| (path.clone(), fs::read(path).unwrap_or_default())).collect()
 }
@@ -129,7 +129,7 @@ async fn damage_is_noticed_at_the_start() {
         },
         |it| {
             let mut bytes = fs::read(it.join("raft.redb")).unwrap();
-            let needle = crate::encoding::encode(&entry(6));
+            let needle = crate::format::encode(&entry(6));
             for at in 0..bytes.len() {
                 if bytes[at..].starts_with(&needle) {
                     bytes[at + needle.len() - 2] ^= 1;

@@ -87,7 +87,7 @@ async fn an_id_passes_to_a_new_disk_only_when_its_broker_is_gone() {
     let holder = cluster.attach(a(1)).await.unwrap();
     let cases = [
         (a(2), "in use by a running broker"),
-        (Registration { protocol_version: 99, ..a(1) }, "protocol version 99"),
+        (Registration { oldest_version: 98, newest_version: 99, ..a(1) }, "version 98 to 99"),
     ];
     for (registration, words) in cases {
         let status = cluster.attach(registration).await.unwrap_err();

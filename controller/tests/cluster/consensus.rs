@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use gimbal_controller::{Controller, ControllerError};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::raft_client::RaftClient;
-use gimbal_proto::v1::{Empty, PROTOCOL_VERSION, RaftIdentity, RaftRequest};
+use gimbal_proto::v1::{Empty, RaftIdentity, RaftRequest, VERSIONS};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
@@ -14,7 +14,7 @@ use tonic::Code;
 use crate::harness::{Cluster, eventually, registration};
 
 async fn identity(cluster: &Cluster, id: u64) -> RaftIdentity {
-    let own = RaftIdentity { protocol_version: PROTOCOL_VERSION, ..RaftIdentity::default() };
+    let own = RaftIdentity { newest_version: *VERSIONS.end(), ..RaftIdentity::default() };
     RaftClient::new(cluster.channel(id)).identify(own).await.unwrap().into_inner()
 }
 
@@ -212,19 +212,23 @@ async fn junk_on_the_port_does_no_harm() {
     }
     let it = identity(&cluster, 1).await;
     let request = RaftRequest {
-        protocol_version: PROTOCOL_VERSION,
+        format_version: *VERSIONS.end(),
+        time: None,
         cluster_id: it.cluster_id,
         to_id: 1,
         to_directory: it.directory,
         payload: vec![0xff; 9].into(),
     };
     let cases = [
-        (RaftRequest { protocol_version: 99, ..request.clone() }, "protocol version"),
+        (RaftRequest { format_version: 99, ..request.clone() }, "format version 2, not 99"),
+        // A request of kind 15.
+        (RaftRequest { payload: vec![15 << 3 | 2, 0].into(), ..request.clone() }, "unsupported"),
         (RaftRequest { to_directory: 1, ..request.clone() }, "this is controller"),
         (request, "not a Raft message"),
     ];
+    let mut client = RaftClient::new(cluster.channel(1));
     for (request, words) in cases {
-        let status = RaftClient::new(cluster.channel(1)).exchange(request).await.unwrap_err();
+        let status = client.exchange(request).await.unwrap_err();
         assert!(status.message().contains(words), "{status}");
     }
     cluster.create_group("still served").await;

@@ -9,8 +9,8 @@ use gimbal_controller::{Controller, ControllerConfig, ControllerError};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::controller_client::ControllerClient;
 use gimbal_proto::v1::{
-    ChangeReply, ChangeRequest, ClusterView, ConsumerGroup, Empty, Member, PROTOCOL_VERSION,
-    Registration, Report, Update,
+    ChangeOrigin, ChangeReply, ChangeRequest, ClusterView, ConsumerGroup, Empty, Member,
+    Registration, Report, Update, VERSIONS,
 };
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
@@ -125,7 +125,28 @@ impl Cluster {
     }
 
     pub async fn ask(&self, id: u64, change: Change) -> Result<ChangeReply, Status> {
-        let request = ChangeRequest { change: Some(change) };
+        let origin = self.origin(id).await?;
+        self.ask_from(id, change, origin).await
+    }
+
+    /// For a change that is asked for now.
+    pub async fn origin(&self, id: u64) -> Result<ChangeOrigin, Status> {
+        let greeting = ControllerClient::new(self.channel(id)).greet(Empty {}).await?.into_inner();
+        let seen_version = self.running[&id].view().version;
+        Ok(ChangeOrigin {
+            since: greeting.time,
+            wait_ms: PATIENCE.as_millis() as u64,
+            seen_version,
+        })
+    }
+
+    pub async fn ask_from(
+        &self,
+        id: u64,
+        change: Change,
+        origin: ChangeOrigin,
+    ) -> Result<ChangeReply, Status> {
+        let request = ChangeRequest { change: Some(change), origin: Some(origin) };
         Ok(ControllerClient::new(self.channel(id)).change(request).await?.into_inner())
     }
 
@@ -171,7 +192,7 @@ impl Cluster {
 
 pub fn registration(broker: &str, directory: u64, incarnation: u64) -> Registration {
     Registration {
-        protocol_version: PROTOCOL_VERSION,
+        newest_version: *VERSIONS.end(),
         replica_group: "g1".to_owned(),
         member: Some(Member { broker: broker.to_owned(), directory, incarnation }),
         min_in_sync: 2,
@@ -190,9 +211,13 @@ impl FakeBroker {
     async fn attach(channel: Channel, registration: Registration) -> Result<Self, Status> {
         let (report, mut latest) = watch::channel(Report::default());
         let (sender, reports) = mpsc::channel(1);
+        let mut client = ControllerClient::new(channel.clone());
         tokio::spawn(async move {
             let mut next = Report { registration: Some(registration), ..Report::default() };
-            while sender.send(next).await.is_ok() {
+            // The test reads the updates, so the time comes from greetings.
+            while let Ok(greeting) = client.greet(Empty {}).await
+                && sender.send(Report { heard: greeting.get_ref().time, ..next }).await.is_ok()
+            {
                 if let Ok(Err(_)) = timeout(Duration::from_millis(100), latest.changed()).await {
                     return;
                 }

@@ -3,4 +3,6 @@
 mod brokers;
 mod consensus;
 mod harness;
+mod late;
 mod seating;
+mod versions;

@@ -28,6 +28,7 @@ export async function overview() {
         count(brokers.length, 'broker'),
         count(view.replica_groups.length, 'replica group'),
         count(view.topics.length, 'topic'),
+        `format version ${view.format_version ?? 'unknown'}`,
       ].join(' · '),
       concerns.length === 0 &&
         measured.missing.length === 0 &&
@@ -159,10 +160,17 @@ const faultsOf = ({ damaged, suspect, condition }) =>
     'Unclean stop': suspect,
   }).flatMap(([fault, isPresent]) => (isPresent ? [fault] : []));
 
+/** @param {VersionRange | undefined} range */
+function versionsOf(range) {
+  if (!range) return 'version unknown';
+  const { oldest, newest } = range;
+  return oldest === newest ? `version ${oldest}` : `versions ${oldest}–${newest}`;
+}
+
 /** @param {ClusterView} view */
 const controllers = ({ controllers, controller_leader: leader }) => [
   muted('Controllers'),
-  controllers.map(({ id, address, live, votes }) => {
+  controllers.map(({ id, address, live, votes, versions }) => {
     /** @type {[string, Tone]} */
     const [role, tone] =
       leader === undefined
@@ -174,7 +182,8 @@ const controllers = ({ controllers, controller_leader: leader }) => [
             : votes
               ? ['follower', 'good']
               : ['learner', 'warn'];
-    return Object.assign(badge(`#${id} ${role}`, tone), { title: address });
+    const text = `#${id} ${role} · ${versionsOf(versions)}`;
+    return Object.assign(badge(text, tone), { title: address });
   }),
 ];
 
@@ -188,7 +197,7 @@ function picture(group, isKnown) {
       'div',
       `node ${tone}`,
       el('div', {}, el('strong', {}, broker.member.broker), muted(broker.client_address)),
-      el('div', 'words', badge(role, tone), faults),
+      el('div', 'words', badge(role, tone), faults, muted(versionsOf(broker.versions))),
     );
   };
   /** @param {BrokerInfo} broker */
