@@ -29,6 +29,7 @@ pub use self::upgrade::Upgrade;
 use crate::BrokerError;
 use crate::Deadline;
 use crate::calls::{consumer_group, topic_of};
+use crate::replica::Replica;
 use crate::writer::{Published, Writer};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
@@ -157,23 +158,29 @@ impl Cluster {
 
     /// Without a report, if the writer is stuck: that is no testimony.
     async fn testimony(&self, registration: &Registration, writer: &Writer) -> Testimony {
-        let logged = writer.look(|it| (it.state().definitions(), it.state().deletions())).await;
-        let Some(((topics, groups), deletions)) = logged else { return Testimony::default() };
+        let Some(logged) = writer.look(Replica::recovery_report).await else {
+            return Testimony::default();
+        };
+        let (topics, groups) = (logged.topics.into_values(), logged.groups.into_values());
         let mut view = ClusterView::clone(&self.view());
         // What is older and not in the view has been deleted. What the log has made by itself has
         // revision 0.
         let seen = view.version;
-        view.topics.extend(topics.into_iter().filter(|it| it.revision > seen).map(topic_of));
-        view.consumer_groups
-            .extend(groups.into_iter().filter(|it| it.revision > seen).map(consumer_group));
+        view.topics.extend(topics.filter(|it| it.revision > seen).map(topic_of));
+        view.consumer_groups.extend(groups.filter(|it| it.revision > seen).map(consumer_group));
         if let (0, Some(number)) = (seen, self.controllers.replica_group_number()) {
             let name = registration.replica_group.clone();
             view.replica_groups = vec![ReplicaGroup { name, number, ..ReplicaGroup::default() }];
         }
+        let deletions = [logged.deleted_topics, logged.deleted_groups];
         let [deleted_topics, deleted_groups] = deletions.map(|deleted| {
             deleted.into_iter().map(|(name, revision)| Deletion { name, revision }).collect()
         });
-        let report = self.report(&writer.status().borrow(), Some(registration.clone()));
+        let mut registration = registration.clone();
+        // So that a recovery does not count on this broker to know everything.
+        registration.lost_synced_data |= !logged.is_complete;
+        let report = self.report(&writer.status().borrow(), Some(registration));
+        let report = Report { log_epoch: logged.log_epoch, log_end: logged.log_end, ..report };
         Testimony { report: Some(report), view: Some(view), deleted_topics, deleted_groups }
     }
 

@@ -9,6 +9,7 @@ mod leading;
 mod ledger;
 mod mending;
 pub(crate) mod pace;
+mod recovery_report;
 mod retention;
 mod searching;
 mod status;

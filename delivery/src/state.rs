@@ -381,6 +381,10 @@ impl State {
         self.topics.ids.get(name).copied()
     }
 
+    pub fn group_id(&self, name: &str) -> Option<GroupId> {
+        self.groups.ids.get(name).copied()
+    }
+
     pub fn definitions(&self) -> (Vec<TopicDefinition>, Vec<GroupDefinition>) {
         let topics = self.topics.items.values().map(|topic| topic.definition.clone());
         (topics.collect(), self.groups.items.values().map(|it| it.definition.clone()).collect())

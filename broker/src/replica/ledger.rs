@@ -89,6 +89,10 @@ impl Ledger {
         Ok(())
     }
 
+    pub fn applied(&self) -> Position {
+        self.applied
+    }
+
     pub fn progress(&self) -> Progress {
         Progress { written: self.store.written(), synced: self.store.durable() }
     }

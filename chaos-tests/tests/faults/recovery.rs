@@ -1,5 +1,7 @@
 //! Every controller loses its disk.
 
+use std::fs;
+
 use gimbal_chaos_tests::{BROKERS, CONTROLLERS, Cluster, Output, Workload, wait_for};
 use serde_json::{Value, json};
 
@@ -75,4 +77,45 @@ fn a_recovery_after_a_restart_finds_the_longest_log_and_every_setting_in_it() {
     let consume = ["consume", "letters", "--group", "readers", "--idle-exit", "1s"];
     assert_eq!(cluster.cli(&consume).success(), "hello\n");
     cluster.wait_for_identical_logs();
+}
+
+#[test]
+fn a_recovery_finds_what_no_surviving_broker_knows_to_be_committed() {
+    let mut cluster = Cluster::start();
+    let group = cluster.wait_for_full_sync_set();
+    let (master, slaves) = (cluster.master_of(&group), cluster.slaves_of(&group));
+    for name in ["updated", "deleted", "replaced"] {
+        cluster.run(&format!("topic create {name}"));
+        cluster.run(&format!("group create {name}"));
+    }
+    // This file says how far the log is committed. It lags, and a power cut can undo its writes.
+    let checkpoints = slaves.iter().map(|slave| cluster.data_dir(slave).join("checkpoint"));
+    let checkpoints = Vec::from_iter(checkpoints.map(|path| (fs::read(&path).unwrap(), path)));
+    for line in [
+        "topic update updated --flush async",
+        "group update updated --max-attempts 4",
+        "topic delete deleted --yes",
+        "group delete deleted --yes",
+        "topic delete replaced --yes",
+        "topic create replaced --queues 3",
+        "topic create letters",
+        "group create readers --max-attempts 5",
+    ] {
+        cluster.run(line);
+    }
+    cluster.cli_with_input(&["send", "letters"], "hello\n").success();
+    let settings = |cluster: &Cluster| [cluster.run("topic list"), cluster.run("group list")];
+    let before = settings(&cluster);
+
+    cluster.kill_nodes(&BROKERS);
+    cluster.wipe(master);
+    checkpoints.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
+    lose_controllers(&mut cluster);
+    cluster.start_nodes(&BROKERS);
+    wait_for_witnesses(&cluster, &slaves);
+    recover(&cluster, &["--yes"]).success();
+
+    cluster.wait_for_full_sync_set();
+    assert_eq!(settings(&cluster), before);
+    assert_eq!(cluster.run("consume letters --group readers --idle-exit 1s"), "hello\n");
 }

@@ -68,14 +68,17 @@ impl Metadata {
         let cluster_id = only_cluster(&witnesses)?;
         let mut views = Vec::from_iter(witnesses.iter().map(|witness| witness.view));
         views.sort_by_key(|view| Reverse(view.version));
-        let deleted_topics = deletions(&witnesses, |it| &it.deleted_topics);
-        let deleted_groups = deletions(&witnesses, |it| &it.deleted_groups);
+        let elected = longest_logs(&witnesses);
+        let deleted_topics = deletions(&elected, |it| &it.deleted_topics);
+        let deleted_groups = deletions(&elected, |it| &it.deleted_groups);
 
         let revisions = views.iter().flat_map(|view| {
             let topics = view.topics.iter().map(|it| it.revision);
             topics.chain(view.consumer_groups.iter().map(|it| it.revision))
         });
-        let deleted = deleted_topics.values().chain(deleted_groups.values()).copied();
+        let deleted = witnesses.iter().flat_map(|Witness { testimony, .. }| {
+            testimony.deleted_topics.iter().chain(&testimony.deleted_groups).map(|it| it.revision)
+        });
         let version = revisions.chain(deleted).fold(views[0].version, u64::max);
         if version > MAX_RECOVERED_VERSION {
             return Err(refusal(format!(
@@ -164,9 +167,21 @@ fn replica_groups(witnesses: &[Witness], views: &[&ClusterView]) -> Vec<ReplicaG
     groups.into_values().collect()
 }
 
+/// Those whose log each group will elect. A definition in any log came from the controllers, but a
+/// deletion begins in a log, and one that only a deposed master has never took effect.
+fn longest_logs<'a, 'b>(witnesses: &'b [Witness<'a>]) -> Vec<&'b Witness<'a>> {
+    let rank = |it: &Witness| (!it.registration.observer, it.report.log_epoch, it.report.log_end);
+    let mut best = BTreeMap::new();
+    for witness in witnesses {
+        let known = best.entry(&witness.registration.replica_group).or_insert(rank(witness));
+        *known = rank(witness).max(*known);
+    }
+    witnesses.iter().filter(|it| rank(it) == best[&it.registration.replica_group]).collect()
+}
+
 /// Each name with the last revision at which it was deleted.
 fn deletions<'a>(
-    witnesses: &[Witness<'a>],
+    witnesses: &[&Witness<'a>],
     list: impl Fn(&'a Testimony) -> &'a Vec<Deletion>,
 ) -> BTreeMap<&'a str, u64> {
     let mut last = BTreeMap::new();

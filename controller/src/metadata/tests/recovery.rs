@@ -78,3 +78,46 @@ fn replica_groups_keep_their_numbers_and_no_two_share_one() {
     register(&mut new, &first("late"), |it| it.replica_group = "g5".into());
     assert_eq!(numbers(&new), [4, 5, 0, 6, 7]);
 }
+
+#[test]
+fn a_deletion_counts_only_in_the_log_that_will_be_elected() {
+    let orders = Topic { created: 5, revision: 5, ..topic("orders", 1) };
+    let log = |broker, log_epoch, log_end, has_deleted| {
+        let mut it = testimony(broker, "g1", ClusterView::default());
+        it.report = it.report.map(|report| Report { log_epoch, log_end, ..report });
+        if has_deleted {
+            it.deleted_topics.push(Deletion { name: "orders".into(), revision: 5 });
+        } else {
+            it.view = Some(ClusterView { topics: vec![orders.clone()], ..Default::default() });
+        }
+        it
+    };
+    let survives = |logs: &[_]| !recovered(Metadata::default(), logs).view().topics.is_empty();
+    assert!(survives(&[log("deposed", 1, 900, true), log("b", 2, 800, false)]));
+    assert!(survives(&[log("observer", 2, 900, true), log("b", 2, 800, false)]));
+    assert!(!survives(&[log("ahead", 2, 900, true), log("b", 2, 800, false)]));
+}
+
+#[test]
+fn no_number_that_a_broker_reports_overflows() {
+    let plan = |epoch, version, number| {
+        let group = ReplicaGroup { name: "g1".into(), epoch, number, ..Default::default() };
+        let view = ClusterView { version, replica_groups: vec![group], ..Default::default() };
+        Metadata::default().plan_recovery([testimony("a", "g1", view)].iter())
+    };
+    assert!(plan(u32::MAX - 1000, 1, 0).unwrap_err().message.contains("epochs of the last"));
+    assert!(plan(1, u64::MAX, 0).unwrap_err().message.contains("no cluster reaches"));
+    assert_eq!(plan(1, 1, u32::MAX).unwrap().view.unwrap().replica_groups[0].number, 0);
+
+    let mut new = Metadata::default();
+    new.apply(&Command::Recover(plan(u32::MAX - 1001, 1, 0).unwrap().view.unwrap())).unwrap();
+    register(&mut new, &first("a"), |_| {});
+    let force = |epoch| Command::Force {
+        group: "g1".into(),
+        epoch,
+        broker: "a".into(),
+        note: Note::default(),
+    };
+    new.apply(&force(u32::MAX - 1)).unwrap();
+    assert!(refused_without_change(&mut new, force(u32::MAX)).message.contains("last epoch"));
+}
