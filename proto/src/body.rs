@@ -1,5 +1,7 @@
 //! A body is stored as its producer compressed it, and expanded for a consumer that could not.
 
+mod lz4;
+
 use std::fmt::Display;
 use std::io::Read;
 
@@ -18,7 +20,7 @@ pub fn expand(body: &Bytes, codec: Codec) -> Result<Bytes, Failure> {
         Codec::None => Ok(body.clone()),
         Codec::Gzip => read_bounded(MultiGzDecoder::new(&body[..])),
         Codec::Zlib => read_bounded(ZlibDecoder::new(&body[..])),
-        Codec::Lz4 => read_bounded(lz4_flex::frame::FrameDecoder::new(&body[..])),
+        Codec::Lz4 => lz4::expand(body),
         Codec::Zstd => read_bounded(
             StreamingDecoder::new_with_max_window_size(&body[..], MAX_WINDOW_BYTES)
                 .map_err(corrupt)?,
