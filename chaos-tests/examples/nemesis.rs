@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum, value_parser};
-use gimbal_chaos_tests::nemesis::{self, BROKER_FLAGS, Plan, Target};
-use gimbal_chaos_tests::{Cluster, Compose, Rig};
+use gimbal_chaos_tests::nemesis::{self, BROKER_FLAGS, Kind, Plan, Target};
+use gimbal_chaos_tests::{Cluster, Compose, Faketime, Rig};
 
 #[derive(Parser)]
 #[command(name = "nemesis")]
@@ -18,6 +18,10 @@ struct Args {
     #[arg(long, default_value = "60", value_parser = value_parser!(u64).range(1..=7200))]
     seconds: u64,
 
+    /// Only these faults, such as freeze,clock-step [default: all; a freeze from 180 seconds on]
+    #[arg(long, value_delimiter = ',', value_parser = kind)]
+    faults: Vec<Kind>,
+
     #[arg(long, value_enum, default_value = "processes")]
     target: TargetName,
 
@@ -28,10 +32,20 @@ struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum TargetName {
-    /// Processes on loopback; with power cuts if this user may mount loop devices
+    /// Processes on loopback; power cuts need the right to mount loop devices, and clock faults
+    /// libfaketime. GIMBAL_TEST_BINARY names the program, which is otherwise built
     Processes,
     /// The containers of deploy/, in a Docker engine of its own; needs root
     Compose,
+}
+
+fn spelling(kind: Kind) -> String {
+    kind.name().to_lowercase().replace(" -", "-").replace(' ', "-")
+}
+
+fn kind(text: &str) -> Result<Kind, String> {
+    let found = Kind::ALL.into_iter().find(|kind| spelling(*kind) == text);
+    found.ok_or_else(|| format!("give some of {}", Kind::ALL.map(spelling).join(", ")))
 }
 
 /// Tried now, so that a long run does not end without its report.
@@ -41,18 +55,25 @@ fn report_path(text: &str) -> Result<PathBuf, String> {
 }
 
 fn main() {
-    let Args { seed, seconds, target, report } = Args::parse();
+    let Args { seed, seconds, faults, target, report } = Args::parse();
     let seed = seed.unwrap_or_else(|| fastrand::u32(..).into());
     let name = target.to_possible_value().expect("no target is hidden");
-    let command = format!(
+    let mut command = format!(
         "cargo run -p gimbal-chaos-tests --example nemesis -- --seed {seed} --seconds {seconds} --target {}",
         name.get_name()
     );
+    let duration = Duration::from_secs(seconds);
+    let mut kinds = nemesis::kinds_for(duration);
+    if !faults.is_empty() {
+        let names: Vec<_> = faults.iter().copied().map(spelling).collect();
+        command += &format!(" --faults {}", names.join(","));
+        kinds = faults;
+    }
     eprintln!("{command}");
     let mut target: Box<dyn Target> = match target {
         TargetName::Processes => {
             let rig = Rig { proxies: true, disks: Rig::can_have_disks() };
-            Box::new(Cluster::start_on(rig, &BROKER_FLAGS))
+            Box::new(Cluster::start_with_clocks(Faketime::find(), rig, &BROKER_FLAGS))
         }
         TargetName::Compose => {
             if let Err(needed) = Compose::requirements() {
@@ -62,7 +83,6 @@ fn main() {
             Box::new(Compose::start(&BROKER_FLAGS))
         }
     };
-    let duration = Duration::from_secs(seconds);
-    let plan = Plan { seed, duration, command, report: Some(report.clone()) };
+    let plan = Plan { seed, duration, kinds, command, report: Some(report.clone()) };
     println!("{}\nReport: {}", nemesis::run(&mut *target, &plan), report.display());
 }

@@ -10,6 +10,8 @@ use crate::{BROKERS, Cluster, wait_for};
 
 /// Long enough for any failover on a busy machine, and within the broker's duplicate window.
 const TIMEOUT: Duration = Duration::from_secs(50);
+/// Shorter than many a failover.
+pub(crate) const SHORT_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("start a runtime")
@@ -62,6 +64,27 @@ pub(crate) fn patient_clients(
         connect(sign(Client::builder(addresses)).with_discovery(false).with_timeout(TIMEOUT))
     };
     (0..BROKERS.len()).map(starting_at).collect()
+}
+
+pub(crate) struct ImpatientClients {
+    /// One for each address, which tries no other.
+    pub of_one_broker: Vec<Client>,
+    /// One that starts at each address, and moves on by itself.
+    pub of_all_brokers: Vec<Client>,
+}
+
+pub(crate) fn impatient_clients(
+    addresses: &[String],
+    sign: impl Fn(ClientBuilder) -> ClientBuilder,
+) -> ImpatientClients {
+    let knowing = |count| {
+        let starting_at = |first| {
+            let builder = Client::builder(addresses.iter().cycle().skip(first).take(count));
+            connect(sign(builder).with_discovery(false).with_timeout(SHORT_TIMEOUT))
+        };
+        (0..addresses.len()).map(starting_at).collect()
+    };
+    ImpatientClients { of_one_broker: knowing(1), of_all_brokers: knowing(addresses.len()) }
 }
 
 fn connect(builder: ClientBuilder) -> Client {

@@ -1,5 +1,6 @@
 //! A set of `gimbal` processes in a temporary directory.
 
+mod clocks;
 mod growth;
 mod rig;
 
@@ -19,7 +20,7 @@ use crate::node::Node;
 use crate::ports::Ports;
 use crate::reaper::Reaper;
 use crate::slot::Slot;
-use crate::{Output, command, commit_log, gimbal_binary};
+use crate::{Faketime, Output, command, commit_log, gimbal_binary};
 
 pub const CONTROLLERS: [&str; 3] = ["c1", "c2", "c3"];
 pub const BROKERS: [&str; 3] = ["b1", "b2", "b3"];
@@ -41,6 +42,8 @@ pub struct Cluster {
     network: Option<Network>,
     /// One for each node, or none. They are unmounted after the nodes die, and before `root` goes.
     disks: Vec<Disk>,
+    /// With it, each node gets a clock of its own.
+    faketime: Option<Faketime>,
     root: TempDir,
     ports: Ports,
     started: Instant,
@@ -140,6 +143,7 @@ impl Cluster {
             reaper: Reaper::start(),
             network: None,
             disks: Vec::new(),
+            faketime: None,
             root: TempDir::with_prefix("gimbal-test-").expect("make a temporary directory"),
             ports: Ports::reserve(),
             started: Instant::now(),
@@ -232,6 +236,7 @@ impl Cluster {
 impl Cluster {
     /// Starts a node that is down, without waiting for it to be ready.
     pub fn start_node(&mut self, node: &str) {
+        self.give_a_clock(node);
         let gimbal = self.gimbal();
         self.act_on(node, "start").start(gimbal);
     }

@@ -5,6 +5,9 @@ use std::time::SystemTime;
 
 use gimbal_client::Message;
 
+/// Holds a payload's id in a message whose own id is the SDK's choice.
+const ID_PROPERTY: &str = "payload";
+
 /// Events in the order in which they happened. An event's index serves as its time.
 #[derive(Debug, Default)]
 pub struct History {
@@ -22,6 +25,11 @@ pub enum Event {
     Keyed {
         payload: Payload,
         key: String,
+    },
+    /// One client has begun these sends of a key at once, and left their ids to the SDK. Each is
+    /// `Keyed` too.
+    Pipelined {
+        payloads: Vec<Payload>,
     },
     /// The send of a delayed message, or of a half message if it has no `due` time, has ended.
     Withheld {
@@ -144,11 +152,16 @@ impl Payload {
     }
 
     pub fn of(message: &Message) -> Self {
-        Self { id: message.id().unwrap_or_default().to_owned(), body: message.body().to_vec() }
+        let id = message.property(ID_PROPERTY).or(message.id()).unwrap_or_default();
+        Self { id: id.to_owned(), body: message.body().to_vec() }
     }
 
     pub fn message(&self) -> Message {
         Message::new(self.body.clone()).with_id(&self.id)
+    }
+
+    pub fn message_without_id(&self) -> Message {
+        Message::new(self.body.clone()).with_property(ID_PROPERTY, &self.id)
     }
 }
 

@@ -8,7 +8,9 @@
 
 mod binary;
 mod checker;
+mod classic;
 mod client;
+mod clock;
 mod cluster;
 mod command;
 mod commit_log;
@@ -31,6 +33,7 @@ mod workload;
 pub use binary::{gimbal_binary, shop_binary};
 pub use checker::{Violation, check};
 pub use client::block_on;
+pub use clock::Faketime;
 pub use cluster::{BROKERS, CONTROLLERS, Cluster, Rig, STANDALONE};
 pub use command::Output;
 pub use compose::Compose;

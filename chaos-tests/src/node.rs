@@ -7,6 +7,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
+use crate::clock::Clock;
 use crate::wait_for;
 
 pub(crate) struct Node {
@@ -22,6 +23,7 @@ pub(crate) struct Node {
     pub remoting_address: Option<String>,
     pub args: Vec<String>,
     pub is_cut_off: bool,
+    pub clock: Option<Clock>,
     process: Option<Child>,
     paused: bool,
 }
@@ -39,6 +41,7 @@ impl Node {
             remoting_address: None,
             args: Vec::new(),
             is_cut_off: false,
+            clock: None,
             process: None,
             paused: false,
         }
@@ -49,6 +52,9 @@ impl Node {
         self.note("start");
         gimbal.args(&self.args).arg("--data-dir").arg(&self.data_dir);
         gimbal.stdin(Stdio::null()).stdout(self.open_log()).stderr(self.open_log());
+        if let Some(clock) = &self.clock {
+            clock.attach(&mut gimbal);
+        }
         self.process = Some(gimbal.spawn().expect("start gimbal"));
     }
 
@@ -71,8 +77,16 @@ impl Node {
         let status = wait_for(&format!("{} to exit", self.name), || {
             process.try_wait().expect("wait for a child").ok_or_else(|| "it runs".to_owned())
         });
-        self.process = None;
+        self.forget_process();
         status
+    }
+
+    fn forget_process(&mut self) {
+        if let Some(process) = self.process.take()
+            && self.clock.is_some()
+        {
+            Clock::clean_up_after(process.id());
+        }
     }
 
     pub fn is_started(&self) -> bool {
@@ -111,5 +125,6 @@ impl Drop for Node {
             let _ = process.kill();
             let _ = process.wait();
         }
+        self.forget_process();
     }
 }

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use gimbal_client::{Client, Delivery, ErrorKind, Message, Result, Start};
+use gimbal_client::{Client, Delivery, ErrorKind, Message, Result, SendReceipt, Start};
 
 pub(crate) use self::reader::Reader;
-use crate::{Event, History, Outcome, PATIENCE, Payload, Place};
+use crate::{Event, History, Outcome, PATIENCE, Payload, Place, classic};
 
 pub(crate) const AUDIT_GROUP: &str = "audit";
 const RECEIVE_WAIT: Duration = Duration::from_millis(250);
@@ -77,22 +77,64 @@ impl Recorder {
     /// Sends in one message group. The sends of a key must not overlap.
     pub async fn send_keyed(&self, client: &Client, key: &str, payloads: Vec<Payload>) {
         let messages = payloads.iter().map(|it| it.message().with_message_group(key)).collect();
-        let keyed = |payload: &Payload| Event::Keyed { payload: payload.clone(), key: key.into() };
-        self.history().events.extend(payloads.iter().map(keyed));
+        payloads.iter().for_each(|payload| self.note_key(key, payload));
         self.send_as(client, payloads, messages).await;
     }
 
-    async fn send_as(
+    /// Gives the payload its place in the key's order.
+    pub(crate) fn note_key(&self, key: &str, payload: &Payload) {
+        self.note(Event::Keyed { payload: payload.clone(), key: key.into() });
+    }
+
+    /// One of several tries at a payload that has its place.
+    pub(crate) async fn try_keyed(&self, client: &Client, key: &str, payload: &Payload) -> Outcome {
+        let message = payload.message().with_message_group(key);
+        self.send_as(client, vec![payload.clone()], vec![message]).await.remove(0)
+    }
+
+    /// The same through a broker's classic port.
+    pub(crate) async fn try_classic(&self, address: &str, key: &str, payload: &Payload) -> Outcome {
+        let outcome = classic::send(address, &self.0.topic, key, payload).await;
+        self.note(Event::Sent { payload: payload.clone(), outcome: outcome.clone() });
+        outcome
+    }
+
+    /// Begins a send for each payload before any is answered. A key must keep to one client.
+    pub(crate) async fn send_pipelined(&self, client: &Client, key: &str, payloads: Vec<Payload>) {
+        payloads.iter().for_each(|payload| self.note_key(key, payload));
+        self.note(Event::Pipelined { payloads: payloads.clone() });
+        let mut sends = Vec::new();
+        for payload in payloads {
+            let message = payload.message_without_id().with_message_group(key);
+            sends.push(self.send_as(client, vec![payload], vec![message]));
+        }
+        for send in sends {
+            send.await;
+        }
+    }
+
+    /// The send begins at this call, as the SDK's does.
+    fn send_as(
         &self,
         client: &Client,
         payloads: Vec<Payload>,
         messages: Vec<Message>,
-    ) -> Vec<Outcome> {
+    ) -> impl Future<Output = Vec<Outcome>> {
         let phase = self.0.risk_phase.load(Ordering::SeqCst);
-        let producer = client.producer(&self.0.topic);
-        let result = self.timed(messages.len(), producer.send_batch(messages)).await;
-        let safe = phase.is_multiple_of(2) && phase == self.0.risk_phase.load(Ordering::SeqCst);
+        let send = client.producer(&self.0.topic).send_batch(messages);
+        async move {
+            let result = self.timed(payloads.len(), send).await;
+            self.note_sends(payloads, result, phase)
+        }
+    }
 
+    fn note_sends(
+        &self,
+        payloads: Vec<Payload>,
+        result: Result<Vec<SendReceipt>>,
+        phase: u32,
+    ) -> Vec<Outcome> {
+        let safe = phase.is_multiple_of(2) && phase == self.0.risk_phase.load(Ordering::SeqCst);
         let outcomes: Vec<_> = match result {
             Ok(receipts) => receipts
                 .into_iter()

@@ -1,5 +1,6 @@
 //! Continuous, bounded traffic on one topic.
 
+mod impatient;
 mod mix;
 
 use std::collections::BTreeSet;

@@ -63,6 +63,10 @@ pub enum Violation {
     StoredOutOfOrder {
         id: String,
     },
+    /// It is stored, and the send of its key that was in flight ahead of it is not.
+    StoredPastFailure {
+        id: String,
+    },
     /// It was delivered before the group acknowledged the previous message of its key.
     Overtook {
         group: String,

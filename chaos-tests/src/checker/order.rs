@@ -6,6 +6,7 @@ use super::{Stored, Violation};
 use crate::{Event, History, Payload, Place};
 
 pub(super) fn check(history: &History, stored: &Stored, violations: &mut Vec<Violation>) {
+    check_pipelines(history, stored, violations);
     let predecessors = check_places(history, stored, violations);
     let mut acknowledged = BTreeSet::new();
     for event in &history.events {
@@ -23,22 +24,37 @@ pub(super) fn check(history: &History, stored: &Stored, violations: &mut Vec<Vio
     }
 }
 
+/// A send that fails takes the later ones of its key with it.
+fn check_pipelines(history: &History, stored: &Stored, violations: &mut Vec<Violation>) {
+    for event in &history.events {
+        let Event::Pipelined { payloads } = event else { continue };
+        for pair in payloads.windows(2) {
+            if !stored.contains_key(&pair[0]) && stored.contains_key(&pair[1]) {
+                violations.push(Violation::StoredPastFailure { id: pair[1].id.clone() });
+            }
+        }
+    }
+}
+
 /// Returns the place of the message that each must wait for.
 fn check_places<'a>(
     history: &'a History,
     stored: &Stored,
     violations: &mut Vec<Violation>,
 ) -> BTreeMap<&'a Payload, Place> {
-    // A send that got no answer may be stored at any later time, so it has no place in the order.
-    let answered = history.events.iter().filter_map(|event| match event {
-        Event::Sent { payload, outcome } => outcome.receipt().map(|_| payload),
-        _ => None,
-    });
-    let answered: BTreeSet<_> = answered.collect();
+    // A send that got no answer may be passed by one from another client, but not by its own.
+    let mut ordered = BTreeSet::new();
+    for event in &history.events {
+        match event {
+            Event::Sent { payload, outcome } => ordered.extend(outcome.receipt().map(|_| payload)),
+            Event::Pipelined { payloads } => ordered.extend(payloads),
+            _ => {}
+        }
+    }
     let (mut newest, mut predecessors) = (BTreeMap::new(), BTreeMap::new());
     for event in &history.events {
         let Event::Keyed { payload, key } = event else { continue };
-        let Some(&place) = stored.get(payload).filter(|_| answered.contains(payload)) else {
+        let Some(&place) = stored.get(payload).filter(|_| ordered.contains(payload)) else {
             continue;
         };
         if let Some(before) = newest.insert(key, place) {

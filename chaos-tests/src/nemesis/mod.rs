@@ -22,7 +22,7 @@ use self::schedule::Schedule;
 use self::striker::Striker;
 pub use self::target::{Ability, Target};
 use crate::checker::replicas;
-use crate::client::patient_clients;
+use crate::client::{impatient_clients, patient_clients};
 use crate::{BROKERS, Recorder, Workload, wait_for};
 
 /// Many segments and snapshots, and check-backs that do not outlast the run.
@@ -35,11 +35,22 @@ pub const BROKER_FLAGS: [&str; 6] = [
     "2s",
 ];
 
+/// A run that is shorter leaves out the freeze, which would take most of it.
+const LEAST_FOR_A_FREEZE: Duration = Duration::from_secs(180);
+
+/// Every kind of fault that fits into a run of this length.
+pub fn kinds_for(duration: Duration) -> Vec<Kind> {
+    let fits = |kind: &Kind| *kind != Kind::Freeze || duration >= LEAST_FOR_A_FREEZE;
+    Kind::ALL.into_iter().filter(fits).collect()
+}
+
 pub struct Plan {
     /// Fixes the faults, their order and their lengths. What they meet depends on timing too.
     pub seed: u64,
     /// No fault begins later. The load is spread over it.
     pub duration: Duration,
+    /// Those that the target cannot do are left out.
+    pub kinds: Vec<Kind>,
     /// What repeats this run.
     pub command: String,
     /// Where to write the report, as SVG. It is written for a failed run too.
@@ -53,8 +64,11 @@ pub fn run(target: &mut dyn Target, plan: &Plan) -> Report {
     let mut first_epoch = 0;
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         striker.wait_until_whole();
-        let clients = patient_clients(&striker.target.addresses(), |it| striker.target.sign(it));
-        let workload = Workload::start_mixed_for(clients, plan.duration);
+        let (addresses, sign) = (striker.target.addresses(), |it| striker.target.sign(it));
+        let mut workload =
+            Workload::start_mixed_for(patient_clients(&addresses, sign), plan.duration);
+        workload
+            .add_impatient(impatient_clients(&addresses, sign), striker.target.classic_addresses());
         (recorder, began) = (Some(workload.recorder().clone()), Instant::now());
         first_epoch = striker.epoch;
         torment(&mut striker, &workload, plan);
@@ -85,7 +99,7 @@ pub fn run(target: &mut dyn Target, plan: &Plan) -> Report {
 }
 
 fn torment(striker: &mut Striker, workload: &Workload, plan: &Plan) {
-    let mut schedule = Schedule::new(plan.seed, |ability| striker.target.can(ability));
+    let mut schedule = Schedule::new(plan.seed, &plan.kinds, |ability| striker.target.can(ability));
     let began = Instant::now();
     while began.elapsed() < plan.duration {
         let episode = schedule.next_episode();

@@ -1,5 +1,6 @@
 //! Which faults a seed stands for. They name roles, since who holds one depends on timing.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -9,6 +10,12 @@ use super::Ability;
 const MAX_HOLD_MS: u64 = 4000;
 /// Longer than a cut-off broker keeps its clients, and than a controller waits for a ping.
 const LONG_HOLD_MS: u64 = 8000;
+/// Longer than the duplicate window, by more than any client here goes on repeating.
+const FREEZE_MS: Range<u64> = 72_000..80_000;
+/// A freeze is in only one of so many decks, or it would take most of a run.
+const DECKS_PER_FREEZE: u32 = 4;
+/// Long enough for a wrong clock to look settled.
+const WRONG_CLOCK_MS: u64 = 20_000;
 const MAX_CALM_MS: u64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +31,12 @@ pub enum Kind {
     PowerCut,
     Wipe,
     Rot,
+    /// A pause that outlasts the duplicate window.
+    Freeze,
+    /// A wall clock is wrong until the episode ends.
+    ClockStep,
+    /// Wall clocks are wrong for a moment.
+    ClockLeap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,11 +57,11 @@ pub(super) enum Aim {
 }
 
 impl Kind {
-    const ALL: [Self; 11] = {
+    pub const ALL: [Self; 14] = {
         use Kind::*;
         [
             Kill, Terminate, Pause, Handover, Isolate, Partition, OneWayCut, Reset, PowerCut, Wipe,
-            Rot,
+            Rot, Freeze, ClockStep, ClockLeap,
         ]
     };
 
@@ -65,6 +78,9 @@ impl Kind {
             Self::PowerCut => "power cut",
             Self::Wipe => "wiped disk",
             Self::Rot => "bit rot",
+            Self::Freeze => "freeze",
+            Self::ClockStep => "clock step",
+            Self::ClockLeap => "clock leap",
         }
     }
 
@@ -73,10 +89,16 @@ impl Kind {
         matches!(self, Self::Wipe | Self::Rot)
     }
 
+    /// A freeze must not hold another fault for as long as itself.
+    fn opens_episode(self) -> bool {
+        self.damages() || self == Self::Freeze
+    }
+
     fn needs(self) -> Option<Ability> {
         match self {
             Self::Partition | Self::OneWayCut | Self::Reset => Some(Ability::CutLinks),
             Self::PowerCut => Some(Ability::CutPower),
+            Self::ClockStep | Self::ClockLeap => Some(Ability::StepClocks),
             _ => None,
         }
     }
@@ -103,6 +125,9 @@ impl Kind {
             Self::PowerCut => &[Master, MasterAndSlave, Brokers, Controllers, Everything],
             Self::Wipe => &[Master, Slave, LastController],
             Self::Rot => &[Master, Slave],
+            Self::Freeze => &[Master, Master, Slave, Slave, MasterAndLeader],
+            Self::ClockStep => &[Master, Master, Master, Slave, MasterAndLeader, Controllers],
+            Self::ClockLeap => &[Master, Master, MasterAndSlave, Everything],
         }
     }
 }
@@ -131,17 +156,20 @@ pub(super) struct Schedule {
     random: Rng,
     kinds: Vec<Kind>,
     deck: Vec<Kind>,
+    decks_dealt: u32,
 }
 
 impl Schedule {
-    pub fn new(seed: u64, can: impl Fn(Ability) -> bool) -> Self {
-        let kinds = Kind::ALL.into_iter().filter(|kind| kind.needs().is_none_or(&can)).collect();
-        Self { random: Rng::with_seed(seed), kinds, deck: Vec::new() }
+    pub fn new(seed: u64, wanted: &[Kind], can: impl Fn(Ability) -> bool) -> Self {
+        let mut kinds = wanted.to_vec();
+        kinds.retain(|kind| kind.needs().is_none_or(&can));
+        assert!(!kinds.is_empty(), "this target can do none of {wanted:?}");
+        Self { random: Rng::with_seed(seed), kinds, deck: Vec::new(), decks_dealt: 0 }
     }
 
     pub fn next_episode(&mut self) -> Episode {
         let mut faults = vec![self.deal()];
-        while faults.len() < 3 && !self.top().damages() && self.random.u8(..3) == 0 {
+        while faults.len() < 3 && !self.top().opens_episode() && self.random.u8(..3) == 0 {
             faults.push(self.deal());
         }
         let calm = Duration::from_millis(self.random.u64(..MAX_CALM_MS));
@@ -149,8 +177,12 @@ impl Schedule {
     }
 
     fn top(&mut self) -> Kind {
-        if self.deck.is_empty() {
+        while self.deck.is_empty() {
             self.deck.clone_from(&self.kinds);
+            if !self.decks_dealt.is_multiple_of(DECKS_PER_FREEZE) {
+                self.deck.retain(|kind| *kind != Kind::Freeze);
+            }
+            self.decks_dealt += 1;
             self.random.shuffle(&mut self.deck);
         }
         self.deck[0]
@@ -161,7 +193,11 @@ impl Schedule {
         self.deck.remove(0);
         let aim = *self.random.choice(kind.aims()).expect("each kind has an aim");
         let hold_ms = match (kind, self.random.u8(..12)) {
-            (Kind::Handover | Kind::Reset, _) | (_, 0..3) => self.random.u64(..300),
+            (Kind::Freeze, _) => self.random.u64(FREEZE_MS),
+            (Kind::ClockStep, 0..3) => WRONG_CLOCK_MS,
+            (Kind::Handover | Kind::Reset | Kind::ClockLeap, _) | (_, 0..3) => {
+                self.random.u64(..300)
+            }
             (_, 3) => LONG_HOLD_MS,
             _ => self.random.u64(..MAX_HOLD_MS),
         };
@@ -176,7 +212,7 @@ mod tests {
     use super::*;
 
     fn episodes(seed: u64, is_able: bool) -> Vec<Episode> {
-        let mut schedule = Schedule::new(seed, |_| is_able);
+        let mut schedule = Schedule::new(seed, &Kind::ALL, |_| is_able);
         (0..200).map(|_| schedule.next_episode()).collect()
     }
 
@@ -196,9 +232,9 @@ mod tests {
     }
 
     #[test]
-    fn damage_only_ever_opens_an_episode() {
+    fn damage_or_a_freeze_only_ever_opens_an_episode() {
         let episodes = episodes(1, true);
         assert!(episodes.iter().any(|it| it.faults.len() > 1));
-        assert!(episodes.iter().flat_map(|it| &it.faults[1..]).all(|it| !it.kind.damages()));
+        assert!(episodes.iter().flat_map(|it| &it.faults[1..]).all(|it| !it.kind.opens_episode()));
     }
 }

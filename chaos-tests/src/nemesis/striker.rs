@@ -1,5 +1,7 @@
 //! Deals faults to a target, and lifts them.
 
+use std::collections::BTreeMap;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -12,6 +14,9 @@ use crate::checker::replicas;
 use crate::{BROKERS, CONTROLLERS, block_on, wait_for};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const LEAP: Duration = Duration::from_millis(300);
+/// From more than a lease, by way of more than the duplicate window, to a day.
+const CLOCK_ERRORS: [i64; 5] = [5, 20, 120, 3600, 86_400];
 
 type Name = &'static str;
 
@@ -25,6 +30,8 @@ pub(super) struct Striker<'a> {
     down: Vec<Name>,
     paused: Vec<Name>,
     isolated: Vec<Name>,
+    /// By how many seconds each wrong clock is ahead.
+    wrong_clocks: BTreeMap<Name, i64>,
     rot: Option<Rot>,
 }
 
@@ -39,6 +46,7 @@ impl<'a> Striker<'a> {
             down: Vec::new(),
             paused: Vec::new(),
             isolated: Vec::new(),
+            wrong_clocks: BTreeMap::new(),
             rot: None,
         }
     }
@@ -48,7 +56,12 @@ impl<'a> Striker<'a> {
         let mut random = Rng::with_seed(fault.seed);
         let mut victims = self.resolve(fault.aim, &mut random);
         victims.retain(|node| match fault.kind {
-            Kind::PowerCut | Kind::Partition | Kind::OneWayCut => true,
+            Kind::PowerCut | Kind::Partition | Kind::OneWayCut | Kind::ClockLeap => true,
+            // Nothing can tell the time in a group most of whose clocks stay wrong.
+            Kind::ClockStep => {
+                let is_other_broker = |it: &Name| it != node && BROKERS.contains(it);
+                !BROKERS.contains(node) || !self.wrong_clocks.keys().any(is_other_broker)
+            }
             Kind::Isolate if self.isolated.contains(node) => false,
             _ => !self.down.contains(node) && !self.paused.contains(node),
         });
@@ -58,7 +71,9 @@ impl<'a> Striker<'a> {
             Kind::Kill | Kind::Wipe | Kind::Rot => self.target.kill(&victims),
             Kind::Terminate => self.target.terminate(first),
             Kind::PowerCut => self.target.cut_power(&victims),
-            Kind::Pause => victims.iter().for_each(|node| self.target.pause(node)),
+            Kind::Pause | Kind::Freeze => victims.iter().for_each(|node| self.target.pause(node)),
+            Kind::ClockStep => self.step_clocks(&victims, &mut random),
+            Kind::ClockLeap => self.leap(&victims, &mut random),
             Kind::Isolate => self.target.isolate(first),
             Kind::Partition => self.partition(&victims),
             Kind::OneWayCut => self.cut_one_way(first, &mut random),
@@ -85,17 +100,22 @@ impl<'a> Striker<'a> {
                 self.down.retain(|node| !victims.contains(node));
                 self.down.extend(&victims);
             }
-            Kind::Pause => self.paused.extend(&victims),
+            Kind::Pause | Kind::Freeze => self.paused.extend(&victims),
             Kind::Isolate => self.isolated.extend(&victims),
             Kind::Handover | Kind::Partition | Kind::OneWayCut | Kind::Reset => {}
+            Kind::ClockStep | Kind::ClockLeap => {}
         }
-        let lifted = matches!(kind, Kind::Handover | Kind::Reset).then(Instant::now);
+        let lifted =
+            matches!(kind, Kind::Handover | Kind::Reset | Kind::ClockLeap).then(Instant::now);
         self.strikes.push(Strike { kind, victims, began, lifted });
     }
 
     pub fn lift_all(&mut self) {
         self.target.heal();
         self.isolated.clear();
+        for node in std::mem::take(&mut self.wrong_clocks).into_keys() {
+            self.target.set_clock(node, 0);
+        }
         self.paused.drain(..).for_each(|node| self.target.resume(node));
         if !self.down.is_empty() {
             self.target.start(&std::mem::take(&mut self.down));
@@ -121,6 +141,23 @@ impl<'a> Striker<'a> {
             Aim::Controllers => CONTROLLERS.into(),
             Aim::LastController => vec![CONTROLLERS[2]],
             Aim::Everything => nodes().collect(),
+        }
+    }
+
+    fn step_clocks(&mut self, victims: &[Name], random: &mut Rng) {
+        let seconds = clock_error(random);
+        for node in victims {
+            self.target.set_clock(node, seconds);
+            self.wrong_clocks.insert(node, seconds);
+        }
+    }
+
+    fn leap(&mut self, victims: &[Name], random: &mut Rng) {
+        let seconds = clock_error(random);
+        victims.iter().for_each(|node| self.target.set_clock(node, seconds));
+        sleep(LEAP);
+        for node in victims {
+            self.target.set_clock(node, self.wrong_clocks.get(node).copied().unwrap_or(0));
         }
     }
 
@@ -203,6 +240,11 @@ impl<'a> Striker<'a> {
         block_on(async { call(builder.with_timeout(CALL_TIMEOUT).connect().await?).await })
             .map_err(|error| error.to_string())
     }
+}
+
+fn clock_error(random: &mut Rng) -> i64 {
+    let seconds = CLOCK_ERRORS[random.usize(..CLOCK_ERRORS.len())];
+    if random.bool() { seconds } else { -seconds }
 }
 
 fn nodes() -> impl Iterator<Item = Name> {

@@ -13,6 +13,8 @@ pub enum Ability {
     CutLinks,
     /// [`Target::cut_power`].
     CutPower,
+    /// [`Target::set_clock`].
+    StepClocks,
 }
 
 /// A running cluster whose nodes are named as in [`CONTROLLERS`](crate::CONTROLLERS) and
@@ -21,6 +23,11 @@ pub enum Ability {
 pub trait Target {
     /// Where clients connect. They try no other address.
     fn addresses(&self) -> Vec<String>;
+
+    /// The brokers' classic ports, if they take sends without a key.
+    fn classic_addresses(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Gives a client an admin's key, if one is needed.
     fn sign(&self, builder: ClientBuilder) -> ClientBuilder {
@@ -69,12 +76,21 @@ pub trait Target {
     fn cut_power(&mut self, nodes: &[&str]) {
         panic!("this target cannot cut the power of {nodes:?}");
     }
+
+    /// Steps the node's wall clock to this many seconds ahead of the true time.
+    fn set_clock(&mut self, node: &str, seconds: i64) {
+        panic!("this target cannot step the clock of {node} by {seconds} s");
+    }
 }
 
 /// It must have proxies.
 impl Target for Cluster {
     fn addresses(&self) -> Vec<String> {
         self.addresses()
+    }
+
+    fn classic_addresses(&self) -> Vec<String> {
+        self.brokers().iter().map(|broker| self.remoting_address(broker)).collect()
     }
 
     fn data_dir(&self, node: &str) -> PathBuf {
@@ -85,6 +101,7 @@ impl Target for Cluster {
         match ability {
             Ability::CutLinks => self.rig().proxies,
             Ability::CutPower => self.rig().disks,
+            Ability::StepClocks => self.has_clocks(),
         }
     }
 
@@ -130,5 +147,9 @@ impl Target for Cluster {
 
     fn cut_power(&mut self, nodes: &[&str]) {
         self.cut_power(nodes);
+    }
+
+    fn set_clock(&mut self, node: &str, seconds: i64) {
+        self.set_clock(node, seconds);
     }
 }

@@ -22,18 +22,37 @@ impl Reader {
 
     /// Receives once, and settles what came.
     pub async fn consume(self) {
-        let (asked_at, asked) = (self.recorder.history().events.len(), Instant::now());
-        let deliveries = match self.consumer.receive(32, RECEIVE_WAIT).await {
-            Ok(deliveries) => deliveries,
-            Err(error) => return self.call_failed("receive", &error),
-        };
+        let asked = Instant::now();
+        let deliveries = self.receive(32).await;
+        self.settle(deliveries, asked).await;
+    }
+
+    /// Holds one message for a good part of its lease, and leaves some to return by themselves.
+    pub async fn consume_slowly(self) {
+        let asked = Instant::now();
+        let mut deliveries = self.receive(1).await;
+        tokio::time::sleep(self.lease / 4).await;
+        deliveries.retain(|it| it.attempt() > 1 || !it.offset().is_multiple_of(3));
+        self.settle(deliveries, asked).await;
+    }
+
+    async fn receive(&self, max_messages: u32) -> Vec<Delivery> {
+        let asked_at = self.recorder.history().events.len();
+        let deliveries = self.consumer.receive(max_messages, RECEIVE_WAIT).await;
+        let deliveries = deliveries.unwrap_or_else(|error| {
+            self.call_failed("receive", &error);
+            Vec::new()
+        });
         let now = SystemTime::now();
         self.recorder.history().events.extend(deliveries.iter().map(|delivery| {
             let (group, (place, payload)) = (self.group.to_owned(), contents(delivery));
             let visible_at = delivery.stored_at().min(now);
             Event::Delivered { group, payload, place, asked_at, visible_at }
         }));
+        deliveries
+    }
 
+    async fn settle(&self, deliveries: Vec<Delivery>, asked: Instant) {
         let (failing, handled): (Vec<_>, Vec<_>) = deliveries.into_iter().partition(fails);
         let nacks: Vec<_> = failing.iter().map(|delivery| self.consumer.nack(delivery)).collect();
         self.ack(&handled, asked).await;

@@ -17,7 +17,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(50);
 /// Keeps nine more producers from starving a small machine.
 const PAUSE: Duration = Duration::from_millis(30);
 /// What all producers together send in one turn each, on average.
-const MESSAGES_PER_TURN: u32 = 22;
+const MESSAGES_PER_TURN: u32 = 30;
 /// Bounds the history's memory and the log, however long a run is.
 const MAX_MESSAGES: u32 = 200_000;
 /// Faults cost attempts, and no message may run out of them.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use gimbal_chaos_tests::nemesis::{self, BROKER_FLAGS, Plan};
-use gimbal_chaos_tests::{Cluster, Rig};
+use gimbal_chaos_tests::nemesis::{self, BROKER_FLAGS, Kind, Plan};
+use gimbal_chaos_tests::{Cluster, Faketime, Rig};
 
 const SEED: u64 = 1;
 const SECONDS: u64 = 30;
@@ -11,11 +11,12 @@ const SECONDS: u64 = 30;
 #[test]
 fn a_short_nemesis_breaks_no_promise() {
     let rig = Rig { proxies: true, disks: Rig::can_have_disks() };
-    let mut cluster = Cluster::start_on(rig, &BROKER_FLAGS);
+    let mut cluster = Cluster::start_with_clocks(Faketime::find(), rig, &BROKER_FLAGS);
     let plot = tempfile::NamedTempFile::new().unwrap();
     let plan = Plan {
         seed: SEED,
         duration: Duration::from_secs(SECONDS),
+        kinds: nemesis::kinds_for(Duration::from_secs(SECONDS)),
         command: format!(
             "cargo run -p gimbal-chaos-tests --example nemesis -- --seed {SEED} --seconds {SECONDS}"
         ),
@@ -25,4 +26,20 @@ fn a_short_nemesis_breaks_no_promise() {
     eprintln!("{report}");
     assert!(report.elections > 0, "no fault reached the master");
     assert!(std::fs::read_to_string(plot).unwrap().contains("no violation"));
+}
+
+#[test]
+#[ignore = "long: scripts/soak runs it"]
+fn a_broker_that_wakes_after_the_duplicate_window_runs_nothing_again() {
+    let mut cluster = Cluster::start_on(Rig { proxies: true, disks: false }, &BROKER_FLAGS);
+    let plan = Plan {
+        seed: SEED,
+        duration: Duration::from_secs(100),
+        kinds: vec![Kind::Freeze],
+        command: format!(
+            "cargo run -p gimbal-chaos-tests --example nemesis -- --seed {SEED} --seconds 100 --faults freeze"
+        ),
+        report: None,
+    };
+    eprintln!("{}", nemesis::run(&mut cluster, &plan));
 }

@@ -51,3 +51,22 @@ fn sees_a_key_spread_over_two_queues() {
         [Violation::StoredOutOfOrder { id: "b".into() }]
     );
 }
+
+#[test]
+fn sees_a_pipelined_send_pass_one_that_failed_or_was_in_doubt() {
+    let events = [
+        keyed("a", "k"),
+        keyed("b", "k"),
+        Event::Pipelined { payloads: vec![payload("a"), payload("b")] },
+        sent("a", Outcome::Unknown("down".into())),
+        stored("b", 0),
+    ];
+    assert_eq!(
+        judge(&events, &[(0, "b")]),
+        [failed_send(), Violation::StoredPastFailure { id: "b".into() }]
+    );
+    assert_eq!(
+        judge(&events, &[(0, "b"), (1, "a")]),
+        [failed_send(), Violation::StoredOutOfOrder { id: "b".into() }]
+    );
+}
