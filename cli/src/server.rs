@@ -232,6 +232,7 @@ fn serve_clients(
 ) {
     let config = GatewayConfig {
         listener: port.listener,
+        bound_at: remoting.as_ref().map_or(port.at, |other| other.at.min(port.at)),
         remoting: remoting.map(|Bound { listener, .. }| RemotingConfig {
             listener,
             advertised: gateway.remoting_advertise.clone(),
@@ -245,9 +246,12 @@ fn serve_clients(
 }
 
 fn serve_http(port: Option<Bound>, args: &NodeArgs, security: Security, node: HttpNode) {
-    if let Some(Bound { listener, .. }) = port {
+    if let Some(Bound { listener, at: bound_at, .. }) = port {
         let (hosts, Security { access, tls, .. }) = (args.http_hosts.clone(), security);
-        tokio::spawn(gimbal_gateway::serve_http(HttpConfig { listener, hosts, access, tls }, node));
+        tokio::spawn(gimbal_gateway::serve_http(
+            HttpConfig { listener, bound_at, hosts, access, tls },
+            node,
+        ));
     }
 }
 
@@ -258,6 +262,7 @@ fn shared_http(
 ) -> Result<Option<HttpConfig>> {
     let Some(port) = port else { return Ok(None) };
     Ok(Some(HttpConfig {
+        bound_at: port.at,
         listener: share(&port.listener)?,
         hosts: args.http_hosts.clone(),
         access: security.access.clone(),

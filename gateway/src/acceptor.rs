@@ -1,10 +1,14 @@
 //! Accepts connections up to a limit, and owns their tasks.
 
+use std::future::poll_fn;
+use std::task::Context;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
+
+use crate::arrival::{Ticker, Watch};
 
 /// Gives other connections time to close when the process is out of descriptors.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
@@ -13,23 +17,38 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// Dropping it closes the port and every connection.
 pub struct Acceptor {
     listener: TcpListener,
+    ticker: Ticker,
+    /// Of the accept queue.
+    queue: Watch,
     connections: JoinSet<()>,
     limit: usize,
     next_warning: Instant,
 }
 
 impl Acceptor {
-    pub fn new(listener: TcpListener, limit: usize) -> Self {
-        Self { listener, connections: JoinSet::new(), limit, next_warning: Instant::now() }
+    pub fn new(listener: TcpListener, bound_at: Instant, limit: usize) -> Self {
+        let ticker = Ticker::start(bound_at);
+        let queue = Watch::of_socket(&ticker, bound_at);
+        let (connections, next_warning) = (JoinSet::new(), Instant::now());
+        Self { listener, ticker, queue, connections, limit, next_warning }
+    }
+
+    #[cfg(test)]
+    pub fn ticker(&self) -> &Ticker {
+        &self.ticker
     }
 
     /// The next connection that there is room for. Safe to cancel.
-    pub async fn accept(&mut self) -> TcpStream {
+    pub async fn accept(&mut self) -> (TcpStream, Watch) {
         loop {
-            let accepted = self.listener.accept().await;
+            let accept = |context: &mut Context<'_>| self.listener.poll_accept(context);
+            let accepted = poll_fn(|context| self.queue.poll(context, accept)).await;
             while self.connections.try_join_next().is_some() {}
             match accepted {
-                Ok((socket, _)) if self.connections.len() < self.limit => return socket,
+                Ok((socket, _)) if self.connections.len() < self.limit => {
+                    let watch = Watch::of_accepted(&self.ticker, &socket, self.queue.since());
+                    return (socket, watch);
+                }
                 Ok(_) => self.warn(&format!("the port has its limit of {} open", self.limit)),
                 Err(error) => {
                     self.warn(&error.to_string());
@@ -65,7 +84,7 @@ mod tests {
     async fn a_connection_past_the_limit_is_closed_until_there_is_room() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let mut acceptor = Acceptor::new(listener, 1);
+        let mut acceptor = Acceptor::new(listener, Instant::now(), 1);
         let mut first = TcpStream::connect(address).await.unwrap();
         let socket = acceptor.accept().await;
         acceptor.spawn(async move {
@@ -82,6 +101,6 @@ mod tests {
         acceptor.close_all();
         assert!(first.read_u8().await.is_err());
         let third = TcpStream::connect(address).await.unwrap();
-        assert_eq!(acceptor.accept().await.peer_addr().unwrap(), third.local_addr().unwrap());
+        assert_eq!(acceptor.accept().await.0.peer_addr().unwrap(), third.local_addr().unwrap());
     }
 }

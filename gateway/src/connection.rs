@@ -1,12 +1,14 @@
 //! One client connection: TLS or plaintext, then HTTP/2.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use gimbal_security::{Alpn, Stream};
+use gimbal_security::Alpn;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -15,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::InspectReader;
 
+use crate::arrival::{Inlet, Watch};
 use crate::authority::MendAuthority;
 use crate::link::Link;
 use crate::{Gateway, Port, presence};
@@ -34,21 +37,23 @@ const WRONG_PROTOCOL: &[u8] = b"HTTP/1.1 400 Bad Request\r\n\
     This port of Gimbal speaks gRPC: use a RocketMQ 5.x gRPC client or the gimbal command.\n\
     Classic clients use the --remoting address, and /healthz is on the --http address.\n";
 
-pub async fn serve(socket: TcpStream, port: Arc<Port>) {
+pub async fn serve(socket: TcpStream, watch: Watch, port: Arc<Port>) {
     let peer = socket.peer_addr().ok();
-    if let Err(error) = serve_http2(socket, &port).await {
+    if let Err(error) = serve_http2(socket, watch, &port).await {
         tracing::debug!(?peer, %error, "a client connection ended");
     }
 }
 
-async fn serve_http2(socket: TcpStream, port: &Port) -> io::Result<()> {
+async fn serve_http2(socket: TcpStream, mut watch: Watch, port: &Port) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let (address, deadline) = (socket.peer_addr()?, Instant::now() + HANDSHAKE_TIMEOUT);
-    let mut stream = timeout_at(deadline, port.tls.accept(socket, Alpn::Http2)).await??;
+    let stream = timeout_at(deadline, watch.during(port.tls.accept(socket, Alpn::Http2))).await??;
+    let mut stream = Inlet::new(stream, watch);
+    let intake = stream.intake();
     // hyper would wait for the preface without limit, so it is read here and replayed.
     timeout_at(deadline, read_preface(&mut stream)).await??;
     let (door, _stay) = port.open_door(address, stream.is_tls());
-    let guard = Link::open(presence::on_lost(port.broker.clone()));
+    let guard = Link::open(presence::on_lost(port.broker.clone(), intake.clone()));
     let (link, (reader, writer)) = (guard.link().clone(), tokio::io::split(stream));
     let reader = InspectReader::new(reader, move |bytes| link.note_input(bytes.len()));
     let stream = tokio::io::join(HTTP2_PREFACE.chain(MendAuthority::new(reader)), writer);
@@ -58,9 +63,12 @@ async fn serve_http2(socket: TcpStream, port: &Port) -> io::Result<()> {
         read_budget: port.read_budget.clone(),
         clients: port.clients.clone(),
         link: guard.link().clone(),
+        intake: intake.clone(),
         door,
     };
-    let service = service_fn(|request| gateway.clone().answer(request).map(Ok::<_, Infallible>));
+    let service = service_fn(|request| {
+        gateway.clone().answer(request, intake.oldest()).map(Ok::<_, Infallible>)
+    });
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
@@ -72,10 +80,16 @@ async fn serve_http2(socket: TcpStream, port: &Port) -> io::Result<()> {
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(HTTP2_FRAME_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    connection.await.map_err(io::Error::other)
+    let mut connection = pin!(connection);
+    let turn = poll_fn(|context| {
+        let polled = connection.as_mut().poll(context);
+        intake.end_turn();
+        polled
+    });
+    turn.await.map_err(io::Error::other)
 }
 
-async fn read_preface(stream: &mut Stream) -> io::Result<()> {
+async fn read_preface(stream: &mut Inlet) -> io::Result<()> {
     let mut seen = [0; HTTP2_PREFACE.len()];
     let mut length = 0;
     while length < seen.len() {

@@ -22,6 +22,8 @@ use tokio::time::timeout;
 
 use self::history::{History, Subject};
 use self::session::{Session, Sessions};
+use crate::arrival::Arrival;
+use crate::gate::check_in_time;
 use crate::grpc::HttpRequest;
 use crate::http::reply::{self, Refusal, Response};
 use crate::metrics::unix_ms;
@@ -65,6 +67,7 @@ impl Console {
         route: &str,
         request: HttpRequest,
         is_tls: bool,
+        arrival: Arrival,
     ) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         let now_s = unix_ms() / 1000;
@@ -101,13 +104,18 @@ impl Console {
                 let subject = subject.map_err(bad_request)?;
                 self.history.lock().expect("nothing panics under it").report(&subject)
             }
-            "call" => self.call(&body, key_of(&session)).await?,
+            "call" => self.call(&body, key_of(&session), arrival).await?,
             _ => return Err(Refusal::new(StatusCode::NOT_FOUND, "the console has no such route")),
         };
         Ok(reply::json(&answer))
     }
 
-    async fn call(&self, call: &Value, access_key: Option<&str>) -> Result<Value, Refusal> {
+    async fn call(
+        &self,
+        call: &Value,
+        access_key: Option<&str>,
+        arrival: Arrival,
+    ) -> Result<Value, Refusal> {
         let request = json::request_of(call).map_err(bad_request)?;
         let (wait, is_change) = match &request {
             Request::Status(_)
@@ -131,10 +139,12 @@ impl Console {
             _ => return Err(bad_request("the console does not make it; use the gimbal command")),
         };
         let _turn = self.turns.acquire().await;
+        let deadline = if is_change { arrival.deadline(wait) } else { Deadline::after(wait) };
+        check_in_time(deadline).map_err(refusal)?;
         if is_change {
             tracing::info!(access_key, %call, "the console asks for a change");
         }
-        let reply = self.broker.call(request, Deadline::after(wait)).await.map_err(refusal)?;
+        let reply = self.broker.call(request, deadline).await.map_err(refusal)?;
         Ok(json::of_reply(reply))
     }
 }
@@ -165,6 +175,7 @@ fn refusal(failure: Failure) -> Refusal {
         }
         Code::Internal | Code::Corrupt => StatusCode::INTERNAL_SERVER_ERROR,
         Code::TopicNotFound | Code::GroupNotFound => StatusCode::NOT_FOUND,
+        Code::Changed => StatusCode::CONFLICT,
         _ => StatusCode::BAD_REQUEST,
     };
     Refusal(status, failure.message)

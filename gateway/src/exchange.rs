@@ -1,8 +1,9 @@
 //! `gimbal.v1.Broker/Exchange`: many calls on one stream, with no task for any of them.
 
-use std::collections::HashMap;
+mod sessions;
+
+use std::collections::{HashMap, VecDeque};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -15,28 +16,34 @@ use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::{
     Answer, Answers, Call, Calls, Code, Failure, Receive, Reply, Request, Subscribe,
 };
+use http_body_util::BodyExt;
 use prost::Message;
 use tokio::task::coop::unconstrained;
-use tokio::time::Instant;
 use tonic::Status;
 
-use crate::gate::Door;
+use self::sessions::Sessions;
+use crate::arrival::{self, Arrival};
 use crate::grpc::{self, HttpRequest, HttpResponse};
 use crate::link::Link;
-use crate::{DEFAULT_HOLD, MAX_HOLD, presence, rights};
+use crate::{DEFAULT_HOLD, Gateway, MAX_HOLD, presence, rights};
 
 /// On one connection. The SDK opens one, and each may hold a frame that has not arrived in full.
 pub const MAX_STREAMS: usize = 4;
-/// A stream at either limit is not read until it has been answered; one frame may overshoot.
+/// Further frames wait for their turn; one may overshoot. They are still read, since only a stream
+/// that is read to its end can tell how old its frames are.
 const MAX_CALLS_IN_FLIGHT: usize = 16_384;
+/// Of running calls and waiting frames. At this limit the stream is not read; one frame may overshoot.
 const MAX_BYTES_IN_FLIGHT: usize = 64 << 20;
+/// Charged to each waiting frame, so that their number is bounded too.
+const FRAME_OVERHEAD_BYTES: usize = 128;
 const MAX_CALLS_PER_FRAME: usize = 65_536;
 /// The key and the length that precede each answer in a frame.
 const ANSWER_HEADER_BYTES: usize = 6;
 /// A signature that was overheard opens a stream for this long.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(15 * 60);
 
-pub fn answer(door: &Arc<Door>, request: HttpRequest) -> HttpResponse {
+pub fn answer(gateway: &Gateway, request: HttpRequest, opened: Arrival) -> HttpResponse {
+    let (door, intake) = (&gateway.door, gateway.intake.clone());
     let gate = match door.enter(request.headers(), CLOCK_TOLERANCE) {
         Ok((gate, _)) => gate,
         Err(failure) => return Status::unauthenticated(failure.message).into_http(),
@@ -45,16 +52,27 @@ pub fn answer(door: &Arc<Door>, request: HttpRequest) -> HttpResponse {
         let cause = format!("a connection has at most {MAX_STREAMS} streams of calls: use those");
         return Status::resource_exhausted(cause).into_http();
     };
-    let frames = grpc::frames(request, MAX_FRAME_BYTES);
-    let (identity, tell) = (gate.identity.clone(), presence::on_lost(door.broker.clone()));
+    let frames =
+        arrival::frames(request.into_body().into_data_stream(), MAX_FRAME_BYTES, &intake, opened);
+    let identity = gate.identity.clone();
+    let tell = presence::on_lost(door.broker.clone(), intake.clone());
     let on_lost = move |mut client_id| {
         identity.qualify(&mut client_id);
         tell(client_id);
     };
-    let call = move |mut request, deadline| {
+    let sessions = Sessions::default();
+    let call = move |mut request, mut deadline: Deadline| {
         let _held_with_the_stream = &place;
         if let Some(client_id) = rights::client_id(&mut request) {
             gate.identity.qualify(client_id);
+        }
+        if let Some(key) = gate.identity.key() {
+            sessions.qualify(key, &mut request);
+        }
+        // The SDK may have left a silent broker long before its call's timeout, and gone on with
+        // that call and later ones elsewhere. If it is still here, it repeats the call.
+        if intake.has_stalled(deadline.since) {
+            deadline.at = deadline.since;
         }
         gate.call(request, deadline)
     };
@@ -65,7 +83,7 @@ pub fn answer(door: &Arc<Door>, request: HttpRequest) -> HttpResponse {
 }
 
 fn exchange<F>(
-    frames: impl Stream<Item = Result<Bytes, Status>> + Unpin,
+    frames: impl Stream<Item = Result<(Bytes, Arrival), Status>> + Unpin,
     call_broker: impl Fn(Request, Deadline) -> F + Unpin,
     on_lost: impl Fn(String) + Unpin,
 ) -> impl Stream<Item = Result<Answers, Status>> + Unpin
@@ -75,7 +93,7 @@ where
     let guard = Link::open(on_lost);
     Exchange {
         frames: Some(frames),
-        start: move |call: Call, now| {
+        start: move |call: Call, arrival| {
             if let Some(
                 Request::Receive(Receive { client_id, .. })
                 | Request::Subscribe(Subscribe { client_id, .. }),
@@ -83,8 +101,9 @@ where
             {
                 guard.link().note_consumer(client_id);
             }
-            start(&call_broker, call, now)
+            start(&call_broker, call, arrival)
         },
+        waiting: VecDeque::new(),
         running: FuturesUnordered::new(),
         polls: HashMap::new(),
         bytes_in_flight: 0,
@@ -97,6 +116,7 @@ struct Exchange<S, C, F> {
     /// `None` once the client has no more to say.
     frames: Option<S>,
     start: C,
+    waiting: VecDeque<(Bytes, Arrival)>,
     running: FuturesUnordered<F>,
     polls: HashMap<u64, AbortHandle>,
     bytes_in_flight: usize,
@@ -124,7 +144,7 @@ struct Finished {
 fn start<F, C>(
     call_broker: &C,
     call: Call,
-    now: Instant,
+    arrival: Arrival,
 ) -> Started<impl Future<Output = Finished> + use<F, C>>
 where
     C: Fn(Request, Deadline) -> F,
@@ -138,9 +158,8 @@ where
     let cancellable = matches!(call.request, Some(Request::Receive(_) | Request::PollChecks(_)));
     let (cancel, registration) = cancellable.then(AbortHandle::new_pair).unzip();
     // Under Tokio's budget, each poll of the stream would finish 128 calls and requeue the rest.
-    let called = call.request.map(|request| {
-        unconstrained(call_broker(request, Deadline { since: now, at: now + hold }))
-    });
+    let called =
+        call.request.map(|request| unconstrained(call_broker(request, arrival.deadline(hold))));
     let outcome = match (called, registration) {
         (Some(called), Some(registration)) => {
             Either::Left(Abortable::new(called, registration).map(Result::ok))
@@ -160,31 +179,46 @@ where
 
 impl<S, C, F> Exchange<S, C, F>
 where
-    S: Stream<Item = Result<Bytes, Status>> + Unpin,
-    C: Fn(Call, Instant) -> Started<F>,
+    S: Stream<Item = Result<(Bytes, Arrival), Status>> + Unpin,
+    C: Fn(Call, Arrival) -> Started<F>,
     F: Future<Output = Finished>,
 {
-    fn has_room(&self) -> bool {
-        self.running.len() < MAX_CALLS_IN_FLIGHT && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
-    }
-
     fn read_calls(&mut self, context: &mut Context<'_>) {
-        while self.has_room()
+        self.start_waiting();
+        while self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
             && let Some(frames) = &mut self.frames
             && let Poll::Ready(frame) = frames.poll_next_unpin(context)
         {
-            match frame.map(|frame| decode(frame?)).transpose() {
-                Ok(Some(calls)) => self.admit(calls),
+            match frame.transpose() {
+                Ok(Some((frame, arrival))) => {
+                    self.bytes_in_flight += FRAME_OVERHEAD_BYTES + frame.len();
+                    self.waiting.push_back((frame, arrival));
+                    self.start_waiting();
+                }
                 end => (self.frames, self.error) = (None, end.err()),
             }
         }
     }
 
-    fn admit(&mut self, calls: Calls) {
-        let now = Instant::now();
+    fn start_waiting(&mut self) {
+        while self.running.len() < MAX_CALLS_IN_FLIGHT
+            && let Some((frame, arrival)) = self.waiting.pop_front()
+        {
+            self.bytes_in_flight -= FRAME_OVERHEAD_BYTES + frame.len();
+            match decode(frame) {
+                Ok(calls) => self.admit(calls, arrival),
+                Err(error) => {
+                    (self.frames, self.error) = (None, Some(error));
+                    self.waiting.clear();
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, calls: Calls, arrival: Arrival) {
         for call in calls.calls {
             let id = call.id;
-            let started = (self.start)(call, now);
+            let started = (self.start)(call, arrival);
             self.bytes_in_flight += started.bytes;
             self.polls.extend(started.cancel.map(|cancel| (id, cancel)));
             self.running.push(started.finished);
@@ -226,8 +260,8 @@ where
 
 impl<S, C, F> Stream for Exchange<S, C, F>
 where
-    S: Stream<Item = Result<Bytes, Status>> + Unpin,
-    C: Fn(Call, Instant) -> Started<F> + Unpin,
+    S: Stream<Item = Result<(Bytes, Arrival), Status>> + Unpin,
+    C: Fn(Call, Arrival) -> Started<F> + Unpin,
     F: Future<Output = Finished>,
 {
     type Item = Result<Answers, Status>;
@@ -235,16 +269,16 @@ where
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
             self.read_calls(context);
-            let was_full = !self.has_room();
+            let running = self.running.len();
             let answers = self.ready_answers(context);
             if !answers.is_empty() {
                 return Poll::Ready(Some(Ok(Answers { answers })));
             }
-            if self.frames.is_none() && self.running.is_empty() {
+            if self.frames.is_none() && self.waiting.is_empty() && self.running.is_empty() {
                 return Poll::Ready(self.error.take().map(Err));
             }
             // A cancelled call makes room without an answer.
-            if !(was_full && self.has_room()) {
+            if self.running.len() == running {
                 return Poll::Pending;
             }
         }

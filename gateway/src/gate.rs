@@ -139,7 +139,8 @@ impl Gate {
         deadline: Deadline,
     ) -> impl Future<Output = Result<Reply, Failure>> + Send + use<> {
         let Door { broker, load, visit, .. } = &*self.door;
-        let charge = match self.check(rights::need(&request)).and_then(|()| load.admit(&request)) {
+        let checked = self.check(rights::need(&request)).and_then(|()| check_in_time(deadline));
+        let charge = match checked.and_then(|()| load.admit(&request)) {
             Ok(charge) => charge,
             Err(failure) => return ready(Err(failure)).left_future(),
         };
@@ -150,4 +151,13 @@ impl Gate {
         }
         broker.call(request, deadline).inspect(|_| drop(charge)).right_future()
     }
+}
+
+/// Before any of a request is acted on, by a master, the controllers or this node.
+pub fn check_in_time(deadline: Deadline) -> Result<(), Failure> {
+    if Instant::now() < deadline.at {
+        return Ok(());
+    }
+    let cause = "the request waited at this broker for too long, and had no effect; try again";
+    Err(Failure::new(Code::Unavailable, cause))
 }

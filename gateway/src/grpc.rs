@@ -25,8 +25,12 @@ pub type HttpRequest = hyper::Request<Incoming>;
 pub type HttpResponse = hyper::Response<Body>;
 
 /// A frame above `max_bytes` is the error `OutOfRange`.
-pub fn frames(request: HttpRequest, max_bytes: usize) -> Streaming<Bytes> {
-    Streaming::new_request(Undecoded, request.into_body(), None, Some(max_bytes))
+pub fn frames(
+    chunks: impl Stream<Item = hyper::Result<Bytes>> + Send + 'static,
+    max_bytes: usize,
+) -> Streaming<Bytes> {
+    let body = StreamBody::new(chunks.map(|chunk| chunk.map(Frame::data)));
+    Streaming::new_request(Undecoded, body, None, Some(max_bytes))
 }
 
 /// The first frame of a request. Its bytes are charged to `budget` as they arrive, and given back

@@ -23,10 +23,11 @@ use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use self::reply::{Refusal, Response};
 use crate::acceptor::Acceptor;
+use crate::arrival::{Arrival, Inlet, Watch};
 use crate::console::{Console, assets};
 use crate::grpc::HttpRequest;
 use crate::metrics::{self, Metric};
@@ -42,6 +43,8 @@ const LIFETIME: Duration = Duration::from_secs(120);
 
 pub struct HttpConfig {
     pub listener: TcpListener,
+    /// Not after the port was bound. Requests may have been waiting from then on.
+    pub bound_at: Instant,
     /// DNS names that it answers to, besides those of the cluster's nodes.
     pub hosts: Vec<String>,
     pub access: Access,
@@ -87,7 +90,8 @@ enum Role {
 }
 
 /// Serves until it is dropped.
-pub async fn serve_http(HttpConfig { listener, hosts, access, tls }: HttpConfig, node: HttpNode) {
+pub async fn serve_http(config: HttpConfig, node: HttpNode) {
+    let HttpConfig { listener, bound_at, hosts, access, tls } = config;
     let role = match node {
         HttpNode::Broker { id, broker } => {
             Role::Broker(Box::new(Console::new(id, broker, access.clone())))
@@ -97,7 +101,7 @@ pub async fn serve_http(HttpConfig { listener, hosts, access, tls }: HttpConfig,
         HttpNode::Waiting(reason) => Role::Waiting(reason),
     };
     let port = Arc::new(Port { hosts, access, tls, scrapes: Semaphore::new(MAX_SCRAPES), role });
-    let mut acceptor = Acceptor::new(listener, MAX_CONNECTIONS);
+    let mut acceptor = Acceptor::new(listener, bound_at, MAX_CONNECTIONS);
     let mut history = pin!(async {
         match &port.role {
             Role::Broker(console) => console.keep_history().await,
@@ -105,13 +109,13 @@ pub async fn serve_http(HttpConfig { listener, hosts, access, tls }: HttpConfig,
         }
     });
     loop {
-        let socket = tokio::select! {
-            socket = acceptor.accept() => socket,
+        let (socket, watch) = tokio::select! {
+            accepted = acceptor.accept() => accepted,
             () = &mut history => return,
         };
         let port = port.clone();
         acceptor.spawn(async move {
-            if let Err(error) = port.serve(socket).await {
+            if let Err(error) = port.serve(socket, watch).await {
                 tracing::debug!(%error, "an HTTP connection ended");
             }
         });
@@ -119,14 +123,16 @@ pub async fn serve_http(HttpConfig { listener, hosts, access, tls }: HttpConfig,
 }
 
 impl Port {
-    async fn serve(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
+    async fn serve(self: Arc<Self>, socket: TcpStream, mut watch: Watch) -> io::Result<()> {
         socket.set_nodelay(true)?;
-        let stream = timeout(IDLE_TIMEOUT, self.tls.accept(socket, Alpn::Http1)).await??;
-        let is_tls = stream.is_tls();
+        let stream =
+            timeout(IDLE_TIMEOUT, watch.during(self.tls.accept(socket, Alpn::Http1))).await??;
+        let stream = Inlet::new(stream, watch);
+        let (is_tls, intake) = (stream.is_tls(), stream.intake());
         let service = service_fn(move |request| {
-            let port = self.clone();
+            let (port, arrival) = (self.clone(), intake.latest());
             async move {
-                let answer = port.answer(request, is_tls).await;
+                let answer = port.answer(request, is_tls, arrival).await;
                 Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response))
             }
         });
@@ -145,7 +151,12 @@ impl Port {
         timeout(LIFETIME, connection).await?.map_err(io::Error::other)
     }
 
-    async fn answer(&self, request: HttpRequest, is_tls: bool) -> Result<Response, Refusal> {
+    async fn answer(
+        &self,
+        request: HttpRequest,
+        is_tls: bool,
+        arrival: Arrival,
+    ) -> Result<Response, Refusal> {
         let path = request.uri().path().to_owned();
         let route = path.strip_prefix("/api/");
         let (methods, is_allowed) = match route {
@@ -184,7 +195,7 @@ impl Port {
         };
         if let Some(route) = route {
             guard::check_origin(request.headers(), &self.hosts)?;
-            return console.answer(route, request, is_tls).await;
+            return console.answer(route, request, is_tls, arrival).await;
         }
         let reason = "no such page: this port serves the console at /, /metrics and /healthz";
         assets::at(&path).ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, reason))
@@ -268,7 +279,8 @@ mod tests {
         let (set_leader, has_leader) = watch::channel(true);
         let (access, tls) = (Access::open(), ServerTls::self_signed());
         let state = Arc::new(move || (*has_leader.borrow(), Arc::<ClusterView>::default()));
-        let config = HttpConfig { listener, hosts: Vec::new(), access, tls };
+        let config =
+            HttpConfig { listener, bound_at: Instant::now(), hosts: Vec::new(), access, tls };
         tokio::spawn(serve_http(config, HttpNode::Controller { id: 1, state }));
         let ask = async |line: &str| {
             let mut socket = TcpStream::connect(address).await.unwrap();

@@ -1,6 +1,7 @@
 //! The protocols that a Gimbal broker serves. Client quirks stop here.
 
 mod acceptor;
+mod arrival;
 mod authority;
 #[cfg(test)]
 mod body_tests;
@@ -29,8 +30,10 @@ use gimbal_security::{Access, ServerTls};
 use hyper::header::HeaderValue;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use crate::acceptor::Acceptor;
+use crate::arrival::{Arrival, Intake, Watch};
 use crate::gate::Door;
 use crate::grpc::{HttpRequest, HttpResponse};
 pub use crate::http::{HttpConfig, HttpNode, Monitored, serve_http};
@@ -51,6 +54,8 @@ const MAX_HOLD: Duration = Duration::from_millis(2 * MAX_WAIT_MS as u64);
 pub struct GatewayConfig {
     pub listener: TcpListener,
     pub remoting: Option<RemotingConfig>,
+    /// Not after either port was bound. Requests may have been waiting from then on.
+    pub bound_at: Instant,
     /// Routes name the address that the client used: for load balancers, NAT and standalone.
     pub echo_access_point: bool,
     pub access: Access,
@@ -60,7 +65,8 @@ pub struct GatewayConfig {
 
 /// Serves RocketMQ's clients and Gimbal's SDK, with and without TLS, until it is dropped.
 pub async fn serve(config: GatewayConfig, broker: Broker) {
-    let GatewayConfig { listener, remoting, echo_access_point, access, tls, limits } = config;
+    let GatewayConfig { listener, remoting, bound_at, echo_access_point, access, tls, limits } =
+        config;
     let port = Arc::new(Port {
         load: Arc::new(Load::new(broker.clone(), limits)),
         broker,
@@ -72,14 +78,16 @@ pub async fn serve(config: GatewayConfig, broker: Broker) {
     });
     let classic = async {
         let Some(RemotingConfig { listener, advertised }) = remoting else { return };
-        let serve = |socket| remoting::serve(socket, port.clone(), advertised.clone());
-        accept(Acceptor::new(listener, limits.connections), &port.broker, serve).await;
+        let serve =
+            |socket, watch| remoting::serve(socket, watch, port.clone(), advertised.clone());
+        accept(Acceptor::new(listener, bound_at, limits.connections), &port.broker, serve).await;
     };
-    let serve = |socket| connection::serve(socket, port.clone());
-    tokio::join!(accept(Acceptor::new(listener, limits.connections), &port.broker, serve), classic);
+    let serve = |socket, watch| connection::serve(socket, watch, port.clone());
+    let acceptor = Acceptor::new(listener, bound_at, limits.connections);
+    tokio::join!(accept(acceptor, &port.broker, serve), classic);
 }
 
-async fn accept<F>(mut acceptor: Acceptor, broker: &Broker, serve: impl Fn(TcpStream) -> F)
+async fn accept<F>(mut acceptor: Acceptor, broker: &Broker, serve: impl Fn(TcpStream, Watch) -> F)
 where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -92,8 +100,8 @@ where
         // A client moves to another node only when its connection breaks.
         if *health.borrow_and_update() == Health::CutOff {
             acceptor.close_all();
-        } else if let Some(socket) = accepted {
-            acceptor.spawn(serve(socket));
+        } else if let Some((socket, watch)) = accepted {
+            acceptor.spawn(serve(socket, watch));
         }
     }
 }
@@ -135,18 +143,19 @@ struct Gateway {
     read_budget: Arc<Semaphore>,
     clients: Clients,
     link: Link,
+    intake: Arc<Intake>,
     door: Arc<Door>,
 }
 
 impl Gateway {
-    async fn answer(self, request: HttpRequest) -> HttpResponse {
+    async fn answer(self, request: HttpRequest, arrival: Arrival) -> HttpResponse {
         let uri = request.uri().clone();
         match uri.path().rsplit_once('/') {
             Some(("/apache.rocketmq.v2.MessagingService", method)) => {
-                rocketmq::answer(self, method, request).await
+                rocketmq::answer(self, method, request, arrival).await
             }
             Some(("/gimbal.v1.Broker", "Exchange")) => {
-                let mut response = exchange::answer(&self.door, request);
+                let mut response = exchange::answer(&self, request, arrival);
                 if self.echo_access_point {
                     response.headers_mut().insert(KEEP_ACCESS_POINT, HeaderValue::from(1));
                 }

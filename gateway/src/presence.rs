@@ -1,9 +1,12 @@
 //! Tells the masters which consumers are alive.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use gimbal_broker::{Broker, Deadline};
+use gimbal_broker::Broker;
 use gimbal_proto::v1::{Failure, Presence, Reply, Request, Sign};
+
+use crate::arrival::{Arrival, Intake};
 
 /// Outlasts an election, and ends before the next heartbeat is due.
 const HOLD: Duration = Duration::from_secs(9);
@@ -13,11 +16,13 @@ pub fn tell(
     broker: &Broker,
     client_id: String,
     sign: Sign,
+    arrival: Arrival,
 ) -> impl Future<Output = Result<Reply, Failure>> + use<> {
     let presence = Presence { client_id, sign: sign.into() };
-    broker.call(Request::Presence(presence), Deadline::after(HOLD))
+    broker.call(Request::Presence(presence), arrival.deadline(HOLD))
 }
 
-pub fn on_lost(broker: Broker) -> impl Fn(String) + Unpin {
-    move |client_id| drop(tell(&broker, client_id, Sign::Lost))
+/// A connection that ended during a freeze says nothing of its clients by now.
+pub fn on_lost(broker: Broker, intake: Arc<Intake>) -> impl Fn(String) + Unpin {
+    move |client_id| drop(tell(&broker, client_id, Sign::Lost, intake.latest()))
 }

@@ -30,6 +30,7 @@ use self::codes::{request, result};
 pub use self::connection::serve;
 use self::session::Session;
 use self::wire::Frame;
+use crate::arrival::Arrival;
 
 /// The name that RocketMQ's own samples and scripts assume.
 const CLUSTER: &str = "DefaultCluster";
@@ -44,8 +45,8 @@ pub struct RemotingConfig {
 }
 
 /// Whatever the request sets in motion is queued when this returns, so requests keep their order.
-fn start(session: &Arc<Session>, frame: Frame) -> Started {
-    let call = Call::new(session.clone(), frame)?;
+fn start(session: &Arc<Session>, frame: Frame, arrival: Arrival) -> Started {
+    let call = Call::new(session.clone(), frame, arrival)?;
     match call.frame.code {
         request::ROUTE => route::route(call),
         request::SEND | request::SEND_COMPACT | request::SEND_BATCH => send::send(call),

@@ -35,10 +35,16 @@ pub use self::clients::Clients;
 pub use self::quirks::header;
 use self::status::Unbuilt;
 use crate::Gateway;
+use crate::arrival::Arrival;
 use crate::grpc::{self, HttpRequest, HttpResponse};
 
-pub async fn answer(gateway: Gateway, method: &str, request: HttpRequest) -> HttpResponse {
-    let caller = match Caller::new(gateway, request.headers()) {
+pub async fn answer(
+    gateway: Gateway,
+    method: &str,
+    request: HttpRequest,
+    arrival: Arrival,
+) -> HttpResponse {
+    let caller = match Caller::new(gateway, request.headers(), arrival) {
         Ok(caller) => caller,
         Err(status) => return admission::turn_away(method, request, status).await,
     };

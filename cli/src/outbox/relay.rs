@@ -70,12 +70,12 @@ pub async fn run(args: Args) -> Result<()> {
     let (state, watched) = watch::channel(Err("the relay has not reached a broker yet".into()));
     let mut http_field = String::new();
     if let Some(http) = &args.http {
-        let Bound { listener, address } = Bound::new(http, "--http").await?;
+        let Bound { listener, address, at: bound_at } = Bound::new(http, "--http").await?;
         let (access, tls) = (Access::open(), ServerTls::self_signed());
         let node =
             HttpNode::Relay(Box::new(Monitor { database: database.clone(), state: watched }));
         tokio::spawn(gimbal_gateway::serve_http(
-            HttpConfig { listener, hosts: Vec::new(), access, tls },
+            HttpConfig { listener, bound_at, hosts: Vec::new(), access, tls },
             node,
         ));
         http_field = format!(": http={address}");

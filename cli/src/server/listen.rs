@@ -5,14 +5,17 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use anyhow::{Result, anyhow, bail};
 use tokio::net::TcpListener;
+use tokio::time::Instant;
 
 pub struct Bound {
     pub listener: TcpListener,
     pub address: SocketAddr,
+    pub at: Instant,
 }
 
 impl Bound {
     pub async fn new(address: &str, flag: &str) -> Result<Self> {
+        let at = Instant::now();
         let listener = TcpListener::bind(address).await.map_err(|error| match error.kind() {
             ErrorKind::AddrInUse => anyhow!(
                 "cannot listen on {address}: the port is in use; \
@@ -20,7 +23,7 @@ impl Bound {
             ),
             _ => anyhow!("cannot listen on {address}: {error}; check {flag}"),
         })?;
-        Ok(Self { address: listener.local_addr()?, listener })
+        Ok(Self { address: listener.local_addr()?, listener, at })
     }
 
     /// Where a program on this machine reaches the port.

@@ -3,6 +3,7 @@ use std::sync::mpsc as sync_mpsc;
 use gimbal_broker::Deadline;
 use gimbal_proto::v1::{Delivery, Empty, PollChecks, Publish, Received};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::*;
@@ -32,7 +33,9 @@ impl Rig {
             replied.map(Result::unwrap)
         };
         let on_lost = move |client_id| _ = lose.send(client_id);
-        let answers = exchange(UnboundedReceiverStream::new(incoming), call_broker, on_lost);
+        let incoming = UnboundedReceiverStream::new(incoming)
+            .map(|frame: Result<_, _>| Ok((frame?, Arrival::since(Instant::now()))));
+        let answers = exchange(incoming, call_broker, on_lost);
         Self { frames, calls, lost, answers: Box::new(answers) }
     }
 
@@ -121,17 +124,21 @@ fn the_consumers_of_a_stream_are_lost_when_it_ends() {
 }
 
 #[test]
-fn an_unknown_request_is_answered_as_not_implemented() {
+fn an_unknown_request_is_answered_as_not_implemented_and_the_stream_lives_on() {
     let mut rig = Rig::new();
-    rig.write(vec![Call { id: 7, timeout_ms: 0, request: None }], vec![]);
+    // A call with the id 7, and a request in field 1000.
+    rig.frames.send(Ok(Bytes::from_static(b"\x0a\x07\x08\x07\xc2\x3e\x02\x08\x01"))).unwrap();
     let [Answer { id: 7, reply: Some(Reply::Failure(failure)) }] = &rig.frame()[..] else {
         panic!("expected one failure");
     };
     assert_eq!(failure.code(), Code::NotImplemented);
+    rig.write(vec![send(8, 1)], vec![]);
+    rig.started().remove(0).finish();
+    assert_eq!(ids(&rig.frame()), [8]);
 }
 
 #[test]
-fn a_full_stream_is_read_again_only_after_an_answer() {
+fn a_full_stream_starts_more_only_after_an_answer() {
     let many_calls = (0..MAX_CALLS_IN_FLIGHT as u64).map(|id| send(id, 1)).collect();
     for calls in [many_calls, vec![send(0, MAX_BYTES_IN_FLIGHT)]] {
         let (mut rig, count) = (Rig::new(), calls.len());

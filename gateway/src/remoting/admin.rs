@@ -11,12 +11,11 @@ use gimbal_security::Need;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::call::{Call, Refusal, Started, after, at_once, later, success};
+use super::call::{Call, Refusal, Started, at_once, later, success};
 use super::codes::result;
 use super::groups::NamedQueue;
 use super::quirks::{HOLD, VERSION};
 use super::wire::Frame;
-use crate::metrics::unix_ms;
 
 const READ_AND_WRITE: u32 = 6;
 
@@ -48,7 +47,7 @@ pub fn update_topic(call: Call) -> Started {
             Err(failure) if failure.code() != Code::AlreadyExists => return Err(failure.into()),
             _ => {}
         }
-        match call.classic.queue_count(name, after(HOLD)).await? {
+        match call.classic.queue_count(name, call.deadline(HOLD)).await? {
             count if count == queues => Ok(success()),
             count => Err(Refusal::new(
                 result::ERROR,
@@ -86,10 +85,11 @@ pub fn topic_status(call: Call) -> Started {
     call.gate.check(Need::Admin)?;
     let topic = call.text("topic")?.to_owned();
     later(async move {
-        let count = call.classic.queue_count(topic.clone(), after(HOLD)).await?;
+        let count = call.classic.queue_count(topic.clone(), call.deadline(HOLD)).await?;
         let queues =
             Vec::from_iter((0..count).map(|number| Queue { topic: topic.clone(), number }));
-        let asked = queues.iter().map(|queue| call.classic.bounds(queue.clone(), 0, after(HOLD)));
+        let asked =
+            queues.iter().map(|queue| call.classic.bounds(queue.clone(), 0, call.deadline(HOLD)));
         let rows = try_join_all(Vec::from_iter(asked)).await?.into_iter().map(|bounds| {
             let last_ms = bounds.stored_ms.map_or(0, |(_, last_ms)| last_ms);
             json!({"minOffset": bounds.start, "maxOffset": bounds.end, "lastUpdateTimestamp": last_ms})
@@ -130,7 +130,8 @@ pub fn runtime_info(call: Call) -> Started {
 
 pub fn connections(call: Call) -> Started {
     call.gate.check(Need::Admin)?;
-    let roll = call.classic.roll(call.text("consumerGroup")?.to_owned(), None, 0, after(HOLD));
+    let roll =
+        call.classic.roll(call.text("consumerGroup")?.to_owned(), None, 0, call.deadline(HOLD));
     let clients = call.ask(Request::ListClients(Empty {}));
     later(async {
         let (roll, Reply::Clients(connected)) = (roll.await?, clients.await?) else {
@@ -178,7 +179,7 @@ fn subscription(topic: &str, filter: &FilterText) -> Value {
 
 pub fn progress(call: Call) -> Started {
     call.gate.check(Need::Admin)?;
-    let rows = call.classic.progress(call.text("consumerGroup")?.to_owned(), after(HOLD));
+    let rows = call.classic.progress(call.text("consumerGroup")?.to_owned(), call.deadline(HOLD));
     later(async move {
         let topic = call.optional("topic").filter(|topic| !topic.is_empty());
         let rows =
@@ -197,7 +198,7 @@ pub fn reset(call: Call) -> Started {
     let (topic, group) = (call.text("topic")?.to_owned(), call.text("group")?.to_owned());
     let (queue, offset) =
         (call.number_or::<i64>("queueId", -1)?, call.number_or::<i64>("offset", -1)?);
-    let time_ms = u64::try_from(call.number::<i64>("timestamp")?).ok().filter(|it| *it < unix_ms());
+    let time_ms = u64::try_from(call.number::<i64>("timestamp")?).ok();
     let to = match (u32::try_from(queue), u64::try_from(offset)) {
         (Ok(queue), Ok(offset)) => {
             To::Offset(QueueOffset { queue, offset, ..QueueOffset::default() })

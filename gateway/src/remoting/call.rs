@@ -19,6 +19,7 @@ use super::codes::{request, result};
 use super::quirks::{self, Dialect};
 use super::session::Session;
 use super::wire::Frame;
+use crate::arrival::Arrival;
 use crate::gate::Gate;
 
 /// Of a JSON body, whose values take many times their size in memory.
@@ -32,6 +33,7 @@ pub struct Call {
     pub dialect: Dialect,
     pub gate: Gate,
     pub classic: Classic,
+    arrival: Arrival,
 }
 
 #[derive(Debug)]
@@ -41,10 +43,15 @@ pub struct Refusal {
 }
 
 impl Call {
-    pub fn new(session: Arc<Session>, frame: Frame) -> Result<Self, Refusal> {
+    pub fn new(session: Arc<Session>, frame: Frame, arrival: Arrival) -> Result<Self, Refusal> {
         let gate = session.door.enter_as(|access| identify(access, &frame), session.listed())?;
         let classic = session.door.broker.classic();
-        Ok(Self { dialect: Dialect::of(&frame), session, frame, gate, classic })
+        Ok(Self { dialect: Dialect::of(&frame), session, frame, gate, classic, arrival })
+    }
+
+    /// For all that the request sets in motion, however late that begins.
+    pub fn deadline(&self, hold: Duration) -> Deadline {
+        self.arrival.deadline(hold)
     }
 
     pub fn optional(&self, name: &str) -> Option<&str> {
@@ -100,7 +107,7 @@ impl Call {
 
     /// A call of `gimbal.v1`, with its rights checked.
     pub fn ask(&self, request: Request) -> impl Future<Output = Result<Reply, Failure>> + use<> {
-        self.gate.call(request, after(quirks::HOLD))
+        self.gate.call(request, self.deadline(quirks::HOLD))
     }
 }
 
@@ -145,7 +152,10 @@ impl Refusal {
 impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
         let code = match failure.code() {
-            Code::Unavailable | Code::OutcomeUnknown => result::UNAVAILABLE,
+            Code::Unavailable
+            | Code::OutcomeUnknown
+            | Code::OutOfOrder
+            | Code::SessionForgotten => result::UNAVAILABLE,
             Code::Overloaded => result::BUSY,
             Code::Unauthenticated | Code::Forbidden | Code::InUse => result::NO_PERMISSION,
             Code::TopicNotFound => result::NO_TOPIC,
@@ -193,10 +203,6 @@ pub fn at_once(reply: Frame) -> Started {
 
 pub fn later(reply: impl Future<Output = Result<Frame, Refusal>> + Send + 'static) -> Started {
     Ok(Box::pin(reply))
-}
-
-pub fn after(hold: Duration) -> Deadline {
-    Deadline::after(hold)
 }
 
 fn unreadable(name: &str) -> Refusal {

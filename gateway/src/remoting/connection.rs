@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use gimbal_security::{Alpn, Stream, Throttle};
+use gimbal_security::{Alpn, Throttle};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -19,6 +19,7 @@ use super::session::{Session, Tasks};
 use super::wire::{Frame, Malformed, ONE_WAY, RESPONSE};
 use super::{call, proxy};
 use crate::Port;
+use crate::arrival::{Arrival, Inlet, Watch};
 use crate::grpc::UNCHARGED_BYTES;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,9 +36,9 @@ const MAX_NOTICES: usize = 4;
 
 static WARNINGS: Throttle = Throttle::new();
 
-pub async fn serve(socket: TcpStream, port: Arc<Port>, advertised: Option<String>) {
+pub async fn serve(socket: TcpStream, watch: Watch, port: Arc<Port>, advertised: Option<String>) {
     let peer = socket.peer_addr().ok();
-    match open(socket, &port, advertised).await {
+    match open(socket, watch, &port, advertised).await {
         Err(error) if error.kind() == io::ErrorKind::InvalidData && WARNINGS.is_due() => {
             tracing::warn!(?peer, "closed a connection to --remoting: {error}");
         }
@@ -46,18 +47,25 @@ pub async fn serve(socket: TcpStream, port: Arc<Port>, advertised: Option<String
     }
 }
 
-async fn open(mut socket: TcpStream, port: &Port, advertised: Option<String>) -> io::Result<()> {
+async fn open(
+    mut socket: TcpStream,
+    mut watch: Watch,
+    port: &Port,
+    advertised: Option<String>,
+) -> io::Result<()> {
     socket.set_nodelay(true)?;
     // Java 4.9 gives up its waiting pulls after a reset, and not after an orderly close.
     socket.set_zero_linger()?;
     let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
     let mut ends = [socket.peer_addr()?, socket.local_addr()?];
     if port.echo_access_point {
-        ends = timeout_at(deadline, proxy::read(&mut socket)).await??.unwrap_or(ends);
+        ends = timeout_at(deadline, watch.during(proxy::read(&mut socket))).await??.unwrap_or(ends);
     }
     ends.iter_mut().for_each(|end| end.set_ip(end.ip().to_canonical()));
     // These clients name no protocol in their handshake.
-    let stream = timeout_at(deadline, port.tls.accept(socket, Alpn::Http1)).await??;
+    let stream = timeout_at(deadline, watch.during(port.tls.accept(socket, Alpn::Http1))).await??;
+    let stream = Inlet::new(stream, watch);
+    let intake = stream.intake();
     let (door, _stay) = port.open_door(ends[0], stream.is_tls());
     let (outlet, notices) = mpsc::channel(MAX_NOTICES);
     let own = own_addresses(advertised, ends[1]).await;
@@ -65,7 +73,7 @@ async fn open(mut socket: TcpStream, port: &Port, advertised: Option<String>) ->
     let _tasks = Tasks(session.clone());
     let ended = converse(stream, &session, notices, &port.read_budget).await;
     // Not reached if this node drops its clients, which go on elsewhere.
-    session.leave_groups();
+    session.leave_groups(intake.latest());
     ended
 }
 
@@ -78,11 +86,14 @@ async fn own_addresses(advertised: Option<String>, dialled: SocketAddr) -> (Stri
 }
 
 async fn converse(
-    stream: Stream,
+    stream: Inlet,
     session: &Arc<Session>,
     mut notices: mpsc::Receiver<Frame>,
     budget: &Arc<Semaphore>,
 ) -> io::Result<()> {
+    let intake = stream.intake();
+    // Of the first byte in `input`, and of the last. More is read only while it has no whole frame.
+    let (mut first_arrival, mut last_arrival) = (intake.latest(), intake.latest());
     let (mut reader, mut writer) = tokio::io::split(stream);
     let (mut input, mut output) = (BytesMut::new(), BytesMut::new());
     let (mut unanswered, mut charge) = (FuturesUnordered::new(), None);
@@ -93,8 +104,9 @@ async fn converse(
                 Frame::take(&mut input).map_err(|Malformed(cause)| invalid(cause))?
         {
             idle.as_mut().reset(Instant::now() + IDLE_TIMEOUT);
+            let arrival = std::mem::replace(&mut first_arrival, last_arrival);
             if frame.flag & RESPONSE == 0 {
-                unanswered.push(answer(session, frame));
+                unanswered.push(answer(session, frame, arrival));
             }
         }
         recharge(&mut charge, input.len(), budget)?;
@@ -114,8 +126,13 @@ async fn converse(
             }
             Some(notice) = notices.recv(), if has_room => notice.write(&mut output),
             read = reader.read_buf(&mut input), if has_room && unanswered.len() < MAX_UNANSWERED => {
-                if read? == 0 {
+                let bytes = read?;
+                if bytes == 0 {
                     return Ok(());
+                }
+                last_arrival = intake.latest();
+                if bytes == input.len() {
+                    first_arrival = last_arrival;
                 }
             }
             () = sleep(STALL_TIMEOUT), if !has_room => return Err(io::ErrorKind::TimedOut.into()),
@@ -124,10 +141,14 @@ async fn converse(
     }
 }
 
-fn answer(session: &Arc<Session>, frame: Frame) -> impl Future<Output = Option<Frame>> + use<> {
+fn answer(
+    session: &Arc<Session>,
+    frame: Frame,
+    arrival: Arrival,
+) -> impl Future<Output = Option<Frame>> + use<> {
     let Frame { is_binary, code, opaque, flag, .. } = frame;
     let dialect = Dialect::of(&frame);
-    let started = super::start(session, frame);
+    let started = super::start(session, frame, arrival);
     async move {
         let reply = match async { started?.await }.await {
             Ok(reply) => reply,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use gimbal_broker::Deadline;
 use gimbal_broker::classic::{
     Beginning, Classic, CrewMember, FilterText, Heard, Queue, RETRY_PREFIX, Style,
 };
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::call::{Call, Refusal, Started, after, at_once, frame, later, success};
+use super::call::{Call, Refusal, Started, at_once, frame, later, success};
 use super::codes::{notice, request, result};
 use super::quirks::{self, Dialect, HOLD, LOCK_HOLD, LONG_HOLD};
 use super::session::{Group, MAX_GROUPS, Pulls, Session, Task};
@@ -145,7 +146,8 @@ pub fn heartbeat(call: Call) -> Started {
             .groups
             .entry(group.clone())
             .and_modify(|it| (it.is_member, it.filters) = (true, member.filters.clone()));
-        let heard = call.classic.heartbeat(group.clone(), member, call.session.line, after(HOLD));
+        let heard =
+            call.classic.heartbeat(group.clone(), member, call.session.line, call.deadline(HOLD));
         Ok::<_, Refusal>((group, heard))
     };
     let joins = Vec::from_iter(consumers.iter().map(join));
@@ -182,7 +184,7 @@ fn introduce(call: &Call, client_id: &str, consumers: &[Consumer]) {
         group.is_member && consumers.iter().all(|it| it.group_name != *name)
     };
     for (name, _) in known.groups.extract_if(is_dropped) {
-        drop(call.classic.leave(name, client_id, None, after(LONG_HOLD)));
+        drop(call.classic.leave(name, client_id, None, call.deadline(LONG_HOLD)));
     }
 }
 
@@ -238,7 +240,9 @@ pub fn attend(call: &Call, group: &str) -> Result<(), Refusal> {
 async fn watch(session: Arc<Session>, classic: Classic, group: String) {
     let mut seen = None;
     loop {
-        match classic.roll(group.clone(), seen, WATCH.as_millis() as u64, after(WATCH + HOLD)).await
+        match classic
+            .roll(group.clone(), seen, WATCH.as_millis() as u64, Deadline::after(WATCH + HOLD))
+            .await
         {
             Ok(roll) if seen.replace(roll.hash) != Some(roll.hash) => {
                 rebalance(&session, &group).await
@@ -270,7 +274,8 @@ pub fn unregister(call: Call) -> Started {
     let Some(group) = call.optional("consumerGroup") else { return at_once(success()) };
     call.gate.check(Need::Group(group))?;
     call.session.known().groups.remove(group);
-    let left = call.classic.leave(group.to_owned(), call.text("clientID")?, None, after(HOLD));
+    let left =
+        call.classic.leave(group.to_owned(), call.text("clientID")?, None, call.deadline(HOLD));
     later(async { Ok(left.await.map(|()| success())?) })
 }
 
@@ -281,7 +286,7 @@ pub fn consumer_list(call: Call) -> Started {
     if must_drop_its_queues(&call.session, &group) {
         return at_once(success().with_body(json!({"consumerIdList": ["another"]})));
     }
-    let roll = call.classic.roll(group, None, 0, after(HOLD));
+    let roll = call.classic.roll(group, None, 0, call.deadline(HOLD));
     later(async {
         match roll.await?.client_ids {
             // Given an empty list, Java would drop its queues.
@@ -298,7 +303,7 @@ fn must_drop_its_queues(session: &Arc<Session>, group: &str) -> bool {
     let mut known = session.known();
     let Some(Group { pulls, .. }) = known.groups.get_mut(group) else { return false };
     if *pulls == Pulls::Stranded {
-        *pulls = Pulls::Dropping(after(DROPPING).at);
+        *pulls = Pulls::Dropping(Instant::now() + DROPPING);
         rebalance_after(DROPPING, session.clone(), group.to_owned());
     }
     matches!(*pulls, Pulls::Dropping(until) if Instant::now() < until)
@@ -319,10 +324,10 @@ pub fn lock_or_unlock(call: Call) -> Started {
     mq_set.iter().try_for_each(|it| call.check_consumer(&it.topic, &group))?;
     let queues = mq_set.iter().map(NamedQueue::queue).collect();
     if call.frame.code == request::UNLOCK {
-        let unlocked = call.classic.unlock(group, &client_id, queues, after(HOLD));
+        let unlocked = call.classic.unlock(group, &client_id, queues, call.deadline(HOLD));
         return later(async { Ok(unlocked.await.map(|()| success())?) });
     }
-    let locked = call.classic.lock(group.clone(), &client_id, queues, after(LOCK_HOLD));
+    let locked = call.classic.lock(group.clone(), &client_id, queues, call.deadline(LOCK_HOLD));
     later(async move {
         let locked = BTreeSet::from_iter(locked.await?);
         if locked.len() < mq_set.len() {
@@ -337,7 +342,7 @@ pub fn lock_or_unlock(call: Call) -> Started {
 fn have_it_try_again(session: &Arc<Session>, group: String) {
     let due = &mut session.known().lock_notice_due;
     if due.is_none_or(|due| due <= Instant::now()) {
-        *due = Some(after(LOCK_RETRY).at);
+        *due = Some(Instant::now() + LOCK_RETRY);
         rebalance_after(LOCK_RETRY, session.clone(), group);
     }
 }

@@ -7,7 +7,7 @@ use gimbal_proto::v1::found_message::Place;
 use gimbal_proto::v1::{Find, Reply, Request};
 use gimbal_security::Need;
 
-use super::call::{Call, Refusal, Started, after, later, success};
+use super::call::{Call, Refusal, Started, later, success};
 use super::codes::result;
 use super::quirks::HOLD;
 use super::record::Reader;
@@ -20,7 +20,7 @@ const FULL_REPLY_BYTES: usize = 8 << 20;
 
 pub fn view(call: Call) -> Started {
     call.gate.check(Need::Admin)?;
-    let viewed = call.classic.view(call.number("offset")?, after(HOLD));
+    let viewed = call.classic.view(call.number("offset")?, call.deadline(HOLD));
     later(async move {
         let ((topic, message), mut body) = (viewed.await?, BytesMut::new());
         reader(&call).write(&topic, &message, &[], &mut body)?;

@@ -3,7 +3,7 @@
 use gimbal_broker::classic::RETRY_PREFIX;
 use gimbal_security::Need;
 
-use super::call::{Call, Started, after, frame, later, success};
+use super::call::{Call, Started, frame, later, success};
 use super::codes::{request, result};
 use super::groups;
 use super::quirks::{HOLD, LONG_HOLD};
@@ -13,7 +13,7 @@ pub fn query(call: Call) -> Started {
     let group = call.consumer_group(&queue.topic)?;
     // Only a tool that looks on says this.
     let subscribe = call.optional("setZeroIfNotFound") != Some("false");
-    let offset = call.classic.offset(queue, group, subscribe, after(LONG_HOLD));
+    let offset = call.classic.offset(queue, group, subscribe, call.deadline(LONG_HOLD));
     later(async {
         Ok(offset
             .await?
@@ -26,7 +26,7 @@ pub fn commit(call: Call) -> Started {
     let group = call.consumer_group(&queue.topic)?;
     groups::attend(&call, &group)?;
     let committed =
-        call.classic.commit(queue, group, call.number("commitOffset")?, after(LONG_HOLD));
+        call.classic.commit(queue, group, call.number("commitOffset")?, call.deadline(LONG_HOLD));
     later(async { Ok(committed.await.map(|()| success())?) })
 }
 
@@ -37,7 +37,7 @@ pub fn bounds(call: Call) -> Started {
     )?;
     let is_upper = call.optional("boundaryType").is_some_and(|it| it.eq_ignore_ascii_case("upper"));
     let time_ms = call.number_or::<i64>("timestamp", 0)?.max(0) as u64 + u64::from(is_upper);
-    let bounds = call.classic.bounds(queue, time_ms, after(HOLD));
+    let bounds = call.classic.bounds(queue, time_ms, call.deadline(HOLD));
     later(async move {
         let bounds = bounds.await?;
         Ok(match code {

@@ -7,7 +7,7 @@ use gimbal_broker::classic::{Outcome, Pull, Pulled, Retry};
 use gimbal_proto::v1::Failure;
 use gimbal_security::Need;
 
-use super::call::{Call, Refusal, Started, after, frame, later, success};
+use super::call::{Call, Refusal, Started, frame, later, success};
 use super::codes::result;
 use super::groups;
 use super::quirks::{self, DEFAULT_RETRIES, HOLD, LONG_HOLD, MAX_PULL_WAIT_MS};
@@ -33,7 +33,12 @@ pub fn pull(call: Call) -> Started {
     let charge = call.session.door.load.admit_poll()?;
     groups::attend(&call, &group)?;
     if let (COMMITS, Ok(committed)) = (flags & COMMITS, call.number("commitOffset")) {
-        drop(call.classic.commit(queue.clone(), group.clone(), committed, after(LONG_HOLD)));
+        drop(call.classic.commit(
+            queue.clone(),
+            group.clone(),
+            committed,
+            call.deadline(LONG_HOLD),
+        ));
     }
     let wait_ms = match flags & MAY_WAIT {
         0 => 0,
@@ -53,7 +58,8 @@ pub fn pull(call: Call) -> Started {
         client_id,
         wait_ms,
     };
-    let pulled = call.classic.pull(pull, after(Duration::from_millis(wait_ms.into()) + HOLD));
+    let pulled =
+        call.classic.pull(pull, call.deadline(Duration::from_millis(wait_ms.into()) + HOLD));
     let reader = Reader { dialect: call.dialect, store_host: call.session.store_host };
     later(async move {
         let _held = (turn, charge);
@@ -104,5 +110,11 @@ pub fn retry(
     };
     let chosen = u32::try_from(retries).ok().filter(|retries| *retries != DEFAULT_RETRIES);
     let max_attempts = chosen.map(|retries| retries.saturating_add(1));
-    Ok(call.classic.send_back(group.to_owned(), classic_offset, retry, max_attempts, after(HOLD)))
+    Ok(call.classic.send_back(
+        group.to_owned(),
+        classic_offset,
+        retry,
+        max_attempts,
+        call.deadline(HOLD),
+    ))
 }

@@ -21,6 +21,9 @@ const MAX_KEYS: usize = 8192;
 /// The SDK lets an application set these, and a classic client would obey them.
 const SET_HERE: [&str; 6] = ["UNIQ_KEY", "TAGS", "KEYS", "RETRY_TOPIC", "PGROUP", OFFSET_PROPERTY];
 
+/// A consumer that sends the message on would have it delayed again.
+const SPENT_DELAYS: [&str; 3] = ["DELAY", "TIMER_DELAY_SEC", "TIMER_DELAY_MS"];
+
 /// Who reads the records.
 #[derive(Clone, Copy)]
 pub struct Reader {
@@ -99,8 +102,12 @@ pub fn properties(message: &Message, located: &Located) -> String {
             push_property(&mut text, name, value);
         }
     };
-    let own = message.properties.iter().filter(|it| !SET_HERE.contains(&it.name.as_str()));
-    own.for_each(|property| push(&property.name, &property.value));
+    for property in &message.properties {
+        let name = property.name.as_str();
+        if !SET_HERE.contains(&name) && !SPENT_DELAYS.contains(&name) {
+            push(name, &property.value);
+        }
+    }
     push("KEYS", &message.keys[..message.keys.len().min(MAX_KEYS)].join(" "));
     push("UNIQ_KEY", &message.id);
     push("TAGS", &message.tag);

@@ -6,25 +6,25 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gimbal_broker::Deadline;
 use gimbal_broker::classic::{FilterText, Located, Pull, Queue};
 use gimbal_proto::body;
 use gimbal_proto::limits::MAX_MESSAGE_ID_BYTES;
 use gimbal_proto::v1::{Failure, Message};
 use tokio::time::{Instant, sleep};
 
-use super::call::{Call, Refusal, after, frame};
+use super::call::{Call, Refusal, frame};
 use super::codes::{notice, result};
 use super::quirks::{HOLD, MAX_PULL_WAIT_MS};
 use super::record;
 use super::route::{self, REPLY_TOPIC};
 use super::session::{Session, Task};
 use super::wire::Frame;
-use crate::metrics::unix_ms;
 
 const MAX_AWAITED: usize = 10_000;
 const MAX_TIME_TO_LIVE_MS: u64 = 10 * 60 * 1000;
-/// How far the master's clock may be behind this node's.
-const CLOCK_SKEW_MS: u64 = 60_000;
+/// The first reply may be stored before its reader has begun, so that starts this far back.
+const LOOK_BACK_MESSAGES: u64 = 10_000;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
 pub fn tag_of(client_id: &str) -> String {
@@ -50,18 +50,17 @@ pub fn expect(call: &Call, properties: &BTreeMap<&str, &str>) -> Result<(), Refu
         return Err(Refusal::new(result::BUSY, "10,000 requests await their replies; send less"));
     }
     let time_to_live_ms = properties.get("TTL").and_then(|ms| ms.parse().ok()).unwrap_or(u64::MAX);
-    let until = after(Duration::from_millis(time_to_live_ms.min(MAX_TIME_TO_LIVE_MS)));
-    known.awaited_replies.insert((*id).to_owned(), until.at);
+    let until = Instant::now() + Duration::from_millis(time_to_live_ms.min(MAX_TIME_TO_LIVE_MS));
+    known.awaited_replies.insert((*id).to_owned(), until);
     let (session, tag) = (call.session.clone(), tag_of(requester));
     known.reply_reader.get_or_insert_with(|| Task::spawn(read(session, tag)));
     Ok(())
 }
 
 async fn read(session: Arc<Session>, tag: String) {
-    let since_ms = unix_ms().saturating_sub(CLOCK_SKEW_MS);
     let mut offset = None;
     loop {
-        _ = follow(&session, &tag, since_ms, &mut offset).await;
+        _ = follow(&session, &tag, &mut offset).await;
         sleep(PAUSE_AFTER_FAILURE).await;
     }
 }
@@ -69,15 +68,17 @@ async fn read(session: Arc<Session>, tag: String) {
 async fn follow(
     session: &Session,
     tag: &str,
-    since_ms: u64,
     offset: &mut Option<u64>,
 ) -> Result<Infallible, Failure> {
-    route::create(session, REPLY_TOPIC, 1).await?;
+    route::create(session, REPLY_TOPIC, 1, Deadline::after(HOLD)).await?;
     let (classic, queue) =
         (session.door.broker.classic(), Queue { topic: REPLY_TOPIC.into(), number: 0 });
     let offset = match offset {
         Some(offset) => offset,
-        None => offset.insert(classic.bounds(queue.clone(), since_ms, after(HOLD)).await?.at_time),
+        None => {
+            let bounds = classic.bounds(queue.clone(), 0, Deadline::after(HOLD)).await?;
+            offset.insert(bounds.end.saturating_sub(LOOK_BACK_MESSAGES).max(bounds.start))
+        }
     };
     loop {
         let pull = Pull {
@@ -90,7 +91,7 @@ async fn follow(
             wait_ms: MAX_PULL_WAIT_MS,
         };
         let pulled = classic
-            .pull(pull, after(Duration::from_millis(MAX_PULL_WAIT_MS.into()) + HOLD))
+            .pull(pull, Deadline::after(Duration::from_millis(MAX_PULL_WAIT_MS.into()) + HOLD))
             .await?;
         *offset = pulled.next;
         for located in &pulled.messages {

@@ -1,16 +1,18 @@
 //! The name server's part.
 
+use gimbal_broker::Deadline;
 use gimbal_broker::classic::owner_of;
 use gimbal_proto::limits::DEFAULT_QUEUES;
 use gimbal_proto::v1::{BrokerInfo, Code, Failure, Request, Topic};
 use gimbal_security::Need;
 use serde_json::{Value, json};
 
-use super::call::{Call, Refusal, Started, after, at_once, later, success};
+use super::call::{Call, Refusal, Started, at_once, later, success};
 use super::codes::result;
 use super::quirks::HOLD;
 use super::session::Session;
 use super::{BROKER, CLUSTER};
+use crate::gate::check_in_time;
 
 /// A producer that finds no route asks for this one, and sends by it.
 const TEMPLATE_TOPIC: &str = "TBW102";
@@ -50,7 +52,7 @@ pub fn route(call: Call) -> Started {
 }
 
 async fn queue_count(call: &Call, topic: &str) -> Result<u32, Refusal> {
-    let (classic, deadline) = (&call.classic, after(HOLD));
+    let (classic, deadline) = (&call.classic, call.deadline(HOLD));
     if topic == TEMPLATE_TOPIC {
         let cause = "topics are not created on first use; create it with `gimbal topic create`";
         return classic
@@ -68,6 +70,7 @@ async fn queue_count(call: &Call, topic: &str) -> Result<u32, Refusal> {
                 && call.gate.identity.check(Need::Topic(topic)).is_ok()
                 && classic.creates_topics() =>
         {
+            check_in_time(deadline)?;
             call.session.door.broker.topic(topic, deadline).await?;
             Ok(classic.queue_count(topic.to_owned(), deadline).await?)
         }
@@ -91,13 +94,19 @@ pub fn is_built_in(topic: &str) -> bool {
     [TRACE_TOPIC, REPLY_TOPIC].contains(&topic)
 }
 
-pub async fn create(session: &Session, name: &str, queues: u32) -> Result<(), Failure> {
+pub async fn create(
+    session: &Session,
+    name: &str,
+    queues: u32,
+    deadline: Deadline,
+) -> Result<(), Failure> {
     let broker = &session.door.broker;
     if broker.view().topic(name).is_some() {
         return Ok(());
     }
+    check_in_time(deadline)?;
     let topic = Topic { name: name.into(), queues, ..Topic::default() };
-    match broker.call(Request::CreateTopic(topic), after(HOLD)).await {
+    match broker.call(Request::CreateTopic(topic), deadline).await {
         Err(failure) if failure.code() != Code::AlreadyExists => Err(failure),
         _ => Ok(()),
     }

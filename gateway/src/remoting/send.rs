@@ -9,7 +9,7 @@ use gimbal_proto::v1::{Codec, Half, Message, Property, Publish, Reply, Request, 
 use gimbal_security::Need;
 use prost::Message as _;
 
-use super::call::{Call, Refusal, Started, after, later, success};
+use super::call::{Call, Refusal, Started, later, success};
 use super::codes::{flag, request, result};
 use super::quirks::{self, HOLD, LONG_HOLD};
 use super::record::{OFFSET_PROPERTY, offset_id};
@@ -99,6 +99,7 @@ impl<'a> Header<'a> {
     /// Without its body.
     fn message(&self, properties: &Properties<'_>) -> Result<Message, Refusal> {
         let text = |name| properties.get(name).copied().unwrap_or_default();
+        let (deliver_at_ms, delay_ms) = timing(properties)?;
         let own = properties.iter().filter(|(name, _)| !NOT_STORED.contains(name));
         Ok(Message {
             id: match text("UNIQ_KEY") {
@@ -113,10 +114,11 @@ impl<'a> Header<'a> {
             properties: own
                 .map(|(name, value)| Property { name: (*name).into(), value: (*value).into() })
                 .collect(),
-            deliver_at_ms: due_ms(properties)?,
+            deliver_at_ms,
+            delay_ms,
             born_at_ms: self.number("g", "bornTimestamp")?.max(0) as u64,
             born_host: self.call.session.door.visit.address().to_string(),
-            retry_count: self.number("j", "reconsumeTimes")?.max(0) as u32,
+            retry_count: self.number("j", "reconsumeTimes")?.clamp(0, i32::MAX.into()) as u32,
             ..Message::default()
         })
     }
@@ -136,7 +138,9 @@ pub fn send(call: Call) -> Started {
         .transpose()?;
     if half.is_some() {
         // As in RocketMQ, a transaction overrides a delay.
-        messages.iter_mut().for_each(|message| message.deliver_at_ms = 0);
+        for message in &mut messages {
+            (message.deliver_at_ms, message.delay_ms) = (0, 0);
+        }
     }
     replies::expect(&call, &properties)?;
     store(&header, messages, half)
@@ -156,7 +160,8 @@ pub fn reply(call: Call) -> Started {
     };
     call.gate.check(Need::Send(route::REPLY_TOPIC))?;
     let tag = replies::tag_of(requester);
-    store(&header, vec![Message { tag, deliver_at_ms: 0, ..header.single(&properties)? }], None)
+    let message = Message { tag, deliver_at_ms: 0, delay_ms: 0, ..header.single(&properties)? };
+    store(&header, vec![message], None)
 }
 
 fn half(header: &Header<'_>, properties: &Properties<'_>) -> Result<Half, Refusal> {
@@ -186,12 +191,12 @@ fn store(header: &Header<'_>, messages: Vec<Message>, half: Option<Half>) -> Sta
         half,
         classic_queue: Some(queue),
     };
-    let (deadline, host) =
-        (after(if frame.flag & ONE_WAY == 0 { HOLD } else { LONG_HOLD }), session.store_host);
+    let deadline = header.call.deadline(if frame.flag & ONE_WAY == 0 { HOLD } else { LONG_HOLD });
+    let host = session.store_host;
     let sent = match unmade_queues {
         None => gate.call(Request::Send(publish), deadline).boxed(),
         Some(queues) => Box::pin(async move {
-            route::create(&session, &publish.topic, queues).await?;
+            route::create(&session, &publish.topic, queues, deadline).await?;
             gate.call(Request::Send(publish), deadline).await
         }),
     };
@@ -237,14 +242,16 @@ fn receipt(offset_ids: String, first: &SendReceipt) -> Frame {
     placed.with("msgId", offset_ids).with("MSG_REGION", REGION).with("TRACE_ON", true)
 }
 
-/// 0 for at once. The first of these properties that is there counts.
-fn due_ms(properties: &Properties<'_>) -> Result<u64, Refusal> {
+/// The due time, and the delay if that is only an estimate; 0 for none. The first of these properties
+/// that is there counts.
+fn timing(properties: &Properties<'_>) -> Result<(u64, u64), Refusal> {
     let read = |name| Ok::<_, Refusal>(number(properties, name)?.map(|it| it.max(0) as u64));
     let level = number(properties, "DELAY")?.and_then(quirks::delay_ms);
     let seconds = read("TIMER_DELAY_SEC")?.map(|seconds| seconds.saturating_mul(1000));
     Ok(match level.or(seconds).or(read("TIMER_DELAY_MS")?) {
-        Some(delay_ms) => unix_ms().saturating_add(delay_ms),
-        None => read("TIMER_DELIVER_MS")?.unwrap_or(0),
+        Some(0) => (0, 0),
+        Some(delay_ms) => (unix_ms().saturating_add(delay_ms), delay_ms),
+        None => (read("TIMER_DELIVER_MS")?.unwrap_or(0), 0),
     })
 }
 

@@ -10,9 +10,9 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::call::after;
 use super::quirks::LONG_HOLD;
 use super::wire::{Frame, ONE_WAY};
+use crate::arrival::Arrival;
 use crate::gate::Door;
 
 /// Of consumers, and likewise of producers.
@@ -114,12 +114,12 @@ impl Session {
         _ = self.outlet.send(Frame { opaque, flag: ONE_WAY, ..notice }).await;
     }
 
-    pub fn leave_groups(&self) {
+    pub fn leave_groups(&self, closed: Arrival) {
         let mut known = self.known();
         let Some(client_id) = known.client_id.clone() else { return };
         let (classic, connection) = (self.door.broker.classic(), Some(self.line.connection));
         for (name, _) in known.groups.drain().filter(|(_, group)| group.is_member) {
-            drop(classic.leave(name, &client_id, connection, after(LONG_HOLD)));
+            drop(classic.leave(name, &client_id, connection, closed.deadline(LONG_HOLD)));
         }
     }
 

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use gimbal_broker::Deadline;
 use gimbal_broker::classic::{Check, Located};
 use gimbal_proto::limits::MAX_CLIENT_ID_BYTES;
 use gimbal_proto::v1::{EndTransaction, Failure, Request};
 use gimbal_security::{Identity, Need};
 use tokio::time::sleep;
 
-use super::call::{Call, Refusal, Started, after, at_once, frame, later, success};
+use super::call::{Call, Refusal, Started, at_once, frame, later, success};
 use super::codes::{notice, result};
 use super::quirks::{HOLD, LONG_HOLD};
 use super::record::{self, Reader};
@@ -44,7 +45,7 @@ pub fn end(call: Call) -> Started {
         Refusal::new(result::ERROR, "the transaction's topic is not known here; wait for its check")
     })?;
     let end = EndTransaction { topic, transaction_id, commit, by_operator: false };
-    let ended = call.gate.call(Request::EndTransaction(end), after(LONG_HOLD));
+    let ended = call.gate.call(Request::EndTransaction(end), call.deadline(LONG_HOLD));
     later(async { Ok(ended.await.map(|_| success())?) })
 }
 
@@ -104,8 +105,9 @@ impl Checker {
         let mut reached = Vec::new();
         loop {
             let (log, wait_ms) = (self.replica_group.clone(), POLL.as_millis() as u64);
-            let Ok(due) =
-                classic.poll_checks(log, &name, &reached, wait_ms, after(POLL + HOLD)).await
+            let Ok(due) = classic
+                .poll_checks(log, &name, &reached, wait_ms, Deadline::after(POLL + HOLD))
+                .await
             else {
                 sleep(PAUSE_AFTER_FAILURE).await;
                 continue;

@@ -8,10 +8,10 @@ use gimbal_proto::rocketmq::{Code, Resource, Status};
 use gimbal_proto::v1::{ConsumerGroup, Reply, Request};
 use gimbal_security::Need;
 use hyper::HeaderMap;
-use tokio::time::Instant;
 
 use super::quirks::{self, Language};
 use super::status;
+use crate::arrival::Arrival;
 use crate::gate::Gate;
 use crate::{DEFAULT_HOLD, Gateway, MAX_HOLD, grpc};
 
@@ -26,12 +26,12 @@ pub struct Caller {
     pub client_id: String,
     /// How long the client waits for the answer.
     pub timeout: Option<Duration>,
-    arrived: Instant,
+    pub arrival: Arrival,
     namespace: String,
 }
 
 impl Caller {
-    pub fn new(gateway: Gateway, headers: &HeaderMap) -> Result<Self, Status> {
+    pub fn new(gateway: Gateway, headers: &HeaderMap, arrival: Arrival) -> Result<Self, Status> {
         let (gate, client_id) =
             gateway.door.enter(headers, quirks::CLOCK_TOLERANCE).map_err(status::of_failure)?;
         let text = |name| String::from_utf8_lossy(quirks::header(headers, name));
@@ -40,7 +40,7 @@ impl Caller {
             gate,
             language: Language::of(&text("x-mq-language")),
             timeout: grpc::timeout(headers),
-            arrived: Instant::now(),
+            arrival,
             client_id,
             namespace: text("x-mq-namespace").into_owned(),
         })
@@ -69,7 +69,7 @@ impl Caller {
 
     /// When to give up on a call that itself waits for `wait`.
     pub fn deadline(&self, wait: Duration) -> Deadline {
-        Deadline { since: self.arrived, at: self.arrived + hold(self.timeout, wait) }
+        self.arrival.deadline(hold(self.timeout, wait))
     }
 
     pub async fn call(&self, request: Request) -> Result<Reply, Status> {

@@ -28,21 +28,27 @@ pub struct Held {
     pub link: Link,
     pub sequel: oneshot::Receiver<Sequel>,
     pub confirm: Confirm,
+    /// When the client stops waiting for the reply, if it has said.
+    pub gives_up_at: Option<Instant>,
 }
 
 impl Held {
     pub fn confirm_on_arrival(self, response: HttpResponse) -> HttpResponse {
         let (complete, completed) = oneshot::channel();
+        let gives_up_at = self.gives_up_at;
         tokio::spawn(async move {
             if has_arrived(completed, self.sequel, &self.link).await {
                 confirm(&self.broker, self.confirm).await;
             }
         });
-        // A cancelled reply is dropped before its trailers.
+        // A cancelled reply is dropped before its trailers. After a freeze, the news of that may
+        // still be unread when they are written.
         let mut complete = Some(complete);
         response.map(|body| {
             Body::new(body.map_frame(move |frame| {
-                if let Some(complete) = complete.take_if(|_| frame.is_trailers()) {
+                if let Some(complete) = complete.take_if(|_| frame.is_trailers())
+                    && gives_up_at.is_none_or(|at| Instant::now() < at)
+                {
                     _ = complete.send(());
                 }
                 frame

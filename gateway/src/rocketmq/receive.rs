@@ -14,8 +14,8 @@ use gimbal_proto::v1::{Confirm, Delivery, Hold, Nack, Receive, Reply, Request};
 use super::caller::Caller;
 use super::held::{Held, UNCONFIRMED_MS};
 use super::{filter, lease, names, outgoing, push, quirks, reply, status, time};
-use crate::DEFAULT_HOLD;
 use crate::grpc::{self, HttpResponse};
+use crate::{DEFAULT_HOLD, MAX_HOLD};
 
 pub async fn receive(caller: Caller, request: ReceiveMessageRequest) -> HttpResponse {
     let answer = answer(&caller, request).await;
@@ -59,6 +59,7 @@ async fn answer(caller: &Caller, request: ReceiveMessageRequest) -> Result<HttpR
             group: group.clone(),
             receipt_handle: first.receipt_handle.clone(),
         },
+        gives_up_at: caller.timeout.map(|it| caller.arrival.deadline(it.min(MAX_HOLD)).at),
         broker: broker.clone(),
         link,
     });

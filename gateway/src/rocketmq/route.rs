@@ -66,7 +66,12 @@ impl Route {
     ) -> Result<Self, Status> {
         let name = names::topic(topic.as_ref())?;
         let broker = &caller.gateway.broker;
-        let found = broker.topic(&name, caller.deadline(Duration::ZERO)).await;
+        let deadline = caller.deadline(Duration::ZERO);
+        if broker.view().topic(&name).is_none() {
+            // Asking for it may create it.
+            crate::gate::check_in_time(deadline).map_err(status::of_failure)?;
+        }
+        let found = broker.topic(&name, deadline).await;
         let mut replica_groups = found.map_err(status::of_failure)?.replica_groups;
         let listed = Some(nodes_of(&replica_groups, &broker.view(), &caller.client_id))
             .filter(|group| !caller.gateway.echo_access_point && node_addresses(group).is_some());

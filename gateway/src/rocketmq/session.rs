@@ -26,7 +26,12 @@ pub async fn heartbeat(caller: Caller, request: HeartbeatRequest) -> HeartbeatRe
     let has_group = request.group.is_some_and(|group| !group.name.is_empty());
     let gateway = &caller.gateway;
     if has_group || matches!(client_type, ClientType::PushConsumer | ClientType::SimpleConsumer) {
-        drop(presence::tell(&gateway.broker, caller.client_id.clone(), Sign::Alive));
+        drop(presence::tell(
+            &gateway.broker,
+            caller.client_id.clone(),
+            Sign::Alive,
+            caller.arrival,
+        ));
     } else if gateway.clients.is_attached(&caller.client_id) {
         standby::invite(&caller);
     } else {
@@ -44,7 +49,7 @@ pub async fn terminate(
     caller.gateway.clients.remove(&caller.client_id);
     if request.group.is_some_and(|group| !group.name.is_empty()) {
         let sign = caller.language.farewell();
-        let told = presence::tell(&caller.gateway.broker, caller.client_id, sign);
+        let told = presence::tell(&caller.gateway.broker, caller.client_id, sign, caller.arrival);
         _ = timeout(FAREWELL_HOLD, told).await;
     }
     NotifyClientTerminationResponse::of(status::ok())

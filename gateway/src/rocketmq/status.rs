@@ -30,16 +30,14 @@ pub fn ok() -> Status {
 pub fn of_failure(failure: Failure) -> Status {
     let code = match failure.code() {
         v1::Code::Internal => Code::InternalServerError,
-        v1::Code::Unavailable => Code::HaNotAvailable,
-        v1::Code::OutcomeUnknown => Code::ProxyTimeout,
+        v1::Code::Unavailable | v1::Code::OutOfOrder => Code::HaNotAvailable,
+        v1::Code::OutcomeUnknown | v1::Code::SessionForgotten => Code::ProxyTimeout,
         v1::Code::Overloaded => Code::TooManyRequests,
         v1::Code::NotImplemented => Code::NotImplemented,
         v1::Code::BadRequest | v1::Code::InvalidRecallHandle => Code::BadRequest,
         v1::Code::AlreadyExists
         | v1::Code::AlreadyDecided
         | v1::Code::KeyNotParked
-        | v1::Code::OutOfOrder
-        | v1::Code::SessionForgotten
         | v1::Code::Changed
         | v1::Code::InUse => Code::PreconditionFailed,
         v1::Code::Unauthenticated => Code::Unauthorized,

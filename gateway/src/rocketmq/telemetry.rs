@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use futures_util::{StreamExt, stream};
-use gimbal_broker::Deadline;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use gimbal_proto::limits::{MAX_BODY_BYTES, MAX_TOPIC_NAME_BYTES, MAX_TOPICS};
 use gimbal_proto::rocketmq::settings::PubSub;
 use gimbal_proto::rocketmq::telemetry_command::Command;
@@ -16,6 +15,7 @@ use gimbal_proto::rocketmq::{
 };
 use gimbal_proto::v1::{ConsumerGroup, Request, Subscribe};
 use gimbal_security::{Need, Throttle};
+use http_body_util::BodyExt;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -23,6 +23,7 @@ use super::caller::Caller;
 use super::clients::{Outlet, Role};
 use super::quirks::{self, Language};
 use super::{Response, admission, filter, names, push, read, refuse, session, standby, status};
+use crate::arrival::{self, Arrival};
 use crate::grpc::{self, HttpRequest, HttpResponse};
 
 /// Room for a consumer's subscriptions to over a thousand topics.
@@ -44,15 +45,16 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
     caller.gateway.clients.attach(&caller.client_id, &outlet, Role::Unknown);
     let topics = caller.gateway.link.take_early_halves(&caller.client_id);
     caller.gateway.clients.learn(&caller, topics.iter().map(String::as_str));
+    let chunks = request.into_body().into_data_stream();
+    let frames = arrival::frames(chunks, MAX_COMMAND_BYTES, &caller.gateway.intake, caller.arrival);
     let session = Session { caller, outlet, subscribed: HashSet::new() };
-    let frames = grpc::frames(request, MAX_COMMAND_BYTES);
     let reading = stream::once(async move {
         let (mut session, mut frames) = (session, frames);
-        while let Some(frame) = frames.message().await? {
+        while let Some((frame, arrival)) = frames.try_next().await? {
             // Once its secret is withdrawn, the client must open a stream with another.
             let admitted = session.caller.gate.check(Need::AnyKey);
             admitted.map_err(|failure| tonic::Status::unauthenticated(failure.message))?;
-            session.take(frame).await;
+            session.take(frame, arrival).await;
         }
         session.outlet.flush().await;
         Ok(())
@@ -71,9 +73,9 @@ struct Session {
 }
 
 impl Session {
-    async fn take(&mut self, frame: Bytes) {
+    async fn take(&mut self, frame: Bytes, arrival: Arrival) {
         let taken = match read::decode::<TelemetryCommand>(frame).map(|it| it.command) {
-            Ok(Some(Command::Settings(settings))) => self.take_settings(settings).await,
+            Ok(Some(Command::Settings(settings))) => self.take_settings(settings, arrival).await,
             Ok(Some(Command::VerifyMessageResult(result))) => {
                 standby::accept(&self.caller, &self.outlet, &result.nonce);
                 Ok(())
@@ -89,7 +91,7 @@ impl Session {
         }
     }
 
-    async fn take_settings(&mut self, settings: Settings) -> Result<(), Status> {
+    async fn take_settings(&mut self, settings: Settings, arrival: Arrival) -> Result<(), Status> {
         self.admit(&settings)?;
         let agreed = agree(settings, self.caller.language, |name| self.caller.group(name))?;
         let (clients, client_id) =
@@ -102,7 +104,7 @@ impl Session {
                 let fifo =
                     subscription.fifo() && !self.caller.gateway.link.has_polled_any(&client_id);
                 clients.with(&client_id, |client| *client.started_in_fifo.get_or_insert(fifo));
-                self.subscribe(subscription).await;
+                self.subscribe(subscription, arrival).await;
             }
             Some(PubSub::Publishing(publishing)) => {
                 topics.extend(publishing.topics.iter().map(|topic| topic.name.clone()));
@@ -139,10 +141,10 @@ impl Session {
 
     /// Only the first mention of a topic counts. A push consumer goes on polling with the filter
     /// that it started with, whatever its later settings say.
-    async fn subscribe(&mut self, subscription: &Subscription) {
+    async fn subscribe(&mut self, subscription: &Subscription, arrival: Arrival) {
         let Ok(group) = names::group(subscription.group.as_ref()) else { return };
         let (gateway, client_id) = (&self.caller.gateway, &self.caller.client_id);
-        let deadline = Deadline::after(SUBSCRIBE_HOLD);
+        let deadline = arrival.deadline(SUBSCRIBE_HOLD);
         let mut calls = Vec::new();
         for entry in &subscription.subscriptions {
             // Its polls are refused with the reason, where an application can see it.
