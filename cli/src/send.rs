@@ -2,13 +2,12 @@
 
 mod lines;
 
+use std::collections::VecDeque;
 use std::io::IsTerminal;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::FuturesOrdered;
 use gimbal_client::{ErrorKind, Message};
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -71,7 +70,7 @@ pub async fn run(args: Args) -> Result<()> {
     let client = args.client.connect().await?;
     let producer = client.producer(&args.topic);
     let mut input = read_stdin();
-    let mut in_flight = FuturesOrdered::new();
+    let mut in_flight = VecDeque::new();
     let (mut reading, mut sent, mut last_tried) = (true, 0, 0);
     let mut failures: Vec<Failure> = Vec::new();
     let mut input_error = None;
@@ -87,12 +86,12 @@ pub async fn run(args: Args) -> Result<()> {
                     last_tried = last;
                     let messages = lines.into_iter().map(|line| args.message(line.body)).collect();
                     let receipts = producer.send_batch(messages);
-                    in_flight.push_back(async move { (first, last, receipts.await) });
+                    in_flight.push_back(Box::pin(async move { (first, last, receipts.await) }));
                 }
                 Some(Err(error)) => input_error = Some(error),
                 None => reading = false,
             },
-            Some((first, last, outcome)) = in_flight.next() => match outcome {
+            Some((first, last, outcome)) = oldest(&mut in_flight) => match outcome {
                 Ok(receipts) => {
                     sent += receipts.len() as u64;
                     if let Some(progress) = &mut progress {
@@ -142,6 +141,13 @@ pub async fn run(args: Args) -> Result<()> {
         output::note(&format!("Sent {sent} to {}.", args.topic));
     }
     Ok(())
+}
+
+/// Polls no later one. The SDK holds a message group's sends back only until their failure is taken.
+async fn oldest<F: Future + Unpin>(in_flight: &mut VecDeque<F>) -> Option<F::Output> {
+    let outcome = in_flight.front_mut()?.await;
+    in_flight.pop_front();
+    Some(outcome)
 }
 
 /// A run of lines that failed for one reason.

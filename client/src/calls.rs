@@ -1,13 +1,14 @@
 //! Which calls are unanswered, which to write next, and what to tell a caller whose call fails.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use gimbal_proto::v1::{Answer, Call, Calls, Reply, Request, Reset};
+use gimbal_proto::v1::{Answer, Call, Calls, Code, Reply, Request, Reset, Sequence};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
 use crate::client::millis;
+use crate::session::{Batch, Session};
 use crate::{Error, ErrorKind, Result};
 
 /// For the connection's own calls, which nobody awaits.
@@ -23,8 +24,7 @@ const MAX_ANSWER_MARGIN: Duration = Duration::from_millis(250);
 
 pub(crate) struct NewCall {
     pub request: Request,
-    /// A sorted hash for each message group of a send.
-    pub keys: Vec<u64>,
+    pub batch: Batch,
     pub deadline: Instant,
     pub reply: oneshot::Sender<Result<Reply>>,
     /// One permit for each byte.
@@ -37,8 +37,14 @@ struct Pending {
     /// An earlier attempt may have taken effect.
     in_doubt: bool,
     refusal: Option<Error>,
-    /// It was refused and has not been written since, so a later call may have passed it.
-    lost_its_place: bool,
+    /// Of a send's first message.
+    number: u64,
+    /// Of the first attempt that may have taken effect.
+    written_at: Option<Instant>,
+    /// An earlier send of its key has failed, so it is not written again, and fails with this.
+    follows_failure: Option<Error>,
+    /// The application still holds its future.
+    is_awaited: bool,
 }
 
 impl Pending {
@@ -46,8 +52,16 @@ impl Pending {
         self.call.room.num_permits()
     }
 
-    fn shares_a_key_with(&self, other: &Self) -> bool {
-        self.call.keys.iter().any(|key| other.call.keys.binary_search(key).is_ok())
+    /// Gives the age of a repeat. A copy of what was refused is as good as new.
+    fn note_attempt(&mut self, now: Instant) -> u64 {
+        self.written = true;
+        match self.written_at {
+            Some(first) if self.in_doubt => millis(now - first).max(1),
+            _ => {
+                self.written_at = Some(now);
+                0
+            }
+        }
     }
 
     fn finish(self, outcome: Result<Reply>) {
@@ -69,8 +83,7 @@ pub(crate) struct CallTable {
     /// A call was refused for now. Nothing is written until the next tick, so that no later call
     /// overtakes it.
     paused: bool,
-    /// The newest send that was stored for each key, while an older send is unanswered.
-    newest_stored: HashMap<u64, u64>,
+    session: Session,
     margin: Duration,
     /// Why there is no link, while there is none.
     link_failure: Option<String>,
@@ -84,7 +97,7 @@ impl CallTable {
             written_bytes: 0,
             cancelled: Vec::new(),
             paused: false,
-            newest_stored: HashMap::new(),
+            session: Session::new(),
             margin: MAX_ANSWER_MARGIN.min(timeout / 4),
             link_failure: None,
         }
@@ -95,11 +108,36 @@ impl CallTable {
     }
 
     pub fn add(&mut self, id: u64, call: NewCall) {
-        self.pending.insert(
-            id,
-            Pending { call, written: false, in_doubt: false, refusal: None, lost_its_place: false },
-        );
+        let (number, follows_failure) = self.session.add(id, &call.batch);
+        let pending = Pending {
+            call,
+            written: false,
+            in_doubt: false,
+            refusal: None,
+            number,
+            written_at: None,
+            follows_failure,
+            is_awaited: true,
+        };
+        if let Some(error) = pending.follows_failure.clone() {
+            return self.fail(id, pending, error);
+        }
+        self.pending.insert(id, pending);
         self.unwritten.insert(id);
+    }
+
+    /// For a send that the client itself has refused.
+    pub fn add_refused(&mut self, id: u64, batch: &Batch, error: &Error) {
+        self.session.add(id, batch);
+        self.session.failed(id, batch, &error.for_followers(), true);
+    }
+
+    /// The application has got this send's error, or has dropped its future.
+    pub fn release(&mut self, id: u64) {
+        match self.pending.get_mut(&id) {
+            Some(pending) => pending.is_awaited = false,
+            None => self.session.seen(id),
+        }
     }
 
     pub fn cancel(&mut self, id: u64) {
@@ -129,11 +167,8 @@ impl CallTable {
     pub fn next_frame(&mut self, now: Instant) -> Calls {
         self.link_failure = None;
         let mut frame = Calls { calls: Vec::new(), cancelled: std::mem::take(&mut self.cancelled) };
-        let mut frame_bytes = 0;
+        let (mut frame_bytes, lowest_awaited) = (0, self.lowest_awaited());
         while let Some(id) = self.next_to_write() {
-            if self.fail_if_overtaken(id) {
-                continue;
-            }
             let pending = self.pending.get_mut(&id).expect("an unwritten call is pending");
             frame_bytes += pending.bytes();
             if frame_bytes > FRAME_BYTES && !frame.calls.is_empty() {
@@ -145,82 +180,92 @@ impl CallTable {
                 // Writing it now would only turn "not stored" into "unknown". The tick fails it.
                 continue;
             }
-            (pending.written, pending.lost_its_place) = (true, false);
             self.written_bytes += pending.bytes();
-            let request = Some(pending.call.request.clone());
-            frame.calls.push(Call { id, timeout_ms: millis(left) as u32, request });
+            let age_ms = pending.note_attempt(now);
+            let mut request = pending.call.request.clone();
+            if let Request::Send(send) = &mut request {
+                let sequence = self.session.sequence(id, &pending.call.batch);
+                send.sequence =
+                    Some(Sequence { first: pending.number, lowest_awaited, age_ms, ..sequence });
+            }
+            frame.calls.push(Call { id, timeout_ms: millis(left) as u32, request: Some(request) });
         }
         frame
     }
 
-    /// Repeating a refused send behind a later one of its key would store them out of order.
-    fn fail_if_overtaken(&mut self, id: u64) -> bool {
-        let pending = &self.pending[&id];
-        let is_passed = |key| self.newest_stored.get(key).is_some_and(|&newest| newest > id);
-        if !pending.lost_its_place || !pending.call.keys.iter().any(is_passed) {
-            return false;
-        }
-        let mut pending = self.remove(id).expect("it was just found");
-        let refusal = pending.refusal.take().expect("only a refusal costs a call its place");
-        let cause = format!(
-            "{refusal}; it was not repeated, since a later message of its message group is stored"
-        );
-        pending.finish(Err(Error::new(refusal.kind(), cause)));
-        true
+    /// Numbers rise with ids.
+    fn lowest_awaited(&self) -> u64 {
+        let oldest_send = self.pending.values().find(|it| it.call.batch.messages > 0);
+        oldest_send.map_or(1, |send| send.number)
     }
 
-    /// Whether a refused send must wait to learn if a later one of its key has passed it.
-    fn is_order_in_doubt(&self) -> bool {
-        let unwritten = self.unwritten.iter().map(|id| (id, &self.pending[id]));
-        unwritten.filter(|(_, it)| it.lost_its_place && !it.call.keys.is_empty()).any(
-            |(id, refused)| {
-                let mut later = self.pending.range(id..).map(|(_, later)| later);
-                later.any(|later| later.written && later.shares_a_key_with(refused))
-            },
-        )
+    /// Whether a send behind a refused one is still to be answered. It will be refused too, and so
+    /// would all of its key that were written meanwhile, without end.
+    fn are_refusals_to_come(&self) -> bool {
+        self.unwritten.iter().any(|&id| {
+            let mut successors = self.session.successors(id, &self.pending[&id].call.batch);
+            successors.any(|successor| self.pending[&successor].written)
+        })
     }
 
     pub fn answered(&mut self, answer: Answer, now: Instant) {
         let Some(mut pending) = self.remove(answer.id) else { return };
-        let error = match answer.reply {
-            Some(Reply::Failure(failure)) => Error::from_failure(failure),
+        let (code, error) = match answer.reply {
+            Some(Reply::Failure(failure)) => (failure.code(), Error::from_failure(failure)),
             Some(reply) => {
-                if self.pending.first_key_value().is_some_and(|(&oldest, _)| oldest < answer.id) {
-                    for &key in &pending.call.keys {
-                        let newest = self.newest_stored.entry(key).or_default();
-                        *newest = answer.id.max(*newest);
-                    }
-                }
+                self.session.stored(answer.id, &pending.call.batch);
                 return pending.finish(Ok(reply));
             }
-            None => Error::unreadable_answer(),
+            None => (Code::Internal, Error::unreadable_answer()),
         };
-        // A broker that is stopping gives up early, and another may do better.
-        let passing = match error.kind() {
-            ErrorKind::OutcomeUnknown => is_safe_to_repeat(&pending.call.request),
-            kind => kind == ErrorKind::Unavailable,
-        };
-        if !passing || now + 2 * self.margin >= pending.call.deadline {
-            return pending.finish(Err(error));
+        if let Some(followed) = pending.follows_failure.clone() {
+            let error = if code == Code::OutOfOrder { followed } else { error };
+            return self.fail(answer.id, pending, error);
         }
-        (pending.written, pending.lost_its_place) = (false, true);
-        pending.in_doubt |= error.kind() == ErrorKind::OutcomeUnknown;
+        // A broker that is stopping gives up early, and another may do better.
+        let passing = matches!(code, Code::Unavailable | Code::OutcomeUnknown | Code::OutOfOrder);
+        if !passing || now + 2 * self.margin >= pending.call.deadline {
+            return self.fail(answer.id, pending, error);
+        }
+        pending.written = false;
+        pending.in_doubt |= code == Code::OutcomeUnknown;
         pending.refusal = Some(error);
         self.pending.insert(answer.id, pending);
         self.unwritten.insert(answer.id);
         self.paused = true;
     }
 
-    pub fn link_broke(&mut self, cause: String) {
-        for id in self.ids_where(|it| it.written && !is_safe_to_repeat(&it.call.request)) {
-            let cause = format!("lost the broker ({cause}); see whether the call took effect");
-            let pending = self.remove(id).expect("it was just found");
-            pending.finish(Err(Error::new(ErrorKind::OutcomeUnknown, cause)));
+    /// Fails a call that is out of the table, and the later sends of its keys. Those that are
+    /// written wait for their answers: if this one is stored after all, they may be too.
+    fn fail(&mut self, id: u64, pending: Pending, error: Error) {
+        if pending.call.batch.keys.is_empty() {
+            return pending.finish(Err(error));
         }
+        let followed = pending.follows_failure.clone().unwrap_or_else(|| error.for_followers());
+        let mut failing = vec![(id, pending, error)];
+        while let Some((id, pending, error)) = failing.pop() {
+            for id in self.session.failed(id, &pending.call.batch, &followed, pending.is_awaited) {
+                let Some(follower) = self.pending.get_mut(&id) else { continue };
+                follower.follows_failure = Some(followed.clone());
+                if !follower.written {
+                    let follower = self.remove(id).expect("it was just found");
+                    failing.push((id, follower, followed.clone()));
+                }
+            }
+            pending.finish(Err(error));
+        }
+    }
+
+    pub fn link_broke(&mut self, cause: String) {
         for (&id, pending) in self.pending.iter_mut().filter(|(_, pending)| pending.written) {
             pending.written = false;
             pending.in_doubt |= has_effect(&pending.call.request);
             self.unwritten.insert(id);
+        }
+        for id in self.ids_where(|pending| pending.follows_failure.is_some()) {
+            let Some(pending) = self.remove(id) else { continue };
+            let error = pending.follows_failure.clone().expect("it was just found");
+            self.fail(id, pending, error);
         }
         self.written_bytes = 0;
         self.cancelled.clear();
@@ -231,14 +276,12 @@ impl CallTable {
     /// Ends a pause, and fails the calls whose time is up.
     pub fn tick(&mut self, now: Instant) {
         for id in self.ids_where(|pending| pending.call.deadline <= now) {
-            let mut pending = self.remove(id).expect("it was just found");
+            // It may have failed with an earlier one.
+            let Some(mut pending) = self.remove(id) else { continue };
             let error = self.timeout_error(&mut pending);
-            pending.finish(Err(error));
+            self.fail(id, pending, error);
         }
-        self.paused = self.paused && self.is_order_in_doubt();
-        let oldest_ordered = self.pending.iter().find(|(_, it)| !it.call.keys.is_empty());
-        let oldest_ordered = oldest_ordered.map_or(u64::MAX, |(&id, _)| id);
-        self.newest_stored.retain(|_, newest| *newest > oldest_ordered);
+        self.paused = self.paused && self.are_refusals_to_come();
     }
 
     fn ids_where(&self, wanted: impl Fn(&Pending) -> bool) -> Vec<u64> {
@@ -288,11 +331,6 @@ fn has_effect(request: &Request) -> bool {
             | Request::ListClients(_)
             | Request::Reset(Reset { preview: true, .. })
     )
-}
-
-/// The key may be parked again by then, and a second skip would take another message.
-fn is_safe_to_repeat(request: &Request) -> bool {
-    !matches!(request, Request::Unpark(_))
 }
 
 /// How long a poll waits for something to come. Only polls can be cancelled.

@@ -1,11 +1,10 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::{Reply, Request};
 use gimbal_security::Secret;
-use tokio::sync::{Semaphore, TryAcquireError, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError, mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::calls::{FIRST_CALL_ID, NewCall, waiting_time};
@@ -13,6 +12,7 @@ use crate::connection::{Command, Connection};
 use crate::id::Ids;
 use crate::link::{Dialer, Nodes};
 use crate::member::{Members, farewell};
+use crate::session::Batch;
 use crate::{Error, ErrorKind, Result, Tls};
 
 /// What unanswered calls may hold together.
@@ -34,7 +34,8 @@ struct Shared {
     /// Bounded by `room`.
     commands: mpsc::UnboundedSender<Command>,
     room: Arc<Semaphore>,
-    next_call_id: AtomicU64,
+    /// Locked until the call is queued, so that ids rise along the queue.
+    next_call_id: Mutex<u64>,
     ids: Ids,
     id: String,
     members: Members,
@@ -93,7 +94,7 @@ impl Client {
         &self,
         request: Request,
     ) -> impl Future<Output = Result<Reply>> + Send + use<> {
-        self.call_in_order(request, Vec::new())
+        self.call_in_order(Ok(request), Batch::default())
     }
 
     /// For a request that has no reply of its own.
@@ -110,64 +111,88 @@ impl Client {
         }
     }
 
-    /// See [`NewCall::keys`].
+    /// A send that is refused here holds back the later ones of its keys, like any that fails.
     pub(crate) fn call_in_order(
         &self,
-        request: Request,
-        keys: Vec<u64>,
+        request: Result<Request>,
+        batch: Batch,
     ) -> impl Future<Output = Result<Reply>> + Send + use<> {
-        let cancellable = waiting_time(&request).is_some();
-        let queued = self.queue(request, keys).map(|(id, outcome)| {
-            (outcome, CancelOnDrop(cancellable.then(|| (id, self.0.commands.clone()))))
-        });
-        async {
-            let (outcome, mut cancel) = queued?;
-            let outcome = outcome.await;
-            cancel.0.take();
-            outcome.unwrap_or_else(|_| {
+        let is_poll = request.as_ref().is_ok_and(|request| waiting_time(request).is_some());
+        let has_keys = !batch.keys.is_empty();
+        let (id, outcome) = self.queue(request, batch);
+        let commands = (is_poll || has_keys).then(|| self.0.commands.clone());
+        let mut interest = Interest { id, is_poll, commands };
+        async move {
+            let outcome = outcome.await.unwrap_or_else(|_| {
                 let cause = "this client was closed, or the Tokio runtime in which it connected has shut down";
                 Err(Error::new(ErrorKind::OutcomeUnknown, cause))
-            })
+            });
+            if outcome.is_ok() {
+                interest.commands = None;
+            }
+            drop(interest);
+            outcome
         }
     }
 
     fn queue(
         &self,
-        request: Request,
-        keys: Vec<u64>,
-    ) -> Result<(u64, oneshot::Receiver<Result<Reply>>)> {
+        request: Result<Request>,
+        batch: Batch,
+    ) -> (u64, oneshot::Receiver<Result<Reply>>) {
+        let (reply, outcome) = oneshot::channel();
+        let admitted = request.and_then(|request| Ok((self.room_for(&request)?, request)));
+        let now = Instant::now();
+        let mut next_call_id = self.0.next_call_id.lock().expect("no holder of this lock panics");
+        let id = *next_call_id;
+        *next_call_id += 1;
+        // If the connection's task is gone, the caller learns it from the dropped `reply`.
+        match admitted {
+            Ok((room, request)) => {
+                let deadline = now + waiting_time(&request).unwrap_or_default() + self.0.timeout;
+                let call = NewCall { request, batch, deadline, reply, room };
+                let _ = self.0.commands.send(Command::Call(id, call));
+            }
+            Err(error) => {
+                if !batch.keys.is_empty() {
+                    let _ = self.0.commands.send(Command::Refused(id, batch, error.clone()));
+                }
+                let _ = reply.send(Err(error));
+            }
+        }
+        (id, outcome)
+    }
+
+    fn room_for(&self, request: &Request) -> Result<OwnedSemaphorePermit> {
         let size = request.encoded_len() + CALL_OVERHEAD_BYTES;
         if size > MAX_FRAME_BYTES {
             let cause = format!("the call has {size} bytes, and the limit is {MAX_FRAME_BYTES}");
             return Err(Error::new(ErrorKind::InvalidInput, cause));
         }
-        let room = self.0.room.clone().try_acquire_many_owned(size as u32).map_err(|error| {
+        self.0.room.clone().try_acquire_many_owned(size as u32).map_err(|error| {
             if error == TryAcquireError::Closed {
                 return Error::closed();
             }
             let mib = MAX_PENDING_BYTES >> 20;
             let cause = format!("this client has {mib} MiB of unanswered calls; await some first");
             Error::new(ErrorKind::Overloaded, cause)
-        })?;
-        let wait = waiting_time(&request).unwrap_or_default();
-        let deadline = Instant::now() + wait + self.0.timeout;
-        let id = self.0.next_call_id.fetch_add(1, Ordering::Relaxed);
-        let (reply, outcome) = oneshot::channel();
-        // If the connection's task is gone, the caller learns it from the dropped `reply`.
-        let _ = self
-            .0
-            .commands
-            .send(Command::Call(id, NewCall { request, keys, deadline, reply, room }));
-        Ok((id, outcome))
+        })
     }
 }
 
-struct CancelOnDrop(Option<(u64, mpsc::UnboundedSender<Command>)>);
+/// Tells the connection when the application is done with a call that has not succeeded.
+struct Interest {
+    id: u64,
+    is_poll: bool,
+    /// Absent where that changes nothing.
+    commands: Option<mpsc::UnboundedSender<Command>>,
+}
 
-impl Drop for CancelOnDrop {
+impl Drop for Interest {
     fn drop(&mut self) {
-        if let Some((id, commands)) = &self.0 {
-            let _ = commands.send(Command::Cancel(*id));
+        if let Some(commands) = &self.commands {
+            let command = if self.is_poll { Command::Cancel } else { Command::Release };
+            let _ = commands.send(command(self.id));
         }
     }
 }

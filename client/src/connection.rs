@@ -7,9 +7,11 @@ use gimbal_proto::v1::{Answers, Call, Empty, Reply, Request};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep_until};
 
+use crate::Error;
 use crate::calls::{CallTable, NewCall, UNTRACKED_CALL_ID};
 use crate::link::{Link, Nodes, describe};
 use crate::member::Members;
+use crate::session::Batch;
 
 /// How often deadlines are checked and refused calls repeated.
 const TICK: Duration = Duration::from_millis(50);
@@ -22,7 +24,11 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 #[expect(clippy::large_enum_variant, reason = "nearly every command is a call")]
 pub(crate) enum Command {
     Call(u64, NewCall),
+    /// A send of a message group that the client itself has refused.
+    Refused(u64, Batch, Error),
     Cancel(u64),
+    /// See [`CallTable::release`].
+    Release(u64),
     Close,
 }
 
@@ -182,6 +188,8 @@ impl Callers {
     fn take(&mut self, command: Command) {
         match command {
             Command::Call(id, call) => self.table.add(id, call),
+            Command::Refused(id, batch, error) => self.table.add_refused(id, &batch, &error),
+            Command::Release(id) => self.table.release(id),
             Command::Cancel(id) => self.table.cancel(id),
             Command::Close => {
                 self.inbox.close();

@@ -59,8 +59,11 @@ impl Delivery {
             Some(origin) => origin.topic.as_str().into(),
             None => topic.clone(),
         };
+        let mut message = Message::decode(delivery.message)?.of_topic(topic);
+        // A producer's estimate may still lie ahead, and would delay a message that is sent on.
+        message.0.deliver_at_ms = message.0.deliver_at_ms.min(delivery.stored_at_ms);
         Ok(Self {
-            message: Message::decode(delivery.message)?.of_topic(topic),
+            message,
             receipt_handle: delivery.receipt_handle,
             queue: delivery.queue,
             offset: delivery.offset,

@@ -18,7 +18,8 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// No broker could serve the call in time. A message was not stored.
+    /// No broker could serve the call in time, or an earlier send of its message group failed. A
+    /// message was not stored.
     Unavailable,
     /// The call may have taken effect. A message may have been stored.
     OutcomeUnknown,
@@ -46,6 +47,8 @@ pub enum ErrorKind {
     Unsupported,
     /// A fault in the broker, or an answer that this SDK cannot read.
     Internal,
+    /// The state that the call was based on has changed. Look again, and decide anew.
+    Changed,
 }
 
 impl Error {
@@ -61,8 +64,8 @@ impl Error {
     pub(crate) fn from_failure(failure: Failure) -> Self {
         let kind = match failure.code() {
             Code::Internal | Code::Corrupt => ErrorKind::Internal,
-            Code::Unavailable => ErrorKind::Unavailable,
-            Code::OutcomeUnknown => ErrorKind::OutcomeUnknown,
+            Code::Unavailable | Code::OutOfOrder => ErrorKind::Unavailable,
+            Code::OutcomeUnknown | Code::SessionForgotten => ErrorKind::OutcomeUnknown,
             Code::Overloaded => ErrorKind::Overloaded,
             Code::NotImplemented => ErrorKind::Unsupported,
             Code::AlreadyExists => ErrorKind::AlreadyExists,
@@ -70,6 +73,7 @@ impl Error {
             | Code::GroupNotFound
             | Code::UnknownTransaction
             | Code::KeyNotParked => ErrorKind::NotFound,
+            Code::Changed => ErrorKind::Changed,
             Code::InUse => ErrorKind::InUse,
             Code::Unauthenticated => ErrorKind::Unauthenticated,
             Code::Forbidden => ErrorKind::Forbidden,
@@ -89,6 +93,19 @@ impl Error {
             ErrorKind::Internal,
             "the broker's answer does not fit the call; check that SDK and broker versions match",
         )
+    }
+
+    /// What the later sends of a message group fail with, after a send that failed with this.
+    pub(crate) fn for_followers(&self) -> Self {
+        let kind = match self.kind {
+            ErrorKind::Overloaded | ErrorKind::Closed => self.kind,
+            _ => ErrorKind::Unavailable,
+        };
+        let cause = format!(
+            "held back, since an earlier send of its message group failed ({self}); send them again \
+             in order"
+        );
+        Self::new(kind, cause)
     }
 
     /// Corrects a promise of "no effect" that holds only for the last of several attempts.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gimbal_proto::v1::{self, ListHotKeys, ListKeys, Reply, Request, Unpark};
 
-use crate::{Client, Error, Exhaustion, Message, Result};
+use crate::{Client, Error, Exhaustion, Message, Result, id};
 
 impl Client {
     /// The keys that have a message out or waiting for `group`, the longest backlog first. It
@@ -19,16 +19,25 @@ impl Client {
     }
 
     /// Gives a parked key's failing message fresh attempts.
-    ///
-    /// Unlike other calls, this and [`skip_key`](Self::skip_key) are not repeated when the
-    /// connection breaks: they fail as [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown).
     pub async fn release_key(&self, topic: &str, group: &str, key: &str) -> Result<()> {
-        self.unpark(topic, group, key, false).await
+        self.unpark(topic, group, key, false, 0).await
     }
 
     /// Makes a parked key's failing message a dead letter, so that the key goes on without it.
     pub async fn skip_key(&self, topic: &str, group: &str, key: &str) -> Result<()> {
-        self.unpark(topic, group, key, true).await
+        self.unpark(topic, group, key, true, 0).await
+    }
+
+    /// As [`release_key`](Self::release_key), but only if the key is still parked as in `seen`. If
+    /// it has been parked anew, this fails as [`Changed`](crate::ErrorKind::Changed).
+    pub async fn release_seen_key(&self, topic: &str, group: &str, seen: &KeyStatus) -> Result<()> {
+        self.unpark(topic, group, &seen.key, false, seen.version).await
+    }
+
+    /// As [`skip_key`](Self::skip_key), but only if the key is still parked as in `seen`, so that no
+    /// other message is skipped. Otherwise it fails as [`Changed`](crate::ErrorKind::Changed).
+    pub async fn skip_seen_key(&self, topic: &str, group: &str, seen: &KeyStatus) -> Result<()> {
+        self.unpark(topic, group, &seen.key, true, seen.version).await
     }
 
     /// The keys that were sent to most in the last minute or two, on the current master.
@@ -60,17 +69,17 @@ impl Client {
         Ok(KeyPage { keys, total: page.total })
     }
 
-    async fn unpark(&self, topic: &str, group: &str, key: &str, skip: bool) -> Result<()> {
+    async fn unpark(
+        &self,
+        topic: &str,
+        group: &str,
+        key: &str,
+        skip: bool,
+        seen: u64,
+    ) -> Result<()> {
         let (topic, group, key) = (topic.to_owned(), group.to_owned(), key.to_owned());
-        self.call_for_done(Request::Unpark(Unpark {
-            topic,
-            group,
-            key,
-            skip,
-            seen: 0,
-            request_id: 0,
-        }))
-        .await
+        let unpark = Unpark { topic, group, key, skip, seen, request_id: id::random() };
+        self.call_for_done(Request::Unpark(unpark)).await
     }
 }
 
@@ -98,6 +107,7 @@ pub struct KeyStatus {
     pub backlog: u64,
     /// Present if the key is parked.
     pub parked: Option<Exhaustion>,
+    version: u64,
 }
 
 impl KeyStatus {
@@ -109,6 +119,7 @@ impl KeyStatus {
             attempts: key.attempts,
             backlog: key.backlog,
             parked: key.parked.map(Exhaustion::from_wire),
+            version: key.version,
         })
     }
 }

@@ -54,6 +54,7 @@ mod producer;
 mod push;
 mod reset;
 mod search;
+mod session;
 mod status;
 mod tls;
 mod transaction;

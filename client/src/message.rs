@@ -76,14 +76,19 @@ impl Message {
     #[must_use]
     pub fn with_deliver_at(mut self, time: SystemTime) -> Self {
         self.0.deliver_at_ms = millis_rounded_up(since_epoch(time));
+        self.0.delay_ms = 0;
         self
     }
 
-    /// As [`with_deliver_at`](Self::with_deliver_at), for `delay` from this call.
+    /// As [`with_deliver_at`](Self::with_deliver_at), for `delay` from when the broker stores the
+    /// message. This machine's clock plays no part.
     #[must_use]
     pub fn with_delay(mut self, delay: Duration) -> Self {
-        self.0.deliver_at_ms =
-            millis_rounded_up(since_epoch(SystemTime::now()).saturating_add(delay));
+        self.0.delay_ms = millis_rounded_up(delay);
+        self.0.deliver_at_ms = match self.0.delay_ms {
+            0 => 0,
+            _ => millis_rounded_up(since_epoch(SystemTime::now()).saturating_add(delay)),
+        };
         self
     }
 
@@ -128,7 +133,7 @@ impl Message {
         non_empty(&self.0.message_group)
     }
 
-    /// When a delayed message is due.
+    /// When a delayed message is due. For one with a relative delay, it is the producer's estimate.
     pub fn deliver_at(&self) -> Option<SystemTime> {
         (self.0.deliver_at_ms != 0).then(|| from_unix_ms(self.0.deliver_at_ms))
     }
@@ -149,7 +154,9 @@ impl Message {
     }
 
     pub(crate) fn decode(encoded: Bytes) -> Result<Self> {
-        let stored = v1::Message::decode(encoded).map_err(|_| Error::unreadable_answer())?;
+        let mut stored = v1::Message::decode(encoded).map_err(|_| Error::unreadable_answer())?;
+        // Or it would be delayed again if the application sends it on.
+        stored.delay_ms = 0;
         if stored.codec() == Codec::None {
             return Ok(Self(stored, None));
         }

@@ -1,4 +1,3 @@
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -9,6 +8,7 @@ use prost::Message as _;
 
 use crate::checker::Checker;
 use crate::client::unix_ms;
+use crate::session::Batch;
 use crate::{
     Client, Error, ErrorKind, Message, PendingTransaction, Resolution, Result, Transaction,
 };
@@ -17,8 +17,10 @@ use crate::{
 ///
 /// A send is queued when its method is called, not when its future is first polled. Sends therefore
 /// take effect in the order of their calls, and many can be in flight at once, also of one message
-/// group. One that fails does not hold back those behind it. Dropping the future does not withdraw
-/// the message.
+/// group. Dropping the future does not withdraw the message.
+///
+/// When a send fails, so do the later ones of its message group, until its future has returned the
+/// error or has been dropped. So none is stored ahead of its retry.
 #[derive(Clone, Debug)]
 pub struct Producer {
     client: Client,
@@ -151,41 +153,31 @@ impl Producer {
     ) -> impl Future<Output = Result<Receipts>> + Send + use<> {
         let born_at_ms = unix_ms(SystemTime::now());
         let mut messages: Vec<_> = messages.into_iter().map(|message| message.0).collect();
+        let batch = Batch::new(&self.topic, &messages);
         for message in &mut messages {
             message.born_at_ms = born_at_ms;
             if message.id.is_empty() {
                 message.id = self.client.new_id();
             }
         }
-        let keys = self.keys_of(&messages);
-        let reply = encode(&messages).map(|messages| {
-            let publish = Publish {
+        let request = encode(&messages).map(|messages| {
+            Request::Send(Publish {
                 topic: self.topic.clone(),
                 messages,
                 half,
-                classic_queue: None,
-                sequence: None,
-            };
-            self.client.call_in_order(Request::Send(publish), keys)
+                ..Publish::default()
+            })
         });
+        let reply = self.client.call_in_order(request, batch);
         let ids: Vec<_> = messages.into_iter().map(|message| message.id).collect();
         async move {
-            match reply?.await? {
+            match reply.await? {
                 Reply::Sent(sent) if sent.receipts.len() == ids.len() => {
                     Ok(ids.into_iter().zip(sent.receipts))
                 }
                 _ => Err(Error::unreadable_answer()),
             }
         }
-    }
-
-    fn keys_of(&self, messages: &[v1::Message]) -> Vec<u64> {
-        let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        let keys = messages.iter().map(|it| &it.message_group).filter(|key| !key.is_empty());
-        let mut keys: Vec<_> = keys.map(|key| hasher.hash_one((&self.topic, key))).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        keys
     }
 }
 

@@ -9,15 +9,34 @@ impl Client {
     /// retry or parked is forgotten: it comes again if it lies at or after the new place, and
     /// otherwise never. A failover does not make it happen twice.
     pub async fn reset_group(&self, topic: &str, group: &str, to: ResetTo) -> Result<Reset> {
-        self.reset(topic, group, to, false).await
+        self.reset(topic, group, to, false, &[]).await
+    }
+
+    /// As [`reset_group`](Self::reset_group), but to exactly the offsets that `preview` showed for
+    /// `to`. So a reset to the end skips no message that has come since.
+    pub async fn reset_as_previewed(
+        &self,
+        topic: &str,
+        group: &str,
+        to: ResetTo,
+        preview: &Reset,
+    ) -> Result<Reset> {
+        self.reset(topic, group, to, false, &preview.moves).await
     }
 
     /// What [`reset_group`](Self::reset_group) would do now. It changes nothing.
     pub async fn preview_reset(&self, topic: &str, group: &str, to: ResetTo) -> Result<Reset> {
-        self.reset(topic, group, to, true).await
+        self.reset(topic, group, to, true, &[]).await
     }
 
-    async fn reset(&self, topic: &str, group: &str, to: ResetTo, preview: bool) -> Result<Reset> {
+    async fn reset(
+        &self,
+        topic: &str,
+        group: &str,
+        to: ResetTo,
+        preview: bool,
+        previewed: &[QueueMove],
+    ) -> Result<Reset> {
         let to = match to {
             ResetTo::Start(start) => To::Start(start.to_wire()),
             ResetTo::Offset { queue, offset } => {
@@ -31,7 +50,7 @@ impl Client {
             to: Some(to),
             preview,
             request_id: id::random(),
-            previewed: Vec::new(),
+            previewed: previewed.iter().map(QueueMove::to_wire).collect(),
         };
         let Reply::Reset(outcome) = self.call(Request::Reset(reset)).await? else {
             return Err(Error::unreadable_answer());
@@ -95,4 +114,11 @@ pub struct QueueMove {
     pub to: u64,
     /// The offset that the queue's next message gets.
     pub end: u64,
+}
+
+impl QueueMove {
+    fn to_wire(&self) -> v1::QueueMove {
+        let Self { replica_group, queue, from, to, end } = self.clone();
+        v1::QueueMove { replica_group, queue, from, to, end }
+    }
 }

@@ -1,6 +1,6 @@
 // The buttons that change something. Each asks first.
 
-import { call } from './api.js';
+import { call, requestId } from './api.js';
 import { ask } from './dialog.js';
 import { actions, button, code, el, field, go } from './dom.js';
 import { count } from './format.js';
@@ -9,10 +9,32 @@ import { count } from './format.js';
 const asking = (action) =>
   button(action.verb, () => ask(action), action.isDangerous ? 'danger' : '');
 
-/** @param {string} topic @param {string} group @param {string} key */
-export function keyActions(topic, group, key) {
+/**
+ * The version of a key that is parked at this message, for a page that shows only the message.
+ * @param {string} topic @param {string} group @param {Message} message
+ */
+export async function parkedVersion(topic, group, { id, message_group }) {
+  for (let skip = 0; ; ) {
+    const { keys, total } = await call('list_keys', { topic, group, only_parked: true, skip });
+    const found = keys.find((it) => it.message.message_group === message_group);
+    if (found?.message.id === id) return found.version;
+    skip += keys.length;
+    if (found || keys.length === 0 || skip >= total)
+      throw new Error('the key is no longer parked at this message; look at it again');
+  }
+}
+
+/**
+ * @param {string} topic @param {string} group @param {string} key
+ * @param {() => Promise<number | string>} version Of what the page shows; 0 for any.
+ */
+export function keyActions(topic, group, key, version) {
   /** @param {boolean} skip @param {string} done */
-  const unpark = (skip, done) => () => call('unpark', { topic, group, key, skip }).then(() => done);
+  const unpark = (skip, done) => async () => {
+    const seen = await version();
+    await call('unpark', { topic, group, key, skip, seen, request_id: requestId() });
+    return done;
+  };
   return actions(
     asking({
       verb: 'Release',

@@ -28,6 +28,9 @@ export function call(name, request = {}) {
   return post('call', { [name]: request });
 }
 
+/** Makes a repeat of a change harmless, should its first reply be lost. */
+export const requestId = () => 1 + Math.floor(Math.random() * 2 ** 52);
+
 /** A subject's points, and a look-up of any other's newest figures. @param {Subject} subject */
 export async function history(subject = { of: 'cluster' }) {
   /** @type {{points: Point[], latest: [Subject, Figures][] | null}} */

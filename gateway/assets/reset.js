@@ -1,6 +1,6 @@
 // Moves a group's place in a topic. Only what was previewed can be confirmed.
 
-import { call } from './api.js';
+import { call, requestId } from './api.js';
 import { ask } from './dialog.js';
 import { button, code, el, field, fill, muted, notice, select, table } from './dom.js';
 import { count, localTime, number, sentence } from './format.js';
@@ -66,19 +66,14 @@ function open(topic, group) {
     byTime.hidden = kind.value !== 'time';
     byOffset.hidden = kind.value !== 'offset';
     confirm.disabled = true;
-    // The id makes a repeat harmless, should the first reply be lost.
-    const asked = (request = {
-      topic,
-      group,
-      ...target(),
-      request_id: 1 + Math.floor(Math.random() * 2 ** 52),
-    });
+    const asked = (request = { topic, group, ...target(), request_id: requestId() });
     const needed = kind.value === 'offset' ? [queue, offset] : kind.value === 'time' ? [time] : [];
     if (!needed.every((input) => input.value && input.validity.valid))
       return fill(preview, muted('Fill in the place to see a preview.'));
     try {
       const outcome = await call('reset', { ...asked, preview: true });
       if (asked !== request) return;
+      request = { ...asked, previewed: outcome.moves };
       fill(preview, describe(outcome));
       confirm.disabled = false;
     } catch (error) {

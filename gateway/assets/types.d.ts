@@ -206,7 +206,13 @@ interface Replies {
   };
   list_hot_keys: { keys: { key: string; messages: number }[]; messages: number };
   list_keys: {
-    keys: { message: Message; attempts: number; backlog: number; parked?: Exhaustion }[];
+    keys: {
+      message: Message;
+      attempts: number;
+      backlog: number;
+      parked?: Exhaustion;
+      version: number | string;
+    }[];
     total: number;
   };
   list_dead_letters: {

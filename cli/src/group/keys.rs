@@ -107,14 +107,33 @@ pub async fn skip(args: UnparkArgs, confirmation: Confirmation) -> Result<()> {
     let UnparkArgs { name, topic, key, client: args } = args;
     let client = args.connect().await?;
     topics_of(&client, &name, Some(&topic)).await?;
+    let seen = find_parked(&client, &topic, &name, &key).await?;
+    let id = seen.message.id().unwrap_or_default();
     let consequence = format!(
         "This makes the failing message of {key:?} a dead letter, and group {name} gets the key's \
-         later messages without it."
+         later messages without it. The message's id is {id:?}."
     );
     confirmation.ask(&consequence).await?;
-    client.skip_key(&topic, &name, &key).await?;
+    client.skip_seen_key(&topic, &name, &seen).await?;
     let text = format!("The failing message of {key:?} is now a dead letter, and the key goes on.");
     args.print(&json!({ "skipped": key }), &text)
+}
+
+async fn find_parked(client: &Client, topic: &str, group: &str, key: &str) -> Result<KeyStatus> {
+    let mut skip = 0;
+    loop {
+        let KeyPage { keys, total, .. } = client.parked_keys(topic, group, skip).await?;
+        skip += keys.len() as u32;
+        let is_last = keys.is_empty() || skip >= total;
+        if let Some(found) = keys.into_iter().find(|status| status.key == key) {
+            return Ok(found);
+        }
+        if is_last {
+            bail!(
+                "the key is not parked in this group; `gimbal group parked` shows those that are"
+            );
+        }
+    }
 }
 
 /// The group's topics, or the one that is wanted. A mistyped name must not read as "no keys".

@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> Result<()> {
         return args.client.print(&to_json(&preview, true), &plan);
     }
     args.confirmation.ask(&plan).await?;
-    let reset = client.reset_group(topic, name, to).await?;
+    let reset = client.reset_as_previewed(topic, name, to, &preview).await?;
     let text = format!("Group {name} has moved in {topic}.\n{}", describe(&reset, to));
     args.client.print(&to_json(&reset, false), &text)
 }

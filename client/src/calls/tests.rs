@@ -1,22 +1,28 @@
 use std::sync::Arc;
 
-use gimbal_proto::v1::{Code, Failure, Publish, Sent, Unpark};
+use gimbal_proto::v1::{Failure, Message, Publish, Sent};
 use tokio::sync::Semaphore;
 
 use super::*;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-fn add(
-    table: &mut CallTable,
-    id: u64,
-    bytes: usize,
-    now: Instant,
-) -> oneshot::Receiver<Result<Reply>> {
+type Outcome = oneshot::Receiver<Result<Reply>>;
+
+fn add(table: &mut CallTable, id: u64, bytes: usize, now: Instant) -> Outcome {
+    add_batch(table, id, bytes, &[""], now)
+}
+
+fn batch(keys: &[&str]) -> Batch {
+    let message = |key: &&str| Message { message_group: key.to_string(), ..Message::default() };
+    Batch::new("orders", &Vec::from_iter(keys.iter().map(message)))
+}
+
+fn add_batch(table: &mut CallTable, id: u64, bytes: usize, keys: &[&str], now: Instant) -> Outcome {
     let (reply, outcome) = oneshot::channel();
     let room = Arc::new(Semaphore::new(bytes)).try_acquire_many_owned(bytes as u32).unwrap();
     let request = Request::Send(Publish { topic: format!("t{id}"), ..Publish::default() });
-    table.add(id, NewCall { request, keys: Vec::new(), deadline: now + TIMEOUT, reply, room });
+    table.add(id, NewCall { request, batch: batch(keys), deadline: now + TIMEOUT, reply, room });
     outcome
 }
 
@@ -32,12 +38,12 @@ fn refused(id: u64, code: Code) -> Answer {
     Answer { id, reply: Some(Reply::Failure(Failure::new(code, "too few in sync"))) }
 }
 
-fn error(mut outcome: oneshot::Receiver<Result<Reply>>) -> Error {
+fn error(mut outcome: Outcome) -> Error {
     outcome.try_recv().unwrap().unwrap_err()
 }
 
 #[test]
-fn unanswered_calls_are_repeated_unchanged_and_ahead_of_newer_ones() {
+fn unanswered_calls_are_repeated_with_their_numbers_and_ahead_of_newer_ones() {
     let (mut table, now) = (CallTable::new(TIMEOUT), Instant::now());
     let _outcomes = [1, 2, 3].map(|id| add(&mut table, id, 100, now));
     let first = table.next_frame(now).calls;
@@ -46,7 +52,9 @@ fn unanswered_calls_are_repeated_unchanged_and_ahead_of_newer_ones() {
     table.link_broke("reset".into());
     let second = table.next_frame(now + Duration::from_secs(1)).calls;
     assert_eq!(second.iter().map(|call| call.id).collect::<Vec<_>>(), [1, 3, 4]);
-    assert_eq!(second[1].request, first[2].request);
+    let repeat = Sequence { age_ms: 1000, ..sequence(&first[2]) };
+    assert_eq!(sequence(&second[1]), repeat);
+    assert_eq!((repeat.first, sequence(&second[2]).first, sequence(&second[2]).age_ms), (3, 4, 0));
     assert_eq!(second[1].timeout_ms, first[2].timeout_ms - 1000);
 }
 
@@ -120,55 +128,132 @@ fn the_broker_hears_only_of_cancelled_calls_that_it_has() {
     assert_eq!(table.next_frame(now), Calls { calls: Vec::new(), cancelled: vec![1] });
 }
 
-fn add_ordered(
-    table: &mut CallTable,
-    id: u64,
-    key: u64,
+fn sequence(call: &Call) -> Sequence {
+    let Some(Request::Send(send)) = &call.request else { panic!("another call") };
+    send.sequence.clone().unwrap()
+}
+
+/// A table whose sends are given by their messages' keys, and get ids from 1.
+struct Sends {
+    table: CallTable,
     now: Instant,
-) -> oneshot::Receiver<Result<Reply>> {
-    let outcome = add(table, id, 100, now);
-    table.pending.get_mut(&id).unwrap().call.keys = vec![key];
-    outcome
+    outcomes: Vec<Outcome>,
 }
 
-#[test]
-fn a_refused_send_is_not_repeated_behind_a_later_one_of_its_key() {
-    let (mut table, now) = (CallTable::new(TIMEOUT), Instant::now());
-    let passed = add_ordered(&mut table, 1, 7, now);
-    let _others = [(2, 8), (3, 7)].map(|(id, key)| add_ordered(&mut table, id, key, now));
-    write(&mut table, now);
-    table.answered(refused(1, Code::Unavailable), now);
-    table.answered(refused(2, Code::Unavailable), now);
-    table.tick(now);
-    assert!(!table.can_write());
-    table.answered(sent(3), now);
-    table.tick(now);
-    assert_eq!(write(&mut table, now), [2]);
-    assert_eq!(error(passed).kind(), ErrorKind::Unavailable);
-}
-
-#[test]
-fn sends_of_a_key_that_were_all_refused_are_repeated_in_order() {
-    let (mut table, now) = (CallTable::new(TIMEOUT), Instant::now());
-    let _outcomes = [1, 2].map(|id| add_ordered(&mut table, id, 7, now));
-    write(&mut table, now);
-    for id in [2, 1] {
-        table.answered(refused(id, Code::Unavailable), now);
-        table.tick(now);
+impl Sends {
+    fn new(batches: &[&[&str]]) -> Self {
+        let table = CallTable::new(TIMEOUT);
+        let mut sends = Self { table, now: Instant::now(), outcomes: Vec::new() };
+        batches.iter().for_each(|keys| sends.add(keys));
+        sends
     }
-    assert_eq!(write(&mut table, now), [1, 2]);
-    table.answered(sent(2), now);
-    table.link_broke("reset".into());
-    assert_eq!(write(&mut table, now), [1]);
+
+    fn add(&mut self, keys: &[&str]) {
+        let id = self.outcomes.len() as u64 + 1;
+        self.outcomes.push(add_batch(&mut self.table, id, 100, keys, self.now));
+    }
+
+    /// Each call's id and `after`.
+    fn write(&mut self) -> Vec<(u64, Vec<u64>)> {
+        self.table.tick(self.now);
+        let calls = self.table.next_frame(self.now).calls;
+        calls.iter().map(|call| (call.id, sequence(call).after)).collect()
+    }
+
+    fn refuse(&mut self, id: u64, code: Code) {
+        self.table.answered(refused(id, code), self.now);
+    }
+
+    fn error(&mut self, id: usize) -> Error {
+        self.outcomes[id - 1].try_recv().unwrap().unwrap_err()
+    }
+
+    #[track_caller]
+    fn assert_held_back(&mut self, id: usize, kind: ErrorKind) {
+        let error = self.error(id);
+        assert_eq!(error.to_string().matches("an earlier send").count(), 1, "{error}");
+        assert_eq!(error.kind(), kind);
+    }
 }
 
 #[test]
-fn a_skip_that_may_have_taken_effect_is_not_repeated() {
-    let (mut table, now) = (CallTable::new(TIMEOUT), Instant::now());
-    let outcome = add(&mut table, 1, 100, now);
-    table.pending.get_mut(&1).unwrap().call.request = Request::Unpark(Unpark::default());
-    write(&mut table, now);
-    table.link_broke("reset".into());
-    assert_eq!(error(outcome).kind(), ErrorKind::OutcomeUnknown);
-    assert!(table.is_empty());
+fn each_attempt_names_what_is_unanswered_by_then() {
+    let mut sends = Sends::new(&[&["a", "b", "a"], &["", "b", "a", "a"], &["c"], &["a"]]);
+    assert_eq!(sends.write(), [(1, vec![]), (2, vec![0, 2, 3, 0]), (3, vec![]), (4, vec![7])]);
+    sends.table.answered(sent(1), sends.now);
+    sends.table.link_broke("reset".into());
+    let calls = sends.table.next_frame(sends.now).calls;
+    let numbers = calls.iter().map(sequence).map(|it| (it.first, it.lowest_awaited, it.after));
+    assert_eq!(Vec::from_iter(numbers), [(4, 4, vec![]), (8, 4, vec![]), (9, 4, vec![7])]);
+}
+
+#[test]
+fn a_send_that_is_out_of_order_is_repeated_behind_its_predecessor() {
+    let mut sends = Sends::new(&[&["a"], &["a"]]);
+    sends.write();
+    sends.refuse(1, Code::Unavailable);
+    sends.add(&["a"]);
+    assert_eq!(sends.write(), []);
+    sends.refuse(2, Code::OutOfOrder);
+    assert_eq!(sends.write(), [(1, vec![]), (2, vec![1]), (3, vec![2])]);
+}
+
+#[test]
+fn a_failure_fails_its_keys_later_sends_until_the_application_has_seen_it() {
+    let mut sends = Sends::new(&[&["a"], &["a"], &["a"]]);
+    sends.write();
+    sends.add(&["a"]);
+    sends.refuse(2, Code::IllegalTag);
+    sends.add(&["a"]);
+    sends.add(&["b"]);
+    sends.table.release(2);
+    sends.add(&["a"]);
+    sends.refuse(3, Code::OutOfOrder);
+    assert_eq!(sends.error(2).kind(), ErrorKind::InvalidInput);
+    for id in 3..=5 {
+        sends.assert_held_back(id, ErrorKind::Unavailable);
+    }
+    assert_eq!(sends.write(), [(6, vec![]), (7, vec![1])]);
+}
+
+#[test]
+fn a_batch_that_is_held_back_holds_back_its_other_keys() {
+    let mut sends = Sends::new(&[&["a"]]);
+    sends.write();
+    sends.add(&["a", "b"]);
+    sends.add(&["b"]);
+    sends.refuse(1, Code::Overloaded);
+    sends.table.release(1);
+    sends.add(&["a"]);
+    sends.add(&["b"]);
+    for id in [2, 3, 5] {
+        sends.assert_held_back(id, ErrorKind::Overloaded);
+    }
+    sends.table.release(2);
+    sends.add(&["b"]);
+    assert_eq!(sends.write(), [(4, vec![]), (6, vec![])]);
+}
+
+#[test]
+fn behind_an_unknown_outcome_a_written_send_gets_the_brokers_word_and_no_repeat() {
+    let mut sends = Sends::new(&[&["a"], &["a"], &["a"]]);
+    sends.write();
+    sends.refuse(1, Code::SessionForgotten);
+    sends.table.answered(sent(2), sends.now);
+    sends.table.link_broke("reset".into());
+    assert_eq!(sends.error(1).kind(), ErrorKind::OutcomeUnknown);
+    assert!(sends.outcomes[1].try_recv().unwrap().is_ok());
+    sends.assert_held_back(3, ErrorKind::OutcomeUnknown);
+    assert!(sends.table.is_empty());
+}
+
+#[test]
+fn a_failure_that_nobody_awaits_fails_only_the_sends_that_are_queued() {
+    let mut sends = Sends::new(&[&["a"], &["a"]]);
+    sends.table.release(1);
+    sends.now += TIMEOUT;
+    sends.table.tick(sends.now);
+    sends.assert_held_back(2, ErrorKind::Unavailable);
+    sends.add(&["a"]);
+    assert_eq!(sends.write(), [(3, vec![])]);
 }

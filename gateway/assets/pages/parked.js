@@ -66,7 +66,11 @@ async function keys(topic, group, skip) {
       ['Why', (it) => whyExhausted({ attempts: it.attempts, exhaustion: it.parked })],
       ['Behind it', (it) => number(it.backlog), 'number'],
       ['Parked', (it) => it.parked && when(it.parked.at_ms), 'tight'],
-      ['', (it) => keyActions(topic, group, it.message.message_group), 'tight'],
+      [
+        '',
+        (it) => keyActions(topic, group, it.message.message_group, async () => it.version),
+        'tight',
+      ],
     ]),
     skip + keys.length < total &&
       el(

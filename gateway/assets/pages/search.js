@@ -1,6 +1,6 @@
 // Where is this message, and why is it stuck?
 
-import { deadLetterActions, keyActions, transactionActions } from '../actions.js';
+import { deadLetterActions, keyActions, parkedVersion, transactionActions } from '../actions.js';
 import { DEAD_LETTER_PREFIX, call } from '../api.js';
 import {
   actions,
@@ -232,7 +232,8 @@ const deadLettered = (group, offset, it) => ({
 });
 
 /** @param {Standing} it @param {FoundMessage} found @param {boolean} isDeserted @returns {Verdict} */
-function verdictOf(it, { topic, message: { message_group: key } }, isDeserted) {
+function verdictOf(it, { topic, message }, isDeserted) {
+  const key = message.message_group;
   const deserted = isDeserted && ' This group has no live consumer.';
   const waiting = isDeserted ? 'warn' : 'info';
   switch (it.stage) {
@@ -262,13 +263,13 @@ function verdictOf(it, { topic, message: { message_group: key } }, isDeserted) {
       return {
         state: ['Behind a parked key', 'bad'],
         why: ['An earlier message of ', code(key), ' ran out of attempts.'],
-        next: keyActions(topic, it.group, key),
+        next: keyActions(topic, it.group, key, async () => 0),
       };
     case 'STAGE_PARKED':
       return {
         state: ['Parked', 'bad'],
         why: whyExhausted(it),
-        next: keyActions(topic, it.group, key),
+        next: keyActions(topic, it.group, key, () => parkedVersion(topic, it.group, message)),
       };
     case 'STAGE_IN_FLIGHT':
       return {

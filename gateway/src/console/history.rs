@@ -40,6 +40,7 @@ struct Figures {
 }
 
 struct Sample {
+    /// Like all times here, on the monotonic clock since the history began.
     at_ms: u64,
     figures: Vec<(Subject, Figures)>,
     /// Then a subject that it lacks was idle.
@@ -53,12 +54,15 @@ pub struct History {
     latest: Option<BTreeMap<Subject, Figures>>,
     /// With their time.
     counts: Option<(u64, Counts)>,
+    /// The wall time at which it began, by the clock as it was at the last sample.
+    origin_unix_ms: u64,
 }
 
 /// Messages so far, by topic and by the group that they were delivered to, if any.
 type Counts = BTreeMap<(String, String), u64>;
 
 pub async fn keep(history: &Mutex<History>, broker: &Broker) {
+    let origin = Instant::now();
     loop {
         let started = Instant::now();
         let measured = broker
@@ -69,7 +73,10 @@ pub async fn keep(history: &Mutex<History>, broker: &Broker) {
         if let Ok(Reply::Measurements(measured)) = measured
             && measured.missing.is_empty()
         {
-            history.lock().expect("nothing panics under it").add(unix_ms(), measured);
+            let at_ms = origin.elapsed().as_millis() as u64;
+            let mut history = history.lock().expect("nothing panics under it");
+            history.origin_unix_ms = unix_ms().saturating_sub(at_ms);
+            history.add(at_ms, measured);
             pause = (started.elapsed() * PAUSE_FACTOR).clamp(INTERVAL, LONGEST_INTERVAL);
         } else {
             history.lock().expect("nothing panics under it").latest = None;
@@ -136,7 +143,8 @@ impl History {
             let kept = sample.figures.iter().find(|(it, _)| it == subject).map(|(_, it)| *it);
             let Figures { sent, delivered, lag } =
                 kept.or(sample.is_complete.then(Figures::default))?;
-            Some(json!({ "at_ms": sample.at_ms, "sent": sent, "delivered": delivered, "lag": lag }))
+            let at_ms = self.origin_unix_ms + sample.at_ms;
+            Some(json!({ "at_ms": at_ms, "sent": sent, "delivered": delivered, "lag": lag }))
         };
         let points = Vec::from_iter(self.samples.iter().filter_map(point));
         json!({ "points": points, "latest": self.latest.as_ref().map(Vec::from_iter) })

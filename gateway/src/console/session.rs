@@ -14,6 +14,8 @@ use crate::http::reply::Refusal;
 
 const NAME: &str = "gimbal_session";
 const LIFETIME_S: u64 = 8 * 60 * 60;
+/// How far this broker's clock may be behind that of the broker that began a session.
+const CLOCK_TOLERANCE_S: u64 = 15 * 60;
 const MAX_LOGGED_OUT: usize = 10_000;
 
 pub struct Sessions {
@@ -73,7 +75,9 @@ impl Sessions {
         let (id, mac) = ((ends_s.parse().ok()?, nonce.parse().ok()?), BASE64.decode(mac).ok()?);
         let admin = self.access.admin_who_signed(&key, signed(&key, id).as_bytes(), &mac).ok()?;
         let has_ended = self.ended.lock().expect("nothing panics under it").contains(&id);
-        (now_s < id.0 && !has_ended).then_some(Session { admin, id })
+        // One that began while a clock was ahead would otherwise last until that time came.
+        let is_current = now_s < id.0 && id.0 <= now_s + LIFETIME_S + CLOCK_TOLERANCE_S;
+        (is_current && !has_ended).then_some(Session { admin, id })
     }
 }
 
@@ -108,6 +112,8 @@ mod tests {
         let (other, headers) = (broker(SECRET, true), sending(&cookie));
         assert_eq!(other.of(&headers, 99 + LIFETIME_S).unwrap().unwrap().admin.key(), "ops");
         assert!(other.of(&headers, 100 + LIFETIME_S).is_err());
+        let ahead = sending(&other.begin("ops", SECRET, 101 + CLOCK_TOLERANCE_S).unwrap());
+        assert!(other.of(&ahead, 100).is_err() && other.of(&ahead, 101).is_ok());
         let prolonged = cookie.replace(&format!(".{}.", 100 + LIFETIME_S), ".999999.");
         assert!(prolonged != cookie && other.of(&sending(&prolonged), 100).is_err());
         assert!(broker("the secret that came next", true).of(&headers, 100).is_err());

@@ -15,6 +15,7 @@ use super::caller::Caller;
 use super::clients::Role;
 use super::quirks::{self, Language};
 use super::{Response, names, standby, status};
+use crate::gate::check_in_time;
 
 pub async fn query(caller: Caller, request: QueryRouteRequest) -> QueryRouteResponse {
     let route = match Route::find(&caller, request.topic, request.endpoints).await {
@@ -69,7 +70,7 @@ impl Route {
         let deadline = caller.deadline(Duration::ZERO);
         if broker.view().topic(&name).is_none() {
             // Asking for it may create it.
-            crate::gate::check_in_time(deadline).map_err(status::of_failure)?;
+            check_in_time(deadline).map_err(status::of_failure)?;
         }
         let found = broker.topic(&name, deadline).await;
         let mut replica_groups = found.map_err(status::of_failure)?.replica_groups;
