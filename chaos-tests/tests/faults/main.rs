@@ -22,6 +22,7 @@ mod outbox;
 mod power;
 mod recovery;
 mod retries;
+mod sessions;
 mod slaves;
 mod spread;
 mod stranded;
