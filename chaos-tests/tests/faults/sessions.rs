@@ -1,5 +1,6 @@
 //! The SDK's numbered sends, against a real broker.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gimbal_chaos_tests::{Cluster, block_on};
@@ -73,4 +74,52 @@ fn a_reset_to_the_end_skips_only_what_its_preview_showed() {
     block_on(producer.send(step("newer"))).unwrap();
     block_on(client.reset_as_previewed("orders", "audit", to, &preview)).unwrap();
     assert_eq!(consume(&node), "newer\n");
+}
+
+#[test]
+fn a_skip_takes_only_the_message_that_its_author_saw() {
+    let (node, producer) = start();
+    node.run("group create billing --max-attempts 1 --on-exhausted park");
+    block_on(producer.send_batch(vec![step("created"), step("paid")])).unwrap();
+    let client = node.client();
+    let consumer = client.simple_consumer("orders", "billing");
+    let park = || {
+        let received = block_on(consumer.receive(1, Duration::from_secs(30))).unwrap();
+        block_on(consumer.nack(&received[0])).unwrap();
+        block_on(client.parked_keys("orders", "billing", 0)).unwrap().keys.remove(0)
+    };
+    let skip = |seen| block_on(client.skip_seen_key("orders", "billing", seen));
+    let created = park();
+    skip(&created).unwrap();
+    let paid = park();
+    assert_eq!(skip(&created).unwrap_err().kind(), ErrorKind::Changed);
+    skip(&paid).unwrap();
+}
+
+/// More than a broker runs of one stream at once.
+#[test]
+fn a_long_pipeline_is_stored_once_and_in_order_through_a_failover() {
+    const SENDS: usize = 20_000;
+    const KEYS: usize = 50;
+    let mut cluster = Cluster::start();
+    cluster.run("topic create orders");
+    let producer = cluster.client().producer("orders");
+    let keyed =
+        |number: usize| Message::new("step").with_message_group((number % KEYS).to_string());
+    let mut sends = Vec::from_iter((0..SENDS).map(|number| producer.send(keyed(number))));
+    let rest = sends.split_off(1);
+    let mut receipts = vec![block_on(sends.remove(0)).unwrap()];
+    cluster.kill_master();
+    receipts.extend(rest.into_iter().map(|send| block_on(send).unwrap()));
+
+    // A message that was stored twice would leave a gap in its queue's offsets.
+    let mut offsets = BTreeMap::<u32, Vec<u64>>::new();
+    for (number, receipt) in receipts.iter().enumerate() {
+        assert!(number < KEYS || receipts[number - KEYS].offset < receipt.offset, "send {number}");
+        offsets.entry(receipt.queue).or_default().push(receipt.offset);
+    }
+    for mut offsets in offsets.into_values() {
+        offsets.sort_unstable();
+        assert!(offsets.iter().copied().eq(0..offsets.len() as u64));
+    }
 }
