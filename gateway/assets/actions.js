@@ -14,7 +14,7 @@ const asking = (action) =>
  * @param {string} topic @param {string} group @param {Message} message
  */
 export async function parkedVersion(topic, group, { id, message_group }) {
-  for (let skip = 0; ; ) {
+  for (let skip = 0; ;) {
     const { keys, total } = await call('list_keys', { topic, group, only_parked: true, skip });
     const found = keys.find((it) => it.message.message_group === message_group);
     if (found?.message.id === id) return found.version;
