@@ -152,6 +152,7 @@ impl Broker {
         tasks.spawn(async move { fail(&refused, attachment.await) });
 
         let calls = Arc::new(Calls::new(cluster.clone(), routers, config.auto_create_topics));
+        tasks.spawn(calls.clone().keep_routers_connected());
         Ok(Self(Arc::new(Parts {
             calls,
             cluster,

@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
-use gimbal_delivery::{self as delivery, Refusal};
+use gimbal_delivery::{self as delivery, Refusal, mark};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{Code, Empty, Failure, Reply, Request};
 
@@ -41,7 +41,7 @@ use self::spread_receive::Reclaims;
 use self::topics::Unresolved;
 use crate::Deadline;
 use crate::cluster::Cluster;
-use crate::router::{Asked, Router, Routers};
+use crate::router::{self, Asked, Router, Routers};
 use crate::{roster, usage};
 
 /// The wait for a master, by a call that is of use without one.
@@ -67,6 +67,10 @@ impl Calls {
             unresolved: Mutex::default(),
             reclaims: Reclaims::default(),
         }
+    }
+
+    pub async fn keep_routers_connected(self: Arc<Self>) {
+        self.routers.keep_all_connected().await;
     }
 
     pub fn start(self: &Arc<Self>, request: Request, deadline: Deadline) -> Answer {
@@ -170,6 +174,13 @@ impl Calls {
     }
 }
 
+/// The id under which a master remembers an operator's request. A client's id may be 0, for none.
+fn operator_request(request_id: u64, topic: &str, group: &str) -> u64 {
+    let id = if request_id == 0 { fastrand::u64(..) } else { request_id };
+    // Tickets, among which it is filed, have the top bit clear.
+    (id ^ mark(topic) ^ mark(group).rotate_left(1)) | 1 << 63
+}
+
 fn done(outcome: Result<delivery::Reply, Failure>) -> Result<Reply, Failure> {
     outcome.map(|_| Reply::Done(Empty {}))
 }
@@ -192,6 +203,10 @@ pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
         | Refusal::RolledBack
         | Refusal::ChecksExhausted
         | Refusal::AlreadyPublished => Code::AlreadyDecided,
+        Refusal::Late => return router::unknown(&refusal.to_string()),
+        Refusal::OutOfOrder => Code::OutOfOrder,
+        Refusal::SessionForgotten => Code::SessionForgotten,
+        Refusal::ParkedAnew => Code::Changed,
         Refusal::NotParked => Code::KeyNotParked,
         Refusal::UnknownGroup(_) | Refusal::NoSubscription => Code::GroupNotFound,
         Refusal::GroupInUse(_) | Refusal::MixedProtocols(_) => Code::InUse,

@@ -27,9 +27,10 @@ pub use roster::{Roster, Stay, Visit};
 /// For Gimbal's own simulator. Nothing in it is stable.
 #[cfg(feature = "simulation")]
 pub mod simulation {
-    pub use crate::peer::forward::{Denial, Outcome};
+    pub use crate::peer::forward::{Denial, LogDeadline, LogTime, Outcome};
     pub use crate::replica::pace::MAX_LINGER_MS;
     pub use crate::replica::{Effect, Event, Now, Replica, Status};
+    pub use crate::router::master_clock::MasterClock;
 
     /// Nothing expires under these.
     pub fn settings() -> gimbal_delivery::Settings {

@@ -4,6 +4,6 @@ pub(crate) mod forward;
 mod framing;
 mod handshake;
 
-pub(crate) use forward::{Denial, Forward, NOBODY, Outcome, Returned};
+pub(crate) use forward::{Denial, Forward, LogDeadline, LogTime, NOBODY, Outcome, Returned};
 pub(crate) use framing::Connection;
 pub(crate) use handshake::{Hello, Local, Purpose};

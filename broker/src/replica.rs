@@ -7,8 +7,10 @@ mod following;
 mod journal;
 mod leading;
 mod ledger;
+mod log_time;
 mod mending;
 pub(crate) mod pace;
+pub(crate) mod quarantine;
 mod recovery_report;
 mod retention;
 mod searching;
@@ -17,9 +19,10 @@ mod status;
 mod tests;
 mod throttle;
 mod waiting;
+mod wall_clock;
 
 use bytes::Bytes;
-use gimbal_delivery::{CallerId, Reply, Request, Settings, State};
+use gimbal_delivery::{CallerId, Lifetime, Reply, Request, Settings, State};
 use gimbal_proto::v1::{ClusterView, Member, Registration, ReplicaGroup, VERSIONS};
 use gimbal_replication::{LinkId, Node, SyncSet, ToMaster, ToSlave};
 use gimbal_store::record::Location;
@@ -27,14 +30,15 @@ use gimbal_store::{Done, Epoch, Job, Position, Store, StoreError};
 
 use self::following::Following;
 pub(crate) use self::leading::HANDOVER_MS;
-use self::leading::Leading;
+use self::leading::{LastMaster, Leading};
 use self::ledger::Ledger;
 use self::mending::Mending;
+use self::quarantine::{Quarantine, Signature};
 pub(crate) use self::retention::MIN_SEGMENTS;
 use self::searching::{Search, Searches};
 pub use self::status::Status;
 use self::status::member_of;
-use crate::peer::Outcome;
+use crate::peer::{Denial, LogDeadline, LogTime, Outcome};
 
 const CHECKPOINT_MS: u64 = 100;
 /// How much of its newest log a master leaves in the page cache, even if nobody reads it.
@@ -48,6 +52,8 @@ pub struct Replica {
     mending: Mending,
     searches: Searches,
     checkpoint_ms: u64,
+    last_master: LastMaster,
+    quarantine: Quarantine,
 }
 
 enum Role {
@@ -58,9 +64,9 @@ enum Role {
 
 #[derive(Clone, Copy)]
 pub struct Now {
-    /// For timeouts: it never jumps.
+    /// For timeouts, and to advance the log time: it never jumps.
     pub steady_ms: u64,
-    /// For what is written to the log.
+    /// This machine's own, which may be wrong.
     pub unix_ms: u64,
 }
 
@@ -68,7 +74,7 @@ pub enum Event {
     View(std::sync::Arc<ClusterView>),
     Request {
         caller: CallerId,
-        hold_ms: u32,
+        deadline: LogDeadline,
         request: Request,
     },
     Cancel(CallerId),
@@ -87,13 +93,15 @@ pub enum Event {
     FromMaster(LinkId, ToSlave),
     Closed(LinkId),
     Done(Done),
+    /// Another replica has aborted over this request.
+    Quarantine(Signature),
     /// A peer's copy of the log from this position on.
     Borrowed(Position, Bytes),
     /// Encoded, with where it needs the log from.
     SeedLoaded(LinkId, Result<Option<(Position, Bytes)>, StoreError>),
     Searched {
         caller: CallerId,
-        deadline_ms: u64,
+        lifetime: Lifetime,
         found: Vec<Location>,
     },
 }
@@ -128,6 +136,8 @@ impl Replica {
             mending: Mending::default(),
             searches: Searches::default(),
             checkpoint_ms: 0,
+            last_master: LastMaster::default(),
+            quarantine: Quarantine::default(),
         })
     }
 
@@ -153,28 +163,14 @@ impl Replica {
             (Event::Borrowed(position, copy), _) => {
                 out.extend(ledger.store.repair_job(position, copy).map(Effect::Sync))
             }
-            (
-                Event::Request { caller, request: Request::Suspect(position), .. },
-                Role::Master(_),
-            ) => {
-                ledger.store.suspect(position);
-                out.push(Effect::Answer { caller, outcome: Ok(Reply::Done), cold: false });
+            (Event::Request { caller, deadline, request }, Role::Master(_)) => {
+                self.on_request(caller, deadline, request, now, out);
             }
-            (Event::Request { caller, request: Request::Survey, .. }, Role::Master(leading)) => {
-                let outcome = Ok(Reply::Survey(leading.survey(ledger, now)));
-                out.push(Effect::Answer { caller, outcome, cold: false });
-            }
-            (
-                Event::Request { caller, hold_ms, request: Request::Search { topic, term, limit } },
-                Role::Master(_),
-            ) => {
-                let deadline_ms = now.steady_ms + u64::from(hold_ms);
-                self.searches.add(Search { caller, topic, term, limit, deadline_ms }, out);
-            }
-            (Event::Searched { caller, deadline_ms, found }, role) => {
+            (Event::Quarantine(signature), _) => self.quarantine.add(signature, now.steady_ms),
+            (Event::Searched { caller, lifetime, found }, role) => {
                 self.searches.on_done();
                 if let Role::Master(leading) = role {
-                    leading.on_request(caller, Request::Trace(found), deadline_ms, out);
+                    leading.on_request(caller, Request::Trace(found), lifetime, out);
                 }
             }
             (Event::Done(done), role) => {
@@ -185,18 +181,6 @@ impl Replica {
                     leading.dispatcher.warmed();
                 }
             }
-            (
-                Event::Request { caller, request: Request::Resign { epoch, successor }, .. },
-                Role::Master(leading),
-            ) => {
-                if epoch == epoch_now {
-                    leading.resign(successor, now);
-                }
-                out.push(Effect::Answer { caller, outcome: Ok(Reply::Done), cold: false });
-            }
-            (Event::Request { caller, hold_ms, request }, Role::Master(leading)) => {
-                leading.on_request(caller, request, now.steady_ms + u64::from(hold_ms), out);
-            }
             (Event::Resign(successor), Role::Master(leading)) => leading.resign(successor, now),
             (Event::Cancel(caller), Role::Master(leading)) => leading.cancel(caller),
             (Event::SlaveConnected { link, epoch, node }, Role::Master(leading))
@@ -205,7 +189,7 @@ impl Replica {
                 leading.on_connected(link, node, ledger.store.shape());
             }
             (Event::FromSlave(link, message), Role::Master(leading)) => {
-                leading.on_message(link, message)
+                leading.on_message(link, message, now)
             }
             (Event::SeedLoaded(link, seed), Role::Master(leading)) => leading.seed(link, seed?),
             (Event::Closed(link), Role::Master(leading)) => leading.on_closed(link),
@@ -215,6 +199,7 @@ impl Replica {
                 following.on_connected(link, now, out);
             }
             (Event::FromMaster(link, message), Role::Slave(following)) => {
+                self.last_master.hear(&message, now);
                 following.on_message(link, message, ledger, now, out)?;
             }
             (Event::Closed(link), Role::Slave(following)) => following.on_closed(link),
@@ -225,6 +210,38 @@ impl Replica {
             _ => {}
         }
         Ok(())
+    }
+
+    fn on_request(
+        &mut self,
+        caller: CallerId,
+        deadline: LogDeadline,
+        request: Request,
+        now: Now,
+        out: &mut Vec<Effect>,
+    ) {
+        let (Role::Master(leading), ledger) = (&mut self.role, &mut self.ledger) else { return };
+        let lifetime = log_time::lifetime(deadline, &ledger.state);
+        let outcome = match request {
+            _ if leading.is_late(lifetime, now) => Err(Denial::Late),
+            _ if self.quarantine.holds(&request, now.steady_ms) => Err(Denial::Quarantined),
+            Request::Suspect(position) => {
+                ledger.store.suspect(position);
+                Ok(Reply::Done)
+            }
+            Request::Survey => Ok(Reply::Survey(leading.survey(ledger, now))),
+            Request::Resign { epoch, successor } => {
+                if epoch == ledger.store.identity().epoch {
+                    leading.resign(successor, now);
+                }
+                Ok(Reply::Done)
+            }
+            Request::Search { topic, term, limit } => {
+                return self.searches.add(Search { caller, topic, term, limit, lifetime }, out);
+            }
+            request => return leading.on_request(caller, request, lifetime, out),
+        };
+        out.push(Effect::Answer { caller, outcome, cold: false });
     }
 
     fn on_view(
@@ -250,6 +267,7 @@ impl Replica {
                     master,
                     sync_set_of(group),
                     self.settings.clone(),
+                    std::mem::take(&mut self.last_master),
                     &mut self.ledger,
                     now,
                 )?;
@@ -273,6 +291,7 @@ impl Replica {
     fn step_down(&mut self, out: &mut Vec<Effect>) -> Result<(), StoreError> {
         match std::mem::replace(&mut self.role, Role::Idle) {
             Role::Master(leading) => {
+                self.last_master = leading.as_last_master();
                 out.extend(leading.links().map(Effect::Close));
                 self.ledger.flush()?;
             }
@@ -311,6 +330,12 @@ impl Replica {
     pub fn wake_in_ms(&self, now: Now) -> Option<u64> {
         let Role::Master(leading) = &self.role else { return None };
         leading.wake_in_ms(&self.ledger, now)
+    }
+
+    /// Only a master has one.
+    pub fn log_time(&self, now: Now) -> Option<LogTime> {
+        let Role::Master(leading) = &self.role else { return None };
+        Some(LogTime { epoch: self.store().identity().epoch, ms: leading.log_ms(now) })
     }
 
     pub fn status(&self, now: Now) -> Status {
@@ -362,6 +387,12 @@ impl Replica {
     #[cfg(feature = "simulation")]
     pub fn state_mismatches(&self) -> u32 {
         self.ledger.digests.mismatches
+    }
+
+    /// Names the first count in the state that differs from what it counts.
+    #[cfg(any(test, feature = "simulation"))]
+    pub fn check_counts(&self) -> Result<(), String> {
+        self.ledger.state.check_counts(|queue, offset| self.store().peek_entries(queue, offset))
     }
 
     pub fn state(&self) -> &State {

@@ -1,6 +1,7 @@
 //! Gets each request to its master, wherever that is and however often it changes.
 
 mod lane;
+pub(crate) mod master_clock;
 mod uplink;
 
 use std::collections::HashMap;
@@ -16,6 +17,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use self::lane::Lane;
+pub(crate) use self::lane::unknown;
 use crate::Deadline;
 use crate::cluster::Views;
 use crate::peer::Local;
@@ -24,7 +26,7 @@ use crate::writer::Writer;
 /// Longer than an election. A call that can do without a replica group waits no longer for it.
 pub(crate) const DOWN_AFTER: Duration = Duration::from_secs(2);
 
-/// One router for each replica group, made when it is first needed. It ends with its group.
+/// One router for each replica group. It ends with its group.
 pub(crate) struct Routers {
     pub local: Arc<Local>,
     views: Views,
@@ -54,7 +56,7 @@ struct Job {
     id: u64,
     request: Request,
     arrived: Instant,
-    deadline: Instant,
+    deadline: Deadline,
     reply: oneshot::Sender<Result<Reply, Failure>>,
 }
 
@@ -67,6 +69,20 @@ pub(crate) struct Asked {
 impl Routers {
     pub fn new(local: Arc<Local>, views: Views, writer: Writer) -> Self {
         Self { local, views, writer, routers: Mutex::default() }
+    }
+
+    /// A router must have heard its master's time before a request comes, so none waits for one.
+    pub async fn keep_all_connected(&self) {
+        let mut views = self.views.clone();
+        loop {
+            let view = views.borrow_and_update().clone();
+            for group in &view.replica_groups {
+                self.of(&group.name);
+            }
+            if views.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
     pub fn of(&self, replica_group: &str) -> Router {
@@ -103,7 +119,7 @@ impl Router {
         let (reply, answer) = oneshot::channel();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let poll = request.wait_ms().is_some().then(|| (id, self.clone()));
-        let job = Job { id, request, arrived: Instant::now(), deadline: deadline.at, reply };
+        let job = Job { id, request, arrived: Instant::now(), deadline, reply };
         if let Err(mpsc::error::SendError(Order::Submit(job))) =
             self.0.orders.send(Order::Submit(job))
         {
@@ -135,7 +151,7 @@ impl Router {
         tokio::select! {
             biased;
             outcome = answer => outcome,
-            trouble = down => Err(lane::unknown(&trouble)),
+            trouble = down => Err(unknown(&trouble)),
         }
     }
 

@@ -23,7 +23,7 @@ use self::sessions::Sessions;
 use crate::clock::unix_ms;
 use crate::cluster::Views;
 use crate::peer::{Forward, Local, Returned};
-use crate::replica::{Effect, Event, HANDOVER_MS, Now, Replica, Status};
+use crate::replica::{Effect, Event, HANDOVER_MS, Now, Replica, Status, quarantine};
 
 /// Stalls are noticed, and pulses sent, this often at least.
 const TICK: Duration = Duration::from_millis(50);
@@ -93,7 +93,9 @@ impl Writer {
             effects: Vec::new(),
             started,
         };
+        let (links, outer_runtime) = (driver.links.clone(), tokio::runtime::Handle::current());
         std::thread::Builder::new().name("writer".into()).spawn(move || {
+            quarantine::report_panics(move |signature| links.warn_peers(signature, &outer_runtime));
             let result =
                 LocalSet::new().block_on(&runtime, driver.run(listener, receiver, &publisher));
             runtime.shutdown_background();
@@ -282,7 +284,9 @@ impl Driver {
 
     fn publish(&mut self, now: Now, publisher: &watch::Sender<Published>) {
         let status = self.replica.status(now);
-        self.sessions.pulse(&status.blocker, now);
+        if let Some(time) = self.replica.log_time(now) {
+            self.sessions.pulse(time, &status.blocker, now);
+        }
         let followed = status.is_slave.then_some(status.epoch);
         if followed != self.following.as_ref().map(|(epoch, _)| *epoch) {
             self.following.take().inspect(|(_, task)| task.abort());

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 
 use gimbal_store::Position;
 use gimbal_store::record::{GroupDefinition, Slot, TopicDefinition};
-use serde::{Deserialize, Serialize};
 
 /// A group's dead letters are the topic of this name and the group's.
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
@@ -15,7 +14,7 @@ pub const RETRY_PREFIX: &str = "%RETRY%";
 const MAX_DELETED: usize = 1000;
 
 /// Things by id and by name.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct Catalog<T> {
     pub items: BTreeMap<u32, T>,
     pub ids: BTreeMap<String, u32>,
@@ -24,7 +23,7 @@ pub(crate) struct Catalog<T> {
     pub deleted: VecDeque<(String, u64)>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct Topic {
     pub definition: TopicDefinition,
     /// Each queue's first retained offset, and its next one.
@@ -39,7 +38,7 @@ pub(crate) struct Topic {
     pub removed: Ranges,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct Group {
     pub definition: GroupDefinition,
     pub created_at: Position,
@@ -47,8 +46,8 @@ pub(crate) struct Group {
 }
 
 /// A set of offsets, as the start and end of each run.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Ranges(BTreeMap<u64, u64>);
+#[derive(Clone, Default)]
+pub(crate) struct Ranges(pub BTreeMap<u64, u64>);
 
 impl<T> Catalog<T> {
     pub fn find(&self, name: &str) -> Option<(u32, &T)> {

@@ -2,7 +2,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gimbal_store::record::{ClientKey, CrewChange, CrewMember, FilterText, QueueId, Style};
-use serde::{Deserialize, Serialize};
 
 use crate::Roll;
 
@@ -10,36 +9,36 @@ use crate::Roll;
 const LOCK_MS: u64 = 60_000;
 
 /// A group's classic consumers, and the queues that they have locked.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Crew {
     pub members: BTreeMap<ClientKey, Arc<CrewMember>>,
     /// The last to leave. It may only have changed its connection, and still pull.
-    departed: Option<Arc<CrewMember>>,
-    /// Each with its end, on the state's clock. A lock outlasts its owner's membership, since a
+    pub departed: Option<Arc<CrewMember>>,
+    /// Each with its end, in log time. A lock outlasts its owner's membership, since a
     /// client that has lost its connection goes on consuming.
-    locks: BTreeMap<QueueId, (ClientKey, u64)>,
+    pub locks: BTreeMap<QueueId, (ClientKey, u64)>,
 }
 
 impl Crew {
-    pub fn apply(&mut self, change: CrewChange, clock_ms: u64) {
+    pub fn apply(&mut self, change: CrewChange, now_ms: u64) {
         match change {
             CrewChange::Joined(client, member) => _ = self.members.insert(client, member.into()),
             CrewChange::Left(client) => self.departed = self.members.remove(&client),
             CrewChange::Locked(client, queues) => {
-                self.locks.retain(|_, (_, until_ms)| *until_ms > clock_ms);
-                self.locks.extend(queues.into_iter().map(|it| (it, (client, clock_ms + LOCK_MS))));
+                self.locks.retain(|_, (_, until_ms)| *until_ms > now_ms);
+                self.locks.extend(queues.into_iter().map(|it| (it, (client, now_ms + LOCK_MS))));
             }
             CrewChange::Unlocked(queues) => queues.iter().for_each(|it| _ = self.locks.remove(it)),
             CrewChange::Disbanded => unreachable!("the state drops the whole crew"),
         }
     }
 
-    pub fn owner(&self, queue: QueueId, clock_ms: u64) -> Option<ClientKey> {
-        self.locks.get(&queue).filter(|(_, until_ms)| *until_ms > clock_ms).map(|it| it.0)
+    pub fn owner(&self, queue: QueueId, now_ms: u64) -> Option<ClientKey> {
+        self.locks.get(&queue).filter(|(_, until_ms)| *until_ms > now_ms).map(|it| it.0)
     }
 
-    pub fn has_locks(&self, clock_ms: u64) -> bool {
-        self.locks.values().any(|(_, until_ms)| *until_ms > clock_ms)
+    pub fn has_locks(&self, now_ms: u64) -> bool {
+        self.locks.values().any(|(_, until_ms)| *until_ms > now_ms)
     }
 
     pub fn has(&self, style: Style) -> bool {

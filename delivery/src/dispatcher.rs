@@ -12,6 +12,7 @@ mod reports;
 mod resetting;
 mod selection;
 mod sending;
+mod sequences;
 mod settling;
 mod tracing;
 mod withheld;
@@ -28,8 +29,12 @@ use self::hot_keys::HotKeys;
 use self::polls::Polls;
 use self::presence::Presence;
 use crate::transactions::Asked;
-use crate::{CallerId, GroupRequest, Member, Refusal, Reply, Request, Sign, TopicRequest, Turn};
+use crate::{
+    CallerId, GroupRequest, Lifetime, Member, Refusal, Reply, Request, Sign, TopicRequest, Turn,
+};
 
+/// While a duration runs, the log time is written this often, so that a failover loses little of it.
+const TICK_MS: u64 = 1000;
 const MAX_COLD_REQUESTS: usize = 100_000;
 /// Far less than the store keeps warm, or what is fetched last would push out what is needed first.
 const PREFETCHED_BYTES: u64 = 16 << 20;
@@ -44,13 +49,15 @@ pub struct Dispatcher {
     classic: Classic,
     hot_keys: HotKeys,
     /// Requests that wait for a message to be read from disk, and whether to try them again.
-    cold: BTreeMap<CallerId, Request>,
+    cold: BTreeMap<CallerId, (Request, Lifetime)>,
     warmed: bool,
     /// How many dead letters each unfinished request has removed so far.
     removed: BTreeMap<CallerId, u32>,
     /// `None` while the first timer is being read from disk.
     next_timer_ms: Option<u64>,
     expiry: Option<Expiry>,
+    /// When it was last asked whether the log time should be written.
+    ticked_ms: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -98,17 +105,24 @@ impl Dispatcher {
             removed: BTreeMap::new(),
             next_timer_ms: Some(0),
             expiry: None,
+            ticked_ms: turn.now_ms,
         }
     }
 
     /// Every request is answered once, in this turn or a later one, unless it is cancelled.
-    pub fn handle(&mut self, caller: CallerId, request: Request, turn: &mut Turn<'_>) {
-        match self.decide(caller, &request, turn) {
+    pub fn handle(
+        &mut self,
+        caller: CallerId,
+        request: &Request,
+        lifetime: Lifetime,
+        turn: &mut Turn<'_>,
+    ) {
+        match self.decide(caller, request, lifetime, turn) {
             Ok(None) => {}
             Ok(Some(reply)) => turn.answer(caller, Ok(reply)),
             Err(Stop::Refused(refusal)) => turn.answer(caller, Err(refusal)),
             Err(Stop::Cold) if self.cold.len() < MAX_COLD_REQUESTS => {
-                _ = self.cold.insert(caller, request)
+                _ = self.cold.insert(caller, (request.clone(), lifetime))
             }
             Err(Stop::Cold) => turn.answer(
                 caller,
@@ -118,11 +132,23 @@ impl Dispatcher {
         self.take_changes(turn);
     }
 
-    fn decide(&mut self, caller: CallerId, request: &Request, turn: &mut Turn<'_>) -> Decided {
+    fn decide(
+        &mut self,
+        caller: CallerId,
+        request: &Request,
+        lifetime: Lifetime,
+        turn: &mut Turn<'_>,
+    ) -> Decided {
+        if turn.now_ms > lifetime.until_ms {
+            self.removed.remove(&caller);
+            return Err(Refusal::Late.into());
+        }
         Ok(Some(match request {
             Request::Topic { topic, request } => {
                 match (definitions::topic_id(topic, turn.state), request) {
-                    (Ok(topic), _) => return self.decide_for_topic(caller, topic, request, turn),
+                    (Ok(topic), _) => {
+                        return self.decide_for_topic(caller, topic, request, lifetime, turn);
+                    }
                     // The group has had no dead letter yet.
                     (Err(_), TopicRequest::ListDeadLetters { .. }) => {
                         Reply::DeadLetters { letters: Vec::new(), next: None, end: 0 }
@@ -176,7 +202,7 @@ impl Dispatcher {
             Request::DescribeGroup { group } => {
                 Reply::Group(reports::group(group, &self.presence, &self.classic, turn)?)
             }
-            Request::DeleteGroup { group } => definitions::delete_group(group, turn)?,
+            Request::DeleteGroup { group, id } => definitions::delete_group(group, *id, turn)?,
             Request::Measure { after } => reports::measure(*after, turn)?,
             Request::Trace(records) => tracing::trace(records, turn)?,
             Request::Presence { client, sign } => {
@@ -194,6 +220,7 @@ impl Dispatcher {
         caller: CallerId,
         topic: TopicId,
         request: &TopicRequest,
+        lifetime: Lifetime,
         turn: &mut Turn<'_>,
     ) -> Decided {
         Ok(Some(match *request {
@@ -202,8 +229,10 @@ impl Dispatcher {
             {
                 return Err(Refusal::TopicReplaced.into());
             }
-            TopicRequest::Send { ref messages, half, spot, .. } => {
-                sending::send(caller, topic, messages, half, spot, &self.settings, turn)?;
+            TopicRequest::Send { ref messages, half, sequence, spot, .. } => {
+                let since_ms = lifetime.since_ms;
+                let send = sending::Send { topic, messages, half, sequence, spot, since_ms };
+                send.store(caller, &self.settings, turn)?;
                 return Ok(None);
             }
             TopicRequest::Recall { ticket, due_ms, born_ms } => {
@@ -280,10 +309,10 @@ impl Dispatcher {
             GroupRequest::ListKeys { only_parked, skip } => {
                 reports::keys(known, only_parked, skip, turn.state)
             }
-            GroupRequest::Unpark { key, skip, request } => {
-                settling::unpark(known, key, skip, request, turn)?
+            GroupRequest::Unpark { key, skip, request, seen } => {
+                settling::unpark(known, key, skip, request, seen, turn)?
             }
-            GroupRequest::Reset { to, request } => {
+            GroupRequest::Reset { ref to, request } => {
                 resetting::reset(topic, group, to, request, turn)?
             }
             GroupRequest::Queue(_) => unreachable!("it is for classic consumers"),
@@ -311,8 +340,8 @@ impl Dispatcher {
     /// so that a hand-out rides in the batch that enables it.
     pub fn serve(&mut self, turn: &mut Turn<'_>) {
         if std::mem::take(&mut self.warmed) {
-            for (caller, request) in std::mem::take(&mut self.cold) {
-                self.handle(caller, request, turn);
+            for (caller, (request, lifetime)) in std::mem::take(&mut self.cold) {
+                self.handle(caller, &request, lifetime, turn);
             }
         }
         self.next_timer_ms = withheld::fire_timers(turn);
@@ -322,6 +351,22 @@ impl Dispatcher {
         self.polls.serve(&mut self.presence, turn);
         self.classic.serve(turn);
         self.take_changes(turn);
+        self.tick(turn);
+    }
+
+    /// The windows need no tick: they do no harm by lasting longer.
+    fn tick(&mut self, turn: &mut Turn<'_>) {
+        let now_ms = turn.now_ms;
+        if now_ms < self.ticked_ms.max(turn.state.clock.log_ms) + TICK_MS {
+            return;
+        }
+        self.ticked_ms = now_ms;
+        if self.polls.have_alarms()
+            || turn.state.transactions.are_waiting(now_ms)
+            || turn.state.crews.values().any(|crew| crew.has_locks(now_ms))
+        {
+            turn.log(Record::Tick, &[]);
+        }
     }
 
     /// Begins to clear the log before `cut` of all that is still needed. `starts` has the queues
@@ -359,7 +404,7 @@ impl Dispatcher {
         self.expiry.iter_mut().for_each(|expiry| expiry.is_cold = false);
     }
 
-    /// When `serve` or `expire` next has something to do on time, if no request comes before. The
+    /// The log time at which `serve` or `expire` next has something to do on time, if no request comes before. The
     /// rest (check-backs, silent clients) is content with a call every 100 ms.
     pub fn next_wake_ms(&self) -> Option<u64> {
         let can_expire = self.expiry.as_ref().is_some_and(|expiry| !expiry.is_cold);

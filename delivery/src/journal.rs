@@ -3,13 +3,13 @@ use std::collections::BTreeSet;
 use gimbal_store::record::{
     Consumption, CrewChange, Location, QueueId, Record, Slot, SubscriptionId, TopicId,
 };
-use gimbal_store::{Cold, Entries, Entry, Logged, Position, Seek, Spot, StoredRecord};
+use gimbal_store::{Cold, Entries, Entry, Logged, Position, Seek, Spot, StoredRecord, Times};
 
 use crate::{Answer, Attributes, CallerId, Refusal, Release, Reply, State};
 
 /// The master's log, in memory: no call waits for a disk. What is appended can be read at once.
 pub trait Journal {
-    fn append(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged;
+    fn append(&mut self, record: &Record, content: &[u8], now: Times) -> Logged;
     fn committed(&self) -> Position;
     /// Some of a queue's entries from `offset` on; none only at the queue's end.
     fn entries(&self, queue: QueueId, offset: u64) -> Result<Entries<'_>, Cold>;
@@ -25,12 +25,24 @@ pub trait Journal {
     fn find(&self, spot: Spot) -> Result<Option<Location>, Cold>;
 }
 
+/// What a master's clocks show.
+#[derive(Clone, Copy, Debug)]
+pub struct Clocks {
+    pub log_ms: u64,
+    /// The Unix time that the master trusts.
+    pub wall_ms: u64,
+    /// Timers are due up to this Unix time. It lags `wall_ms` while that is in doubt.
+    pub due_ms: u64,
+}
+
 /// All that a decision may use.
 pub struct Turn<'a> {
     pub(crate) state: &'a mut State,
     pub(crate) journal: &'a mut dyn Journal,
-    /// Unix time on the master's clock.
+    /// Log time, on which every duration runs.
     pub(crate) now_ms: u64,
+    pub(crate) wall_ms: u64,
+    pub(crate) due_ms: u64,
     answers: &'a mut Vec<Answer>,
     pub(crate) changes: Changes,
 }
@@ -50,15 +62,17 @@ impl<'a> Turn<'a> {
     pub fn new(
         state: &'a mut State,
         journal: &'a mut dyn Journal,
-        now_ms: u64,
+        clocks: Clocks,
         answers: &'a mut Vec<Answer>,
     ) -> Self {
-        Self { state, journal, now_ms, answers, changes: Changes::default() }
+        let Clocks { log_ms: now_ms, wall_ms, due_ms } = clocks;
+        Self { state, journal, now_ms, wall_ms, due_ms, answers, changes: Changes::default() }
     }
 
     /// The only way in which a decision changes the state.
     pub(crate) fn log(&mut self, record: Record, content: &[u8]) {
-        let logged = self.journal.append(&record, content, self.now_ms);
+        let now = Times { wall_ms: self.wall_ms, log_ms: self.now_ms };
+        let logged = self.journal.append(&record, content, now);
         self.changes.subscriptions.extend(record.subscription());
         if let Record::TopicDeleted { .. } | Record::GroupDeleted { .. } = record {
             // The receives that wait in the deleted ones are dismissed.
@@ -98,6 +112,30 @@ impl<'a> Turn<'a> {
     ) -> Result<Entry, Cold> {
         let entries = self.journal.entries(QueueId { topic, queue }, offset)?;
         Ok(entries.iter().next().expect("the index holds every retained message"))
+    }
+
+    /// When a log time is expected to come, as a Unix time.
+    pub(crate) fn wall_time_of(&self, log_ms: u64) -> u64 {
+        self.wall_ms + log_ms.saturating_sub(self.now_ms)
+    }
+
+    /// Looks at up to `limit` entries for the next follower of a key, and moves `from` up to it or past
+    /// them. Says how many it passed.
+    pub(crate) fn find_follower(
+        &self,
+        id: SubscriptionId,
+        key: u64,
+        from: &mut Slot,
+        limit: usize,
+    ) -> Result<(usize, Option<Entry>), Cold> {
+        let stretch = self.state.subscriptions[&id].unskipped(*from);
+        let entries =
+            self.journal.entries(QueueId { topic: id.topic, queue: from.queue }, stretch.start)?;
+        let (passed, found) =
+            entries.find_key(key, limit.min((stretch.end - stretch.start) as usize));
+        assert!(passed > 0 || found.is_some(), "a key's backlog lies before the cursor");
+        from.offset = stretch.start + passed as u64;
+        Ok((passed, found))
     }
 
     /// Each queue's first retained offset at or after `target`.

@@ -6,13 +6,16 @@
 
 mod catalog;
 mod classic;
+mod clock;
 mod crew;
 mod dispatcher;
 mod filter;
 mod journal;
+mod producers;
 mod reply;
 mod report;
 mod request;
+mod snapshot;
 mod state;
 mod subscription;
 #[cfg(test)]
@@ -28,7 +31,7 @@ pub use classic::{
 };
 pub use dispatcher::{Dispatcher, Retention, Settings};
 pub use filter::{Attributes, Filter, FilterError};
-pub use journal::{Journal, Turn};
+pub use journal::{Clocks, Journal, Turn};
 pub use reply::{
     Answer, Delivery, KeyReport, Receipt, Refusal, Release, ReplicaReport, Reply, Stored, Survey,
     Undecided,
@@ -38,9 +41,10 @@ pub use report::{
     TopicReport,
 };
 pub use request::{
-    CallerId, Decision, GroupRequest, Half, Handle, Hold, Member, Outgoing, Receive, Request, Sign,
-    Target, TopicRequest,
+    CallerId, Decision, GroupRequest, Half, Handle, Hold, Lifetime, Member, Outgoing, Receive,
+    Request, Sequence, Sign, Target, TopicRequest,
 };
+pub use snapshot::BadSnapshot;
 pub use state::{FrozenState, State, Summary};
 
 /// The hash by which the log knows a message group, a tag or a client; 0 for none.

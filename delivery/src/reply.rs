@@ -1,4 +1,4 @@
-//! What a master answers. As with requests, new variants go at the end of their enum.
+//! What a master answers. As with requests, these types are a schema.
 
 use bytes::Bytes;
 use gimbal_store::Spot;
@@ -98,6 +98,8 @@ pub struct ReplicaReport {
     pub is_full: bool,
     pub corrupt_batches: u32,
     pub state_mismatches: u32,
+    /// How far its wall clock is ahead of the time that the master uses, if it has told.
+    pub clock_ahead_ms: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +108,11 @@ pub enum Receipt {
     /// A half or delayed message.
     Withheld(Ticket),
     Spotted(Slot, Spot),
+    /// After a delay from which the master worked out this time.
+    Delayed {
+        ticket: Ticket,
+        due_ms: u64,
+    },
 }
 
 /// A record that carries a message.
@@ -143,6 +150,8 @@ pub struct KeyReport {
     pub backlog: u64,
     /// Why and when.
     pub parked: Option<(Reason, u64)>,
+    /// Changes with the head, and each time that is parked.
+    pub version: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -195,6 +204,19 @@ pub enum Refusal {
     NoSubscription,
     #[error("there is no message at that offset, or it has expired; look it up by its id")]
     NoSuchMessage,
+    #[error("it reached the master after its client had given up on it")]
+    Late,
+    #[error("not stored: an earlier message of its message group has not been; send that first")]
+    OutOfOrder,
+    #[error(
+        "outcome unknown: the master has forgotten this client's earlier sends, and cannot tell \
+         whether this is a repeat; look for the message with `gimbal find`"
+    )]
+    SessionForgotten,
+    #[error(
+        "not done: the key is no longer parked at that message; look at it again with `gimbal group parked`"
+    )]
+    ParkedAnew,
 }
 
 impl Reply {

@@ -1,13 +1,14 @@
 //! What an operator is told of groups, topics and single messages.
 
 use gimbal_store::Spot;
-use gimbal_store::record::{FilterText, GroupDefinition, Reason, Slot, Ticket};
+use gimbal_store::record::{FilterText, GroupDefinition, GroupId, Reason, Slot, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::Stored;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupReport {
+    pub id: GroupId,
     pub definition: GroupDefinition,
     pub subscriptions: Vec<SubscriptionReport>,
     pub dead_letters: u64,

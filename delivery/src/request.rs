@@ -1,11 +1,12 @@
 //! What is asked of a master.
 //!
-//! Brokers forward these to each other in postcard, so new variants go at the end of their enum.
-//! `Bytes` fields travel beside the encoded value, so that they are not copied.
+//! These types are the schema in which brokers forward requests to each other, in postcard. Any
+//! change to them is a new format version. `Bytes` fields travel beside the encoded value, so that
+//! they are not copied.
 
 use bytes::Bytes;
 use gimbal_store::record::{
-    ClientKey, FilterText, Fingerprint, GroupDefinition, Location, Marks, Slot, Start,
+    ClientKey, FilterText, Fingerprint, GroupDefinition, GroupId, Location, Marks, Slot, Start,
     SubscriptionId, Ticket, TopicDefinition,
 };
 use gimbal_store::{Epoch, Position, Spot};
@@ -15,6 +16,13 @@ use crate::{CrewRequest, Pull, QueueRequest};
 
 /// Names one request. Later requests have higher ids.
 pub type CallerId = u64;
+
+/// When a request was made and when its client gives up, in log time.
+#[derive(Clone, Copy, Debug)]
+pub struct Lifetime {
+    pub since_ms: u64,
+    pub until_ms: u64,
+}
 
 /// Each is safe to repeat. Names, sizes and filters have been checked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,6 +56,8 @@ pub enum Request {
     /// With its dead letters. Refused while it has members.
     DeleteGroup {
         group: String,
+        /// Of the group that the operator saw. A later one of that name stays.
+        id: GroupId,
     },
     /// The first page has every topic too.
     Measure {
@@ -81,6 +91,7 @@ pub enum TopicRequest {
     Send {
         messages: Vec<Outgoing>,
         half: Option<Half>,
+        sequence: Option<Sequence>,
         /// Of the topic for which the messages were placed.
         created: u64,
         /// Asks for [`Receipt::Spotted`](crate::Receipt::Spotted).
@@ -157,6 +168,8 @@ pub enum GroupRequest {
         key: u64,
         skip: bool,
         request: u64,
+        /// The [`KeyReport::version`](crate::KeyReport::version) that the operator saw.
+        seen: Option<u64>,
     },
     /// A repeat is known by its `request`, whose top bit is set. Without one it is only a preview.
     Reset {
@@ -167,14 +180,16 @@ pub enum GroupRequest {
 }
 
 /// Where a reset puts a group.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Target {
     Every(Start),
     /// The other queues stay as they are.
     One(Slot),
+    /// What a preview showed, so that the reset does the same whenever it is carried out.
+    Previewed(Vec<Slot>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outgoing {
     pub fingerprint: Fingerprint,
     pub marks: Marks,
@@ -182,10 +197,27 @@ pub struct Outgoing {
     pub spread: u16,
     /// A time that has passed means at once.
     pub due_ms: u64,
+    /// If it is not 0, the message is due this long after it is stored.
+    pub delay_ms: u64,
     /// When it was sent, by its sender's clock, or 0.
     pub born_ms: u64,
+    /// Its number in its producer's session, and that of a message that must be stored first, or 0.
+    pub number: u64,
+    pub after: u64,
     #[serde(skip)]
     pub content: Bytes,
+}
+
+/// The session in which a send's messages are numbered.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Sequence {
+    pub session: u64,
+    /// The producer waits for no message with a lower number. None of this send has one.
+    pub lowest_awaited: u64,
+    /// How long ago the producer first sent these messages.
+    pub age_ms: u64,
+    /// The duplicate window must know them too, since they may come again under other numbers.
+    pub has_chosen_ids: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -261,7 +293,7 @@ impl Request {
             Self::Group { group, .. }
             | Self::Crew { group, .. }
             | Self::DescribeGroup { group }
-            | Self::DeleteGroup { group } => Some(group),
+            | Self::DeleteGroup { group, .. } => Some(group),
             _ => None,
         }
     }
@@ -281,6 +313,10 @@ impl Request {
             }
             _ => None,
         }
+    }
+
+    pub fn is_send(&self) -> bool {
+        matches!(self, Self::Topic { request: TopicRequest::Send { .. }, .. })
     }
 
     pub fn attached_bytes(&self) -> usize {

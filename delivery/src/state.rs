@@ -1,29 +1,29 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use gimbal_planted::Bug;
 use gimbal_store::record::{
     Cause, Consumption, CrewChange, Fingerprint, GroupDefinition, GroupId, QueueId, Reason, Record,
-    Slot, SubscriptionId, Ticket, TopicDefinition, TopicId, Withheld,
+    SendId, SendOutcome, Slot, SubscriptionId, Ticket, TopicDefinition, TopicId, Withheld,
 };
-use gimbal_store::{Logged, Position};
+use gimbal_store::{Entries, Epoch, Logged, Position};
 use serde::{Deserialize, Serialize};
 
-use crate::Receipt;
 use crate::catalog::{Catalog, Group, Topic};
+use crate::clock::Clock;
 use crate::crew::Crew;
+use crate::producers::Producers;
 use crate::subscription::Subscription;
 use crate::timers::{Timer, Timers};
 use crate::transactions::{Stage, Transaction, Transactions};
-use crate::window::{Decisions, Duplicates, fingerprint_of};
+use crate::window::{Decisions, Duplicates, FLOOR_MS, fingerprint_of};
 
 /// Marks an outcome in the duplicate window as a ticket rather than a slot.
 const WITHHELD: u64 = 1 << 63;
 
 /// All that follows from the log. Applying a record reads no clock and no setting, so every
 /// replica arrives at the same state.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct State {
     pub(crate) topics: Catalog<Topic>,
     pub(crate) groups: Catalog<Group>,
@@ -34,14 +34,15 @@ pub struct State {
     pub(crate) last_ticket: Ticket,
     /// Nothing here refers to a record before this.
     pub(crate) retained_from: Position,
-    expired_unread: u64,
-    duplicates: Duplicates,
-    decisions: Decisions,
-    clock: Clock,
+    pub(crate) expired_unread: u64,
+    pub(crate) duplicates: Duplicates,
+    pub(crate) decisions: Decisions,
+    pub(crate) producers: Producers,
+    pub(crate) clock: Clock,
 }
 
 /// The state at one position, cheap to take, to be encoded off the loop.
-pub struct FrozenState(State);
+pub struct FrozenState(pub(crate) State);
 
 /// What an operator should know at a glance.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,21 +71,18 @@ pub(crate) enum Ending {
     },
 }
 
-/// Time that passes as the masters' clocks do, but does not jump when one takes over from another.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Clock {
-    elapsed_ms: u64,
-    last_record_ms: u64,
-}
-
 impl State {
     pub fn apply(&mut self, record: Record, logged: Logged) {
-        if !matches!(record, Record::EpochOpened { .. }) {
-            self.clock.elapsed_ms = self.elapsed_ms(logged.time_ms);
+        if self.clock.is_version_1
+            && let Some(log_ms) = logged.log_ms
+        {
+            self.leave_version_1(log_ms);
         }
-        self.clock.last_record_ms = logged.time_ms;
+        self.clock.advance(logged, matches!(record, Record::EpochOpened { .. }));
         match record {
-            Record::EpochOpened { .. } => self.last_ticket = Ticket::opening(logged.epoch),
+            Record::EpochOpened { .. } => {
+                self.last_ticket = Ticket::opening(logged.epoch).max(self.last_ticket)
+            }
             Record::TopicDefined { topic, definition } => self.define_topic(topic, definition),
             Record::GroupDefined { group, definition } => {
                 self.define_group(group, definition, logged)
@@ -100,16 +98,24 @@ impl State {
                 self.retire(cause, slot);
             }
             Record::Consumed(id, consumption) => self.consume(id, consumption, logged.time_ms),
-            Record::Scheduled { message, due_ms } => {
-                self.withhold(message);
+            Record::Scheduled { message, send, due_ms, is_relative } => {
+                let ticket = message.ticket;
+                self.last_ticket = ticket;
+                let outcome = if is_relative {
+                    SendOutcome::Delayed { ticket, due_ms }
+                } else {
+                    SendOutcome::Withheld(ticket)
+                };
+                self.remember(send, outcome);
                 self.timers.insert(Timer { due_ms, ticket: message.ticket, at: logged.at });
             }
             Record::Recalled { ticket, due_ms, born_ms } => {
                 self.timers.remove(due_ms, ticket);
                 self.end(ticket.0, Ending::Withdrawn { born_ms });
             }
-            Record::Prepared { message, producer, by_group, check_ms } => {
-                self.withhold(message);
+            Record::Prepared { message, send, producer, by_group, check_ms } => {
+                self.last_ticket = message.ticket;
+                self.remember(send, SendOutcome::Withheld(message.ticket));
                 let (at, stored_ms, stage) = (logged.at, logged.time_ms, Stage::CheckAt(check_ms));
                 self.transactions_mut().insert(Transaction {
                     message,
@@ -141,7 +147,10 @@ impl State {
                     self.subscription_mut(subscription).redrive(message);
                 }
             }
-            Record::Checkpoint | Record::Digest(_) | Record::Barrier => {}
+            Record::Checkpoint | Record::Digest(_) | Record::Barrier | Record::Tick => {}
+            Record::Repeated { number, receipt } => {
+                self.producers.note(number, receipt, self.clock.log_ms)
+            }
             Record::Trimmed { starts } => self.trim(&starts),
             Record::Carried { message: Withheld { ticket, .. }, due_ms: Some(due_ms) } => {
                 self.timers.remove(due_ms, ticket);
@@ -151,7 +160,14 @@ impl State {
                 let transaction = self.transactions_mut().remove(message.ticket);
                 self.transactions_mut().insert(Transaction { at: logged.at, ..transaction });
             }
-            Record::Expired { retained_from } => self.retained_from = retained_from,
+            Record::Expired { retained_from } => {
+                self.retained_from = retained_from;
+                for subscription in
+                    self.subscriptions.values_mut().filter(|it| !it.skipped.is_empty())
+                {
+                    Arc::make_mut(subscription).skipped.clear();
+                }
+            }
             Record::TopicDeleted { topic } => self.delete_topic(topic),
             Record::GroupDeleted { group } => {
                 let GroupDefinition { name, revision, .. } = self.groups[group].definition.clone();
@@ -162,7 +178,20 @@ impl State {
             Record::Crew(group, CrewChange::Disbanded) => _ = self.crews.remove(&group),
             Record::Crew(group, change) => {
                 Arc::make_mut(self.crews.entry(group).or_default())
-                    .apply(change, self.clock.elapsed_ms);
+                    .apply(change, self.clock.log_ms);
+            }
+        }
+    }
+
+    /// Moves what version 1 timed by its own count of the milliseconds to log time.
+    fn leave_version_1(&mut self, log_ms: u64) {
+        let counted_ms = std::mem::replace(&mut self.clock.log_ms, log_ms);
+        let convert = |time_ms: u64| (time_ms + log_ms).saturating_sub(counted_ms);
+        self.duplicates.convert_times(convert);
+        self.decisions.convert_times(convert);
+        for crew in self.crews.values_mut() {
+            for (_, until_ms) in Arc::make_mut(crew).locks.values_mut() {
+                *until_ms = convert(*until_ms);
             }
         }
     }
@@ -174,7 +203,7 @@ impl State {
                 self.end(*request, Ending::Done)
             }
             Consumption::SentBack { request, .. } => {
-                self.duplicates.insert(fingerprint_of(*request), 0, self.clock.elapsed_ms)
+                self.note_duplicate(fingerprint_of(*request), 0)
             }
             // A group has a crew, if only an empty one, while it reads any topic by offsets.
             Consumption::Switched(_) => _ = self.crews.entry(id.group).or_default(),
@@ -191,13 +220,8 @@ impl State {
             let of_topic = &starts[starts.partition_point(|(queue, _)| queue.topic < id.topic)..];
             for &(queue, start) in of_topic.iter().take_while(|(it, _)| it.topic == id.topic) {
                 read.insert(id.topic);
-                let queue = usize::from(queue.queue);
-                let unread = start.saturating_sub(subscription.cursors[queue]);
-                if unread > 0 {
-                    let subscription = Arc::make_mut(subscription);
-                    subscription.cursors[queue] = start;
-                    subscription.counts.expired += unread;
-                    self.expired_unread += unread;
+                if start > subscription.cursors[usize::from(queue.queue)] {
+                    self.expired_unread += Arc::make_mut(subscription).skip_to(queue.queue, start);
                 }
             }
         }
@@ -225,10 +249,7 @@ impl State {
     /// Ends whatever a published message was until now.
     fn retire(&mut self, cause: Cause, slot: Slot) {
         match cause {
-            Cause::Sent { fingerprint, .. } => {
-                let outcome = slot.offset << 16 | u64::from(slot.queue);
-                self.duplicates.insert(fingerprint, outcome, self.clock.elapsed_ms);
-            }
+            Cause::Sent { send, .. } => self.remember(send, SendOutcome::Queued(slot)),
             Cause::Due { ticket, due_ms } => self.timers.remove(due_ms, ticket),
             Cause::Committed { .. } if Bug::CommitTwice.is_planted() => {}
             Cause::Committed { ticket } => {
@@ -247,9 +268,30 @@ impl State {
         }
     }
 
-    fn withhold(&mut self, Withheld { ticket, fingerprint, .. }: Withheld) {
-        self.last_ticket = ticket;
-        self.duplicates.insert(fingerprint, WITHHELD | ticket.0, self.clock.elapsed_ms);
+    fn remember(&mut self, SendId { fingerprint, number }: SendId, outcome: SendOutcome) {
+        if let Some(number) = number {
+            self.producers.note(number, outcome, self.clock.log_ms);
+        }
+        let Some(fingerprint) = fingerprint else { return };
+        match outcome {
+            SendOutcome::Queued(slot) => {
+                self.note_duplicate(fingerprint, slot.offset << 16 | u64::from(slot.queue))
+            }
+            SendOutcome::Withheld(ticket) => self.note_duplicate(fingerprint, WITHHELD | ticket.0),
+            SendOutcome::Delayed { ticket, due_ms } => {
+                self.note_duplicate(fingerprint, WITHHELD | ticket.0);
+                self.note_duplicate(fingerprint_of(ticket.0), due_ms);
+            }
+        }
+    }
+
+    fn note_duplicate(&mut self, fingerprint: Fingerprint, outcome: u64) {
+        self.duplicates.insert(fingerprint, outcome, self.clock.log_ms, self.window_floor_ms());
+    }
+
+    /// Version 1 had none, and its records must lead to the state that its snapshots hold.
+    fn window_floor_ms(&self) -> Option<u64> {
+        (!self.clock.is_version_1).then_some(FLOOR_MS)
     }
 
     fn end(&mut self, id: u64, ending: Ending) {
@@ -257,7 +299,12 @@ impl State {
             Ending::Done => 0,
             Ending::Withdrawn { born_ms } => born_ms.saturating_add(1),
         };
-        self.decisions.insert(fingerprint_of(id), outcome, self.clock.elapsed_ms);
+        self.decisions.insert(
+            fingerprint_of(id),
+            outcome,
+            self.clock.log_ms,
+            self.window_floor_ms(),
+        );
     }
 
     fn define_topic(&mut self, id: TopicId, definition: TopicDefinition) {
@@ -293,34 +340,36 @@ impl State {
         Arc::make_mut(&mut self.transactions)
     }
 
-    pub(crate) fn elapsed_ms(&self, now_ms: u64) -> u64 {
-        self.clock.elapsed_ms + now_ms.saturating_sub(self.clock.last_record_ms)
-    }
-
     /// What this send was answered before. A message that was rolled back or recalled may be sent anew.
     pub(crate) fn first_receipt(
         &self,
         fingerprint: &Fingerprint,
         born_ms: u64,
         now_ms: u64,
-    ) -> Option<Receipt> {
-        let outcome = self.duplicates.find(fingerprint, self.elapsed_ms(now_ms))?;
+    ) -> Option<SendOutcome> {
+        let outcome = self.duplicates.find(fingerprint, now_ms)?;
         if outcome & WITHHELD == 0 {
-            return Some(Receipt::Queued(Slot { queue: outcome as u16, offset: outcome >> 16 }));
+            return Some(SendOutcome::Queued(Slot {
+                queue: outcome as u16,
+                offset: outcome >> 16,
+            }));
         }
         let ticket = Ticket(outcome & !WITHHELD);
         match self.ending(ticket.0, now_ms) {
             Some(Ending::Withdrawn { born_ms: last }) if !(1..=last).contains(&born_ms) => None,
-            _ => Some(Receipt::Withheld(ticket)),
+            _ => Some(match self.duplicates.find(&fingerprint_of(ticket.0), now_ms) {
+                Some(due_ms) => SendOutcome::Delayed { ticket, due_ms },
+                None => SendOutcome::Withheld(ticket),
+            }),
         }
     }
 
     pub(crate) fn was_sent_back(&self, request: u64, now_ms: u64) -> bool {
-        self.duplicates.find(&fingerprint_of(request), self.elapsed_ms(now_ms)).is_some()
+        self.duplicates.find(&fingerprint_of(request), now_ms).is_some()
     }
 
     pub(crate) fn ending(&self, id: u64, now_ms: u64) -> Option<Ending> {
-        let outcome = self.decisions.find(&fingerprint_of(id), self.elapsed_ms(now_ms))?;
+        let outcome = self.decisions.find(&fingerprint_of(id), now_ms)?;
         Some(outcome.checked_sub(1).map_or(Ending::Done, |born_ms| Ending::Withdrawn { born_ms }))
     }
 
@@ -328,7 +377,7 @@ impl State {
         let undecided = self.transactions.undecided();
         let subscriptions = self.subscriptions.values();
         Summary {
-            duplicate_window_ms: self.duplicates.span_ms(self.elapsed_ms(now_ms)),
+            duplicate_window_ms: self.duplicates.span_ms(now_ms),
             timers: self.timers.count as u64,
             undecided_transactions: undecided as u64,
             exhausted_transactions: (self.transactions.pending.len() - undecided) as u64,
@@ -341,9 +390,29 @@ impl State {
         }
     }
 
-    /// 0 in an empty log.
+    /// The Unix time of the last record; 0 in an empty log.
     pub fn last_record_ms(&self) -> u64 {
-        self.clock.last_record_ms
+        self.clock.wall_ms
+    }
+
+    /// The log time at which a new master begins, if the last one has been silent for `silent_ms`.
+    pub fn resume_log_time(&self, wall_ms: u64, silent_ms: u64) -> u64 {
+        self.clock.resume(wall_ms, silent_ms)
+    }
+
+    /// What a log time that the master of `epoch` told is on today's clock.
+    pub fn carry_over(&self, epoch: Epoch, log_ms: u64) -> u64 {
+        self.clock.carry_over(epoch, log_ms)
+    }
+
+    /// Whether no master has written to the log since version 1 did.
+    pub fn is_version_1(&self) -> bool {
+        self.clock.is_version_1
+    }
+
+    /// Sends must wait, or a window would have to forget what a client may still repeat.
+    pub fn is_window_full(&self, now_ms: u64) -> bool {
+        self.duplicates.is_full(now_ms) || self.decisions.is_full(now_ms)
     }
 
     pub fn retained_from(&self) -> Position {
@@ -408,28 +477,49 @@ impl State {
             expired_unread: self.expired_unread,
             duplicates: self.duplicates.freeze(),
             decisions: self.decisions.freeze(),
-            clock: self.clock,
+            producers: self.producers.clone(),
+            clock: self.clock.clone(),
         })
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, postcard::Error> {
-        let mut state: Self = postcard::from_bytes(bytes)?;
-        state.duplicates.thaw();
-        state.decisions.thaw();
-        Ok(state)
+    /// Names the first count that differs from what it counts. It takes long, and is for tests.
+    pub fn check_counts<'a>(
+        &self,
+        entries: impl Fn(QueueId, u64) -> Entries<'a>,
+    ) -> Result<(), String> {
+        for (id, subscription) in &self.subscriptions {
+            let topic = id.topic;
+            let counted = subscription
+                .check_counts(|Slot { queue, offset }| entries(QueueId { topic, queue }, offset));
+            counted.map_err(|problem| format!("{id:?}: {problem}"))?;
+        }
+        let (halves, sessions) = (self.transactions.pending.values(), &self.producers.sessions);
+        let undecided = halves.clone().filter(|it| it.stage != Stage::Exhausted).count();
+        let outcomes = sessions.values().map(|session| session.outcomes.len()).sum::<usize>();
+        let checks = [
+            ("timers", self.timers.count == self.timers.iter().count()),
+            (
+                "timers' bytes",
+                self.timers.bytes
+                    == self.timers.iter().map(|it| u64::from(it.at.length)).sum::<u64>(),
+            ),
+            (
+                "half messages' bytes",
+                self.transactions.bytes == halves.map(|it| u64::from(it.at.length)).sum::<u64>(),
+            ),
+            ("undecided transactions", self.transactions.undecided() == undecided),
+            ("sessions", self.producers.by_use.len() == sessions.len()),
+            ("sessions' outcomes", self.producers.outcomes == outcomes),
+        ];
+        match checks.iter().find(|(_, holds)| !holds) {
+            Some((what, _)) => Err(format!("the {what} are miscounted")),
+            None => Ok(()),
+        }
     }
 }
 
 impl FrozenState {
     pub fn retained_from(&self) -> Position {
         self.0.retained_from
-    }
-
-    /// Equal states give equal bytes.
-    pub fn encode(&self) -> Bytes {
-        // A buffer that grew by doubling would take up to three times the room.
-        let size = postcard::serialize_with_flavor(&self.0, postcard::ser_flavors::Size::default());
-        let encoded = size.and_then(|size| postcard::to_io(&self.0, Vec::with_capacity(size)));
-        encoded.expect("plain data encodes").into()
     }
 }

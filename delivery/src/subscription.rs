@@ -1,28 +1,28 @@
+mod counts;
 mod keys;
 mod leases;
 mod members;
 mod offsets;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
+use gimbal_planted::Bug;
 use gimbal_store::record::{
     ClientKey, Consumption, FilterKey, Followers, Handout, Location, Marks, Placed, Reason, Slot,
     Ticket,
 };
-use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-use self::keys::Keys;
-pub(crate) use self::keys::{KeyId, key_of};
-pub(crate) use self::leases::Cause;
-use self::leases::Leases;
-use self::members::Members;
-pub(crate) use self::members::{UNCLAIMED, filter_key};
-use self::offsets::Offsets;
+pub(crate) use self::keys::{Key, KeyId, Keys, key_of};
+pub(crate) use self::leases::{Cause, Lease, Leases};
+pub(crate) use self::members::{Members, UNCLAIMED, filter_key};
+pub(crate) use self::offsets::Offsets;
 use crate::{Counts, Handle};
 
 /// One group's progress through one topic. A message before its queue's cursor is open, waits
 /// behind its key, or is settled.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Subscription {
     pub cursors: Vec<u64>,
     pub open: BTreeMap<Slot, Open>,
@@ -40,13 +40,16 @@ pub(crate) struct Subscription {
     pub offsets: Option<Offsets>,
     /// Rises whenever open messages are forgotten wholesale.
     pub generation: u64,
-    leases: Leases,
+    /// Stretches that expired before the cursor reached them, each with its end. No backlog counts
+    /// what lies there, so the search for a key's followers passes over them.
+    pub skipped: BTreeMap<Slot, u64>,
+    pub leases: Leases,
     /// Deliveries up to this one were made before a reset, and nothing is left to settle of them.
-    reset_after: Ticket,
+    pub reset_after: Ticket,
 }
 
 /// A message that the group has come across and not settled.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub(crate) struct Open {
     pub at: Location,
     pub marks: Marks,
@@ -58,7 +61,7 @@ pub(crate) struct Open {
     pub phase: Phase,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Phase {
     Leased { until_ms: u64, last: bool },
     Waiting { until_ms: u64 },
@@ -166,6 +169,28 @@ impl Subscription {
         });
         backlogs.collect::<Vec<_>>().into_iter().for_each(|all| self.keys.follow(all));
         cursors.iter().for_each(|it| self.cursors[usize::from(it.queue)] = it.offset);
+    }
+
+    /// Moves a queue's cursor past what expires, and says how many messages that is.
+    pub fn skip_to(&mut self, queue: u16, start: u64) -> u64 {
+        let offset = std::mem::replace(&mut self.cursors[usize::from(queue)], start);
+        if !self.keys.by_id.is_empty() && !Bug::CountExpiredFollowers.is_planted() {
+            self.skipped.insert(Slot { queue, offset }, start);
+        }
+        self.counts.expired += start - offset;
+        start - offset
+    }
+
+    /// The next stretch of a queue, from `from` on, in which followers may lie.
+    pub fn unskipped(&self, mut from: Slot) -> Range<u64> {
+        let in_queue = Slot { offset: 0, ..from }..=Slot { offset: u64::MAX, ..from };
+        for (start, &end) in self.skipped.range(in_queue) {
+            if start.offset > from.offset {
+                return from.offset..start.offset;
+            }
+            from.offset = from.offset.max(end);
+        }
+        from.offset..u64::MAX
     }
 
     pub fn redrive(&mut self, message: Placed) {
@@ -387,6 +412,12 @@ impl Subscription {
 }
 
 impl Open {
+    /// Names it, and this parking of it, to an operator. It is never 0.
+    pub fn version(&self) -> u64 {
+        let parked_ms = if let Phase::Parked { since_ms, .. } = self.phase { since_ms } else { 0 };
+        xxh3_64([self.at.position, parked_ms].map(u64::to_le_bytes).as_flattened()).max(1)
+    }
+
     pub fn placed(&self, slot: Slot) -> Placed {
         Placed { slot, at: self.at, marks: self.marks }
     }

@@ -9,4 +9,6 @@ mod presence;
 mod released;
 mod retries;
 mod rig;
+mod sequences;
+mod time;
 mod withheld;

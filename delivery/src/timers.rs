@@ -2,13 +2,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gimbal_store::record::{Location, Ticket};
-use serde::{Deserialize, Serialize};
 
 const CHUNK_TIMERS: usize = 1024;
 
 /// The delayed messages, earliest first, and in the order of their sending within a millisecond.
 /// A timer costs 32 to 64 bytes; its message stays in the log.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Timers {
     /// None is empty. They are shared with snapshots, so that taking one copies nothing.
     chunks: VecDeque<Arc<VecDeque<Timer>>>,
@@ -17,7 +16,7 @@ pub(crate) struct Timers {
     pub bytes: u64,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub(crate) struct Timer {
     pub due_ms: u64,
     pub ticket: Ticket,

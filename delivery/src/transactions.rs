@@ -1,10 +1,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gimbal_store::record::{ClientKey, Location, Ticket, TopicId, Withheld};
-use serde::{Deserialize, Serialize};
 
 /// The half messages that are neither committed nor rolled back for good.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Transactions {
     pub pending: BTreeMap<Ticket, Transaction>,
     /// When each is to be checked.
@@ -13,9 +12,11 @@ pub(crate) struct Transactions {
     pub endings: BTreeSet<(u64, Ticket)>,
     /// Of their records.
     pub bytes: u64,
+    /// None of those times is later.
+    latest_ms: u64,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub(crate) struct Transaction {
     pub message: Withheld,
     pub at: Location,
@@ -26,7 +27,7 @@ pub(crate) struct Transaction {
     pub stage: Stage,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
     CheckAt(u64),
     EndsAt(u64),
@@ -34,7 +35,7 @@ pub(crate) enum Stage {
 }
 
 /// Who can be asked about a transaction.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Asked {
     ProducersOf(TopicId),
     Group(ClientKey),
@@ -58,6 +59,9 @@ impl Transactions {
             Stage::EndsAt(time_ms) => _ = self.endings.insert((time_ms, ticket)),
             Stage::Exhausted => {}
         }
+        if let Stage::CheckAt(time_ms) | Stage::EndsAt(time_ms) = transaction.stage {
+            self.latest_ms = self.latest_ms.max(time_ms);
+        }
         self.bytes += u64::from(transaction.at.length);
         self.pending.insert(ticket, transaction);
     }
@@ -77,6 +81,11 @@ impl Transactions {
 
     pub fn oldest_undecided_ms(&self) -> Option<u64> {
         self.pending.values().find(|it| it.stage != Stage::Exhausted).map(|it| it.stored_ms)
+    }
+
+    /// Whether one may still be waiting for its time.
+    pub fn are_waiting(&self, now_ms: u64) -> bool {
+        self.undecided() > 0 && self.latest_ms > now_ms
     }
 
     pub fn undecided(&self) -> usize {

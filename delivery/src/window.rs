@@ -5,19 +5,23 @@ use std::sync::Arc;
 
 use gimbal_store::record::Fingerprint;
 use hashbrown::HashTable;
-use serde::{Deserialize, Serialize};
 
-/// Up to 60 MiB: removals make its table grow to twice the size that it would need.
+/// It takes up to 60 MiB at its usual capacity: removals make its table grow to twice the size that
+/// it would need.
 pub(crate) type Duplicates = Window<60_000, { 1 << 20 }>;
 /// Of transactions, recalls and operators.
 pub(crate) type Decisions = Window<{ 24 * 60 * 60 * 1000 }, { 1 << 18 }>;
 
+/// Longer than any client goes on repeating by default. Nothing is forgotten sooner.
+pub(crate) const FLOOR_MS: u64 = 15_000;
+/// Sends wait while a window holds this many, all younger than the floor.
+const MAX_OUTCOMES: u64 = 3 << 20;
 const CHUNK_OUTCOMES: u64 = 4096;
 const MARK_MS: u64 = 250;
 
-/// Holds each outcome for `WINDOW_MS`, or until `CAPACITY` newer ones have come. They are numbered in
-/// the order of the log.
-#[derive(Default, Serialize, Deserialize)]
+/// Holds each outcome for `WINDOW_MS` of log time, or until `CAPACITY` newer ones have come and it is
+/// older than the floor. They are numbered in the order of the log.
+#[derive(Default)]
 pub(crate) struct Window<const WINDOW_MS: u64, const CAPACITY: u64> {
     /// Shared with snapshots, so that taking one copies nothing.
     chunks: VecDeque<Arc<Vec<(Fingerprint, u64)>>>,
@@ -25,7 +29,6 @@ pub(crate) struct Window<const WINDOW_MS: u64, const CAPACITY: u64> {
     next: u64,
     /// From this number on, outcomes came at this time or up to `MARK_MS` later.
     marks: VecDeque<(u64, u64)>,
-    #[serde(skip)]
     table: HashTable<Link>,
 }
 
@@ -44,20 +47,34 @@ impl<const WINDOW_MS: u64, const CAPACITY: u64> Window<WINDOW_MS, CAPACITY> {
             |link: &Link| self.first + u64::from(link.number.wrapping_sub(self.first as u32));
         let links = self.table.iter_hash(spread(hash)).filter(|link| link.hash == hash);
         let number = links.map(number_of).filter(|it| self.get(*it).0 == *fingerprint).max()?;
-        (!self.is_expired(number, clock_ms)).then(|| self.get(number).1)
+        (!self.is_older(number, WINDOW_MS, clock_ms)).then(|| self.get(number).1)
     }
 
-    pub fn insert(&mut self, fingerprint: Fingerprint, outcome: u64, clock_ms: u64) {
+    /// Without a `floor_ms` it never holds more than its capacity.
+    pub fn insert(
+        &mut self,
+        fingerprint: Fingerprint,
+        outcome: u64,
+        clock_ms: u64,
+        floor_ms: Option<u64>,
+    ) {
         // Two for one drains the window without ever a long pause.
         for _ in 0..2 {
-            let held = self.next - self.first;
-            if held == CAPACITY || held > 0 && self.is_expired(self.first, clock_ms) {
+            let is_older = |age_ms| self.is_older(self.first, age_ms, clock_ms);
+            if self.len() > 0
+                && (is_older(WINDOW_MS) || self.len() >= CAPACITY && floor_ms.is_none_or(is_older))
+            {
                 self.remove_oldest();
             }
         }
         if self.marks.back().is_none_or(|(_, since_ms)| clock_ms >= since_ms + MARK_MS) {
             self.marks.push_back((self.next, clock_ms));
         }
+        self.push(fingerprint, outcome);
+    }
+
+    /// Adds an outcome under the marks that are there.
+    pub fn push(&mut self, fingerprint: Fingerprint, outcome: u64) {
         if self.next.is_multiple_of(CHUNK_OUTCOMES) {
             self.chunks.push_back(Arc::default());
         }
@@ -69,8 +86,8 @@ impl<const WINDOW_MS: u64, const CAPACITY: u64> Window<WINDOW_MS, CAPACITY> {
     /// How far back a repeat is recognised.
     pub fn span_ms(&self, clock_ms: u64) -> u64 {
         match self.marks.front() {
-            Some((_, since_ms)) if self.next - self.first == CAPACITY => {
-                (clock_ms - since_ms).min(WINDOW_MS)
+            Some((_, since_ms)) if self.len() >= CAPACITY => {
+                clock_ms.saturating_sub(*since_ms).min(WINDOW_MS)
             }
             _ => WINDOW_MS,
         }
@@ -82,10 +99,34 @@ impl<const WINDOW_MS: u64, const CAPACITY: u64> Window<WINDOW_MS, CAPACITY> {
         Self { chunks, marks, first: self.first, next: self.next, table: HashTable::new() }
     }
 
-    /// Makes a decoded window usable.
-    pub fn thaw(&mut self) {
-        self.table = HashTable::with_capacity((self.next - self.first) as usize);
-        (self.first..self.next).for_each(|number| self.link(number));
+    pub fn len(&self) -> u64 {
+        self.next - self.first
+    }
+
+    pub fn is_full(&self, clock_ms: u64) -> bool {
+        self.len() >= MAX_OUTCOMES && !self.is_older(self.first, FLOOR_MS, clock_ms)
+    }
+
+    /// The oldest first.
+    pub fn outcomes(&self) -> impl Iterator<Item = (Fingerprint, u64)> {
+        (self.first..self.next).map(|number| *self.get(number))
+    }
+
+    /// Numbered as [`Self::outcomes`] are, from 0.
+    pub fn marks(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.marks.iter().map(|(from, since_ms)| (from.saturating_sub(self.first), *since_ms))
+    }
+
+    /// An empty window, into which the outcomes of these marks are to be pushed.
+    pub fn with_marks(marks: Vec<(u64, u64)>, outcomes: usize) -> Self {
+        Self { marks: marks.into(), table: HashTable::with_capacity(outcomes), ..Self::default() }
+    }
+
+    /// Puts it on another clock.
+    pub fn convert_times(&mut self, convert: impl Fn(u64) -> u64) {
+        for (_, since_ms) in &mut self.marks {
+            *since_ms = convert(*since_ms);
+        }
     }
 
     fn get(&self, number: u64) -> &(Fingerprint, u64) {
@@ -98,9 +139,9 @@ impl<const WINDOW_MS: u64, const CAPACITY: u64> Window<WINDOW_MS, CAPACITY> {
         self.table.insert_unique(spread(link.hash), link, |link| spread(link.hash));
     }
 
-    fn is_expired(&self, number: u64, clock_ms: u64) -> bool {
+    fn is_older(&self, number: u64, age_ms: u64, clock_ms: u64) -> bool {
         let (_, since_ms) = self.marks[self.marks.partition_point(|(from, _)| *from <= number) - 1];
-        clock_ms >= since_ms + MARK_MS + WINDOW_MS
+        clock_ms >= since_ms + MARK_MS + age_ms
     }
 
     fn remove_oldest(&mut self) {
@@ -146,7 +187,7 @@ mod tests {
     fn a_send_is_remembered_for_a_minute() {
         let mut window = Duplicates::default();
         for number in 0..20_000 {
-            window.insert(print(number), number, number * 10);
+            window.insert(print(number), number, number * 10, Some(FLOOR_MS));
         }
         assert_eq!(window.find(&print(14_000), 200_000), Some(14_000));
         assert_eq!(window.find(&print(13_900), 200_000), None);
@@ -158,9 +199,19 @@ mod tests {
     fn a_full_window_forgets_the_oldest_and_reports_its_span() {
         let mut window = Duplicates::default();
         let sends = MAX_SENDS + 5000;
-        (0..sends).for_each(|number| window.insert(print(number), number, number / 100));
-        assert_eq!(window.find(&print(4999), sends / 100), None);
-        assert_eq!(window.find(&print(5000), sends / 100), Some(5000));
-        assert!(window.span_ms(sends / 100).abs_diff(MAX_SENDS / 100) <= MARK_MS);
+        (0..sends).for_each(|it| window.insert(print(it), it, it / 50, Some(FLOOR_MS)));
+        assert_eq!(window.find(&print(4999), sends / 50), None);
+        assert_eq!(window.find(&print(5000), sends / 50), Some(5000));
+        assert!(window.span_ms(sends / 50).abs_diff(MAX_SENDS / 50) <= MARK_MS);
+    }
+
+    #[test]
+    fn under_any_load_it_forgets_nothing_younger_than_the_floor_and_asks_for_a_pause() {
+        let mut window = Window::<60_000, 1000>::default();
+        (0..MAX_OUTCOMES).for_each(|it| window.insert(print(it), it, it / 1000, Some(FLOOR_MS)));
+        assert_eq!(window.find(&print(0), FLOOR_MS), Some(0));
+        assert!(window.is_full(FLOOR_MS) && !window.is_full(FLOOR_MS + MARK_MS));
+        window.insert(print(MAX_OUTCOMES), 0, FLOOR_MS + MARK_MS, Some(FLOOR_MS));
+        assert_eq!(window.len(), MAX_OUTCOMES - 1);
     }
 }

@@ -203,6 +203,7 @@ impl Master {
                 link.condition = condition;
                 Ok(())
             }
+            (_, ToMaster::Clock(_)) => Ok(()),
             (_, ToMaster::Reseed) => {
                 out.extend((link.phase == Phase::Following).then_some(Effect::LoadSeed(id)));
                 Ok(())

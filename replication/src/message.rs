@@ -1,4 +1,5 @@
-//! What master and slave say to each other. New variants go at the end of their enum.
+//! What master and slave say to each other. These types are a schema, encoded with postcard, so
+//! any change to them is a new format version.
 
 use bytes::Bytes;
 use gimbal_store::{BadBatch, LogShape, Position, Room};
@@ -54,6 +55,8 @@ pub enum ToSlave {
         committed: Position,
         stalled_ms: u64,
     },
+    /// The Unix time that the master uses, from which its successor goes on.
+    Clock(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +72,8 @@ pub enum ToMaster {
     Unsound(Position),
     /// The slave's state is wrong, and it wants the master's snapshot.
     Reseed,
+    /// The slave's own Unix time, by which the master checks its clock.
+    Clock(u64),
 }
 
 /// Why a link is closed.

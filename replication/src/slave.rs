@@ -110,6 +110,7 @@ impl Slave {
                 self.answer_owed = true;
                 self.pulse = (now_ms, stalled_ms);
             }
+            (ToSlave::Clock(_), _) => {}
             _ => return Err(Fault::OutOfTurn),
         }
         Ok(())

@@ -265,7 +265,11 @@ fn a_slave_finds_the_batches_however_the_bytes_are_cut() {
     store.registered(1, 1).unwrap();
     let (mut log, mut ends) = (Vec::new(), Vec::new());
     for size in 0..50 {
-        store.stage(&Record::EpochOpened { master: "m".repeat(size * 3) }, &[], 0);
+        store.stage(
+            &Record::EpochOpened { master: "m".repeat(size * 3) },
+            &[],
+            gimbal_store::Times { wall_ms: 0, log_ms: 0 },
+        );
         store.flush().unwrap();
         log.extend_from_slice(&store.read(log.len() as u64..store.written()).unwrap());
         ends.push(store.written());
@@ -290,8 +294,13 @@ fn a_slave_finds_the_batches_however_the_bytes_are_cut() {
 
 #[test]
 fn an_empty_slave_gets_the_snapshot_before_the_log() {
-    let snapshot =
-        Snapshot { epoch: 5, position: 70, retained_from: 0, state: vec![7; 5 << 20].into() };
+    let snapshot = Snapshot {
+        format: 2,
+        epoch: 5,
+        position: 70,
+        retained_from: 0,
+        state: vec![7; 5 << 20].into(),
+    };
     let mut rig = Rig::new(&[A, B]);
     rig.connect(C, 0);
     assert_eq!(rig.out.pop(), Some(Effect::LoadSeed(C)));

@@ -20,7 +20,7 @@ use crate::checkpoint::{Checkpoint, Watermarks};
 use crate::disk::numbers_in;
 use crate::identity::RESTORING;
 use crate::{
-    Bearings, Disk, FORMAT_VERSION, Identity, OsDisk, Owner, Position, Snapshot, StoreError, log,
+    Bearings, Disk, Identity, KNOWN_FORMATS, OsDisk, Owner, Position, Snapshot, StoreError, log,
 };
 
 const MANIFEST: &str = "backup.json";
@@ -100,7 +100,8 @@ impl Source {
         let copy = to.join(LOG_FOLDER);
         let walked = stretch.walk(Some(&copy), |done| progress(done, 2 * bytes))?;
         let manifest = Manifest {
-            format: FORMAT_VERSION,
+            // A release can then restore any backup of its own directories.
+            format: identity.format,
             cluster_id: identity.toggle_lineage(walked.lineage),
             replica_group: identity.replica_group,
             replica_group_number: bearings.replica_group_number,
@@ -181,7 +182,8 @@ impl Manifest {
         };
         let fields: serde_json::Value =
             serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
-        if let Some(other) = fields["format"].as_u64().filter(|it| *it != FORMAT_VERSION as u64) {
+        let is_known = |format| u8::try_from(format).is_ok_and(|it| KNOWN_FORMATS.contains(&it));
+        if let Some(other) = fields["format"].as_u64().filter(|format| !is_known(*format)) {
             return Err(StoreError::OtherFormat(other)).at(backup);
         }
         serde_json::from_value(fields).map_err(|_| BackupError::Unfinished(backup.to_owned()))

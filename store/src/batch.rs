@@ -3,14 +3,17 @@
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::record::{Location, Record};
-use crate::{Epoch, FORMAT_VERSION, Position, StoreError};
+use crate::{Epoch, FORMAT_VERSION, KNOWN_FORMATS, Position, StoreError, v1};
 
 const MAGIC: [u8; 2] = *b"GB";
-const HEADER_BYTES: usize = 40;
+const HEADER_BYTES: usize = 48;
 const RECORD_HEADER_BYTES: usize = 8;
+/// A record's first word has its format above its length, so that it can be read by itself.
+const RECORD_LENGTH_BITS: u32 = 24;
 const STARTS_SEGMENT: u8 = 1;
 /// A batch takes no further record once it is this long.
 const FULL_BYTES: usize = 1 << 20;
+const OPEN_MS: u64 = 50;
 /// Above a full batch and the largest record, so that a damaged length is not believed.
 pub(crate) const MAX_BATCH_BYTES: usize = 8 << 20;
 
@@ -30,6 +33,17 @@ pub(crate) struct Header {
     pub time_ms: u64,
     /// Names the cluster and replica group.
     pub lineage: u64,
+    /// Version 1 has none.
+    pub log_ms: Option<u64>,
+}
+
+/// What a master's two clocks show.
+#[derive(Clone, Copy, Debug)]
+pub struct Times {
+    /// Unix time, for stamps and retention.
+    pub wall_ms: u64,
+    /// Log time, for durations.
+    pub log_ms: u64,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,7 +64,10 @@ pub enum BadBatch {
 pub struct Logged {
     pub at: Location,
     pub epoch: Epoch,
+    /// Unix time.
     pub time_ms: u64,
+    /// Log time, unless version 1 wrote the record.
+    pub log_ms: Option<u64>,
 }
 
 /// A record read back by itself, with the content of the message that it carries.
@@ -62,20 +79,22 @@ pub struct StoredRecord {
 impl Batch {
     /// Checks the batch at the front of `bytes`, which must be the one written at `position`.
     pub fn parse(bytes: &Bytes, position: Position) -> Result<Self, BadBatch> {
+        let needed = v1::BATCH_HEADER_BYTES;
         let mut fields =
-            bytes.get(..HEADER_BYTES).ok_or(BadBatch::Short { needed: HEADER_BYTES })?;
+            bytes.get(..).filter(|it| it.len() >= needed).ok_or(BadBatch::Short { needed })?;
         let checksum = fields.get_u32_le();
         let magic = [fields.get_u8(), fields.get_u8()];
         let (version, flags) = (fields.get_u8(), fields.get_u8());
         let length = fields.get_u32_le() as usize;
-        if magic != MAGIC || !(HEADER_BYTES..=MAX_BATCH_BYTES).contains(&length) {
+        let header_bytes = if version == 1 { v1::BATCH_HEADER_BYTES } else { HEADER_BYTES };
+        if magic != MAGIC || !(header_bytes..=MAX_BATCH_BYTES).contains(&length) {
             return Err(BadBatch::Damaged);
         }
         let covered = bytes.get(4..length).ok_or(BadBatch::Short { needed: length })?;
         if crc32fast::hash(covered) != checksum {
             return Err(BadBatch::Damaged);
         }
-        if version != FORMAT_VERSION {
+        if !KNOWN_FORMATS.contains(&version) {
             return Err(BadBatch::OtherFormat(version));
         }
         let header = Header {
@@ -84,6 +103,7 @@ impl Batch {
             position: fields.get_u64_le(),
             time_ms: fields.get_u64_le(),
             lineage: fields.get_u64_le(),
+            log_ms: (version > 1).then(|| fields.get_u64_le()),
         };
         if header.position != position {
             return Err(BadBatch::Damaged);
@@ -101,25 +121,23 @@ impl Batch {
 
     /// Each message's content, with the position of its record.
     pub(crate) fn contents(&self) -> impl Iterator<Item = (Position, &[u8])> {
-        let mut offset = HEADER_BYTES;
+        let mut offset = self.header.bytes();
         let all = std::iter::from_fn(move || {
-            let (_, payload) = framed_record(&self.bytes[offset..])?;
+            let frame = Frame::parse(&self.bytes[offset..])?;
             let position = self.header.position + offset as u64;
-            offset += RECORD_HEADER_BYTES + payload.len();
-            Some((position, postcard::take_from_bytes::<Record>(payload).ok()?.1))
+            offset += frame.bytes();
+            Some((position, frame.decode()?.1))
         });
         all.filter(|(_, content)| !content.is_empty())
     }
 
     pub fn records(&self) -> impl Iterator<Item = Result<(Record, Logged), StoreError>> {
-        let mut offset = HEADER_BYTES;
+        let mut offset = self.header.bytes();
         std::iter::from_fn(move || {
             let rest = self.bytes.get(offset..).filter(|rest| !rest.is_empty())?;
             let position = self.header.position + offset as u64;
-            let decoded = framed_record(rest).and_then(|(_, payload)| {
-                let record = postcard::from_bytes(payload).ok()?;
-                Some((record, RECORD_HEADER_BYTES + payload.len()))
-            });
+            let decoded =
+                Frame::parse(rest).and_then(|frame| Some((frame.decode()?.0, frame.bytes())));
             let Some((record, length)) = decoded else {
                 offset = self.bytes.len();
                 return Some(Err(StoreError::Corrupt(position)));
@@ -131,37 +149,71 @@ impl Batch {
 }
 
 impl Header {
+    fn bytes(&self) -> usize {
+        if self.log_ms.is_some() { HEADER_BYTES } else { v1::BATCH_HEADER_BYTES }
+    }
+
     fn logged(&self, position: Position, length: usize) -> Logged {
         let at = Location { position, length: length as u32 };
-        Logged { at, epoch: self.epoch, time_ms: self.time_ms }
+        Logged { at, epoch: self.epoch, time_ms: self.time_ms, log_ms: self.log_ms }
     }
 }
 
 impl StoredRecord {
     /// Of the record at the front of `bytes`.
     pub(crate) fn length(bytes: &[u8]) -> Option<u32> {
-        Some((RECORD_HEADER_BYTES + framed_record(bytes)?.1.len()) as u32)
+        Some(Frame::parse(bytes)?.bytes() as u32)
     }
 
     /// Of a record that starts with these bytes.
-    pub(crate) fn framed_length(start: [u8; 4]) -> Option<u32> {
-        u32::from_le_bytes(start).checked_add(RECORD_HEADER_BYTES as u32)
+    pub(crate) fn framed_length(start: [u8; 4]) -> u32 {
+        u32::from_le_bytes(start) % (1 << RECORD_LENGTH_BITS) + RECORD_HEADER_BYTES as u32
     }
 
     /// `None` if the bytes are damaged.
     pub fn parse(bytes: &Bytes) -> Option<Self> {
-        let (checksum, payload) = framed_record(bytes)?;
-        if crc32fast::hash(payload) != checksum {
+        let frame = Frame::parse(bytes)?;
+        if record_checksum(frame.format, frame.payload) != frame.checksum {
             return None;
         }
-        let (record, content) = postcard::take_from_bytes(payload).ok()?;
+        let (record, content) = frame.decode()?;
         Some(Self { record, content: bytes.slice_ref(content) })
     }
 }
 
-fn framed_record(mut bytes: &[u8]) -> Option<(u32, &[u8])> {
-    let (length, checksum) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u32_le().ok()?);
-    Some((checksum, bytes.get(..length as usize)?))
+/// A record as it lies in a batch.
+struct Frame<'a> {
+    format: u8,
+    checksum: u32,
+    payload: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    fn parse(mut bytes: &'a [u8]) -> Option<Self> {
+        let (word, checksum) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u32_le().ok()?);
+        let payload = bytes.get(..word as usize % (1 << RECORD_LENGTH_BITS))?;
+        Some(Self { format: (word >> RECORD_LENGTH_BITS) as u8, checksum, payload })
+    }
+
+    fn bytes(&self) -> usize {
+        RECORD_HEADER_BYTES + self.payload.len()
+    }
+
+    /// Gives the record and its message's content.
+    fn decode(&self) -> Option<(Record, &'a [u8])> {
+        match self.format {
+            FORMAT_VERSION => postcard::take_from_bytes(self.payload).ok(),
+            v1::RECORD_FORMAT => v1::decode_record(self.payload),
+            _ => None,
+        }
+    }
+}
+
+/// It covers the format, so that a record never passes for one of another.
+fn record_checksum(format: u8, payload: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(format.into());
+    hasher.update(payload);
+    hasher.finalize()
 }
 
 /// A batch that still takes records.
@@ -184,13 +236,15 @@ impl OpenBatch {
         self.buffer.extend_from_slice(content);
         assert!(self.buffer.len() <= MAX_BATCH_BYTES, "a record outgrew its batch");
         let (mut frame, payload) = self.buffer[start..].split_at_mut(RECORD_HEADER_BYTES);
-        frame.put_u32_le(payload.len() as u32);
-        frame.put_u32_le(crc32fast::hash(payload));
+        frame.put_u32_le(u32::from(FORMAT_VERSION) << RECORD_LENGTH_BITS | payload.len() as u32);
+        frame.put_u32_le(record_checksum(FORMAT_VERSION, payload));
         self.header.logged(self.header.position + start as u64, self.buffer.len() - start)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.buffer.len() >= FULL_BYTES
+    /// Its records all count as written at its time, so it takes none that is much later.
+    pub fn is_full(&self, now: Times) -> bool {
+        let is_old = self.header.log_ms.is_some_and(|opened_ms| now.log_ms >= opened_ms + OPEN_MS);
+        self.buffer.len() >= FULL_BYTES || is_old
     }
 
     pub fn end(&self) -> Position {
@@ -214,6 +268,7 @@ impl OpenBatch {
         fields.put_u64_le(header.position);
         fields.put_u64_le(header.time_ms);
         fields.put_u64_le(header.lineage);
+        fields.put_u64_le(header.log_ms.expect("every new batch has a log time"));
         let checksum = crc32fast::hash(&buffer[4..]);
         buffer[..4].copy_from_slice(&checksum.to_le_bytes());
         // Written batches are kept for a while, so a bad guess of the size must not linger.

@@ -4,28 +4,45 @@ use bytes::{Buf, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::FORMAT_VERSION;
+use crate::{FORMAT_VERSION, KNOWN_FORMATS};
 
 const HEADER_BYTES: usize = 4 + 1 + 8 + 4;
 
 /// All of the envelope up to `attached`, which must follow it.
 pub(crate) fn wrap(kind: &[u8; 4], value: &impl Serialize, attached: &[u8]) -> Vec<u8> {
+    wrap_as(FORMAT_VERSION, kind, value, attached)
+}
+
+/// For a copy of a file that may be of an older format.
+pub(crate) fn wrap_as(
+    format: u8,
+    kind: &[u8; 4],
+    value: &impl Serialize,
+    attached: &[u8],
+) -> Vec<u8> {
     let mut file = postcard::to_extend(value, vec![0; HEADER_BYTES]).expect("plain data encodes");
     let (header, value) = file.split_at_mut(HEADER_BYTES);
     let mut checksum = crc32fast::Hasher::new();
     checksum.update(value);
     checksum.update(attached);
     header[..4].copy_from_slice(kind);
-    header[4] = FORMAT_VERSION;
+    header[4] = format;
     header[5..13].copy_from_slice(&((value.len() + attached.len()) as u64).to_le_bytes());
     header[13..].copy_from_slice(&checksum.finalize().to_le_bytes());
     file
 }
 
+/// What the envelope at the front of `file` claims to be.
+pub(crate) fn format_of(file: &[u8]) -> Option<u8> {
+    file.get(4).copied()
+}
+
 /// Takes an envelope off the front of `file`, and gives its value and what was attached. A side
 /// file can be rebuilt, so the reason for a failure does not matter.
 pub(crate) fn unwrap<T: DeserializeOwned>(kind: &[u8; 4], file: &mut Bytes) -> Option<(T, Bytes)> {
-    if file.len() < HEADER_BYTES || file.split_to(4) != kind[..] || file.get_u8() != FORMAT_VERSION
+    if file.len() < HEADER_BYTES
+        || file.split_to(4) != kind[..]
+        || !KNOWN_FORMATS.contains(&file.get_u8())
     {
         return None;
     }

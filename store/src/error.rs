@@ -13,7 +13,7 @@ pub enum StoreError {
     #[error("it belongs to a controller; give the broker a --data-dir of its own")]
     ControllerDirectory,
     #[error(
-        "it has format version {0}, and this program reads version {FORMAT_VERSION}; \
+        "it has format version {0}, and this program reads versions 1 to {FORMAT_VERSION}; \
          run the Gimbal release that wrote it, or choose another --data-dir"
     )]
     OtherFormat(u64),

@@ -1,6 +1,8 @@
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Disk, Epoch, FORMAT_VERSION, StoreError};
+use crate::{Disk, Epoch, FORMAT_VERSION, KNOWN_FORMATS, OsDisk, StoreError};
 
 const PATH: &str = "broker.json";
 /// A file that exists for as long as a restore is unfinished.
@@ -9,7 +11,9 @@ pub(crate) const RESTORING: &str = "restoring";
 /// Whose data directory this is, and what it has promised.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
-    format: u8,
+    /// Raised before the first byte of a newer format is stored, so that older releases refuse the
+    /// whole directory.
+    pub(crate) format: u8,
     pub broker: String,
     pub replica_group: String,
     /// 0 until a controller has accepted the directory.
@@ -31,6 +35,15 @@ pub struct Owner {
     pub new_directory: u64,
 }
 
+/// The format version of a broker's data directory, or `None` for a new one. It changes nothing.
+pub fn format_of(data_dir: &Path) -> Result<Option<u8>, StoreError> {
+    if !data_dir.exists() {
+        return Ok(None);
+    }
+    let disk = OsDisk::unlocked(data_dir)?;
+    Ok(Identity::read(&disk)?.map(|identity| identity.format))
+}
+
 impl Identity {
     pub(crate) fn read(disk: &dyn Disk) -> Result<Option<Self>, StoreError> {
         #[derive(Deserialize)]
@@ -44,7 +57,7 @@ impl Identity {
         let Some(file) = disk.read(PATH)? else { return Ok(None) };
         let AnyFormat { format } =
             serde_json::from_slice(&file).map_err(StoreError::UnreadableIdentity)?;
-        if format != u64::from(FORMAT_VERSION) {
+        if !u8::try_from(format).is_ok_and(|format| KNOWN_FORMATS.contains(&format)) {
             return Err(StoreError::OtherFormat(format));
         }
         serde_json::from_slice(&file).map_err(StoreError::UnreadableIdentity)
@@ -68,7 +81,8 @@ impl Identity {
             let Self { broker, replica_group, .. } = found;
             return Err(StoreError::OtherOwner { broker, replica_group });
         }
-        Ok(Self { unclean_stop: found.unclean_stop || found.running, ..found })
+        let unclean_stop = found.unclean_stop || found.running;
+        Ok(Self { format: FORMAT_VERSION, unclean_stop, ..found })
     }
 
     pub(crate) fn save(&self, disk: &dyn Disk) -> Result<(), StoreError> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::Header;
 use crate::record::{Location, Marks, QueueId, Record};
-use crate::{BadBatch, Batch, Epoch, EpochStart, Logged, Position, StoreError, envelope};
+use crate::{BadBatch, Batch, Epoch, EpochStart, Logged, Position, StoreError, envelope, v1};
 
 pub(crate) const FOLDER: &str = "index";
 const KIND: &[u8; 4] = b"GIDX";
@@ -36,16 +36,25 @@ struct Queue {
     runs: Vec<Run>,
     tail_offset: u64,
     tail: Vec<u8>,
+    tail_stamps: Stamps,
 }
 
 /// One queue's entries in one sealed segment.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub segment: Position,
-    first_offset: u64,
-    first_entry: usize,
-    count: usize,
-    last: Entry,
+    pub first_offset: u64,
+    pub first_entry: usize,
+    pub count: usize,
+    pub last: Entry,
+    pub stamps: Stamps,
+}
+
+/// Bounds on when some entries were stored. A clock can be set back, so they are in no order.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Stamps {
+    pub oldest_ms: Option<u64>,
+    pub newest_ms: u64,
 }
 
 pub(crate) struct SegmentIndex {
@@ -57,15 +66,15 @@ pub(crate) struct SegmentIndex {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Directory {
-    range: Range<Position>,
-    lineage: Option<u64>,
-    epochs: Vec<EpochStart>,
+pub(crate) struct Directory {
+    pub range: Range<Position>,
+    pub lineage: Option<u64>,
+    pub epochs: Vec<EpochStart>,
     /// Of its last message; 0 if it has none.
-    newest_ms: u64,
-    runs: Vec<(QueueId, Run)>,
+    pub newest_ms: u64,
+    pub runs: Vec<(QueueId, Run)>,
     /// Checked when the entries are first read, so that a start reads only directories.
-    entries_checksum: u32,
+    pub entries_checksum: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,7 +92,14 @@ pub struct Entries<'a>(&'a [u8]);
 #[derive(Clone, Copy, Debug)]
 pub enum Seek {
     Position(Position),
+    /// The first message that was stored at this time or later.
     Time(u64),
+    /// The first from `offset` on that was stored within this span.
+    Span {
+        offset: u64,
+        from_ms: u64,
+        until_ms: u64,
+    },
 }
 
 impl Index {
@@ -122,6 +138,7 @@ impl Index {
             queue.tail_offset = slot.offset;
         }
         assert_eq!(slot.offset, queue.end(), "queue offsets are dense");
+        queue.tail_stamps.add(*stored_ms);
         Entry { at: logged.at, marks: *marks, stored_ms: *stored_ms }.encode(&mut queue.tail);
     }
 
@@ -163,7 +180,8 @@ impl Index {
             let (first_entry, count) = (entries.len() / ENTRY_BYTES, tail.len() / ENTRY_BYTES);
             let last = Entries(&tail).get(count - 1);
             let first_offset = queue.tail_offset;
-            runs.push((*id, Run { segment, first_offset, first_entry, count, last }));
+            let stamps = std::mem::take(&mut queue.tail_stamps);
+            runs.push((*id, Run { segment, first_offset, first_entry, count, last, stamps }));
             entries.extend_from_slice(&tail);
         }
         // With the epoch that runs on into the segment, the file makes sense by itself.
@@ -188,7 +206,11 @@ impl Index {
     pub fn adopt(&mut self, index: SegmentIndex) {
         for (id, run) in &index.directory.runs {
             let queue = self.queues.entry(*id).or_default();
-            queue.runs.push(*run);
+            let mut run = *run;
+            // Where version 1 did not note it, the run is taken to begin as the one before ended.
+            let before_ms = queue.runs.last().map_or(0, |before| before.last.stored_ms);
+            run.stamps.oldest_ms.get_or_insert(before_ms.min(run.last.stored_ms));
+            queue.runs.push(run);
             queue.tail_offset = run.first_offset + run.count as u64;
         }
         let known = self.last_epoch();
@@ -208,7 +230,7 @@ impl Index {
             while let Some(run) = queue.runs.pop_if(|run| run.segment >= cut) {
                 queue.tail_offset = run.first_offset;
             }
-            let kept = Entries(&queue.tail).seek(Seek::Position(cut));
+            let kept = Entries(&queue.tail).count_before(cut);
             queue.tail.truncate(kept * ENTRY_BYTES);
         }
     }
@@ -241,11 +263,35 @@ impl Index {
         (entries.after((offset - run.first_offset) as usize), Some(run.segment))
     }
 
-    /// The first offset of the run in which `target` falls.
-    pub fn run_reaching(&self, id: QueueId, target: Seek) -> u64 {
+    /// The first offset of the run in which `position` falls.
+    pub fn run_reaching(&self, id: QueueId, position: Position) -> u64 {
         let Some(queue) = self.queues.get(&id) else { return 0 };
-        let index = queue.runs.partition_point(|run| target.is_after(&run.last));
+        let index = queue.runs.partition_point(|run| run.last.at.position < position);
         queue.runs.get(index).map_or(queue.tail_offset, |run| run.first_offset)
+    }
+
+    /// Moves `offset` past the runs in which nothing was stored within `span`.
+    pub fn skip_outside(&self, id: QueueId, offset: u64, span: &Range<u64>) -> u64 {
+        let Some(queue) = self.queues.get(&id) else { return offset };
+        let passed =
+            queue.runs.partition_point(|run| run.first_offset + run.count as u64 <= offset);
+        let first = match queue.runs[passed..].iter().find(|run| run.stamps.meet(span)) {
+            Some(run) => run.first_offset,
+            None if queue.tail_stamps.meet(span) => queue.tail_offset,
+            None => queue.end(),
+        };
+        offset.max(first)
+    }
+}
+
+impl Stamps {
+    fn add(&mut self, stored_ms: u64) {
+        self.oldest_ms = Some(self.oldest_ms.unwrap_or(stored_ms).min(stored_ms));
+        self.newest_ms = self.newest_ms.max(stored_ms);
+    }
+
+    fn meet(&self, span: &Range<u64>) -> bool {
+        self.oldest_ms.is_some_and(|oldest_ms| oldest_ms < span.end) && self.newest_ms >= span.start
     }
 }
 
@@ -259,7 +305,10 @@ impl SegmentIndex {
     /// `None` unless `file` is the index of exactly this segment.
     pub fn parse(file: Bytes, segment: &Range<Position>) -> Option<Self> {
         let mut entries = file.clone();
-        let (directory, _) = envelope::unwrap::<Directory>(KIND, &mut entries)?;
+        let directory: Directory = match envelope::format_of(&file)? {
+            1 => envelope::unwrap::<v1::Directory>(KIND, &mut entries)?.0.into(),
+            _ => envelope::unwrap(KIND, &mut entries)?.0,
+        };
         let count: usize = directory.runs.iter().map(|(_, run)| run.count).sum();
         let fits = directory.range == *segment && entries.len() == count * ENTRY_BYTES;
         fits.then_some(Self { directory, file, entries, saved: true })
@@ -333,18 +382,12 @@ impl<'a> Entries<'a> {
         Self(self.0.get(skipped * ENTRY_BYTES..).unwrap_or_default())
     }
 
-    /// How many entries come before `target`.
-    pub(crate) fn seek(self, target: Seek) -> usize {
-        let (entries, _) = self.0.as_chunks::<ENTRY_BYTES>();
-        entries.partition_point(|entry| target.is_after(&Entry::decode(entry)))
+    pub(crate) fn count(self) -> usize {
+        self.0.len() / ENTRY_BYTES
     }
-}
 
-impl Seek {
-    fn is_after(self, entry: &Entry) -> bool {
-        match self {
-            Self::Position(position) => entry.at.position < position,
-            Self::Time(time_ms) => entry.stored_ms < time_ms,
-        }
+    pub(crate) fn count_before(self, position: Position) -> usize {
+        let (entries, _) = self.0.as_chunks::<ENTRY_BYTES>();
+        entries.partition_point(|entry| Entry::decode(entry).at.position < position)
     }
 }

@@ -25,13 +25,14 @@ mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
+mod v1;
 mod warmth;
 
-pub use batch::{BadBatch, Batch, Logged, StoredRecord};
+pub use batch::{BadBatch, Batch, Logged, StoredRecord, Times};
 pub use bearings::Bearings;
 pub use disk::{Disk, File};
 pub use error::StoreError;
-pub use identity::{Identity, Owner};
+pub use identity::{Identity, Owner, format_of};
 pub use index::{Entries, Entry, Seek};
 pub use inspect::{Inspection, inspect};
 pub use job::{Done, Job};
@@ -45,5 +46,7 @@ pub use snapshot::Snapshot;
 pub use store::{SealedSegment, Spot, Store};
 pub use warmth::Cold;
 
-/// The version of every file in a broker's data directory.
-pub const FORMAT_VERSION: u8 = 1;
+/// The version of every file that is written to a broker's data directory.
+pub const FORMAT_VERSION: u8 = 2;
+/// The versions that are read.
+const KNOWN_FORMATS: std::ops::RangeInclusive<u8> = 1..=FORMAT_VERSION;

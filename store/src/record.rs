@@ -1,7 +1,10 @@
 //! Every kind of fact that the log holds.
 //!
-//! Records are encoded with postcard, which names neither fields nor variants: a released variant
-//! never changes, and new ones go at the end of their enum.
+//! These types are the schema of the log, and are encoded with postcard, which names neither fields
+//! nor variants. Any change to them, or to what applying one does, is a new format version.
+//!
+//! The end of a lease, a retry's wait and a check-back are in log time. Due times and stamps are
+//! Unix times.
 
 use std::collections::BTreeMap;
 
@@ -42,7 +45,10 @@ pub enum Record {
     /// A delayed message. Its content follows the record.
     Scheduled {
         message: Withheld,
+        send: SendId,
         due_ms: u64,
+        /// The master worked out the time from a delay, so a repeated send has to be told it.
+        is_relative: bool,
     },
     Recalled {
         ticket: Ticket,
@@ -53,6 +59,7 @@ pub enum Record {
     /// A half message. Its content follows the record.
     Prepared {
         message: Withheld,
+        send: SendId,
         producer: ClientKey,
         /// `producer` is a producer group, and only its members are asked.
         by_group: bool,
@@ -108,6 +115,13 @@ pub enum Record {
     Crew(GroupId, CrewChange),
     /// Changes nothing. An answer that waits for it cannot come from a deposed master.
     Barrier,
+    /// Changes nothing but the log time, from which the next master goes on.
+    Tick,
+    /// A numbered message turned out to be stored already, under an id that its sender chose.
+    Repeated {
+        number: Numbered,
+        receipt: SendOutcome,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -369,11 +383,40 @@ pub struct Marks {
 /// Tells a repeated send from a new one.
 pub type Fingerprint = [u8; 16];
 
+/// What a repeat of a send is known by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SendId {
+    /// For the duplicate window.
+    pub fingerprint: Option<Fingerprint>,
+    pub number: Option<Numbered>,
+}
+
+/// A message's place in its producer's session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Numbered {
+    pub session: u64,
+    pub sequence: u64,
+    /// The producer waits for no earlier message, so those can be forgotten.
+    pub lowest_awaited: u64,
+}
+
+/// What a send was answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SendOutcome {
+    Queued(Slot),
+    Withheld(Ticket),
+    /// After a delay from which the master worked out this time.
+    Delayed {
+        ticket: Ticket,
+        due_ms: u64,
+    },
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cause {
     /// `early` if the producer may have been answered before this record was committed.
     Sent {
-        fingerprint: Fingerprint,
+        send: SendId,
         early: bool,
     },
     Due {
@@ -406,7 +449,6 @@ pub struct Withheld {
     /// Picks its queue when it is published.
     pub spread: u16,
     pub marks: Marks,
-    pub fingerprint: Fingerprint,
 }
 
 /// Names a lease, a timer or a transaction to the outside. It holds the epoch, so one from a
@@ -415,11 +457,12 @@ pub struct Withheld {
 pub struct Ticket(pub u64);
 
 impl Ticket {
-    /// Comes before every ticket of the epoch, and leaves room for 2^43 of them. The top bit
-    /// is always clear.
+    /// Comes before every ticket of the epoch. The first 2^19 epochs have room for 2^43 tickets each,
+    /// and all later ones for 2^30. The top bit is always clear.
     pub fn opening(epoch: Epoch) -> Self {
-        assert!(epoch < 1 << 20, "a replica group has at most 2^20 epochs");
-        Self(u64::from(epoch) << 43)
+        const ROOMY_EPOCHS: u64 = 1 << 19;
+        let roomy = u64::from(epoch).min(ROOMY_EPOCHS);
+        Self((roomy << 43) + ((u64::from(epoch) - roomy) << 30))
     }
 
     pub fn next(self) -> Self {

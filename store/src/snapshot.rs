@@ -13,6 +13,8 @@ const KEPT: usize = 2;
 /// The delivery state after every record before `position`. Only committed ones are saved.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
+    /// The version in which `state` is encoded.
+    pub format: u8,
     /// Of the last batch that it covers.
     pub epoch: Epoch,
     pub position: Position,
@@ -27,12 +29,18 @@ impl Snapshot {
     }
 
     fn head(&self) -> Vec<u8> {
-        envelope::wrap(KIND, &(self.epoch, self.position, self.retained_from), &self.state)
+        envelope::wrap_as(
+            self.format,
+            KIND,
+            &(self.epoch, self.position, self.retained_from),
+            &self.state,
+        )
     }
 
     pub fn decode(mut file: Bytes) -> Option<Self> {
+        let format = envelope::format_of(&file)?;
         let ((epoch, position, retained_from), state) = envelope::unwrap(KIND, &mut file)?;
-        Some(Self { epoch, position, retained_from, state })
+        Some(Self { format, epoch, position, retained_from, state })
     }
 
     /// The newest intact snapshot.

@@ -20,7 +20,9 @@ use crate::log::Log;
 use crate::record::{Cause, Digest, Record};
 use crate::recovery::{self, Recovered};
 use crate::warmth::Warmth;
-use crate::{Batch, Disk, Epoch, Identity, LogShape, Logged, Owner, Position, Room, StoreError};
+use crate::{
+    Batch, Disk, Epoch, Identity, LogShape, Logged, Owner, Position, Room, StoreError, Times,
+};
 
 const DISCARDED_FOLDER: &str = "discarded";
 const MAX_DISCARDED_FILES: usize = 64;
@@ -170,8 +172,8 @@ impl Store {
     }
 
     /// Adds a master's record to the open batch, where it can be found and read at once.
-    pub fn stage(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged {
-        if let Some(full) = self.open.take_if(|open| open.is_full()) {
+    pub fn stage(&mut self, record: &Record, content: &[u8], now: Times) -> Logged {
+        if let Some(full) = self.open.take_if(|open| open.is_full(now)) {
             self.staged.push(full.close());
         }
         let position = self.end();
@@ -182,7 +184,8 @@ impl Store {
                     || position - self.index.tail_start >= self.segment_bytes,
                 epoch: self.identity.epoch,
                 position,
-                time_ms: now_ms,
+                time_ms: now.wall_ms,
+                log_ms: Some(now.log_ms),
                 lineage: self.identity.toggle_lineage(self.identity.cluster_id),
             };
             self.index.begin_batch(&header);

@@ -25,7 +25,8 @@ fn joined() -> (Arc<MemoryDisk>, Store) {
 }
 
 fn publish(store: &mut Store, offset: u64, body: &str, early: bool) {
-    let (slot, cause) = (Slot { queue: 0, offset }, Cause::Sent { fingerprint: [0; 16], early });
+    let (slot, cause) =
+        (Slot { queue: 0, offset }, Cause::Sent { send: Default::default(), early });
     let record = Record::Published {
         topic: 0,
         slot,
@@ -33,7 +34,7 @@ fn publish(store: &mut Store, offset: u64, body: &str, early: bool) {
         stored_ms: 1000 + offset,
         cause,
     };
-    store.stage(&record, body.as_bytes(), 1000 + offset);
+    store.stage(&record, body.as_bytes(), Times { wall_ms: 1000 + offset, log_ms: 0 });
     store.flush().unwrap();
 }
 
@@ -306,7 +307,7 @@ fn a_directory_of_someone_else_is_refused_unharmed() {
         Store::open(disk.clone(), owner(broker), SEGMENT_BYTES).err().unwrap()
     };
     assert!(matches!(refusal("b2", "", ""), StoreError::OtherOwner { .. }));
-    assert!(matches!(refusal("b1", "format\": 1", "format\": 9"), StoreError::OtherFormat(9)));
+    assert!(matches!(refusal("b1", "format\": 2", "format\": 9"), StoreError::OtherFormat(9)));
     assert!(matches!(refusal("b1", "42", "43"), StoreError::OtherCluster));
     assert!(matches!(refusal("b1", "{", ""), StoreError::UnreadableIdentity(_)));
     disk.replace("broker.json", identity.as_bytes()).unwrap();

@@ -55,17 +55,25 @@ impl Calls {
         self.require_controllers("deleting a group", deadline).await?;
         // Each master refuses too, but by then another would have forgotten the group's progress.
         let describe = delivery::Request::DescribeGroup { group: name.clone() };
-        let replies = try_join_all(self.ask_each_master(&describe, deadline)).await;
-        let replies = replies.map_err(|failure| {
+        let (routers, asked): (Vec<_>, Vec<_>) =
+            self.ask_every_master(&describe, deadline).into_iter().unzip();
+        let replies = try_join_all(asked).await.map_err(|failure| {
             let problem = format!("nothing is deleted until every master answers: {failure}");
             Failure::new(Code::Unavailable, problem)
         })?;
-        let subscriptions = reports(replies)?.into_iter().flat_map(|it| it.subscriptions);
-        if let Some((client_id, _)) = subscriptions.flat_map(|it| it.members).next() {
-            return Err(failure_of(&Refusal::GroupInUse(client_id)));
+        let mut deletions = Vec::new();
+        for (router, reply) in routers.iter().zip(replies) {
+            let Some(GroupReport { id, subscriptions, .. }) = reports(vec![reply])?.pop() else {
+                continue;
+            };
+            if let Some((client_id, _)) = subscriptions.into_iter().flat_map(|it| it.members).next()
+            {
+                return Err(failure_of(&Refusal::GroupInUse(client_id)));
+            }
+            deletions.push((router, delivery::Request::DeleteGroup { group: name.clone(), id }));
         }
-        let delete = delivery::Request::DeleteGroup { group: name.clone() };
-        all_or_unknown(self.ask_each_master(&delete, deadline)).await?;
+        let asked = deletions.into_iter().map(|(router, delete)| router.ask(delete, deadline));
+        all_or_unknown(asked.collect()).await?;
         let forget = Change::DeleteGroup(Named { name });
         self.cluster.change(forget, deadline).await.map_err(partly_done)?;
         Ok(Reply::Done(Empty {}))

@@ -14,7 +14,7 @@ use prost::Message as _;
 
 use super::gathering::Page;
 use super::parts::{Part, Parts, place};
-use super::{Answer, Calls, done, names, stored, unexpected_reply};
+use super::{Answer, Calls, done, names, operator_request, stored, unexpected_reply};
 use crate::Deadline;
 
 /// As many as one master lists.
@@ -47,13 +47,14 @@ impl Calls {
         unpark: Unpark,
         deadline: Deadline,
     ) -> Result<Answer, Failure> {
-        let Unpark { topic, group, key, skip, .. } = unpark;
+        let Unpark { topic, group, key, skip, seen, request_id } = unpark;
         names::check_topic(&topic).and(names::check_group(&group))?;
-        // Tickets, among which it is filed, have the top bit clear.
-        let (key, request) = (mark(&key), fastrand::u64(1 << 63..));
+        let (key, seen) = (mark(&key), Some(seen).filter(|seen| *seen != 0));
+        let request = operator_request(request_id, &topic, &group);
         self.with_parts(topic, deadline, move |parts| {
-            let ask =
-                |part| parts.ask_group(part, &group, GroupRequest::Unpark { key, skip, request });
+            let ask = |part| {
+                parts.ask_group(part, &group, GroupRequest::Unpark { key, skip, request, seen })
+            };
             // A dead letter is in the part where it failed, whatever its key.
             let holders = match parts.are_dead_letters() {
                 true => &parts.all[..],
@@ -63,8 +64,9 @@ impl Calls {
                 |outcome: &Result<_, Failure>| match outcome.as_ref().map_err(Failure::code) {
                     Err(Code::TopicNotFound) => 0,
                     Err(Code::KeyNotParked) => 1,
-                    Ok(_) => 2,
-                    Err(_) => 3,
+                    Err(Code::Changed) => 2,
+                    Ok(_) => 3,
+                    Err(_) => 4,
                 };
             let outcome = join_all(holders.iter().map(ask))
                 .map(move |all| all.into_iter().max_by_key(telling).expect("a topic has a part"));
@@ -111,13 +113,13 @@ async fn merge_keys(parts: Parts, list: ListKeys) -> Result<Reply, Failure> {
         (columns.iter().map(|it| it.total).sum(), Page::new(), vec![]);
     while let Some(index) = longest(&columns).filter(|_| !page.is_full()) {
         let column = &mut columns[index];
-        let KeyReport { head, attempts, backlog, parked } =
+        let KeyReport { head, attempts, backlog, parked, version } =
             column.waiting.pop_front().expect("it has the longest");
         if skip > 0 {
             skip -= 1;
         } else if page.take(&head.record) {
             let (message, parked) = (stored::read(&head)?.content, parked.map(stored::exhaustion));
-            keys.push(Key { message, attempts, backlog, parked, version: 0 });
+            keys.push(Key { message, attempts, backlog, parked, version });
         }
         if is_spread && column.waiting.is_empty() && column.read < column.total {
             column.fetch(&parts, &parts.all[index], &list).await?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use gimbal_delivery::{self as delivery, GroupRequest, Move, Target, mark};
+use gimbal_delivery::{self as delivery, GroupRequest, Move, Target};
 use gimbal_proto::v1::reset::To;
 use gimbal_proto::v1::{Code, Failure, QueueMove, QueueOffset, Reply, Reset, ResetOutcome};
 use gimbal_store::record::{Slot, Start};
@@ -12,7 +12,7 @@ use super::definitions::{check_start, start_of};
 use super::gathering::all_or_unknown;
 use super::parts::{Part, Parts};
 use super::sending::no_such_queue;
-use super::{Calls, names, unexpected_reply};
+use super::{Calls, names, operator_request, unexpected_reply};
 use crate::Deadline;
 
 impl Calls {
@@ -21,33 +21,39 @@ impl Calls {
         reset: Reset,
         deadline: Deadline,
     ) -> Result<Reply, Failure> {
-        let Reset { topic, group, to, preview, request_id, .. } = reset;
+        let Reset { topic, group, to, preview, request_id, previewed } = reset;
         names::check_group(&group)?;
         let found = self.fresh_topic(&topic, deadline).await?;
         let parts = self.parts_of(&found, deadline);
-        let targets = targets(to, &parts)?;
+        let mut targets = targets(to, &parts)?;
+        if !previewed.is_empty() {
+            targets = previewed_targets(&previewed, &parts)?;
+        }
         self.introduce(&group, &parts).await?;
-        let ask_all = |request: Option<u64>| -> Vec<_> {
+        let ask_all = |targets: &[Option<Target>], request: Option<u64>| -> Vec<_> {
             let ask = |(part, target): (&Part, &Option<Target>)| {
                 // A part that stays as it is still tells its lag.
                 let (to, request) = match target {
-                    Some(to) => (*to, request),
+                    Some(to) => (to.clone(), request),
                     None => (Target::Every(Start::Latest), None),
                 };
                 parts.if_made(parts.ask_group(part, &group, GroupRequest::Reset { to, request }))
             };
-            parts.all.iter().zip(&targets).map(ask).collect()
+            parts.all.iter().zip(targets).map(ask).collect()
         };
-        let mut replies = Vec::new();
         // No part is moved unless all answer, and none refuses.
-        if preview || parts.all.len() > 1 {
-            replies = try_join_all(ask_all(None)).await?;
-        }
+        let mut replies = try_join_all(ask_all(&targets, None)).await?;
         if !preview {
-            let id = if request_id == 0 { fastrand::u64(..) } else { request_id };
-            // Tickets, among which it is filed, have the top bit clear.
-            let request = (id ^ mark(&topic) ^ mark(&group).rotate_left(1)) | 1 << 63;
-            replies = all_or_unknown(ask_all(Some(request))).await?;
+            // It names the offsets, so that it passes nothing that is sent while it is on its way.
+            for (target, reply) in targets.iter_mut().zip(&replies) {
+                if let (Some(target), Some(delivery::Reply::Reset { moves, .. })) = (target, reply)
+                {
+                    let slots = moves.iter().map(|it| Slot { queue: it.queue, offset: it.to });
+                    *target = Target::Previewed(slots.collect());
+                }
+            }
+            let request = operator_request(request_id, &topic, &group);
+            replies = all_or_unknown(ask_all(&targets, Some(request))).await?;
         }
         let mut outcome = ResetOutcome::default();
         for ((part, target), reply) in parts.all.iter().zip(&targets).zip(replies) {
@@ -60,7 +66,7 @@ impl Calls {
             };
             outcome.lag_before += report.lag();
             outcome.parked_keys += report.parked_keys;
-            outcome.lag_after += target.map_or(report.lag(), |_| lag_after);
+            outcome.lag_after += target.as_ref().map_or(report.lag(), |_| lag_after);
             if target.is_some() {
                 outcome.moves.extend(moves.into_iter().map(|it| queue_move(part, it)));
             }
@@ -97,6 +103,20 @@ fn targets(to: Option<To>, parts: &Parts) -> Result<Vec<Option<Target>>, Failure
         refusal("a reset names no place; give earliest, latest, a time, or a queue's offset".into())
     })?;
     Ok(vec![Some(Target::Every(start)); parts.all.len()])
+}
+
+fn previewed_targets(moves: &[QueueMove], parts: &Parts) -> Result<Vec<Option<Target>>, Failure> {
+    let mut slots = vec![Vec::new(); parts.all.len()];
+    for QueueMove { replica_group, queue, to, .. } in moves {
+        let place =
+            QueueOffset { replica_group: replica_group.clone(), queue: *queue, offset: *to };
+        let (index, slot) = slot_of(&place, parts)?;
+        slots[index].push(slot);
+    }
+    Ok(slots
+        .into_iter()
+        .map(|slots| (!slots.is_empty()).then_some(Target::Previewed(slots)))
+        .collect())
 }
 
 fn slot_of(wanted: &QueueOffset, parts: &Parts) -> Result<(usize, Slot), Failure> {

@@ -31,7 +31,7 @@ impl Calls {
         send: Publish,
         deadline: Deadline,
     ) -> Result<Answer, Failure> {
-        let Publish { topic, messages: contents, half, classic_queue, .. } = send;
+        let Publish { topic, messages: contents, half, classic_queue, sequence } = send;
         names::check_user_topic(&topic)?;
         let half = half.map(half_of).transpose()?;
         let (count, bytes) = (contents.len(), contents.iter().map(Bytes::len).sum::<usize>());
@@ -57,14 +57,15 @@ impl Calls {
             );
             return Err(Failure::new(Code::RequestTooLarge, problem));
         }
+        let sequence = sequence.map(|sequence| number(&mut messages, sequence)).transpose()?;
         self.with_parts(topic, deadline, move |parts| {
             if let Some(queue) = classic_queue {
-                return send_to_queue(&parts, queue, messages, half);
+                return send_to_queue(&parts, queue, messages, half, sequence);
             }
             let part_of = |message: &Prepared| place(message.mark, parts.all.len());
             let first = part_of(&messages[0]);
             if messages.iter().all(|message| part_of(message) == first) {
-                let sent = send_to(&parts, &parts.all[first], messages, half);
+                let sent = send_to(&parts, &parts.all[first], messages, half, sequence);
                 return Ok(sent.map(|it| Ok(Reply::Sent(Sent { receipts: it? }))).boxed());
             }
             let mut shares = Vec::from_iter(parts.all.iter().map(|_| (Vec::new(), Vec::new())));
@@ -76,7 +77,9 @@ impl Calls {
             let (mut order, mut sends) = (Vec::with_capacity(count), Vec::new());
             for (part, (indexes, share)) in parts.all.iter().zip(shares) {
                 order.extend(indexes);
-                sends.extend((!share.is_empty()).then(|| send_to(&parts, part, share, half)));
+                sends.extend(
+                    (!share.is_empty()).then(|| send_to(&parts, part, share, half, sequence)),
+                );
             }
             let sent = all_or_unknown(sends).map(move |shares| {
                 let mut receipts = vec![SendReceipt::default(); count];
@@ -103,6 +106,7 @@ fn send_to(
     part: &Part,
     messages: Vec<Prepared>,
     half: Option<delivery::Half>,
+    sequence: Option<delivery::Sequence>,
 ) -> impl Future<Output = Result<Vec<SendReceipt>, Failure>> + use<> {
     let mut delayed = BTreeMap::new();
     let outgoing = |(index, Prepared { outgoing, delayed_id, .. })| {
@@ -121,11 +125,15 @@ fn send_to(
             recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id),
             ..blank()
         },
-        (Receipt::Withheld(ticket), None) => {
+        (Receipt::Delayed { ticket, due_ms }, Some((_, born_ms, id))) => SendReceipt {
+            recall_handle: codec.recall_handle(ticket, due_ms, *born_ms, id),
+            ..blank()
+        },
+        (Receipt::Withheld(ticket) | Receipt::Delayed { ticket, .. }, None) => {
             SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank() }
         }
     };
-    let send = TopicRequest::Send { messages, half, created: parts.created, spot: false };
+    let send = TopicRequest::Send { messages, half, sequence, created: parts.created, spot: false };
     let asked = parts.ask_topic(part, send);
     asked.map(|reply| Ok(receipts(reply?)?.into_iter().enumerate().map(receipt).collect()))
 }
@@ -135,6 +143,7 @@ fn send_to_queue(
     queue: i32,
     messages: Vec<Prepared>,
     half: Option<delivery::Half>,
+    sequence: Option<delivery::Sequence>,
 ) -> Result<Answer, Failure> {
     let count = parts.queues * parts.all.len() as u32;
     let queue = u32::try_from(queue).unwrap_or((messages[0].mark % u64::from(count)) as u32);
@@ -149,10 +158,11 @@ fn send_to_queue(
             Receipt::Spotted(slot, spot) => placed(slot, Locator::Record { number, spot }),
             Receipt::Queued(slot) => placed(slot, nowhere),
             Receipt::Withheld(ticket) => (queue, half.map_or(0, |_| ticket.0), nowhere),
+            Receipt::Delayed { .. } => (queue, 0, nowhere),
         };
         SendReceipt { queue, offset, classic_offset: locator.encode(), ..SendReceipt::default() }
     };
-    let send = TopicRequest::Send { messages, half, created: parts.created, spot: true };
+    let send = TopicRequest::Send { messages, half, sequence, created: parts.created, spot: true };
     let sent = parts.ask_topic(part, send).map(move |reply| {
         Ok(Reply::Sent(Sent { receipts: receipts(reply?)?.into_iter().map(receipt).collect() }))
     });
@@ -166,6 +176,26 @@ pub(super) fn no_such_queue(count: u32) -> Failure {
 
 fn receipts(reply: delivery::Reply) -> Result<Vec<Receipt>, Failure> {
     if let delivery::Reply::Sent(receipts) = reply { Ok(receipts) } else { Err(unexpected_reply()) }
+}
+
+/// Gives each message its number in its producer's session.
+fn number(
+    messages: &mut [Prepared],
+    sequence: v1::Sequence,
+) -> Result<delivery::Sequence, Failure> {
+    let v1::Sequence { session, first, lowest_awaited, after, age_ms, has_chosen_ids } = sequence;
+    if session == 0
+        || !(lowest_awaited.max(1)..1 << 63).contains(&first)
+        || ![0, messages.len()].contains(&after.len())
+    {
+        let problem = "a sequence needs a session, a first number from `lowest_awaited` and 1 on, and no `after` or one for each message";
+        return Err(Failure::new(Code::BadRequest, problem));
+    }
+    for (index, Prepared { outgoing, .. }) in messages.iter_mut().enumerate() {
+        outgoing.number = first + index as u64;
+        outgoing.after = after.get(index).copied().unwrap_or(0);
+    }
+    Ok(delivery::Sequence { session, lowest_awaited, age_ms, has_chosen_ids })
 }
 
 fn half_of(Half { client_id, first_check_ms, by_group }: Half) -> Result<delivery::Half, Failure> {
@@ -205,14 +235,28 @@ impl<'a> Preparer<'a> {
         }
         self.check_compressed(&message)?;
         check_envelope(&message)?;
-        self.check_delay(message.deliver_at_ms)?;
+        self.check_delay(&message)?;
         let marks = Marks { key: mark(&message.message_group), tag: mark(&message.tag) };
         let mark = if marks.key == 0 { mark(&message.id) } else { marks.key };
         let fingerprint = self.fingerprint(&message);
-        let (due_ms, born_ms) = (message.deliver_at_ms, message.born_at_ms);
-        let outgoing =
-            Outgoing { fingerprint, marks, spread: mark as u16, due_ms, born_ms, content };
-        Ok(Prepared { outgoing, mark, delayed_id: (due_ms != 0).then_some(message.id) })
+        let Message { deliver_at_ms: due_ms, delay_ms, born_at_ms: born_ms, .. } = message;
+        let spread = mark as u16;
+        let outgoing = Outgoing {
+            fingerprint,
+            marks,
+            spread,
+            due_ms,
+            delay_ms,
+            born_ms,
+            number: 0,
+            after: 0,
+            content,
+        };
+        Ok(Prepared {
+            outgoing,
+            mark,
+            delayed_id: (due_ms != 0 || delay_ms != 0).then_some(message.id),
+        })
     }
 
     /// A body that no consumer could be given is refused while its producer is listening.
@@ -228,13 +272,17 @@ impl<'a> Preparer<'a> {
         Ok(())
     }
 
-    fn check_delay(&self, deliver_at_ms: u64) -> Result<(), Failure> {
-        let problem = match deliver_at_ms {
-            0 => return Ok(()),
+    fn check_delay(&self, message: &Message) -> Result<(), Failure> {
+        let delay_ms = match (message.delay_ms, message.deliver_at_ms) {
+            (0, 0) => return Ok(()),
+            (0, deliver_at_ms) => deliver_at_ms.saturating_sub(unix_ms()),
+            (delay_ms, _) => delay_ms,
+        };
+        let problem = match delay_ms {
             _ if self.is_half => {
                 "a transactional message cannot be delayed; send it without a delivery time"
             }
-            _ if deliver_at_ms > unix_ms() + MAX_DELAY_MS => {
+            _ if delay_ms > MAX_DELAY_MS => {
                 "the delivery time is more than 366 days away; give an earlier one"
             }
             _ => return Ok(()),
@@ -256,7 +304,11 @@ impl<'a> Preparer<'a> {
             .into_iter()
             .for_each(|hash| scratch.put_u128_le(hash));
         // A classic delay is among the properties, and a retry counts it from its own arrival.
-        scratch.put_u64_le(if self.is_classic { 0 } else { message.deliver_at_ms });
+        scratch.put_u64_le(match message.delay_ms {
+            _ if self.is_classic => 0,
+            0 => message.deliver_at_ms,
+            delay_ms => delay_ms,
+        });
         scratch.put_u32_le(message.retry_count);
         scratch.put_u8(self.is_half.into());
         for text in [self.topic, &message.id, &message.tag, &message.message_group] {

@@ -23,6 +23,11 @@ pub(crate) trait Frame: Serialize + DeserializeOwned {
     fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {
         std::iter::empty()
     }
+
+    /// What stands for a frame that cannot be read. Without one, the connection ends.
+    fn unknown(_frame: &[u8]) -> Option<Self> {
+        None
+    }
 }
 
 pub(crate) struct Connection {
@@ -101,7 +106,9 @@ async fn read_frame<T: Frame>(
 }
 
 fn decode<T: Frame>(bytes: Bytes) -> Option<T> {
-    let (mut frame, rest) = postcard::take_from_bytes::<T>(&bytes).ok()?;
+    let Ok((mut frame, rest)) = postcard::take_from_bytes::<T>(&bytes) else {
+        return T::unknown(&bytes);
+    };
     let mut rest = bytes.slice_ref(rest);
     for attachment in frame.attachments() {
         let length = rest.try_get_u32_le().ok()? as usize;
@@ -153,14 +160,14 @@ impl Outgoing {
 
 impl Frame for ToMaster {}
 
-/// Lent log bytes, or a list of clients.
+/// Lent log bytes, a list of clients, or nothing but a sign of having listened.
 impl Frame for Bytes {}
 
 impl Frame for ToSlave {
     fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {
         match self {
             Self::Data { bytes, .. } | Self::Seed { bytes, .. } => Some(bytes).into_iter(),
-            Self::Welcome(_) | Self::Pulse { .. } => None.into_iter(),
+            Self::Welcome(_) | Self::Pulse { .. } | Self::Clock(_) => None.into_iter(),
         }
     }
 }
@@ -169,6 +176,10 @@ impl Frame for Forward {
     fn attachments(&mut self) -> impl Iterator<Item = &mut Bytes> {
         let request = if let Self::Request { request, .. } = self { Some(request) } else { None };
         request.into_iter().flat_map(|request| request.attachments())
+    }
+
+    fn unknown(frame: &[u8]) -> Option<Self> {
+        Some(Forward::unknown(frame))
     }
 }
 
@@ -182,6 +193,22 @@ impl Frame for Returned {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_request_of_a_later_release_keeps_its_id_and_spares_the_next() {
+        let deadline = crate::peer::LogDeadline::NEVER;
+        let later = postcard::to_stdvec(&(0u32, 7u64, deadline, 999u32, "its fields")).unwrap();
+        let (mut out, mut wire) = (Outgoing::default(), Vec::new());
+        wire.put_u32_le(later.len() as u32);
+        wire.extend(later);
+        out.push(Forward::Cancel(8));
+        out.flush(&mut wire).await.unwrap();
+
+        let (mut reader, mut buffer) = (&wire[..], BytesMut::new());
+        let mut next = async || read_frame(&mut reader, &mut buffer, MAX_FRAME_BYTES).await;
+        assert!(matches!(next().await, Ok(Forward::Unknown(7))));
+        assert!(matches!(next().await, Ok(Forward::Cancel(8))));
+    }
 
     #[tokio::test]
     async fn frames_arrive_whole_with_small_and_large_attachments() {

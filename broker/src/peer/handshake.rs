@@ -1,7 +1,8 @@
 use std::io;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use gimbal_proto::v1::{ClusterView, PROTOCOL_VERSION};
+use gimbal_proto::v1::{ClusterView, VERSIONS};
 use gimbal_replication::Node;
 use gimbal_security::Peers;
 use gimbal_store::{Epoch, Position};
@@ -13,6 +14,7 @@ use tokio::time::timeout;
 use super::Connection;
 use super::framing::Frame;
 use crate::Roster;
+use crate::replica::quarantine::Signature;
 
 const MAGIC: [u8; 4] = *b"GMBL";
 const MAX_HELLO_BYTES: usize = 4096;
@@ -44,12 +46,20 @@ pub(crate) enum Purpose {
     Borrow(Position),
     /// Its clients, in one frame. Any broker answers.
     ListClients,
+    /// The sender is about to abort over this request.
+    Quarantine(Signature),
 }
 
-/// The master's answer to a hello; a refusal says why.
-type Verdict = Result<(), String>;
+/// The answer to a hello: the version that the connection uses, or why it is refused.
+type Verdict = Result<u32, String>;
 
-impl Frame for Hello {}
+/// `None` is the hello of a later release, for a purpose that this one does not know.
+impl Frame for Option<Hello> {
+    fn unknown(_: &[u8]) -> Option<Self> {
+        Some(None)
+    }
+}
+
 impl Frame for Verdict {}
 
 impl Local {
@@ -79,8 +89,9 @@ impl Local {
         let attempt = async {
             let socket = TcpStream::connect(address).await?;
             let mut connection = Connection::new(self.security.introduce(socket).await?);
-            connection.stream.write_all(&[MAGIC, PROTOCOL_VERSION.to_le_bytes()].concat()).await?;
-            connection.write(hello).await?;
+            let versions = [VERSIONS.start(), VERSIONS.end()].map(|it| it.to_le_bytes());
+            connection.stream.write_all(&[MAGIC, versions[0], versions[1]].concat()).await?;
+            connection.write(Some(hello)).await?;
             connection.read::<Verdict>(MAX_HELLO_BYTES).await?.map_err(io::Error::other)?;
             Ok(connection)
         };
@@ -91,7 +102,7 @@ impl Local {
     pub async fn read_hello(
         &self,
         socket: TcpStream,
-        admit: impl AsyncFnOnce(&Hello) -> Verdict,
+        admit: impl AsyncFnOnce(&Hello) -> Result<(), String>,
     ) -> io::Result<(Connection, Hello)> {
         let attempt = async {
             let mut connection = Connection::new(self.security.admit(socket).await?);
@@ -100,18 +111,52 @@ impl Local {
                     "it is no Gimbal broker; clients connect to --listen",
                 ));
             }
-            let admitted = match connection.stream.read_u32_le().await? {
-                PROTOCOL_VERSION => {
-                    let hello = connection.read(MAX_HELLO_BYTES).await?;
-                    admit(&hello).await.map(|()| hello)
-                }
-                version => Err(format!(
-                    "protocol version {version} meets version {PROTOCOL_VERSION}; run one release on both"
-                )),
+            let oldest = connection.stream.read_u32_le().await?;
+            // Version 1 names no range.
+            let newest = if oldest == 1 { 1 } else { connection.stream.read_u32_le().await? };
+            let admitted = match common_version(oldest..=newest) {
+                Ok(version) => match connection.read::<Option<Hello>>(MAX_HELLO_BYTES).await? {
+                    Some(hello) => admit(&hello).await.map(|()| (version, hello)),
+                    None => {
+                        Err("unsupported: this broker's release does not know that purpose".into())
+                    }
+                },
+                Err(refusal) => Err(refusal),
             };
-            connection.write(admitted.as_ref().map(drop).map_err(String::clone)).await?;
-            Ok((connection, admitted.map_err(io::Error::other)?))
+            connection
+                .write(admitted.as_ref().map(|(version, _)| *version).map_err(String::clone))
+                .await?;
+            Ok((connection, admitted.map_err(io::Error::other)?.1))
         };
         timeout(PATIENCE, attempt).await?
+    }
+}
+
+/// The newest that both sides know.
+fn common_version(theirs: RangeInclusive<u32>) -> Verdict {
+    let newest = *VERSIONS.end().min(theirs.end());
+    if VERSIONS.contains(&newest) && theirs.contains(&newest) {
+        return Ok(newest);
+    }
+    Err(format!(
+        "format versions {} to {} meet versions {} to {}; upgrade the older broker as its changelog says",
+        theirs.start(),
+        theirs.end(),
+        VERSIONS.start(),
+        VERSIONS.end()
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_of_versions_get_along_if_they_overlap() {
+        let (oldest, newest) = (*VERSIONS.start(), *VERSIONS.end());
+        assert_eq!(common_version(newest..=newest + 5), Ok(newest));
+        assert_eq!(common_version(oldest - 1..=oldest), Ok(oldest));
+        assert!(common_version(1..=oldest - 1).is_err());
+        assert!(common_version(newest + 1..=newest + 2).is_err());
     }
 }

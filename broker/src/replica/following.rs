@@ -6,9 +6,13 @@ use gimbal_store::{BadBatch, Room, StoreError};
 use super::ledger::Ledger;
 use super::{Effect, Now, in_background};
 
+const TELL_TIME_EVERY_MS: u64 = 500;
+
 #[derive(Default)]
 pub(super) struct Following {
     link: Option<(LinkId, Slave)>,
+    /// When the master was last told this node's time.
+    told_ms: u64,
 }
 
 impl Following {
@@ -23,6 +27,12 @@ impl Following {
     pub fn on_connected(&mut self, link: LinkId, now: Now, out: &mut Vec<Effect>) {
         out.extend(self.link().map(Effect::Close));
         self.link = Some((link, Slave::new(now.steady_ms)));
+        self.tell_time(now, out);
+    }
+
+    fn tell_time(&mut self, now: Now, out: &mut Vec<Effect>) {
+        self.told_ms = now.steady_ms;
+        out.extend(self.link().map(|link| Effect::ToMaster(link, ToMaster::Clock(now.unix_ms))));
     }
 
     pub fn on_closed(&mut self, link: LinkId) {
@@ -79,6 +89,9 @@ impl Following {
     ) -> Result<(), StoreError> {
         out.extend(ledger.store.sync_job().map(Effect::Sync));
         ledger.replay_if_wrong()?;
+        if now.steady_ms >= self.told_ms + TELL_TIME_EVERY_MS {
+            self.tell_time(now, out);
+        }
         let Some((link, slave)) = &mut self.link else { return Ok(()) };
         out.extend(slave.report(ledger.condition()).map(|it| Effect::ToMaster(*link, it)));
         if ledger.digests.wants_seed && ledger.seed.is_none() {

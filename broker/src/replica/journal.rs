@@ -4,7 +4,7 @@ use std::ops::Range;
 use gimbal_delivery::{Attributes, Journal};
 use gimbal_proto::v1::Message;
 use gimbal_store::record::{Location, QueueId, Record};
-use gimbal_store::{Cold, Entries, Logged, Position, Seek, Spot, Store, StoredRecord};
+use gimbal_store::{Cold, Entries, Logged, Position, Seek, Spot, Store, StoredRecord, Times};
 use prost::Message as _;
 
 /// A filter reads one message after another.
@@ -25,8 +25,8 @@ impl StoreJournal<'_> {
 }
 
 impl Journal for StoreJournal<'_> {
-    fn append(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged {
-        self.store.stage(record, content, now_ms)
+    fn append(&mut self, record: &Record, content: &[u8], now: Times) -> Logged {
+        self.store.stage(record, content, now)
     }
 
     fn committed(&self) -> Position {

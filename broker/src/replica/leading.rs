@@ -1,27 +1,32 @@
 //! A master's part.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use gimbal_delivery::{
-    Answer, CallerId, Dispatcher, Release, ReplicaReport, Request, Retention, Settings, Survey,
-    TopicRequest,
+    Answer, CallerId, Clocks, Dispatcher, Lifetime, Release, ReplicaReport, Request, Retention,
+    Settings, Survey,
 };
+use gimbal_planted::Bug;
 use gimbal_replication::{
-    self as replication, Condition, Durability, LinkId, Master, Node, SyncSet, ToMaster,
+    self as replication, Condition, Durability, LinkId, Master, Node, SyncSet, ToMaster, ToSlave,
 };
 use gimbal_store::{LogShape, Position, Room, Store, StoreError};
 
 use super::ledger::Ledger;
+use super::log_time::LogClock;
 use super::pace::Pace;
 use super::throttle::Throttle;
 use super::waiting::{Held, Unreleased};
-use super::{Effect, Event, Now, retention};
+use super::wall_clock::{Offset, WallClock, offset_of};
+use super::{Effect, Event, Now, quarantine, retention};
 use crate::peer::Denial;
 
 /// What expiry may have uncommitted on a disk that is all but full.
 const UPKEEP_BYTES: u64 = 256 << 10;
 const RETENTION_EVERY_MS: u64 = 100;
+/// A master answers this much before a deadline, so that its answer or its reason arrives in time.
+const RETURN_MARGIN_MS: u64 = 200;
 const PROBE_MS: u64 = 1000;
 /// Well within the 3 s for which RocketMQ clients wait, so that a handover that fails costs no request.
 pub(crate) const HANDOVER_MS: u64 = 2000;
@@ -29,6 +34,8 @@ pub(crate) const HANDOVER_MS: u64 = 2000;
 pub(super) struct Leading {
     pub master: Master,
     pub dispatcher: Dispatcher,
+    log_clock: LogClock,
+    wall_clock: WallClock,
     held: Held,
     unreleased: Unreleased,
     pace: Pace,
@@ -38,7 +45,8 @@ pub(super) struct Leading {
     copies: retention::Copies,
     /// When retention was last looked at, and where the last segment began then.
     retention_seen: (u64, Position),
-    links: BTreeSet<LinkId>,
+    /// With their brokers.
+    links: BTreeMap<LinkId, String>,
     replication: Vec<replication::Effect>,
     answers: Vec<Answer>,
     /// When the last sync or probe began.
@@ -49,24 +57,55 @@ pub(super) struct Leading {
     has_resigned: bool,
 }
 
+/// What a node knows of the time of the master that it may succeed.
+#[derive(Default)]
+pub(super) struct LastMaster {
+    heard_ms: Option<u64>,
+    wall_clock: Option<Offset>,
+}
+
+impl LastMaster {
+    pub fn hear(&mut self, message: &ToSlave, now: Now) {
+        self.heard_ms = Some(now.steady_ms);
+        if let ToSlave::Clock(unix_ms) = *message {
+            self.wall_clock = Some(offset_of(unix_ms, now.steady_ms));
+        }
+    }
+}
+
 impl Leading {
     pub fn open(
         me: Node,
         set: SyncSet,
         settings: Settings,
+        last_master: LastMaster,
         ledger: &mut Ledger,
         now: Now,
     ) -> Result<Self, StoreError> {
         ledger.apply_everything()?;
         let (retention, leaps) = (settings.retention, retention::Leaps::new(&ledger.state, now));
-        let dispatcher = ledger.turn(now.unix_ms, &mut Vec::new(), |turn| {
+        let silent_ms = last_master.heard_ms.map_or(0, |heard_ms| now.steady_ms - heard_ms);
+        let mut log_clock = LogClock::resume(&ledger.state, now, silent_ms);
+        let mut wall_clock =
+            WallClock::resume(last_master.wall_clock, ledger.state.last_record_ms(), now);
+        wall_clock.advance(now, set.members.len().saturating_sub(1));
+        log_clock.advance(now);
+        let clocks = clocks(&log_clock, &wall_clock, now);
+        let migrates = ledger.state.is_version_1();
+        let dispatcher = ledger.turn(clocks, &mut Vec::new(), |turn| {
             Dispatcher::open(me.broker.clone(), settings, turn)
         });
+        if migrates {
+            // The replicas have come here from different snapshots, and compare their states at once.
+            ledger.log_checkpoint(clocks)?;
+        }
         ledger.flush()?;
         let epoch = ledger.store.last_epoch();
         Ok(Self {
             master: Master::new(me, epoch, set, ledger.progress(), now.steady_ms),
             dispatcher,
+            log_clock,
+            wall_clock,
             held: Held::default(),
             unreleased: Unreleased::default(),
             pace: Pace::default(),
@@ -75,7 +114,7 @@ impl Leading {
             leaps,
             copies: retention::Copies::default(),
             retention_seen: (now.steady_ms, 0),
-            links: BTreeSet::new(),
+            links: BTreeMap::new(),
             replication: Vec::new(),
             answers: Vec::new(),
             synced_ms: now.steady_ms,
@@ -85,18 +124,34 @@ impl Leading {
     }
 
     pub fn links(&self) -> impl Iterator<Item = LinkId> {
-        self.links.iter().copied()
+        self.links.keys().copied()
+    }
+
+    pub fn as_last_master(&self) -> LastMaster {
+        LastMaster { heard_ms: None, wall_clock: self.wall_clock.trusted() }
+    }
+
+    pub fn log_ms(&self, now: Now) -> u64 {
+        self.log_clock.at(now)
+    }
+
+    pub fn is_late(&self, lifetime: Lifetime, now: Now) -> bool {
+        self.log_ms(now) > lifetime.until_ms && !Bug::ActOnLateRequests.is_planted()
+    }
+
+    fn clocks(&self, now: Now) -> Clocks {
+        clocks(&self.log_clock, &self.wall_clock, now)
     }
 
     pub fn on_request(
         &mut self,
         caller: CallerId,
         request: Request,
-        deadline_ms: u64,
+        lifetime: Lifetime,
         out: &mut Vec<Effect>,
     ) {
         self.pace.on_request();
-        if !self.held.push(caller, request, deadline_ms) {
+        if !self.held.push(caller, request, lifetime) {
             out.push(Effect::Answer { caller, outcome: Err(Denial::Overloaded), cold: false });
         }
     }
@@ -127,11 +182,19 @@ impl Leading {
 
     pub fn on_connected(&mut self, link: LinkId, node: Node, log: LogShape) {
         tracing::info!(slave = node.broker, "a slave connected");
-        self.links.insert(link);
+        self.links.insert(link, node.broker.clone());
         self.master.on_connected(link, node, log, &mut self.replication);
     }
 
-    pub fn on_message(&mut self, link: LinkId, message: ToMaster) {
+    pub fn on_message(&mut self, link: LinkId, message: ToMaster, now: Now) {
+        if let (ToMaster::Clock(unix_ms), Some(broker)) = (&message, self.links.get(&link)) {
+            self.wall_clock.on_slave(broker, *unix_ms, now);
+            self.advance_clocks(now);
+            if self.wall_clock.trusted().is_some() {
+                let time = ToSlave::Clock(self.wall_clock.now_ms(now));
+                self.replication.push(replication::Effect::Send(link, time));
+            }
+        }
         self.master.on_message(link, message, &mut self.replication);
     }
 
@@ -152,6 +215,7 @@ impl Leading {
     ) -> Result<(), StoreError> {
         let written = ledger.store.written();
         self.master.advance(ledger.progress(), now.steady_ms);
+        self.advance_clocks(now);
         self.resigning.take_if(|(_, until_ms)| now.steady_ms >= *until_ms);
         let answered = self.release(&ledger.store, out);
         self.pace.on_answered(answered, now.steady_ms);
@@ -166,9 +230,9 @@ impl Leading {
         if can_make_room {
             let (room, _) = self.tightest(&ledger.store);
             self.expire_segments(ledger, room, now);
-            ledger.log_checkpoints(self.retention, room, now)?;
+            ledger.log_checkpoints(self.retention, room, now, self.clocks(now))?;
         }
-        self.refuse_overdue(&ledger.store, now, out);
+        self.refuse_overdue(ledger, now, out);
 
         let report_written = self.unreleased.awaits(Durability::WrittenEverywhere);
         if self.write_in_ms(&ledger.store, now) == Some(0) {
@@ -189,6 +253,11 @@ impl Leading {
         Ok(())
     }
 
+    fn advance_clocks(&mut self, now: Now) {
+        self.log_clock.advance(now);
+        self.wall_clock.advance(now, self.master.sync_set().members.len().saturating_sub(1));
+    }
+
     fn write_in_ms(&self, store: &Store, now: Now) -> Option<u64> {
         self.pace.due_in_ms(store, &self.master, &self.unreleased, now.steady_ms)
     }
@@ -204,8 +273,9 @@ impl Leading {
     fn clear_expiring(&mut self, ledger: &mut Ledger, now: Now) {
         if self.dispatcher.is_expiring() {
             let before = ledger.store.end();
-            ledger
-                .turn(now.unix_ms, &mut self.answers, |turn| self.dispatcher.clear_expiring(turn));
+            ledger.turn(self.clocks(now), &mut self.answers, |turn| {
+                self.dispatcher.clear_expiring(turn)
+            });
             self.copies.add(ledger.store.tail().0, ledger.store.end() - before);
         }
     }
@@ -217,12 +287,20 @@ impl Leading {
             return;
         }
         self.retention_seen = (now.steady_ms, tail);
-        let retention = self.leaps.temper(self.retention, now);
+        let unix_ms = self.wall_clock.now_ms(now);
+        let retention = self.leaps.temper(self.retention, Now { unix_ms, ..now });
         let (store, state) = (&ledger.store, &ledger.state);
         let copied_bytes = self.copies.bytes_from(state.retained_from());
-        let due = retention::due(retention, store, state, room, copied_bytes, now.unix_ms);
+        let due = retention::due(
+            retention,
+            store,
+            state,
+            room,
+            copied_bytes,
+            self.wall_clock.due_ms(now),
+        );
         if let Some((cut, starts)) = due {
-            ledger.turn(now.unix_ms, &mut self.answers, |turn| {
+            ledger.turn(self.clocks(now), &mut self.answers, |turn| {
                 self.dispatcher.retain_from(cut, starts, turn)
             });
         }
@@ -267,15 +345,20 @@ impl Leading {
             is_full: condition.room < Room::Everything,
             corrupt_batches: condition.corrupt_batches,
             state_mismatches: condition.state_mismatches,
+            clock_ahead_ms: self.wall_clock.ahead_ms(broker),
         };
-        let own = report(&ledger.store.identity().broker, 0, ledger.condition());
+        let mut own = report(&ledger.store.identity().broker, 0, ledger.condition());
+        own.clock_ahead_ms = self
+            .wall_clock
+            .trusted()
+            .map(|trusted| offset_of(now.unix_ms, now.steady_ms) - trusted);
         let slaves = self.master.slaves().map(|(node, lag, it)| report(&node.broker, lag, it));
         let blocker = self.master.blocker().map(ToString::to_string);
         let stall = (self.master.stalled_ms() >= replication::STALL_MS).then(|| {
             "nothing has been committed for over a second; check the replicas' disks".into()
         });
         Survey {
-            summary: ledger.state.summary(now.unix_ms),
+            summary: ledger.state.summary(self.log_ms(now)),
             log_bytes: ledger.store.written() - ledger.store.start(),
             trouble: blocker.or(self.lack_of_room(&ledger.store, Room::Everything)).or(stall),
             replicas: slaves.chain([own]).collect(),
@@ -289,30 +372,41 @@ impl Leading {
     fn can_write(&self, store: &Store, needed: Room, max_uncommitted_bytes: u64) -> bool {
         let committed = self.master.committed().max(store.committed());
         self.master.blocker().is_none()
+            && self.wall_clock.trusted().is_some()
             && self.resigning.is_none()
             && self.tightest(store).0 >= needed
             && store.end() - committed < max_uncommitted_bytes
     }
 
     fn decide(&mut self, ledger: &mut Ledger, can_serve: bool, now: Now, out: &mut Vec<Effect>) {
+        let clocks = self.clocks(now);
         while self.can_decide(&ledger.store)
-            && let Some((caller, request)) = self.held.pop()
+            && let Some((caller, (mut request, mut lifetime))) =
+                self.held.pop(!ledger.state.is_window_full(clocks.log_ms))
         {
-            if matches!(request, Request::Topic { request: TopicRequest::Send { .. }, .. })
-                && let Some(reason) = self.lack_of_room(&ledger.store, Room::Everything)
-            {
-                out.push(Effect::Answer {
-                    caller,
-                    outcome: Err(Denial::Blocked(reason)),
-                    cold: false,
-                });
+            let denial = match request.is_send() {
+                _ if self.is_late(lifetime, now) => Some(Denial::Late),
+                true => self.lack_of_room(&ledger.store, Room::Everything).map(Denial::Blocked),
+                false => None,
+            };
+            if let Some(denial) = denial {
+                out.push(Effect::Answer { caller, outcome: Err(denial), cold: false });
                 continue;
             }
-            ledger.turn(now.unix_ms, &mut self.answers, |turn| {
-                self.dispatcher.handle(caller, request, turn)
+            if let Some(wait_ms) = request.wait_ms() {
+                let left_ms = lifetime.until_ms.saturating_sub(clocks.log_ms + RETURN_MARGIN_MS);
+                *wait_ms = left_ms.min(*wait_ms);
+            }
+            if Bug::ActOnLateRequests.is_planted() {
+                lifetime = Lifetime { since_ms: clocks.log_ms, until_ms: u64::MAX };
+            }
+            quarantine::deciding(request, |request| {
+                ledger.turn(clocks, &mut self.answers, |turn| {
+                    self.dispatcher.handle(caller, request, lifetime, turn)
+                });
             });
         }
-        ledger.turn(now.unix_ms, &mut self.answers, |turn| {
+        ledger.turn(clocks, &mut self.answers, |turn| {
             if can_serve {
                 self.dispatcher.serve(turn);
             }
@@ -327,12 +421,17 @@ impl Leading {
         }
     }
 
-    fn refuse_overdue(&mut self, store: &Store, now: Now, out: &mut Vec<Effect>) {
-        while let Some(caller) = self.held.pop_overdue(now.steady_ms) {
+    fn refuse_overdue(&mut self, ledger: &Ledger, now: Now, out: &mut Vec<Effect>) {
+        let store = &ledger.store;
+        while let Some(caller) = self.held.pop_ending_by(self.log_ms(now) + RETURN_MARGIN_MS) {
             let reason = match self.master.blocker() {
                 Some(blocker) => blocker.to_string(),
                 None if let Some(reason) = self.lack_of_room(store, Room::Reserve) => reason,
                 None if self.resigning.is_some() => "the master is handing over; try again".into(),
+                None if ledger.state.is_window_full(self.log_ms(now)) => {
+                    "sends come faster than their repeats could be told; send less, or try again"
+                        .into()
+                }
                 None => "the replicas' disks cannot keep up; send less, or try again".into(),
             };
             out.push(Effect::Answer { caller, outcome: Err(Denial::Blocked(reason)), cold: false });
@@ -369,8 +468,16 @@ impl Leading {
 
     pub fn wake_in_ms(&self, ledger: &Ledger, now: Now) -> Option<u64> {
         let wake_ms = self.dispatcher.next_wake_ms().filter(|_| self.can_decide(&ledger.store));
-        let decide_in_ms = wake_ms.map(|wake_ms| wake_ms.saturating_sub(now.unix_ms));
+        let decide_in_ms = wake_ms.map(|wake_ms| wake_ms.saturating_sub(self.log_ms(now)));
         decide_in_ms.into_iter().chain(self.write_in_ms(&ledger.store, now)).min()
+    }
+}
+
+fn clocks(log_clock: &LogClock, wall_clock: &WallClock, now: Now) -> Clocks {
+    Clocks {
+        log_ms: log_clock.at(now),
+        wall_ms: wall_clock.now_ms(now),
+        due_ms: wall_clock.due_ms(now),
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 
-use gimbal_delivery::{Answer, FrozenState, Retention, State, Turn};
+use gimbal_delivery::{Answer, Clocks, FrozenState, Retention, State, Turn};
 use gimbal_planted::Bug;
 use gimbal_replication::{Condition, Progress};
 use gimbal_store::record::Record;
-use gimbal_store::{Epoch, Job, Position, Room, Snapshot, Store, StoreError};
+use gimbal_store::{Epoch, Job, Position, Room, Snapshot, Store, StoreError, Times};
 
 use super::digests::Digests;
 use super::journal::StoreJournal;
@@ -83,8 +83,10 @@ impl Ledger {
     }
 
     fn adopt(&mut self, snapshot: &Snapshot) -> Result<(), StoreError> {
-        self.state =
-            State::decode(&snapshot.state).map_err(|_| StoreError::Corrupt(snapshot.position))?;
+        self.state = State::decode(snapshot.format, &snapshot.state).map_err(|error| {
+            tracing::error!(position = snapshot.position, "cannot read a snapshot: {error}");
+            StoreError::Corrupt(snapshot.position)
+        })?;
         (self.applied, self.applied_epoch) = (snapshot.position, snapshot.epoch);
         Ok(())
     }
@@ -158,12 +160,12 @@ impl Ledger {
 
     pub fn turn<T>(
         &mut self,
-        now_ms: u64,
+        clocks: Clocks,
         answers: &mut Vec<Answer>,
         decide: impl FnOnce(&mut Turn<'_>) -> T,
     ) -> T {
         let mut journal = StoreJournal { store: &mut self.store, damage: Cell::new(None) };
-        let decided = decide(&mut Turn::new(&mut self.state, &mut journal, now_ms, answers));
+        let decided = decide(&mut Turn::new(&mut self.state, &mut journal, clocks, answers));
         journal.damage.get().into_iter().for_each(|position| self.store.suspect(position));
         decided
     }
@@ -181,16 +183,17 @@ impl Ledger {
         retention: Retention,
         room: Room,
         now: Now,
+        clocks: Clocks,
     ) -> Result<(), StoreError> {
         if let Some(digest) = self.digests.take_unlogged() {
-            self.log(Record::Digest(digest), now.unix_ms);
+            self.log(Record::Digest(digest), clocks);
         }
         if self.frozen.is_some() || self.store.is_saving_snapshot() {
             return Ok(());
         }
         let (bytes, waited_ms) =
             (self.store.end() - self.last_frozen, now.steady_ms - self.checkpoint_ms);
-        let ends_segment = retention::ends_segment(retention, &self.store, now.unix_ms);
+        let ends_segment = retention::ends_segment(retention, &self.store, clocks.wall_ms);
         if ends_segment {
             self.flush()?;
             self.store.end_segment();
@@ -207,15 +210,20 @@ impl Ledger {
             )
         {
             self.checkpoint_ms = now.steady_ms;
-            self.log(Record::Checkpoint, now.unix_ms);
-            self.flush()?;
-            self.freeze();
+            self.log_checkpoint(clocks)?;
         }
         Ok(())
     }
 
-    fn log(&mut self, record: Record, now_ms: u64) {
-        let logged = self.store.stage(&record, &[], now_ms);
+    pub fn log_checkpoint(&mut self, clocks: Clocks) -> Result<(), StoreError> {
+        self.log(Record::Checkpoint, clocks);
+        self.flush()?;
+        self.freeze();
+        Ok(())
+    }
+
+    fn log(&mut self, record: Record, Clocks { wall_ms, log_ms, .. }: Clocks) {
+        let logged = self.store.stage(&record, &[], Times { wall_ms, log_ms });
         self.state.apply(record, logged);
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Buf;
-use gimbal_delivery::{CallerId, Refusal};
+use gimbal_delivery::{CallerId, Lifetime, Refusal};
 use gimbal_store::record::{Cause, Record};
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
@@ -39,7 +39,7 @@ pub(super) struct Search {
     pub topic: Option<String>,
     pub term: String,
     pub limit: u32,
-    pub deadline_ms: u64,
+    pub lifetime: Lifetime,
 }
 
 #[derive(Default)]
@@ -69,8 +69,7 @@ impl Searches {
 
     pub fn start(&mut self, ledger: &Ledger, out: &mut Vec<Effect>) {
         while self.running < MAX_SEARCHES
-            && let Some(Search { caller, topic, term, limit, deadline_ms }) =
-                self.waiting.pop_front()
+            && let Some(Search { caller, topic, term, limit, lifetime }) = self.waiting.pop_front()
         {
             let wanted = topic.map(|name| ledger.state.topic_id(&name));
             let is_wanted = move |record: &Record| match record {
@@ -85,7 +84,7 @@ impl Searches {
             self.running += 1;
             out.push(Effect::Background(Box::new(move || Event::Searched {
                 caller,
-                deadline_ms,
+                lifetime,
                 found: search(),
             })));
         }

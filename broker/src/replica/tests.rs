@@ -7,11 +7,12 @@ use gimbal_delivery::{
     ClassicReply, GroupRequest, Hold, Outgoing, Pull, QueueRequest, Receive, Reply, Retention,
     TopicRequest,
 };
-use gimbal_store::record::{FilterText, Location, Marks, Record, Slot, Start, TopicDefinition};
+use gimbal_store::record::{FilterText, Location, Record, Slot, Start, TopicDefinition};
 use gimbal_store::{Logged, MemoryDisk, Owner, StoredRecord};
 
 use super::*;
-use crate::peer::Denial;
+
+mod time;
 
 const A: usize = 0;
 const B: usize = 1;
@@ -39,6 +40,15 @@ fn open(disk: &Arc<MemoryDisk>, index: usize, incarnation: u64, retention: Reten
     let owner = Owner { broker: format!("b{index}"), replica_group: "g".into(), new_directory };
     let settings = crate::TransactionChecks::default().into_settings(retention);
     Replica::new(Store::open(disk.clone(), owner, 512).unwrap(), incarnation, settings).unwrap()
+}
+
+fn sending(body: &str) -> Request {
+    let fingerprint = xxhash_rust::xxh3::xxh3_128(body.as_bytes()).to_le_bytes();
+    let messages =
+        vec![Outgoing { fingerprint, content: body.to_owned().into(), ..Outgoing::default() }];
+    let request =
+        TopicRequest::Send { messages, half: None, sequence: None, created: 0, spot: false };
+    Request::Topic { topic: "t".into(), request }
 }
 
 impl Group {
@@ -124,7 +134,7 @@ impl Group {
     }
 
     fn settle(&mut self) {
-        let now = Now { steady_ms: self.now_ms, unix_ms: self.now_ms + self.clock_ahead_ms };
+        let now = self.now();
         while let Some((index, event)) = self.events.pop_front() {
             let mut effects = Vec::new();
             self.replicas[index].handle(event, now, &mut effects).unwrap();
@@ -174,28 +184,29 @@ impl Group {
     }
 
     fn ask(&mut self, request: Request) -> CallerId {
+        self.ask_by(self.deadline(700), request)
+    }
+
+    fn now(&self) -> Now {
+        Now { steady_ms: self.now_ms, unix_ms: self.now_ms + self.clock_ahead_ms }
+    }
+
+    /// As a router would make it now.
+    fn deadline(&self, within_ms: u64) -> LogDeadline {
+        let since = self.replicas[self.master].log_time(self.now()).unwrap();
+        LogDeadline { since, within_ms, until_ms: since.ms + within_ms }
+    }
+
+    fn ask_by(&mut self, deadline: LogDeadline, request: Request) -> CallerId {
         self.last_id += 1;
         let caller = self.last_id;
-        self.events.push_back((self.master, Event::Request { caller, hold_ms: 500, request }));
+        self.events.push_back((self.master, Event::Request { caller, deadline, request }));
         self.settle();
         caller
     }
 
     fn send(&mut self, body: &str) -> CallerId {
-        let fingerprint = xxhash_rust::xxh3::xxh3_128(body.as_bytes()).to_le_bytes();
-        let content = body.to_owned().into();
-        let messages = vec![Outgoing {
-            fingerprint,
-            marks: Marks::default(),
-            spread: 0,
-            due_ms: 0,
-            born_ms: 0,
-            content,
-        }];
-        self.ask(Request::Topic {
-            topic: "t".into(),
-            request: TopicRequest::Send { messages, half: None, created: 0, spot: false },
-        })
+        self.ask(sending(body))
     }
 
     fn poll(&mut self, group: &str) -> CallerId {
@@ -410,8 +421,12 @@ fn after_a_stray_topic_in_the_state_of(victim: usize) -> (Vec<String>, usize) {
     group.pass(200);
     let known = group.replicas[victim].state().definitions().0.remove(0);
     let definition = TopicDefinition { name: "stray".into(), ..known };
-    let logged =
-        Logged { at: Location { position: 0, length: 0 }, epoch: 1, time_ms: group.now_ms };
+    let logged = Logged {
+        at: Location { position: 0, length: 0 },
+        epoch: 1,
+        time_ms: group.now_ms,
+        log_ms: Some(group.now_ms),
+    };
     group.replicas[victim]
         .ledger
         .state
@@ -504,10 +519,13 @@ fn a_clock_that_leaps_ahead_expires_nothing_if_it_is_soon_put_right() {
 #[test]
 fn a_message_from_a_clock_that_leapt_expires_with_the_next() {
     let mut group = Group::keeping(Retention { age_ms: 16_000, bytes: None }, true, true);
+    // Each leap lasts long enough to be trusted.
     group.clock_ahead_ms = 1_000_000;
+    group.pass(11_000);
     group.send(&"early".repeat(200));
     group.pass(500);
     group.clock_ahead_ms = 0;
+    group.pass(11_000);
     group.send(&"later".repeat(200));
     group.pass(15_000);
     assert_eq!(group.replicas[A].state().summary(0).expired_unread, 0);

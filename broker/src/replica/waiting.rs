@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use gimbal_delivery::{Answer, CallerId, Release, Request};
+use gimbal_delivery::{Answer, CallerId, Lifetime, Release, Request};
 use gimbal_replication::{Durability, Master};
 use gimbal_store::Position;
 
@@ -18,42 +18,48 @@ const DURABILITIES: [Durability; 4] = [
 /// In the order of their arrival.
 #[derive(Default)]
 pub(super) struct Held {
-    requests: BTreeMap<CallerId, (Request, u64)>,
+    /// Sends are apart, so that they can wait while the others go on.
+    sends: BTreeMap<CallerId, (Request, Lifetime)>,
+    others: BTreeMap<CallerId, (Request, Lifetime)>,
     deadlines: BTreeSet<(u64, CallerId)>,
     bytes: usize,
 }
 
 impl Held {
     /// Says whether there was room.
-    pub fn push(&mut self, caller: CallerId, request: Request, deadline_ms: u64) -> bool {
+    pub fn push(&mut self, caller: CallerId, request: Request, lifetime: Lifetime) -> bool {
         // A router sends each definition once, ahead of the requests that need it.
         let is_definition = matches!(request, Request::DefineTopic(_) | Request::DefineGroup(_));
-        if !is_definition
-            && (self.requests.len() >= MAX_HELD_REQUESTS || self.bytes >= MAX_HELD_BYTES)
-        {
+        let (queue, bytes) = match request.is_send() {
+            true => (&mut self.sends, self.bytes),
+            false => (&mut self.others, 0),
+        };
+        if !is_definition && (queue.len() >= MAX_HELD_REQUESTS || bytes >= MAX_HELD_BYTES) {
             return false;
         }
         self.bytes += request.attached_bytes();
-        self.requests.insert(caller, (request, deadline_ms));
-        self.deadlines.insert((deadline_ms, caller));
+        queue.insert(caller, (request, lifetime));
+        self.deadlines.insert((lifetime.until_ms, caller));
         true
     }
 
-    pub fn remove(&mut self, caller: CallerId) -> Option<Request> {
-        let (request, deadline_ms) = self.requests.remove(&caller)?;
-        self.deadlines.remove(&(deadline_ms, caller));
+    pub fn remove(&mut self, caller: CallerId) -> Option<(Request, Lifetime)> {
+        let (request, lifetime) =
+            self.sends.remove(&caller).or_else(|| self.others.remove(&caller))?;
+        self.deadlines.remove(&(lifetime.until_ms, caller));
         self.bytes -= request.attached_bytes();
-        Some(request)
+        Some((request, lifetime))
     }
 
-    pub fn pop(&mut self) -> Option<(CallerId, Request)> {
-        let caller = *self.requests.first_key_value()?.0;
+    pub fn pop(&mut self, with_sends: bool) -> Option<(CallerId, (Request, Lifetime))> {
+        let send = self.sends.keys().next().filter(|_| with_sends);
+        let caller = *send.into_iter().chain(self.others.keys().next()).min()?;
         Some((caller, self.remove(caller)?))
     }
 
-    pub fn pop_overdue(&mut self, now_ms: u64) -> Option<CallerId> {
-        let &(_, caller) =
-            self.deadlines.first().filter(|(deadline_ms, _)| *deadline_ms <= now_ms)?;
+    /// One whose lifetime ends by this log time.
+    pub fn pop_ending_by(&mut self, log_ms: u64) -> Option<CallerId> {
+        let &(_, caller) = self.deadlines.first().filter(|(until_ms, _)| *until_ms <= log_ms)?;
         self.remove(caller).map(|_| caller)
     }
 }

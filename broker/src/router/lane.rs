@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -13,21 +13,27 @@ use gimbal_store::Epoch;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
+use super::master_clock::MasterClock;
 use super::uplink::Uplink;
 use super::{Job, Order};
 use crate::calls::{failure_of, group_definition, topic_definition};
 use crate::cluster::Views;
-use crate::peer::{Denial, Forward, Local, NOBODY, Outcome, Purpose, Returned};
+use crate::peer::{
+    Denial, Forward, Local, LogDeadline, LogTime, NOBODY, Outcome, Purpose, Returned,
+};
 use crate::writer::Writer;
 
 const MAX_JOBS: usize = 200_000;
 const MAX_JOB_BYTES: usize = 256 << 20;
 const TICK: Duration = Duration::from_millis(50);
-/// The master gives up this much before the deadline, so that its reason arrives in time.
-const RETURN_MARGIN: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 /// A master pulses five times a second.
 const SILENCE: Duration = Duration::from_secs(3);
+/// A master that is not heard for longer than this after it was given a request may have died of it.
+const SUSPECT_WITHIN: Duration = Duration::from_millis(250);
+/// A request is not repeated after it has been the last that so many masters were given.
+const MAX_SUSPICIONS: u32 = 2;
+const LATE: &str = "it waited for longer than its client does; try again";
 const NO_CONTROLLER: &str = "this broker has not reached a controller yet; check --controllers";
 
 pub(super) struct Lane {
@@ -44,12 +50,18 @@ pub(super) struct Lane {
     /// The epoch whose master `link` is for.
     epoch: Option<Epoch>,
     link: Link,
+    clock: MasterClock,
+    /// When a master last said anything, or a link to one was made.
+    heard: Instant,
 }
 
 struct Pending {
     job: Job,
     /// To how many masters' sessions it has gone without being denied.
     copies: u32,
+    /// When it last went to a master, and in which epoch.
+    forwarded: Option<(Instant, Option<Epoch>)>,
+    suspicions: u32,
 }
 
 enum Link {
@@ -61,7 +73,8 @@ enum Link {
 struct Connected {
     uplink: Uplink,
     replica_group: String,
-    heard: Instant,
+    /// Nothing is forwarded before the master has told its time.
+    has_pulsed: bool,
     /// The revisions of the topics and groups that this master has been told.
     topics: HashMap<String, u64>,
     groups: HashMap<String, u64>,
@@ -88,6 +101,8 @@ impl Lane {
             pending_bytes: 0,
             epoch: None,
             link: Link::NoMaster,
+            clock: MasterClock::default(),
+            heard: Instant::now(),
         }
     }
 
@@ -112,7 +127,10 @@ impl Lane {
                 news = self.link.news(&mut returned) => match news {
                     News::Connected(Ok(uplink)) => self.on_connected(uplink),
                     News::Connected(Err(error)) => self.reconnect(&error.to_string()),
-                    News::Returned => returned.drain(..).for_each(|it| self.on_returned(it)),
+                    News::Returned => {
+                        self.heard = Instant::now();
+                        returned.drain(..).for_each(|it| self.on_returned(it));
+                    }
                     News::Lost => self.reconnect("the connection ended"),
                 },
                 Ok(()) = self.views.changed() => self.on_view(),
@@ -120,7 +138,7 @@ impl Lane {
             }
         }
         let reason = removed(&self.replica_group);
-        for Pending { job, copies } in self.pending.into_values() {
+        for Pending { job, copies, .. } in self.pending.into_values() {
             job.fail(copies > 0, &reason);
         }
         receiver.close();
@@ -142,19 +160,23 @@ impl Lane {
         if self.pending.len() >= MAX_JOBS || self.pending_bytes >= MAX_JOB_BYTES {
             return job.finish(Err(overloaded()));
         }
+        if job.deadline.at <= Instant::now() {
+            return job.fail(false, LATE);
+        }
         let id = job.id;
         self.pending_bytes += job.request.attached_bytes();
-        self.deadlines.insert((job.deadline, id));
-        let pending = self.pending.entry(id).or_insert(Pending { job, copies: 0 });
-        if let Link::Up(connected) = &mut self.link {
-            connected.forward(pending, &self.views);
+        self.deadlines.insert((job.deadline.at, id));
+        let pending = Pending { job, copies: 0, forwarded: None, suspicions: 0 };
+        let pending = self.pending.entry(id).or_insert(pending);
+        if let Link::Up(connected @ Connected { has_pulsed: true, .. }) = &mut self.link {
+            connected.forward(pending, self.epoch, &self.clock, &self.views);
         }
     }
 
     fn remove(&mut self, id: u64) -> Option<Pending> {
         let pending = self.pending.remove(&id)?;
         self.pending_bytes -= pending.job.request.attached_bytes();
-        self.deadlines.remove(&(pending.job.deadline, id));
+        self.deadlines.remove(&(pending.job.deadline.at, id));
         Some(pending)
     }
 
@@ -229,18 +251,50 @@ impl Lane {
         let mut connected = Connected {
             uplink,
             replica_group: self.replica_group.clone(),
-            heard: Instant::now(),
+            has_pulsed: false,
             topics,
             groups,
         };
         connected.define_groups_from_now(&self.views.borrow());
-        self.pending.values_mut().for_each(|pending| connected.forward(pending, &self.views));
         self.link = Link::Up(connected);
+        self.drop_suspects();
+        self.heard = Instant::now();
+    }
+
+    /// A master names a request that it panics over, but one can also die without a word.
+    fn drop_suspects(&mut self) {
+        let mut dropped = Vec::new();
+        for (id, pending) in &mut self.pending {
+            if let Some((at, epoch)) = pending.forwarded.take() {
+                pending.suspicions +=
+                    u32::from(epoch != self.epoch && self.heard < at + SUSPECT_WITHIN);
+            }
+            if pending.suspicions >= MAX_SUSPICIONS {
+                dropped.push(*id);
+            }
+        }
+        for id in dropped {
+            let Pending { job, .. } = self.remove(id).expect("it was pending just now");
+            job.fail(true, "two masters in a row were lost while they had it; check their logs");
+        }
+    }
+
+    fn on_pulse(&mut self, time: LogTime) {
+        self.clock.on_pulse(local_ms(self.heard), time);
+        if let Link::Up(connected @ Connected { has_pulsed: false, .. }) = &mut self.link {
+            connected.has_pulsed = true;
+            for pending in self.pending.values_mut() {
+                connected.forward(pending, self.epoch, &self.clock, &self.views);
+            }
+        }
     }
 
     fn on_returned(&mut self, returned: Returned) {
         match returned {
-            Returned::Pulse(blocker) => self.set_trouble(blocker),
+            Returned::Pulse(time, blocker) => {
+                self.on_pulse(time);
+                self.set_trouble(blocker);
+            }
             Returned::Answer(id, outcome) => {
                 if let Some(pending) = self.remove(id) {
                     pending.finish(outcome);
@@ -251,14 +305,14 @@ impl Lane {
 
     fn on_tick(&mut self) {
         let now = Instant::now();
-        if matches!(&self.link, Link::Up(it) if now - it.heard >= SILENCE && it.uplink.returns.is_empty())
+        if matches!(&self.link, Link::Up(it) if now - self.heard >= SILENCE && it.uplink.returns.is_empty())
         {
             self.reconnect("it is silent");
         }
         while let Some(&(_, id)) =
             self.deadlines.first().filter(|(deadline, _)| *deadline <= now + TICK)
         {
-            let Pending { job, copies } = self.withdraw(id).expect("every deadline is a job's");
+            let Pending { job, copies, .. } = self.withdraw(id).expect("every deadline is a job's");
             let trouble = self.trouble.borrow().clone();
             let reason = trouble.as_deref().unwrap_or("the master did not commit it in time");
             job.fail(copies > 0, reason);
@@ -282,29 +336,32 @@ impl Link {
             Self::Connecting(attempt) => News::Connected(attempt.await),
             Self::Up(connected) => match connected.uplink.returns.recv_many(returned, 1024).await {
                 0 => News::Lost,
-                _ => {
-                    connected.heard = Instant::now();
-                    News::Returned
-                }
+                _ => News::Returned,
             },
         }
     }
 }
 
 impl Connected {
-    fn forward(&mut self, pending: &mut Pending, views: &Views) {
+    fn forward(
+        &mut self,
+        pending: &mut Pending,
+        epoch: Option<Epoch>,
+        clock: &MasterClock,
+        views: &Views,
+    ) {
         let Job { id, request, arrived, deadline, .. } = &pending.job;
         self.define_ahead_of(request, views);
         let now = Instant::now();
-        let hold = deadline.saturating_duration_since(now + RETURN_MARGIN);
         let mut request = request.clone();
         if let Some(wait_ms) = request.wait_ms() {
-            let wait = Duration::from_millis(*wait_ms).saturating_sub(now - *arrived);
-            *wait_ms = wait.min(hold).as_millis() as u64;
+            *wait_ms = wait_ms.saturating_sub((now - *arrived).as_millis() as u64);
         }
-        let hold_ms = hold.as_millis().try_into().unwrap_or(u32::MAX);
-        self.uplink.sender.send(Forward::Request { id: *id, hold_ms, request });
+        let deadline = clock.deadline(local_ms(deadline.since), local_ms(deadline.at));
+        let deadline = deadline.expect("the master has pulsed");
+        self.uplink.sender.send(Forward::Request { id: *id, deadline, request });
         pending.copies += 1;
+        pending.forwarded = Some((now, epoch));
     }
 
     /// A master thus knows whatever its caller knows, even if its own view is behind.
@@ -342,7 +399,11 @@ impl Connected {
     }
 
     fn tell(&self, request: Request) {
-        self.uplink.sender.send(Forward::Request { id: NOBODY, hold_ms: u32::MAX, request });
+        self.uplink.sender.send(Forward::Request {
+            id: NOBODY,
+            deadline: LogDeadline::NEVER,
+            request,
+        });
     }
 
     /// Only once they outnumber the view's, since most views delete nothing.
@@ -354,6 +415,13 @@ impl Connected {
             self.groups.retain(|name, _| view.consumer_group(name).is_some());
         }
     }
+}
+
+fn local_ms(moment: Instant) -> u64 {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    // The first request may be older than the origin.
+    const HEADROOM: Duration = Duration::from_secs(1 << 30);
+    (moment + HEADROOM).duration_since(*ORIGIN).as_millis() as u64
 }
 
 /// Notes it as told.
@@ -372,6 +440,15 @@ impl Pending {
             Ok(reply) => self.job.finish(Ok(reply)),
             Err(Denial::Refused(refusal)) => self.job.finish(Err(failure_of(&refusal))),
             Err(Denial::Blocked(reason)) => self.job.fail(maybe_done, &reason),
+            Err(Denial::Late) => self.job.fail(maybe_done, LATE),
+            Err(Denial::Unsupported) => {
+                let problem = "unsupported: the master's release does not know this request; upgrade every broker first";
+                self.job.finish(Err(Failure::new(Code::NotImplemented, problem)));
+            }
+            Err(Denial::Quarantined) => {
+                let problem = "a master aborted over this request, so it is refused for ten minutes; report that master's log as a bug";
+                self.job.finish(Err(Failure::new(Code::Internal, problem)));
+            }
             Err(Denial::Overloaded) if maybe_done => self.job.fail(true, &overloaded().message),
             Err(Denial::Overloaded) => self.job.finish(Err(overloaded())),
         }
@@ -395,7 +472,7 @@ impl Job {
     }
 }
 
-pub(super) fn unknown(reason: &str) -> Failure {
+pub(crate) fn unknown(reason: &str) -> Failure {
     Failure::new(Code::OutcomeUnknown, format!("outcome unknown, and safe to repeat: {reason}"))
 }
 

@@ -12,6 +12,7 @@ use gimbal_replication::LinkId;
 use gimbal_store::{Epoch, Position};
 use prost::Message;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,9 +20,11 @@ use super::{Input, Writer};
 use crate::cluster::Views;
 use crate::peer::{Hello, Local, Purpose};
 use crate::replica::Event;
+use crate::replica::quarantine::Signature;
 
 const MAX_PEER_CONNECTIONS: usize = 1024;
 const LENDING: Duration = Duration::from_secs(10);
+const LAST_WORDS: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LAST_RETRY: Duration = Duration::from_millis(500);
 
@@ -88,6 +91,10 @@ impl Links {
                 let page = Bytes::from(self.local.roster.page().encode_to_vec());
                 timeout(LENDING, connection.write(page)).await?
             }
+            Purpose::Quarantine(signature) => {
+                self.tell(Event::Quarantine(signature));
+                connection.write(Bytes::new()).await
+            }
             Purpose::Forward => {
                 let (session, returns) = self.writer.open_session(epoch);
                 connection.carry(returns, |forward| session.send(forward)).await
@@ -109,8 +116,10 @@ impl Links {
         let Local { node, replica_group, .. } = &*self.local;
         let is_own_group = hello.replica_group == *replica_group;
         let can_serve = is_own_group
-            && (matches!(hello.purpose, Purpose::Borrow(_) | Purpose::ListClients)
-                || self.writer.masters(hello.epoch).await);
+            && (matches!(
+                hello.purpose,
+                Purpose::Borrow(_) | Purpose::ListClients | Purpose::Quarantine(_)
+            ) || self.writer.masters(hello.epoch).await);
         if hello.cluster_id != self.writer.status.borrow().status.cluster_id {
             return Err(format!("{} is of another cluster; check --peer-advertise", node.broker));
         }
@@ -123,21 +132,27 @@ impl Links {
         Ok(())
     }
 
-    /// Asks every other broker of the group; the first sound copy is used.
-    pub fn borrow(&self, position: Position) {
+    /// The address of each other broker of the group, and what to say to it.
+    fn peers(&self, purpose: Purpose) -> Vec<(String, Hello)> {
         let (view, Local { node, replica_group, .. }) = (self.views.borrow().clone(), &*self.local);
-        let Some(group) = view.replica_group(replica_group) else { return };
+        let Some(group) = view.replica_group(replica_group) else { return Vec::new() };
         let is_other =
             |info: &&BrokerInfo| info.member.as_ref().is_some_and(|it| it.broker != node.broker);
-        for peer in group.brokers.iter().filter(is_other) {
-            let (links, address) = (self.clone(), peer.peer_address.clone());
-            let hello = Hello {
-                purpose: Purpose::Borrow(position),
-                cluster_id: view.cluster_id,
-                replica_group: replica_group.clone(),
-                epoch: group.epoch,
-                node: node.clone(),
-            };
+        let hello = Hello {
+            purpose,
+            cluster_id: view.cluster_id,
+            replica_group: replica_group.clone(),
+            epoch: group.epoch,
+            node: node.clone(),
+        };
+        let others = group.brokers.iter().filter(is_other);
+        others.map(|peer| (peer.peer_address.clone(), hello.clone())).collect()
+    }
+
+    /// Asks every other broker of the group; the first sound copy is used.
+    pub fn borrow(&self, position: Position) {
+        for (address, hello) in self.peers(Purpose::Borrow(position)) {
+            let links = self.clone();
             tokio::task::spawn_local(timeout(LENDING, async move {
                 let copy =
                     links.local.connect(&address, hello).await?.read(MAX_FRAME_BYTES).await?;
@@ -145,6 +160,21 @@ impl Links {
                 io::Result::Ok(())
             }));
         }
+    }
+
+    /// Tells the group of the request that this thread has panicked over, and waits for that a
+    /// little. Its own runtime has stopped, so `runtime` does the work.
+    pub fn warn_peers(&self, signature: Signature, runtime: &Handle) {
+        let (unfinished, finished) = std::sync::mpsc::channel::<()>();
+        for (address, hello) in self.peers(Purpose::Quarantine(signature)) {
+            let (local, unfinished) = (self.local.clone(), unfinished.clone());
+            runtime.spawn(async move {
+                let _unfinished = unfinished;
+                local.connect(&address, hello).await?.read::<Bytes>(MAX_FRAME_BYTES).await
+            });
+        }
+        drop(unfinished);
+        _ = finished.recv_timeout(LAST_WORDS);
     }
 
     /// Keeps a link to this epoch's master, until the task is aborted.

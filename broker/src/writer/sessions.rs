@@ -9,7 +9,7 @@ use gimbal_replication::LinkId;
 use gimbal_store::Epoch;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::peer::{Forward, NOBODY, Outcome, Returned};
+use crate::peer::{Denial, Forward, LogTime, NOBODY, Outcome, Returned};
 use crate::replica::{Event, Now};
 
 const PULSE_MS: u64 = 200;
@@ -43,9 +43,9 @@ impl Sessions {
     }
 
     pub fn take(&mut self, session: LinkId, forward: Forward) -> Option<Event> {
-        self.returns.get(&session)?;
+        let returns = self.returns.get(&session)?;
         match forward {
-            Forward::Request { id, hold_ms, request } => {
+            Forward::Request { id, deadline, request } => {
                 self.last_caller += 1;
                 // An id that is in use stays with its first request, and this one gets no answer.
                 if id != NOBODY
@@ -54,7 +54,11 @@ impl Sessions {
                     unused.insert(self.last_caller);
                     self.origins.insert(self.last_caller, (session, id));
                 }
-                Some(Event::Request { caller: self.last_caller, hold_ms, request })
+                Some(Event::Request { caller: self.last_caller, deadline, request })
+            }
+            Forward::Unknown(id) => {
+                _ = returns.send(Returned::Answer(id, Err(Denial::Unsupported)));
+                None
             }
             Forward::Cancel(id) => {
                 let caller = self.callers.remove(&(session, id))?;
@@ -93,14 +97,14 @@ impl Sessions {
         });
     }
 
-    pub fn pulse(&mut self, blocker: &Option<String>, now: Now) {
+    pub fn pulse(&mut self, time: LogTime, blocker: &Option<String>, now: Now) {
         let is_fresh =
             |(at_ms, said): &(u64, _)| now.steady_ms < at_ms + PULSE_MS && said == blocker;
         if !self.pulsed.as_ref().is_some_and(is_fresh) {
             self.pulsed = Some((now.steady_ms, blocker.clone()));
             self.returns
                 .values()
-                .for_each(|returns| _ = returns.send(Returned::Pulse(blocker.clone())));
+                .for_each(|returns| _ = returns.send(Returned::Pulse(time, blocker.clone())));
         }
     }
 }
@@ -120,7 +124,14 @@ mod tests {
         for id in [NOBODY, NOBODY, 5, 5] {
             assert!(
                 sessions
-                    .take(7, Forward::Request { id, hold_ms: 0, request: Request::ListGroups })
+                    .take(
+                        7,
+                        Forward::Request {
+                            id,
+                            deadline: crate::peer::LogDeadline::NEVER,
+                            request: Request::ListGroups
+                        }
+                    )
                     .is_some()
             );
         }

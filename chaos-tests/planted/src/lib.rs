@@ -16,6 +16,13 @@ pub enum Bug {
     FireEarly,
     IgnoreKeyOrder,
     ExpireWithoutDeadLetters,
+    CountExpiredFollowers,
+    ActOnLateRequests,
+    WindowOnWallClock,
+    TrustClockLeaps,
+    LeasesOnWallClock,
+    ForgetLateRollback,
+    ForgetSequences,
 }
 
 #[cfg(debug_assertions)]

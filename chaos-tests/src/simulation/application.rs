@@ -134,8 +134,8 @@ pub(super) fn outgoing(number: Number, kind: Kind) -> Outgoing {
         marks: Marks { key, tag: 0 },
         spread: if key == 0 { number } else { key } as u16,
         due_ms: if let Kind::Delayed(due_ms) = kind { due_ms } else { 0 },
-        born_ms: 0,
         content: number.to_le_bytes().to_vec().into(),
+        ..Outgoing::default()
     }
 }
 
@@ -208,6 +208,7 @@ impl World {
         let request = TopicRequest::Send {
             messages: vec![outgoing(number, kind)],
             half,
+            sequence: None,
             created: 0,
             spot: false,
         };
@@ -240,7 +241,8 @@ impl World {
                 world.brokers[master].process.as_mut().expect("a stop ends its connections");
             if process.status.mastered_epoch() == Some(epoch) {
                 process.callers.insert(caller, (session, id));
-                world.tell(master, Event::Request { caller, hold_ms, request });
+                let deadline = world.deadline_at(master, hold_ms);
+                world.tell(master, Event::Request { caller, deadline, request });
             }
         });
     }
@@ -351,7 +353,7 @@ impl World {
             }
             (Purpose::Send(number), Ok(Reply::Sent(receipts))) => match receipts[0] {
                 Receipt::Queued(slot) | Receipt::Spotted(slot, _) => (number, Told::Queued(slot)),
-                Receipt::Withheld(ticket) => {
+                Receipt::Withheld(ticket) | Receipt::Delayed { ticket, .. } => {
                     self.decide(number, ticket);
                     (number, Told::Withheld)
                 }

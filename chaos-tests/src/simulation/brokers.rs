@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gimbal_broker::simulation::{Effect, Event, MAX_LINGER_MS, Now, Replica, Status, settings};
+use gimbal_broker::simulation::{
+    Effect, Event, LogDeadline, MAX_LINGER_MS, Now, Replica, Status, settings,
+};
 use gimbal_store::{MemoryDisk, Owner, Store, StoreError};
 
 use super::World;
@@ -87,6 +89,15 @@ impl World {
         let unix_ms = (UNIX_ORIGIN_MS + self.now_ms)
             .saturating_add_signed(self.brokers[index].clock_offset_ms);
         Now { steady_ms: self.now_ms, unix_ms }
+    }
+
+    pub(super) fn deadline_at(&self, index: Host, hold_ms: u32) -> LogDeadline {
+        let process = self.brokers[index].process.as_ref();
+        let Some(since) = process.and_then(|it| it.replica.log_time(self.clock_of(index))) else {
+            return LogDeadline::NEVER;
+        };
+        let within_ms = u64::from(hold_ms) + 200;
+        LogDeadline { since, within_ms, until_ms: since.ms + within_ms }
     }
 
     pub fn start(&mut self, index: Host) {

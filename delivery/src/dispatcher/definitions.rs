@@ -38,8 +38,14 @@ pub(super) fn delete_topic(topic: TopicId, created: u64, turn: &mut Turn<'_>) ->
     Reply::Done
 }
 
-pub(super) fn delete_group(name: &str, turn: &mut Turn<'_>) -> Result<Reply, Refusal> {
-    let Some((group, _)) = turn.state.groups.find(name) else { return Ok(Reply::Done) };
+pub(super) fn delete_group(
+    name: &str,
+    group: GroupId,
+    turn: &mut Turn<'_>,
+) -> Result<Reply, Refusal> {
+    if turn.state.groups.ids.get(name) != Some(&group) {
+        return Ok(Reply::Done);
+    }
     let members =
         turn.state.subscriptions_of(group).flat_map(|(_, it)| it.members.clients.values());
     let crew = turn.state.crews.get(&group).into_iter().flat_map(|crew| crew.members.values());
@@ -143,7 +149,7 @@ pub(super) fn subscribe(
     let group = group_on_first_use(group, settings, turn)?;
     let id = SubscriptionId { group, topic };
     let (topic, group) = (&turn.state.topics[topic], &turn.state.groups[group]);
-    let is_young = |since_ms: u64| turn.now_ms.saturating_sub(since_ms) < YOUNG_MS;
+    let is_young = |since_ms: u64| turn.wall_ms.saturating_sub(since_ms) < YOUNG_MS;
     let target = match (start, start.or(group.definition.start)) {
         (_, Some(Start::Earliest)) => Seek::Position(0),
         (_, Some(Start::Time(time_ms))) => Seek::Time(time_ms),

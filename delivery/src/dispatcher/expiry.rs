@@ -192,10 +192,8 @@ impl Expiry {
     fn open_follower(&mut self, limit: u64, turn: &mut Turn<'_>) -> Result<(), Halt> {
         let (id, (key, queue)) = (self.subscription, self.key);
         let subscription = &turn.state.subscriptions[&id];
-        let from = subscription.keys.by_id[&self.key].next;
-        let entries = turn.journal.entries(QueueId { topic: id.topic, queue }, from)?;
-        let (passed, found) = entries.find_key(key, EFFORT);
-        let slot = Slot { queue, offset: from + passed as u64 };
+        let mut slot = Slot { queue, offset: subscription.keys.by_id[&self.key].next };
+        let (passed, found) = turn.find_follower(id, key, &mut slot, EFFORT)?;
         let found = found.filter(|_| slot.offset < limit);
         let count = u64::from(found.is_some());
         let wanted = found.filter(|it| subscription.members.may_want(it.marks.tag));

@@ -137,6 +137,7 @@ impl Polls {
     }
 
     pub fn serve(&mut self, presence: &mut Presence, turn: &mut Turn<'_>) {
+        self.dismiss_the_abandoned(turn);
         self.take_changes(turn);
         let rung = self.alarms.iter().take_while(|(time_ms, _)| *time_ms <= turn.now_ms);
         self.changed.extend(rung.map(|(_, id)| *id));
@@ -158,6 +159,22 @@ impl Polls {
             }
             self.set_alarm(id, turn.state.subscriptions[&id].next_due_ms(turn.now_ms));
         }
+    }
+
+    /// A master that stood still must lease nothing to those who have given up meanwhile.
+    fn dismiss_the_abandoned(&mut self, turn: &mut Turn<'_>) {
+        let is_abandoned = |deadline_ms: u64| deadline_ms + PATIENCE_MS < turn.now_ms;
+        let waiting =
+            self.deadlines.iter().take_while(|(deadline_ms, _)| is_abandoned(*deadline_ms));
+        let overdue = self.overdue.iter().filter(|it| is_abandoned(self.polls[it].deadline_ms));
+        for caller in Vec::from_iter(waiting.map(|(_, caller)| caller).chain(overdue).copied()) {
+            self.dismiss(caller, turn);
+        }
+    }
+
+    /// Whether a lease or a retry has an end that is still to come.
+    pub fn have_alarms(&self) -> bool {
+        self.alarms.first().is_some_and(|(time_ms, _)| *time_ms != u64::MAX)
     }
 
     fn set_alarm(&mut self, id: SubscriptionId, time_ms: Option<u64>) {

@@ -125,7 +125,7 @@ impl Presence {
         }
         self.last_pass_ms = now_ms;
         if now_ms.abs_diff(last_pass_ms) > 4 * PASS_EVERY_MS {
-            // The master stood still or its clock jumped, so the silence was not the clients'.
+            // The master stood still, so the silence was not the clients'.
             self.clients.values_mut().for_each(|client| client.ends_ms = now_ms + SILENT_MS);
         }
         let silent = self.clients.iter().filter(|(_, client)| client.ends_ms <= now_ms);

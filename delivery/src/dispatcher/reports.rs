@@ -54,6 +54,7 @@ pub(super) fn group(
     });
     let dead_letters = state.topics.find(&format!("{DEAD_LETTER_PREFIX}{name}"));
     Ok(Some(GroupReport {
+        id: group,
         definition: found.definition.clone(),
         subscriptions: worth_showing(every(subscriptions)?),
         dead_letters: dead_letters.map_or(0, |(_, topic)| topic.retained()),
@@ -144,6 +145,7 @@ pub(super) fn keys(
                     attempts: open.attempt,
                     backlog,
                     parked,
+                    version: open.version(),
                 });
             }
         }

@@ -1,15 +1,18 @@
 //! An operator moves a group within a topic.
 
+use std::collections::BTreeSet;
+
 use gimbal_store::record::{Consumption, Record, Slot, Start, SubscriptionId, TopicId};
 use gimbal_store::{Position, Seek};
 
 use super::{Stop, definitions, lag};
+use crate::catalog::Topic;
 use crate::{Move, Refusal, Reply, SubscriptionReport, Target, Turn};
 
 pub(super) fn reset(
     topic: TopicId,
     group: &str,
-    to: Target,
+    to: &Target,
     request: Option<u64>,
     turn: &mut Turn<'_>,
 ) -> Result<Reply, Stop> {
@@ -26,17 +29,14 @@ pub(super) fn reset(
         end: ends[usize::from(queue)],
     });
     let moves: Vec<_> = moves.collect();
-    let untouched = match (to, known) {
-        (Target::One(Slot { queue, .. }), Some(it)) => {
-            let open = it.open.keys().filter(|slot| slot.queue == queue).count() as u64;
-            let waiting = it.keys.by_id.iter().filter(|(key, _)| key.1 == queue);
-            let unread = ends[usize::from(queue)] - it.cursors[usize::from(queue)];
-            report
-                .lag()
-                .saturating_sub(unread + open + waiting.map(|(_, it)| it.backlog).sum::<u64>())
-        }
-        _ => 0,
-    };
+    let is_moved = |queue: u16| cursors.binary_search_by_key(&queue, |slot| slot.queue).is_ok();
+    let untouched = known.map_or(0, |subscription| {
+        let open = subscription.open.keys().filter(|slot| !is_moved(slot.queue)).count() as u64;
+        let keys = subscription.keys.by_id.iter().filter(|((_, queue), _)| !is_moved(*queue));
+        let queues = (0..).zip(ends.iter().zip(&subscription.cursors));
+        let unread = queues.filter(|(queue, _)| !is_moved(*queue)).map(|(_, (end, at))| end - at);
+        open + keys.map(|(_, key)| key.backlog).chain(unread).sum::<u64>()
+    });
     let lag_after = untouched + moves.iter().map(|it| it.end - it.to).sum::<u64>();
 
     if let Some(request) = request.filter(|it| turn.state.ending(*it, turn.now_ms).is_none()) {
@@ -49,21 +49,36 @@ pub(super) fn reset(
     Ok(Reply::Reset { report, moves, lag_after })
 }
 
-fn cursors_at(id: TopicId, to: Target, turn: &Turn<'_>) -> Result<Vec<Slot>, Stop> {
+/// In the order of their queues.
+fn cursors_at(id: TopicId, to: &Target, turn: &Turn<'_>) -> Result<Vec<Slot>, Stop> {
     let topic = &turn.state.topics[id];
-    let target = match to {
+    let target = match *to {
         Target::Every(Start::Earliest) => Seek::Position(0),
         Target::Every(Start::Latest) => Seek::Position(Position::MAX),
         Target::Every(Start::Time(time_ms)) => Seek::Time(time_ms),
-        Target::One(slot) => {
-            let (queue, last) = (usize::from(slot.queue), topic.definition.queues - 1);
-            let start = *topic.starts.get(queue).ok_or(Refusal::UnknownQueue { last })?;
-            let end = topic.ends[queue];
-            let is_retained = (start..=end).contains(&slot.offset);
-            return is_retained
-                .then(|| vec![slot])
-                .ok_or(Refusal::OffsetOutOfRange { start, end }.into());
+        Target::One(slot) => return Ok(vec![check_retained(topic, slot)?]),
+        Target::Previewed(ref slots) => {
+            let mut cursors = BTreeSet::new();
+            for &Slot { queue, offset } in slots {
+                // What has expired since the preview is passed, as it would have been afterwards.
+                let start = topic.starts.get(usize::from(queue)).copied().unwrap_or(0);
+                cursors.insert(check_retained(topic, Slot { queue, offset: offset.max(start) })?);
+            }
+            let mut cursors = Vec::from_iter(cursors);
+            cursors.dedup_by_key(|slot| slot.queue);
+            return Ok(cursors);
         }
     };
     Ok((0..).zip(turn.seek(id, target)?).map(|(queue, offset)| Slot { queue, offset }).collect())
+}
+
+fn check_retained(topic: &Topic, slot: Slot) -> Result<Slot, Refusal> {
+    if slot.queue >= topic.definition.queues {
+        return Err(Refusal::UnknownQueue { last: topic.definition.queues - 1 });
+    }
+    let (start, end) = topic.bounds(slot.queue);
+    if !(start..=end).contains(&slot.offset) {
+        return Err(Refusal::OffsetOutOfRange { start, end });
+    }
+    Ok(slot)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gimbal_planted::Bug;
 use gimbal_store::record::{
-    FilterKey, Followers, Handout, OnExhausted, Placed, QueueId, Slot, SubscriptionId,
+    FilterKey, Followers, Handout, OnExhausted, Placed, Slot, SubscriptionId,
 };
 use gimbal_store::{Cold, Entry};
 
@@ -172,16 +172,13 @@ impl Selection<'_, '_> {
         backlog: u64,
         allowance: &mut u32,
     ) -> Result<(), Halt> {
-        let queue = QueueId { topic: self.id.topic, queue: followed.next.queue };
         while followed.count < backlog && *allowance > 0 {
             if self.page.is_full() {
                 return Err(Halt::Full);
             }
-            let entries = self.turn.journal.entries(queue, followed.next.offset)?;
+            let limit = self.effort / FOLLOWER_SCAN_COST + 1;
             let (passed, found) =
-                entries.find_key(followed.key, self.effort / FOLLOWER_SCAN_COST + 1);
-            assert!(passed > 0 || found.is_some(), "a key's backlog lies before the cursor");
-            followed.next.offset += passed as u64;
+                self.turn.find_follower(self.id, followed.key, &mut followed.next, limit)?;
             self.spend(passed * FOLLOWER_SCAN_COST)?;
             let Some(Entry { at, marks, .. }) = found else { continue };
             let message = Placed { slot: followed.next, at, marks };

@@ -1,108 +1,165 @@
 use gimbal_planted::Bug;
-use gimbal_store::record::{Cause, Fingerprint, Marks, Record, Slot, TopicId, Withheld};
+use gimbal_store::record::{
+    Cause, Fingerprint, Marks, Numbered, Record, SendId, SendOutcome, Slot, TopicId, Withheld,
+};
 
-use super::Settings;
-use crate::{CallerId, Half, Outgoing, Receipt, Refusal, Release, Reply, Turn};
+use super::{Settings, sequences};
+use crate::{CallerId, Half, Outgoing, Receipt, Refusal, Release, Reply, Sequence, Turn};
 
 const MAX_TIMERS: usize = 10_000_000;
 const MAX_TRANSACTIONS: usize = 200_000;
 
-/// Stores each message that is no repeat, and answers the caller.
-pub(super) fn send(
-    caller: CallerId,
-    topic: TopicId,
-    messages: &[Outgoing],
-    half: Option<Half>,
-    spot: bool,
-    settings: &Settings,
-    turn: &mut Turn<'_>,
-) -> Result<(), Refusal> {
-    check_room(topic, messages, half, turn)?;
-    let definition = &turn.state.topics[topic].definition;
-    let (sync_acks, sync_flush) = (definition.sync_acks, definition.sync_flush);
-    let mut release = Release::Send { sync_acks, sync_flush };
-    let mut receipts = Vec::with_capacity(messages.len());
-    for &Outgoing { fingerprint, marks, spread, due_ms, born_ms, ref content } in messages {
-        let fingerprint = within(topic, fingerprint);
-        let first = turn
-            .state
-            .first_receipt(&fingerprint, born_ms, turn.now_ms)
-            .filter(|_| !Bug::ForgetRepeats.is_planted());
-        if first.is_none() && half.is_none() && due_ms <= turn.now_ms {
-            let cause = Cause::Sent { fingerprint, early: !(sync_acks && sync_flush) };
-            receipts.push(Receipt::Queued(publish(topic, spread, marks, cause, content, turn)));
-            continue;
-        }
-        // Only a plain send is answered early.
-        release = Release::Committed;
-        receipts.push(first.unwrap_or_else(|| {
-            let message = Withheld {
-                ticket: turn.state.last_ticket.next(),
-                topic,
-                spread,
-                marks,
-                fingerprint,
-            };
-            let record = match half {
-                Some(Half { producer, by_group, first_check_ms }) => {
-                    let check_ms = turn.now_ms + first_check_ms.unwrap_or(settings.first_check_ms);
-                    Record::Prepared { message, producer, by_group, check_ms }
-                }
-                None => Record::Scheduled { message, due_ms },
-            };
-            turn.log(record, content);
-            Receipt::Withheld(message.ticket)
-        }));
-    }
-    if spot {
-        receipts.iter_mut().for_each(|receipt| add_spot(topic, receipt, turn));
-    }
-    turn.answer_at(release, caller, Ok(Reply::Sent(receipts)));
-    Ok(())
+/// One request's messages for one topic.
+pub(super) struct Send<'a> {
+    pub topic: TopicId,
+    pub messages: &'a [Outgoing],
+    pub half: Option<Half>,
+    pub sequence: Option<Sequence>,
+    pub spot: bool,
+    /// The log time before which its client cannot have sent it.
+    pub since_ms: u64,
 }
 
-/// A repeat goes without, rather than wait for an index on disk.
-fn add_spot(topic: TopicId, receipt: &mut Receipt, turn: &Turn<'_>) {
-    if let Receipt::Queued(slot) = *receipt
-        && slot.offset >= turn.state.topics[topic].starts[usize::from(slot.queue)]
-        && let Ok(entry) = turn.entry(topic, slot)
-    {
-        *receipt = Receipt::Spotted(slot, turn.journal.spot(entry.at));
+impl Send<'_> {
+    /// Stores each message that is no repeat, and answers the caller.
+    pub fn store(
+        &self,
+        caller: CallerId,
+        settings: &Settings,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Refusal> {
+        self.check(turn)?;
+        let definition = &turn.state.topics[self.topic].definition;
+        let (sync_acks, sync_flush) = (definition.sync_acks, definition.sync_flush);
+        let mut release = Release::Send { sync_acks, sync_flush };
+        let mut receipts = Vec::with_capacity(self.messages.len());
+        for message in self.messages {
+            let send = self.id_of(message);
+            let outcome = match self.first_outcome(message, turn) {
+                None if !self.is_withheld(message, turn) => {
+                    let Outgoing { marks, spread, ref content, .. } = *message;
+                    let cause = Cause::Sent { send, early: !(sync_acks && sync_flush) };
+                    let slot = publish(self.topic, spread, marks, cause, content, turn);
+                    receipts.push(self.receipt(SendOutcome::Queued(slot), turn));
+                    continue;
+                }
+                None => self.withhold(message, send, settings, turn),
+                Some(first) => {
+                    // The session must know it too, for later repeats and for its key's next send.
+                    if let Some(number) =
+                        send.number.filter(|it| sequences::outcome(it, turn).is_none())
+                    {
+                        turn.log(Record::Repeated { number, receipt: first }, &[]);
+                    }
+                    first
+                }
+            };
+            // Only a plain send is answered early.
+            release = Release::Committed;
+            receipts.push(self.receipt(outcome, turn));
+        }
+        turn.answer_at(release, caller, Ok(Reply::Sent(receipts)));
+        Ok(())
+    }
+
+    fn check(&self, turn: &Turn<'_>) -> Result<(), Refusal> {
+        if let Some(sequence) = self.sequence {
+            sequences::check(sequence, self.messages, self.since_ms, turn)?;
+        }
+        // An earlier copy may have been stored, and have left the window since.
+        let forgotten_ms = turn.now_ms.saturating_sub(turn.state.duplicates.span_ms(turn.now_ms));
+        if self.sequence.is_none() && self.since_ms < forgotten_ms {
+            return Err(Refusal::Late);
+        }
+        let (held, limit, what) = match self.half {
+            Some(_) => (
+                turn.state.transactions.pending.len(),
+                MAX_TRANSACTIONS,
+                "undecided or exhausted transactions",
+            ),
+            None => (turn.state.timers.count, MAX_TIMERS, "delayed messages"),
+        };
+        // A repeat needs no room, and must not be told that it was not stored.
+        let needs_room = |message| {
+            self.is_withheld(message, turn) && self.first_outcome(message, turn).is_none()
+        };
+        if held >= limit && self.messages.iter().any(needs_room) {
+            return Err(Refusal::limit(limit, what));
+        }
+        Ok(())
+    }
+
+    fn id_of(&self, message: &Outgoing) -> SendId {
+        let is_windowed = self.sequence.is_none_or(|sequence| sequence.has_chosen_ids);
+        SendId {
+            fingerprint: is_windowed.then(|| within(self.topic, message.fingerprint)),
+            number: self.sequence.map(|Sequence { session, lowest_awaited, .. }| Numbered {
+                session,
+                sequence: message.number,
+                lowest_awaited,
+            }),
+        }
+    }
+
+    fn first_outcome(&self, message: &Outgoing, turn: &Turn<'_>) -> Option<SendOutcome> {
+        if Bug::ForgetRepeats.is_planted() {
+            return None;
+        }
+        let SendId { fingerprint, number } = self.id_of(message);
+        let in_session = number.and_then(|number| sequences::outcome(&number, turn));
+        in_session.or_else(|| turn.state.first_receipt(&fingerprint?, message.born_ms, turn.now_ms))
+    }
+
+    fn is_withheld(&self, message: &Outgoing, turn: &Turn<'_>) -> bool {
+        self.half.is_some() || message.delay_ms > 0 || message.due_ms > turn.due_ms
+    }
+
+    fn withhold(
+        &self,
+        outgoing: &Outgoing,
+        send: SendId,
+        settings: &Settings,
+        turn: &mut Turn<'_>,
+    ) -> SendOutcome {
+        let Outgoing { marks, spread, delay_ms, ref content, .. } = *outgoing;
+        let ticket = turn.state.last_ticket.next();
+        let message = Withheld { ticket, topic: self.topic, spread, marks };
+        if let Some(Half { producer, by_group, first_check_ms }) = self.half {
+            let check_ms = turn.now_ms + first_check_ms.unwrap_or(settings.first_check_ms);
+            turn.log(Record::Prepared { message, send, producer, by_group, check_ms }, content);
+            return SendOutcome::Withheld(ticket);
+        }
+        let is_relative = delay_ms > 0;
+        // The clock shows whole milliseconds, and a delay is never cut short.
+        let due_ms = if is_relative { turn.wall_ms + delay_ms + 1 } else { outgoing.due_ms };
+        turn.log(Record::Scheduled { message, send, due_ms, is_relative }, content);
+        if is_relative {
+            SendOutcome::Delayed { ticket, due_ms }
+        } else {
+            SendOutcome::Withheld(ticket)
+        }
+    }
+
+    fn receipt(&self, outcome: SendOutcome, turn: &Turn<'_>) -> Receipt {
+        let slot = match outcome {
+            SendOutcome::Queued(slot) => slot,
+            SendOutcome::Withheld(ticket) => return Receipt::Withheld(ticket),
+            SendOutcome::Delayed { ticket, due_ms } => return Receipt::Delayed { ticket, due_ms },
+        };
+        // A repeat goes without its spot, rather than wait for an index on disk.
+        if self.spot
+            && turn.state.topics[self.topic].retains(slot)
+            && let Ok(entry) = turn.entry(self.topic, slot)
+        {
+            return Receipt::Spotted(slot, turn.journal.spot(entry.at));
+        }
+        Receipt::Queued(slot)
     }
 }
 
 /// What was sent to a deleted topic is new to the next one of its name.
 fn within(topic: TopicId, fingerprint: Fingerprint) -> Fingerprint {
     (u128::from_le_bytes(fingerprint) ^ u128::from(topic)).to_le_bytes()
-}
-
-/// A repeat needs no room, and must not be told that it was not stored.
-fn check_room(
-    topic: TopicId,
-    messages: &[Outgoing],
-    half: Option<Half>,
-    turn: &Turn<'_>,
-) -> Result<(), Refusal> {
-    let (held, limit, what) = match half {
-        Some(_) => (
-            turn.state.transactions.pending.len(),
-            MAX_TRANSACTIONS,
-            "undecided or exhausted transactions",
-        ),
-        None => (turn.state.timers.count, MAX_TIMERS, "delayed messages"),
-    };
-    let needs_room = |message: &Outgoing| {
-        (half.is_some() || message.due_ms > turn.now_ms)
-            && turn
-                .state
-                .first_receipt(&within(topic, message.fingerprint), message.born_ms, turn.now_ms)
-                .is_none()
-    };
-    if held >= limit && messages.iter().any(needs_room) {
-        Err(Refusal::limit(limit, what))
-    } else {
-        Ok(())
-    }
 }
 
 /// Gives a message the next offset of its queue.
@@ -117,6 +174,6 @@ pub(super) fn publish(
     let ends = &turn.state.topics[topic].ends;
     let queue = usize::from(spread) % ends.len();
     let slot = Slot { queue: queue as u16, offset: ends[queue] };
-    turn.log(Record::Published { topic, slot, marks, stored_ms: turn.now_ms, cause }, content);
+    turn.log(Record::Published { topic, slot, marks, stored_ms: turn.wall_ms, cause }, content);
     slot
 }

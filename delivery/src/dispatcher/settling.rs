@@ -139,6 +139,7 @@ pub(super) fn unpark(
     key: u64,
     skip: bool,
     request: u64,
+    seen: Option<u64>,
     turn: &mut Turn<'_>,
 ) -> Result<Reply, Stop> {
     if turn.state.ending(request, turn.now_ms).is_some() {
@@ -154,6 +155,9 @@ pub(super) fn unpark(
     let slot = heads
         .find(|slot| matches!(subscription.open[slot].phase, Phase::Parked { .. }))
         .ok_or(Refusal::NotParked)?;
+    if seen.is_some_and(|seen| seen != subscription.open[&slot].version()) {
+        return Err(Refusal::ParkedAnew.into());
+    }
     if skip {
         dead_letters::add(id, slot, Reason::Skipped(request), turn)?;
     } else {

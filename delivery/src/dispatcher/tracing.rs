@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use gimbal_store::record::{
-    Cause, Location, Origin, Placed, Record, Slot, SubscriptionId, Ticket, TopicId, Withheld,
+    Cause, Location, Origin, Placed, QueueId, Record, Slot, SubscriptionId, Ticket, TopicId,
+    Withheld,
 };
 use gimbal_store::{Cold, Seek};
 
@@ -22,18 +23,23 @@ pub(super) fn list(
     turn: &Turn<'_>,
 ) -> Result<Reply, Cold> {
     let found = &turn.state.topics[topic];
-    let head = |slot: Slot| {
-        let offset = found.removed.skip(slot.offset);
-        let slot = Slot { offset, ..slot };
-        (offset < found.ends[usize::from(slot.queue)])
-            .then(|| turn.entry(topic, slot).map(|entry| (entry.at.position, (slot, entry))))
+    // A clock can be set back, so the messages of the span need not lie together.
+    let head = |Slot { queue, mut offset }: Slot| loop {
+        let span = Seek::Span { offset, from_ms: stored_ms.start, until_ms: stored_ms.end };
+        let slot = Slot { queue, offset: turn.journal.seek(QueueId { topic, queue }, span)? };
+        if slot.offset >= found.ends[usize::from(queue)] {
+            return Ok(None);
+        }
+        offset = found.removed.skip(slot.offset);
+        if offset == slot.offset {
+            return turn.entry(topic, slot).map(|entry| Some((entry.at.position, (slot, entry))));
+        }
     };
-    let firsts = (0..).zip(turn.seek(topic, Seek::Time(stored_ms.start))?);
-    let firsts = firsts.filter_map(|(queue, offset)| head(Slot { queue, offset }));
+    let starts = (0..).zip(&found.starts).map(|(queue, &offset)| Slot { queue, offset });
+    let firsts = starts.filter_map(|slot| head(slot).transpose());
     let mut heads = BTreeMap::from_iter(every(firsts)?);
     let (mut page, mut messages) = (Page::new(MAX_LISTED.min(limit as usize)), Vec::new());
     while let Some((_, (slot, entry))) = heads.pop_first()
-        && entry.stored_ms < stored_ms.end
         && page.take(entry.at)
     {
         messages.push(Found {
@@ -43,7 +49,7 @@ pub(super) fn list(
             spot: turn.journal.spot(entry.at),
             fates: Vec::new(),
         });
-        heads.extend(head(Slot { offset: slot.offset + 1, ..slot }).transpose()?);
+        heads.extend(head(Slot { offset: slot.offset + 1, ..slot })?);
     }
     Ok(Reply::Found(messages))
 }
@@ -99,7 +105,7 @@ pub(super) fn trace(records: &[Location], turn: &Turn<'_>) -> Result<Reply, Cold
                 }
                 Some(Place::Queued { slot, stored_ms })
             }
-            Record::Scheduled { message, due_ms } => {
+            Record::Scheduled { message, due_ms, .. } => {
                 withheld(message, Some(due_ms), &mut tickets, turn)
             }
             Record::Prepared { message, .. } => withheld(message, None, &mut tickets, turn),
@@ -141,7 +147,7 @@ fn withheld(
             Some(Place::Delayed { due_ms })
         }
         (Some(due_ms), _) => {
-            let has_just_fired = ending.is_none() && due_ms.abs_diff(turn.now_ms) < 60_000;
+            let has_just_fired = ending.is_none() && due_ms.abs_diff(turn.wall_ms) < 60_000;
             (!has_just_fired).then_some(Place::Recalled)
         }
     }
@@ -158,7 +164,7 @@ fn fate(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<Fate, Co
         Some(Open { phase: Phase::Waiting { .. }, .. }) if head.is_some() => {
             Fate::Blocked { parked }
         }
-        Some(open) => fate_of_open(open, subscription, turn.now_ms),
+        Some(open) => fate_of_open(open, subscription, turn),
         None if slot.offset >= cursor && parked => Fate::Blocked { parked },
         None if slot.offset >= cursor => Fate::Unread { ahead: slot.offset - cursor },
         None if key.is_some_and(|(_, it)| it.backlog > 0 && it.next <= slot.offset) => {
@@ -169,18 +175,18 @@ fn fate(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<Fate, Co
     })
 }
 
-fn fate_of_open(open: &Open, subscription: &Subscription, now_ms: u64) -> Fate {
-    let attempts = open.attempt;
+fn fate_of_open(open: &Open, subscription: &Subscription, turn: &Turn<'_>) -> Fate {
+    let (attempts, now_ms) = (open.attempt, turn.now_ms);
     match open.phase {
         Phase::Parked { reason, since_ms } => Fate::Parked { attempts, reason, since_ms },
         Phase::Leased { until_ms, .. } if until_ms > now_ms => {
             let holder = subscription.holder_of(open.ticket);
             let member = holder.and_then(|holder| subscription.members.clients.get(&holder));
-            let until_ms = Some(until_ms).filter(|until_ms| *until_ms != u64::MAX);
+            let until_ms = (until_ms != u64::MAX).then(|| turn.wall_time_of(until_ms));
             Fate::InFlight { attempts, client_id: member.map(|(id, _)| id.clone()), until_ms }
         }
         Phase::Waiting { until_ms } if until_ms > now_ms => {
-            Fate::Retrying { attempts, at_ms: until_ms }
+            Fate::Retrying { attempts, at_ms: turn.wall_time_of(until_ms) }
         }
         _ => Fate::Ready { attempts },
     }

@@ -16,22 +16,22 @@ use crate::{Decision, Refusal, Reply, Turn};
 const MAX_FIRED_BYTES: usize = 1 << 20;
 const PREFETCH_AHEAD_MS: u64 = 1000;
 
-/// Says when the next one is due, unless that is still to be read from disk.
+/// Says at which log time the next one is due, unless that is still to be read from disk.
 pub(super) fn fire_timers(turn: &mut Turn<'_>) -> Option<u64> {
     let mut fired_bytes = 0;
     loop {
         let timer @ Timer { due_ms, ticket, at } = *turn.state.timers.iter().next()?;
-        if due_ms > turn.now_ms + u64::from(Bug::FireEarly.is_planted())
+        if due_ms > turn.due_ms + u64::from(Bug::FireEarly.is_planted())
             || fired_bytes >= MAX_FIRED_BYTES
         {
-            return Some(due_ms);
+            return Some(turn.now_ms + due_ms.saturating_sub(turn.due_ms));
         }
         let Ok(read) = read_timer(timer, turn) else {
             let soon = turn
                 .state
                 .timers
                 .iter()
-                .take_while(|it| it.due_ms <= turn.now_ms + PREFETCH_AHEAD_MS);
+                .take_while(|it| it.due_ms <= turn.due_ms + PREFETCH_AHEAD_MS);
             prefetch(soon.map(|timer| timer.at), turn);
             return None;
         };
@@ -94,8 +94,11 @@ pub(super) fn end_transaction(
         (Err(refusal), _) => return Err(refusal.into()),
     };
     match decision {
-        // It counts as rolled back already, and stays for the operator to see.
-        Decision::Rollback if stage == Stage::Exhausted && !by_operator => {}
+        Decision::Rollback
+            if stage == Stage::Exhausted
+                && !by_operator
+                && Bug::ForgetLateRollback.is_planted() => {}
+        // Also after the checks have run out, or an operator could still commit it.
         Decision::Rollback => turn.log(Record::RolledBack { ticket }, &[]),
         Decision::Commit if stage == Stage::Exhausted && !by_operator => {
             return Err(Refusal::ChecksExhausted.into());

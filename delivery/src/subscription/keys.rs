@@ -1,29 +1,28 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use gimbal_store::record::{Followers, Placed, Slot};
-use serde::{Deserialize, Serialize};
 
 /// A message group's hash, and the queue that its messages are in.
 pub(crate) type KeyId = (u64, u16);
 
 /// The keys that have a message open, or followers that the cursor has passed. A blocked key costs
 /// this entry, however long its backlog is: the followers are found again in the queue's index.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Keys {
     pub by_id: BTreeMap<KeyId, Key>,
     /// Those with followers and nothing open. They take turns, so that a hot key starves no other.
     pub ready: BTreeMap<u64, KeyId>,
-    last_turn: u64,
+    pub last_turn: u64,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Key {
     /// The offsets of its open messages. Only the first can be delivered again.
     pub open: VecDeque<u64>,
     pub backlog: u64,
     /// No follower comes before this offset.
     pub next: u64,
-    turn: Option<u64>,
+    pub turn: Option<u64>,
 }
 
 pub(crate) fn key_of(message: &Placed) -> Option<KeyId> {

@@ -1,13 +1,12 @@
 use std::collections::BTreeMap;
 
 use gimbal_store::record::{ClientKey, Slot, Ticket};
-use serde::{Deserialize, Serialize};
 
 /// A handle that has dropped out of these is taken for the one that settled its message.
 const MAX_SUPERSEDED: usize = 10_000;
 
 /// The receives that still hold a message.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Leases {
     pub by_ticket: BTreeMap<Ticket, Lease>,
     pub by_request: BTreeMap<u64, Ticket>,
@@ -15,7 +14,7 @@ pub(crate) struct Leases {
     pub superseded: BTreeMap<(Ticket, Slot), Cause>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
     /// Its failure was on record first.
     Failed,
@@ -23,13 +22,13 @@ pub(crate) enum Cause {
     Taken,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct Lease {
-    request: u64,
+    pub request: u64,
     pub holder: Option<ClientKey>,
     /// All that it was given, of which it still has `held`.
     pub slots: Vec<Slot>,
-    held: usize,
+    pub held: usize,
 }
 
 impl Leases {

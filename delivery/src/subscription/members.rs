@@ -2,24 +2,22 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use gimbal_store::record::{ClientKey, FilterKey, FilterText};
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Filter;
 
 /// The live clients of a subscription, and what they want. A message is skipped only if none of
 /// them wants it.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Members {
     pub clients: BTreeMap<ClientKey, (String, FilterKey)>,
     pub filters: BTreeMap<FilterKey, LiveFilter>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct LiveFilter {
     pub text: FilterText,
-    clients: usize,
-    #[serde(skip)]
+    pub clients: usize,
     parsed: OnceLock<Arc<Filter>>,
 }
 

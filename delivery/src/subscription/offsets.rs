@@ -4,11 +4,10 @@
 use std::collections::BTreeSet;
 
 use gimbal_store::record::{Followers, Placed, Reading, Slot};
-use serde::{Deserialize, Serialize};
 
 use super::{Phase, Subscription};
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(crate) struct Offsets {
     /// Queues whose start is still for a consumer to say.
     pub unplaced: BTreeSet<u16>,

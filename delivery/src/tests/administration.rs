@@ -33,13 +33,13 @@ fn a_reset_replays_once_and_fails_no_acknowledgement_that_was_on_its_way() {
     give_up(&mut rig, got[1].handle);
 
     let written = rig.log_bytes();
-    assert_eq!((reset(&mut rig, since, None), rig.log_bytes()), (Ok((3, 3)), written));
-    reset(&mut rig, since, Some(1)).unwrap();
+    assert_eq!((reset(&mut rig, since.clone(), None), rig.log_bytes()), (Ok((3, 3)), written));
+    reset(&mut rig, since.clone(), Some(1)).unwrap();
     let again = rig.receive("g", 9);
     assert_eq!(bodies(&again), ["k/1", "held"]);
     assert!(rig.ack("g", got[2].handle) && rig.report("g").in_flight == 2);
     rig.fail_over();
-    reset(&mut rig, since, Some(1)).unwrap();
+    reset(&mut rig, since.clone(), Some(1)).unwrap();
     assert!(rig.receive("g", 9).is_empty());
 
     assert_eq!(reset(&mut rig, Target::Every(Start::Latest), Some(2)), Ok((3, 0)));
@@ -176,7 +176,7 @@ fn a_group_is_deleted_with_its_dead_letters_once_its_members_are_gone() {
     rig.send(&["m"]);
     let handle = rig.receive("g", 1)[0].handle;
     give_up(&mut rig, handle);
-    let delete = Request::DeleteGroup { group: "g".into() };
+    let delete = Request::DeleteGroup { group: "g".into(), id: 0 };
     assert_eq!(rig.call(delete.clone()), Err(Refusal::GroupInUse("client".into())));
     rig.sign("client", Sign::Closed);
     let definition = rig.state.definitions().1.remove(0);
@@ -241,7 +241,13 @@ fn a_send_that_was_placed_for_a_deleted_topic_does_not_reach_its_successor() {
     let anew = gimbal_store::record::TopicDefinition { revision, created, ..old };
     rig.call(Request::DefineTopic(anew)).unwrap();
     let mut send = |created| {
-        let request = TopicRequest::Send { messages: Vec::new(), half: None, created, spot: false };
+        let request = TopicRequest::Send {
+            messages: Vec::new(),
+            half: None,
+            sequence: None,
+            created,
+            spot: false,
+        };
         rig.call(Request::Topic { topic: "t".into(), request })
     };
     assert_eq!(send(created - 1), Err(Refusal::TopicReplaced));

@@ -96,3 +96,29 @@ fn what_is_in_flight_is_dead_lettered_and_what_is_unread_is_counted() {
     assert_eq!(rig.remove_dead_letters("g", &[0], true), Reply::Removed(1));
     assert_eq!(bodies(&rig.receive("g", 9)), ["held"]);
 }
+
+#[test]
+fn what_expires_unread_takes_no_fresh_message_of_a_blocked_key_with_it() {
+    let named = |prefix: &str, count| Vec::from_iter((0..count).map(|n| format!("{prefix}{n}")));
+    let mut rig = Rig::new(1);
+    rig.send(&[named("k/old", 200), vec!["other".into()]].concat());
+    assert_eq!(bodies(&rig.receive("g", 9)), ["k/old0", "other"]);
+    rig.send(&named("k/unread", 20));
+    let cut = rig.end_segment();
+    let fresh = named("k/fresh", 30);
+    rig.send(&fresh);
+
+    let receive = to_group("g", GroupRequest::Receive(rig.poll(9)));
+    let lifetime = Lifetime { since_ms: 0, until_ms: u64::MAX };
+    rig.expire_while(cut, |dispatcher, turn| {
+        dispatcher.handle(0, &receive, lifetime, turn);
+        dispatcher.serve(turn);
+    });
+    let mut received = Vec::new();
+    while let Some(got) = rig.receive("g", 1).pop() {
+        assert!(rig.ack("g", got.handle));
+        received.push(got.body);
+    }
+    assert_eq!(received, fresh);
+    assert_eq!((letters(&mut rig).len(), rig.report("g").counts.expired), (201, 20));
+}

@@ -220,6 +220,7 @@ impl World {
             _ => self.rig.fail_over(),
         }
         self.groups.iter_mut().for_each(|group| group.end_last_attempts(self.rig.now));
+        self.rig.check_counts();
     }
 
     fn send(&mut self) {

@@ -67,7 +67,7 @@ fn a_backlog_costs_its_key_nothing_and_starves_no_other() {
     assert_eq!(bodies(&rig.receive("g", 9)), ["other/1"]);
     assert_eq!(parked(&mut rig)[0].1, 19_999);
     let subscription = rig.state.subscriptions.values().next().unwrap();
-    assert!(postcard::to_stdvec(subscription).unwrap().len() < 300);
+    assert_eq!((subscription.open.len(), subscription.keys.by_id.len()), (2, 2));
 
     rig.unpark("g", "hot", true, 1).unwrap();
     rig.send(&["late/1"]);

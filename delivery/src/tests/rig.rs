@@ -11,7 +11,10 @@ pub struct Rig {
     log: Log,
     pub state: State,
     dispatcher: Dispatcher,
+    /// Unix time.
     pub now: u64,
+    /// How far log time lags it. They differ, so that a test notices if one stands for the other.
+    pub log_lag_ms: u64,
     next_id: u64,
     answers: Vec<Answer>,
     snapshot: Option<(Position, bytes::Bytes)>,
@@ -34,8 +37,8 @@ impl Log {
 }
 
 impl Journal for Log {
-    fn append(&mut self, record: &Record, content: &[u8], now_ms: u64) -> Logged {
-        self.store.stage(record, content, now_ms)
+    fn append(&mut self, record: &Record, content: &[u8], now: Times) -> Logged {
+        self.store.stage(record, content, now)
     }
 
     fn committed(&self) -> Position {
@@ -99,8 +102,8 @@ pub fn outgoing(body: &str, due_ms: u64) -> Outgoing {
         marks,
         spread: if marks.key == 0 { mark(body) } else { marks.key } as u16,
         due_ms,
-        born_ms: 0,
         content: body.to_owned().into(),
+        ..Outgoing::default()
     }
 }
 
@@ -146,9 +149,23 @@ impl Rig {
         let dispatcher = Dispatcher::open(
             "b1".into(),
             settings(),
-            &mut Turn::new(&mut state, &mut log, now, &mut answers),
+            &mut Turn::new(
+                &mut state,
+                &mut log,
+                Clocks { log_ms: 0, wall_ms: now, due_ms: now },
+                &mut answers,
+            ),
         );
-        let mut rig = Self { log, state, dispatcher, now, next_id: 0, answers, snapshot: None };
+        let mut rig = Self {
+            log,
+            state,
+            dispatcher,
+            now,
+            log_lag_ms: now,
+            next_id: 0,
+            answers,
+            snapshot: None,
+        };
         let topic = TopicDefinition {
             name: "t".into(),
             revision: 1,
@@ -166,21 +183,32 @@ impl Rig {
         self.log.chill = Some(fastrand::Rng::with_seed(seed).into());
     }
 
+    pub fn clocks(&self) -> Clocks {
+        Clocks { log_ms: self.now - self.log_lag_ms, wall_ms: self.now, due_ms: self.now }
+    }
+
+    pub fn check_counts(&self) {
+        self.state
+            .check_counts(|queue, offset| self.log.store.peek_entries(queue, offset))
+            .unwrap();
+    }
+
     /// Acts, and then runs rounds until nothing is left to do at this instant.
     pub fn turn<T>(&mut self, act: impl FnOnce(&mut Dispatcher, &mut Turn<'_>) -> T) -> T {
+        let clocks = self.clocks();
         let result = act(
             &mut self.dispatcher,
-            &mut Turn::new(&mut self.state, &mut self.log, self.now, &mut self.answers),
+            &mut Turn::new(&mut self.state, &mut self.log, clocks, &mut self.answers),
         );
         for _ in 0..10_000 {
-            let mut turn = Turn::new(&mut self.state, &mut self.log, self.now, &mut self.answers);
+            let mut turn = Turn::new(&mut self.state, &mut self.log, clocks, &mut self.answers);
             self.dispatcher.clear_expiring(&mut turn);
             self.dispatcher.serve(&mut turn);
             self.dispatcher.expire(&mut turn);
             self.log.store.flush().unwrap();
             if self.log.was_cold.take() {
                 self.dispatcher.warmed();
-            } else if self.dispatcher.next_wake_ms().is_none_or(|wake_ms| wake_ms > self.now) {
+            } else if self.dispatcher.next_wake_ms().is_none_or(|wake_ms| wake_ms > clocks.log_ms) {
                 return result;
             }
         }
@@ -197,9 +225,13 @@ impl Rig {
     }
 
     pub fn start(&mut self, request: Request) -> CallerId {
+        self.start_within(request, Lifetime { since_ms: self.clocks().log_ms, until_ms: u64::MAX })
+    }
+
+    pub fn start_within(&mut self, request: Request, lifetime: Lifetime) -> CallerId {
         self.next_id += 1;
         let caller = self.next_id;
-        self.turn(|dispatcher, turn| dispatcher.handle(caller, request, turn));
+        self.turn(|dispatcher, turn| dispatcher.handle(caller, &request, lifetime, turn));
         caller
     }
 
@@ -233,7 +265,13 @@ impl Rig {
         let messages = bodies.iter().map(|body| outgoing(body.as_ref(), 0)).collect();
         self.call(to_topic(
             "t",
-            TopicRequest::Send { messages, half: None, created: u64::MAX, spot: false },
+            TopicRequest::Send {
+                messages,
+                half: None,
+                sequence: None,
+                created: u64::MAX,
+                spot: false,
+            },
         ))
         .unwrap()
     }
@@ -241,7 +279,13 @@ impl Rig {
     fn withhold(&mut self, message: Outgoing, half: Option<Half>) -> Ticket {
         match self.call(to_topic(
             "t",
-            TopicRequest::Send { messages: vec![message], half, created: u64::MAX, spot: false },
+            TopicRequest::Send {
+                messages: vec![message],
+                half,
+                sequence: None,
+                created: u64::MAX,
+                spot: false,
+            },
         )) {
             Ok(Reply::Sent(receipts)) if let [Receipt::Withheld(ticket)] = receipts[..] => ticket,
             other => panic!("{other:?}"),
@@ -338,7 +382,7 @@ impl Rig {
     ) -> Result<Reply, Refusal> {
         self.call(to_group(
             group,
-            GroupRequest::Unpark { key: mark(key), skip, request: request | 1 << 63 },
+            GroupRequest::Unpark { key: mark(key), skip, request: request | 1 << 63, seen: None },
         ))
     }
 
@@ -391,8 +435,21 @@ impl Rig {
 
     /// From then on, any read before `cut` fails the test.
     pub fn expire(&mut self, cut: Position) {
+        self.expire_while(cut, |_, _| ());
+    }
+
+    /// `act` comes between the trimming of the queues and the rest of the expiry.
+    pub fn expire_while(
+        &mut self,
+        cut: Position,
+        act: impl FnOnce(&mut Dispatcher, &mut Turn<'_>),
+    ) {
         let starts = self.log.store.queue_ends(self.state.retained_from()..cut).collect();
-        self.turn(|dispatcher, turn| dispatcher.retain_from(cut, starts, turn));
+        self.turn(|dispatcher, turn| {
+            dispatcher.retain_from(cut, starts, turn);
+            act(dispatcher, turn);
+        });
+        self.check_counts();
         assert_eq!(self.state.retained_from(), cut);
         self.log.start = cut;
     }
@@ -415,7 +472,7 @@ impl Rig {
     /// A new master takes over with the state that it gets from the snapshot and the log.
     pub fn fail_over(&mut self) {
         let (mut position, mut state) = match &self.snapshot {
-            Some((position, bytes)) => (*position, State::decode(bytes).unwrap()),
+            Some((position, bytes)) => (*position, State::decode(FORMAT_VERSION, bytes).unwrap()),
             None => (0, State::default()),
         };
         while position < self.log_bytes() {
@@ -428,6 +485,7 @@ impl Rig {
             "replay gave another state"
         );
         self.state = state;
+        self.check_counts();
         self.log.store.registered(1, self.log.store.last_epoch() + 1).unwrap();
         self.turn(|dispatcher, turn| *dispatcher = Dispatcher::open("b2".into(), settings(), turn));
     }

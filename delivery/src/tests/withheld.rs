@@ -68,7 +68,13 @@ fn a_stray_copy_of_a_recalled_send_is_a_repeat_and_a_later_send_is_not() {
         let messages = vec![Outgoing { born_ms, ..outgoing("m", due_ms) }];
         rig.call(to_topic(
             "t",
-            TopicRequest::Send { messages, half: None, created: u64::MAX, spot: false },
+            TopicRequest::Send {
+                messages,
+                half: None,
+                sequence: None,
+                created: u64::MAX,
+                spot: false,
+            },
         ))
     };
     let ticket = rig.schedule("m", due_ms);
@@ -131,11 +137,23 @@ fn only_checks_that_reach_a_producer_are_counted() {
         (vec![], Err(Refusal::ChecksExhausted))
     );
 
-    assert!(rig.decide(ticket, Rollback).is_ok(), "a producer's rollback leaves it to be seen");
     rig.call(to_topic("t", TopicRequest::CheckAgain { ticket })).unwrap();
     assert_eq!(due_checks(&mut rig, &[]), [(ticket, 0)]);
     assert!(rig.receive("g", 9).is_empty() && rig.decide(ticket, Commit).is_ok());
     assert_eq!(bodies(&rig.receive("g", 9)), ["m"]);
+}
+
+#[test]
+fn a_rollback_holds_after_the_checks_have_run_out() {
+    let mut rig = Rig::new(1);
+    let ticket = rig.prepare("m");
+    rig.turn(|_, turn| turn.log(gimbal_store::record::Record::ChecksExhausted { ticket }, &[]));
+    assert_eq!(rig.decide(ticket, Rollback), Ok(Reply::Done));
+    rig.fail_over();
+    let commit = TopicRequest::EndTransaction { ticket, decision: Commit, by_operator: true };
+    for request in [commit, TopicRequest::CheckAgain { ticket }] {
+        assert_eq!(rig.call(to_topic("t", request)), Err(Refusal::RolledBack));
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn open(data_dir: &Path, broker: &str) -> Result<Store, StoreError> {
 /// Five segments.
 fn write(store: &mut Store) {
     for _ in 0..10 {
-        store.stage(&Record::Checkpoint, &[7; 500], 1234);
+        store.stage(&Record::Checkpoint, &[7; 500], crate::Times { wall_ms: 1234, log_ms: 0 });
         store.flush().unwrap();
     }
     let sync = store.sync_job().unwrap();

@@ -11,7 +11,7 @@ use crate::index::{self, SegmentIndex};
 use crate::job::Outcome;
 use crate::record::Digest;
 use crate::warmth::{Extent, HOT_BYTES};
-use crate::{Disk, Done, Epoch, Job, Position, Snapshot, StoreError, log};
+use crate::{Disk, Done, Epoch, FORMAT_VERSION, Job, Position, Snapshot, StoreError, log};
 
 const PAGE_BYTES: usize = 4096;
 /// The step in which the page cache is freed.
@@ -163,7 +163,8 @@ impl Store {
         self.is_saving_snapshot = true;
         let disk = self.disk.clone();
         Job::new(self.generation, move || {
-            let snapshot = Snapshot { epoch, position, retained_from, state: encode_state() };
+            let (format, state) = (FORMAT_VERSION, encode_state());
+            let snapshot = Snapshot { format, epoch, position, retained_from, state };
             snapshot.save(&*disk)?;
             let digest = Digest { position, checksum: crc32fast::hash(&snapshot.state) };
             Ok(Outcome::SnapshotSaved { bytes: snapshot.state.len() as u64, digest, retained_from })

@@ -18,10 +18,40 @@ impl Store {
         Ok(entries)
     }
 
+    /// As [`Self::entries`], but it may wait for the disk, and leaves no trace.
+    pub fn peek_entries(&self, queue: QueueId, offset: u64) -> Entries<'_> {
+        self.index.entries(queue, offset).0
+    }
+
     /// The offset of a queue's first message at or after `target`.
     pub fn seek(&self, queue: QueueId, target: Seek) -> Result<u64, Cold> {
-        let first = self.index.run_reaching(queue, target);
-        Ok(first + self.entries(queue, first)?.seek(target) as u64)
+        match target {
+            Seek::Position(position) => {
+                let first = self.index.run_reaching(queue, position);
+                Ok(first + self.entries(queue, first)?.count_before(position) as u64)
+            }
+            Seek::Time(from_ms) => self.first_stored_in(queue, 0, from_ms..u64::MAX),
+            Seek::Span { offset, from_ms, until_ms } => {
+                self.first_stored_in(queue, offset, from_ms..until_ms)
+            }
+        }
+    }
+
+    fn first_stored_in(
+        &self,
+        queue: QueueId,
+        mut offset: u64,
+        span: Range<u64>,
+    ) -> Result<u64, Cold> {
+        loop {
+            offset = self.index.skip_outside(queue, offset, &span);
+            let entries = self.entries(queue, offset)?;
+            match entries.iter().position(|entry| span.contains(&entry.stored_ms)) {
+                Some(passed) => return Ok(offset + passed as u64),
+                None if entries.count() == 0 => return Ok(offset),
+                None => offset += entries.count() as u64,
+            }
+        }
     }
 
     /// Whether reading from here is unlikely to wait for the disk.

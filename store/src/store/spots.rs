@@ -37,7 +37,7 @@ impl Store {
             return Ok(None);
         };
         let head = self.read(position..self.written().min(position + 4))?;
-        let length = head.first_chunk().and_then(|it| StoredRecord::framed_length(*it));
+        let length = head.first_chunk().map(|it| StoredRecord::framed_length(*it));
         let fits = |length: &u32| u64::from(*length) <= age.min(MAX_BATCH_BYTES as u64);
         let Some(length) = length.filter(fits) else { return Ok(None) };
         let bytes = self.read(position..position + u64::from(length))?;

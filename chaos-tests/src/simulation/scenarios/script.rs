@@ -103,7 +103,8 @@ impl World {
 
     fn ask_as(&mut self, caller: u64, index: Host, request: Request) -> u64 {
         self.script.0.insert(caller, None);
-        self.tell(index, Event::Request { caller, hold_ms: HOLD_MS, request });
+        let deadline = self.deadline_at(index, HOLD_MS);
+        self.tell(index, Event::Request { caller, deadline, request });
         caller
     }
 
@@ -125,8 +126,13 @@ impl World {
         body[..message.content.len()].copy_from_slice(&message.content);
         message.content = body.into();
         self.application.messages.insert(number, (Kind::Plain, Told::Nothing));
-        let request =
-            TopicRequest::Send { messages: vec![message], half: None, created: 0, spot: false };
+        let request = TopicRequest::Send {
+            messages: vec![message],
+            half: None,
+            sequence: None,
+            created: 0,
+            spot: false,
+        };
         self.ask_as(number, index, Request::Topic { topic: PLAIN.into(), request })
     }
 

@@ -114,7 +114,7 @@ fn prepare(world: &mut World, count: usize) -> Vec<(Number, Ticket)> {
     let messages = numbers.iter().map(|number| outgoing(*number, Kind::Transactional)).collect();
     let half = Some(Half { producer: 1, by_group: false, first_check_ms: None });
     let Reply::Sent(receipts) =
-        call(world, TopicRequest::Send { messages, half, created: 0, spot: false })
+        call(world, TopicRequest::Send { messages, half, sequence: None, created: 0, spot: false })
     else {
         panic!("not receipts")
     };

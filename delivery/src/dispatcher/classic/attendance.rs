@@ -118,7 +118,7 @@ impl Attendance {
         }
         self.last_pass_ms = now_ms;
         if since_ms > 4 * PASS_EVERY_MS {
-            // The master stood still or its clock jumped, so the silence was not the clients'.
+            // The master stood still, so the silence was not the clients'.
             self.members.values_mut().for_each(|it| it.ends_ms = now_ms + SILENT_MS);
         }
         let silent = self.members.iter().filter(|(_, attendee)| attendee.ends_ms <= now_ms);

@@ -44,7 +44,7 @@ fn select(
     turn: &Turn<'_>,
     fits: impl Fn(Option<ClientKey>) -> bool,
 ) -> Vec<QueueId> {
-    let (crew, clock_ms) = (turn.state.crews.get(&group), turn.state.elapsed_ms(turn.now_ms));
+    let (crew, clock_ms) = (turn.state.crews.get(&group), turn.now_ms);
     let queues = queues.iter().map(|&queue| QueueId { topic, queue });
     queues.filter(|queue| fits(crew.and_then(|crew| crew.owner(*queue, clock_ms)))).collect()
 }

@@ -27,7 +27,7 @@ pub(in crate::dispatcher) fn make_way(group: &str, turn: &mut Turn<'_>) -> Resul
     let Some((group, crew)) = found.and_then(|(id, _)| Some((id, state.crews.get(&id)?))) else {
         return Ok(true);
     };
-    if !crew.members.is_empty() || crew.has_locks(state.elapsed_ms(turn.now_ms)) {
+    if !crew.members.is_empty() || crew.has_locks(turn.now_ms) {
         let client_id = crew.speaker(None).map(|member| member.client_id.clone());
         return Err(Refusal::MixedProtocols(client_id.unwrap_or_default()).into());
     }

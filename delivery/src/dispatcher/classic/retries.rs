@@ -56,10 +56,7 @@ pub(super) fn send_back(
     }
     let (attempts, policy) = (failures + 1, &turn.state.groups[group].definition.policy);
     // An orderly consumer counts its own attempts, and sends back only what it has given up on.
-    let (queue, clock_ms) = (
-        QueueId { topic: named.topic, queue: named.slot.queue },
-        turn.state.elapsed_ms(turn.now_ms),
-    );
+    let (queue, clock_ms) = (QueueId { topic: named.topic, queue: named.slot.queue }, turn.now_ms);
     let is_orderly =
         turn.state.crews.get(&group).is_some_and(|it| it.owner(queue, clock_ms).is_some());
     let is_exhausted = retry == Retry::Never

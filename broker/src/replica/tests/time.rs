@@ -1,0 +1,66 @@
+//! Clocks that step, and requests that come late.
+
+use super::*;
+
+const DAY_MS: u64 = 86_400_000;
+
+fn leased(group: &mut Group) -> usize {
+    let poll = group.poll("g");
+    match &group.answers[&poll] {
+        Ok(Reply::Received(deliveries)) => deliveries.len(),
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_step_of_every_clock_ends_no_lease_and_empties_no_window() {
+    let mut group = Group::new(true, true);
+    group.send("once");
+    assert_eq!(leased(&mut group), 1);
+    group.clock_ahead_ms = DAY_MS;
+    group.pass(20_000);
+    group.send("once");
+    assert_eq!(leased(&mut group), 0);
+}
+
+#[test]
+fn a_lease_keeps_its_length_through_a_corrected_clock_and_a_failover() {
+    let mut group = Group::new(true, true);
+    group.clock_ahead_ms = DAY_MS;
+    group.pass(11_000);
+    group.send("held");
+    assert_eq!(leased(&mut group), 1);
+    group.clock_ahead_ms = 0;
+    group.pass(30_000);
+    group.elect(B, &[A, B, C]);
+    group.pass(29_700);
+    assert_eq!(leased(&mut group), 0);
+    group.pass(1200);
+    assert_eq!(leased(&mut group), 1);
+}
+
+#[test]
+fn a_request_of_an_earlier_epoch_keeps_its_time_and_gets_no_more() {
+    let mut group = Group::new(true, true);
+    // The log rests, so the next master goes on from a time long before this deadline's.
+    group.pass(100_000);
+    let deadline = LogDeadline { until_ms: u64::MAX, ..group.deadline(3000) };
+    group.elect(B, &[A, B, C]);
+    group.pass(2500);
+    let held = group.ask_by(deadline, sending("held"));
+    group.pass(500);
+    let late = group.ask_by(deadline, sending("late"));
+    assert!(group.is_answered(held));
+    assert_eq!(group.answers[&late], Err(Denial::Late));
+    assert_eq!(group.read("g"), ["held"]);
+}
+
+#[test]
+fn a_request_that_a_master_aborted_over_is_refused_by_the_next() {
+    let mut group = Group::new(true, true);
+    group.events.push_back((B, Event::Quarantine(quarantine::signature(&sending("fatal")))));
+    group.elect(B, &[B, C]);
+    let (fatal, other) = (group.send("fatal"), group.send("other"));
+    assert_eq!(group.answers[&fatal], Err(Denial::Quarantined));
+    assert!(group.is_answered(other));
+}
