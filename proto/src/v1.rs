@@ -8,9 +8,6 @@ pub use call::Request;
 
 tonic::include_proto!("gimbal.v1");
 
-/// The version that nodes name in their handshakes.
-pub const PROTOCOL_VERSION: u32 = 1;
-
 /// The format versions that this release can run. Nodes whose ranges overlap get along.
 pub const VERSIONS: RangeInclusive<u32> = 2..=2;
 

@@ -105,7 +105,11 @@ pub(super) fn due(
 fn budget(limit: u64, per_log_byte: f64, copied_bytes: u64, store: &Store, state: &State) -> u64 {
     let interval = store.snapshot_interval().min(longest_interval(limit, store));
     let on_disk = |log_bytes: u64| (log_bytes as f64 * per_log_byte) as u64;
-    let headroom = on_disk(2 * (interval + store.segment_bytes())) + 3 * store.snapshot_bytes();
+    // The batch that fills a segment runs over its size.
+    let newest = store.sealed_segments(state.retained_from()).last();
+    let segment_bytes =
+        newest.map_or(0, |it| it.range.end - it.range.start).max(store.segment_bytes());
+    let headroom = on_disk(2 * (interval + segment_bytes)) + 3 * store.snapshot_bytes();
     let kept = on_disk(2 * (state.withheld_bytes() + store.segment_bytes()));
     let usual = limit.saturating_sub(headroom).max(limit / 4);
     usual.max(kept).max(usual / 2 + on_disk(copied_bytes))

@@ -113,6 +113,7 @@ fn what_expires_unread_takes_no_fresh_message_of_a_blocked_key_with_it() {
     rig.expire_while(cut, |dispatcher, turn| {
         dispatcher.handle(0, &receive, lifetime, turn);
         dispatcher.serve(turn);
+        dispatcher.cancel(0);
     });
     let mut received = Vec::new();
     while let Some(got) = rig.receive("g", 1).pop() {

@@ -62,6 +62,7 @@ fn repeats_get_their_first_result_from_the_next_master() {
     assert_eq!(rig.receive_with("g", receive)[0].handle, first[0].handle);
     // The next master's clock is half an hour ahead.
     rig.now += HOUR / 2;
+    rig.log_lag_ms += HOUR / 2;
     rig.fail_over();
     assert_eq!(rig.send(&["a", "b"]), sent);
     assert_eq!(bodies(&rig.receive("other", 9)), ["a", "b"]);
@@ -80,7 +81,10 @@ fn a_waiting_receive_is_served_by_a_send_or_a_lease_that_runs_out() {
     rig.send(&["a"]);
     let reply = rig.answer(callers[1]).unwrap().unwrap();
     assert_eq!(bodies(&rig.read(reply)), ["a"]);
-    assert_eq!(rig.turn(|dispatcher, _| dispatcher.next_wake_ms()), Some(rig.now + 1000));
+    assert_eq!(
+        rig.turn(|dispatcher, _| dispatcher.next_wake_ms()),
+        Some(rig.clocks().log_ms + 1000)
+    );
     rig.pass(1000);
     let reply = rig.answer(callers[2]).unwrap().unwrap();
     assert_eq!((rig.read(reply)[0].attempt, rig.answer(callers[3])), (2, None));

@@ -29,7 +29,7 @@ fn a_timer_fires_once_at_its_millisecond() {
     rig.schedule("second", due_ms);
     rig.fail_over();
     assert_eq!(rig.schedule("k/first", due_ms), ticket);
-    assert_eq!(rig.turn(|dispatcher, _| dispatcher.next_wake_ms()), Some(due_ms));
+    assert_eq!(rig.turn(|dispatcher, _| dispatcher.next_wake_ms()), Some(due_ms - rig.log_lag_ms));
     rig.pass(1233);
     assert!(rig.receive("g", 9).is_empty());
     rig.pass(1);
