@@ -4,7 +4,9 @@ use std::future::ready;
 use std::thread;
 use std::time::Duration;
 
-use gimbal_chaos_tests::{Cluster, Decision, PATIENCE, Payload, Workload, block_on, wait_for};
+use gimbal_chaos_tests::{
+    Answer, Cluster, Decision, PATIENCE, Payload, Workload, block_on, wait_for,
+};
 
 use crate::support::assert_unharmed;
 
@@ -53,4 +55,30 @@ fn checks_are_not_used_up_while_no_producer_is_attached() {
         let is_committed = verdict(half) == Decision::Commit;
         assert_eq!(recorder.history().was_delivered(half), is_committed, "{}", half.id);
     }
+}
+
+#[test]
+fn a_rollback_holds_though_the_checks_have_run_out() {
+    let mut cluster = Cluster::start_with(&[
+        "--transaction-first-check=100ms",
+        "--transaction-check-interval=100ms",
+        "--transaction-max-checks=1",
+    ]);
+    let workload = Workload::watch(&cluster, TOPIC);
+    let (recorder, client) = (workload.recorder(), cluster.client());
+    let _checker = recorder.checker(&client, |_| ready(None));
+    let payload = Payload::new("undecided");
+    let half = block_on(recorder.send_half(&client, &payload)).unwrap();
+    wait_for("the checks to run out", || {
+        let listed = block_on(client.transactions(TOPIC, None)).unwrap();
+        listed.iter().any(|it| it.exhausted).then_some(()).ok_or_else(|| format!("{listed:?}"))
+    });
+    assert_eq!(block_on(recorder.end(&payload, &half, Decision::Rollback)), Answer::Accepted);
+
+    let commit = || block_on(recorder.end_by_id(&client, &payload, half.id(), Decision::Commit));
+    assert!(matches!(commit(), Answer::Refused(_)), "an operator overturned the rollback");
+    let killed = cluster.kill_master();
+    assert!(matches!(commit(), Answer::Refused(_)), "the next master knows no rollback");
+    cluster.rejoin(killed);
+    assert_unharmed(cluster, workload);
 }

@@ -3,10 +3,12 @@
 mod access_point;
 mod backup;
 mod check_backs;
+mod clocks;
 mod controllers;
 mod disks;
 mod drill;
 mod everything;
+mod expiry;
 mod handover;
 mod junk;
 mod late_changes;

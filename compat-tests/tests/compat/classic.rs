@@ -1,6 +1,7 @@
 //! The classic protocol: its official clients, and a bare client for what those never send.
 
 pub mod bare;
+mod clocks;
 mod failover;
 mod meeting;
 mod program;
