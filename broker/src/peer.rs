@@ -3,6 +3,8 @@
 pub(crate) mod forward;
 mod framing;
 mod handshake;
+#[cfg(test)]
+mod layout;
 
 pub(crate) use forward::{Denial, Forward, LogDeadline, LogTime, NOBODY, Outcome, Returned};
 pub(crate) use framing::Connection;

@@ -213,3 +213,25 @@ pub(super) struct WindowTimes {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Outcome(pub Fingerprint, pub u64);
+
+/// `layout.txt` may change only with the format version, or while that is unreleased:
+/// `UPDATE_EXPECT=1 scripts/test layout` writes it anew.
+#[test]
+fn snapshots_keep_their_layout() {
+    use gimbal_store::record::{Beginning, OnExhausted, Start, Style};
+    let mut tracer = serde_reflection::Tracer::new(Default::default());
+    macro_rules! trace {
+        ($($name:ty),+) => { $(tracer.trace_simple_type::<$name>().unwrap();)+ };
+    }
+    trace!(
+        Beginning,
+        OnExhausted, Start, Style, FilterText, Reason, SendOutcome, Phase, Superseded, Stage
+    );
+    trace!(
+        Head,
+        Topic, Group, Subscription, Crew, Timer, Transaction, Session, WindowTimes, Outcome
+    );
+    let types = tracer.registry().unwrap().into_iter();
+    let layout = String::from_iter(types.map(|(name, format)| format!("{name}: {format:?}\n")));
+    expect_test::expect_file!["../../layout.txt"].assert_eq(&layout);
+}
