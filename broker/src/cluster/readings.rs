@@ -38,13 +38,16 @@ impl Readings {
     pub fn origin(&self, deadline: Deadline) -> Option<ChangeOrigin> {
         let Deadline { since, at } = deadline;
         let wait_ms = ms_between(since, at);
+        // A greeting comes before the first view.
+        let mut versions = self.0.iter().map(|reading| reading.view_version);
+        let first_version = versions.find(|version| *version > 0).unwrap_or(0);
         let earlier = self.0.iter().take_while(|reading| reading.received <= since);
         let Some(newest) = earlier.clone().last() else {
             // The call came before the broker had reached a controller.
             let first = self.0.front()?;
             let ms = first.time.ms.saturating_sub(ms_between(since, first.received));
             let since = Some(ControllerTime { ms, ..first.time });
-            return Some(ChangeOrigin { since, wait_ms, seen_version: first.view_version });
+            return Some(ChangeOrigin { since, wait_ms, seen_version: first_version });
         };
         // Each was on its way for a while, so the one that gives the latest time is the closest.
         let mut time = newest.time;
@@ -52,7 +55,8 @@ impl Readings {
             let ms = reading.time.ms.saturating_add(ms_between(reading.received, since));
             time.ms = time.ms.max(ms);
         }
-        Some(ChangeOrigin { since: Some(time), wait_ms, seen_version: newest.view_version })
+        let seen_version = newest.view_version.max(first_version);
+        Some(ChangeOrigin { since: Some(time), wait_ms, seen_version })
     }
 }
 
@@ -92,6 +96,6 @@ mod tests {
 
     #[test]
     fn a_call_from_before_the_first_update_counts_back_from_it() {
-        assert_eq!(origin(&[(1000, 5000, 7)], 200), (4200, 7));
+        assert_eq!(origin(&[(1000, 5000, 0), (1010, 5010, 7)], 200), (4200, 7));
     }
 }
