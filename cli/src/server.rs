@@ -109,9 +109,7 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
     }
     let started = format!("gimbal broker {id} started: {addresses}");
     let mut waiting = Waiting::new(started, shared_http(&http, &node, &security)?, ports);
-    let format = identity_field(&node.data_dir, "format").map(|it| it.min(u8::MAX.into()) as u8);
-    if let Some(upgrade) = gimbal_broker::Upgrade::of(&config, format, cluster_of(&node.data_dir))?
-    {
+    if let Some(upgrade) = gimbal_broker::Upgrade::of(&config, cluster_of(&node.data_dir))? {
         let wait = async |reason: &_| Ok(upgrade.wait(reason).await?);
         if !waiting.during(&mut signals, wait).await? {
             return Ok(());
@@ -209,13 +207,9 @@ fn refuse_cluster_member(data_dir: &Path, controller_dir: &Path) -> Result<()> {
 
 /// 0 if the broker has joined none. If its file cannot be read, the broker says why.
 fn cluster_of(data_dir: &Path) -> u64 {
-    identity_field(data_dir, "cluster_id").unwrap_or(0)
-}
-
-fn identity_field(data_dir: &Path, name: &str) -> Option<u64> {
     let identity = std::fs::read(data_dir.join("broker.json")).unwrap_or_default();
     let identity: serde_json::Value = serde_json::from_slice(&identity).unwrap_or_default();
-    identity[name].as_u64()
+    identity["cluster_id"].as_u64().unwrap_or(0)
 }
 
 /// These errors already spell out their sources.

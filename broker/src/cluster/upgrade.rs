@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use gimbal_proto::v1::controller_client::ControllerClient;
 use gimbal_proto::v1::{Empty, Greeting};
-use gimbal_store::FORMAT_VERSION;
+use gimbal_store::{FORMAT_VERSION, format_of};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
@@ -30,15 +30,13 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
-    /// Changes nothing. `format` and `cluster_id` are what the directory names, or else `None` and
-    /// 0. Gives `None` if there is nothing to migrate or to create.
-    pub fn of(
-        config: &BrokerConfig,
-        format: Option<u8>,
-        cluster_id: u64,
-    ) -> Result<Option<Self>, BrokerError> {
+    /// Changes nothing. Gives `None` if the directory is in today's format already. `cluster_id` is
+    /// the one that the directory names, or 0.
+    pub fn of(config: &BrokerConfig, cluster_id: u64) -> Result<Option<Self>, BrokerError> {
         config.check().map_err(BrokerError)?;
         let addresses = Addresses::new(&config.controllers, config.data_dir.clone())?;
+        // Opening the store fails in the same way, and says why.
+        let Ok(format) = format_of(&config.data_dir) else { return Ok(None) };
         if format >= Some(FORMAT_VERSION) {
             return Ok(None);
         }
