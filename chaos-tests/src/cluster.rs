@@ -5,7 +5,7 @@ mod growth;
 mod rig;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Instant;
 use std::{env, fs, thread};
@@ -49,6 +49,8 @@ pub struct Cluster {
     started: Instant,
     /// For every node and command that is started.
     variables: Vec<(&'static str, String)>,
+    /// The build of `gimbal` for the same.
+    binary: &'static Path,
     /// The highest that any broker has reported, by replica group.
     pub(crate) epochs_seen: BTreeMap<String, u32>,
     _slot: Slot,
@@ -75,6 +77,19 @@ impl Cluster {
         let mut cluster = Self::empty();
         cluster.set_variables(variables);
         Self::replicate(cluster, Rig::default(), &[])
+    }
+
+    /// Like [`Cluster::start_in`], with another build of `gimbal`.
+    pub fn start_as(binary: &'static Path, variables: &[(&'static str, String)]) -> Self {
+        let mut cluster = Self::empty();
+        cluster.set_binary(binary);
+        cluster.set_variables(variables);
+        Self::replicate(cluster, Rig::default(), &[])
+    }
+
+    /// For the nodes and commands that are started from now on. Returns the one before.
+    pub fn set_binary(&mut self, binary: &'static Path) -> &'static Path {
+        std::mem::replace(&mut self.binary, binary)
     }
 
     /// For the nodes and commands that are started from now on.
@@ -128,6 +143,14 @@ impl Cluster {
         Self::stand_alone(cluster, &[])
     }
 
+    /// Like [`Cluster::standalone_in`], with another build of `gimbal`.
+    pub fn standalone_as(binary: &'static Path, variables: &[(&'static str, String)]) -> Self {
+        let mut cluster = Self::empty();
+        cluster.set_binary(binary);
+        cluster.set_variables(variables);
+        Self::stand_alone(cluster, &[])
+    }
+
     fn stand_alone(mut cluster: Self, flags: &[&str]) -> Self {
         cluster.define_broker(STANDALONE, "standalone", flags);
         cluster.start_node(STANDALONE);
@@ -136,8 +159,8 @@ impl Cluster {
     }
 
     fn empty() -> Self {
-        gimbal_binary();
         Self {
+            binary: gimbal_binary(),
             _slot: Slot::take(),
             nodes: Vec::new(),
             reaper: Reaper::start(),
@@ -268,6 +291,20 @@ impl Cluster {
         node.wait_for_exit()
     }
 
+    /// Sends SIGTERM to several nodes at the same moment, and waits for their exits.
+    pub fn terminate_nodes(&mut self, nodes: &[&str]) -> Vec<ExitStatus> {
+        for node in nodes {
+            self.act_on(node, "terminate").signal(Signal::TERM);
+        }
+        nodes.iter().map(|node| self.wait_for_exit(node)).collect()
+    }
+
+    /// For a node that is expected to end.
+    pub fn wait_for_exit(&mut self, node: &str) -> ExitStatus {
+        let index = self.index(node);
+        self.nodes[index].wait_for_exit()
+    }
+
     /// `kill -9`, then a start.
     pub fn restart(&mut self, node: &str) {
         self.kill(node);
@@ -339,7 +376,7 @@ impl Cluster {
     }
 
     pub fn gimbal(&self) -> Command {
-        let mut gimbal = Command::new(gimbal_binary());
+        let mut gimbal = Command::new(self.binary);
         // The developer's own settings must not reach a test.
         for (name, _) in env::vars_os() {
             if name.to_string_lossy().starts_with("GIMBAL_") {
