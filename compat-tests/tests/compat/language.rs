@@ -20,7 +20,7 @@ pub enum Language {
 
 impl Language {
     /// Runs the scenario, unless the toolchain is missing.
-    pub fn run(self, scenario: fn(Self)) {
+    pub fn run(self, scenario: impl FnOnce(Self)) {
         static READY: [OnceLock<Result<(), &str>>; 5] = [const { OnceLock::new() }; 5];
         let ready = READY[self as usize].get_or_init(|| self.toolchain().map(|()| self.install()));
         match ready {

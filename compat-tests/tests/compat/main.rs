@@ -28,6 +28,7 @@ mod schema;
 mod stage;
 mod standby;
 mod trace;
+mod upgrade;
 
 use gimbal_chaos_tests::Cluster;
 
