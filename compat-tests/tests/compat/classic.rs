@@ -7,6 +7,7 @@ mod meeting;
 mod program;
 mod refusals;
 pub mod remote;
+mod timing;
 pub mod traffic;
 
 use gimbal_chaos_tests::Cluster;

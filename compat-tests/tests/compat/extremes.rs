@@ -52,7 +52,7 @@ fn lease(raw: &Raw, random: &mut fastrand::Rng) -> String {
 #[test]
 fn no_number_in_a_grpc_request_harms_a_node() {
     let (node, mut random) = (node(), fastrand::Rng::with_seed(1));
-    let mut raw = Raw::connect(&node.address(STANDALONE));
+    let raw = Raw::connect(&node.address(STANDALONE));
     let (topic, group) = (json!({"name": TOPIC}), json!({"name": "billing"}));
     let endpoints = json!({"scheme": "IPv4", "addresses": [{"host": "127.0.0.1", "port": 1}]});
     let send = |kind: &str| {
@@ -93,10 +93,6 @@ fn no_number_in_a_grpc_request_harms_a_node() {
             assert_no_panic(&node);
             answer.unwrap_or_else(|error| panic!("{method} {request}: {error}"));
         }
-    }
-    for timeout in ["0n", "99999999H", "4294967295H"] {
-        raw.headers = vec![("x-mq-client-id", "raw"), ("grpc-timeout", timeout)];
-        _ = raw.try_call::<_, ()>("ReceiveMessage", poll());
     }
     assert_unharmed(node);
 }

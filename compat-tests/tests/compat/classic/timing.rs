@@ -1,0 +1,53 @@
+//! What must hold whatever the clocks of a client and its broker say.
+
+use std::io::{Read, Write};
+
+use gimbal_chaos_tests::{Cluster, STANDALONE, wait_for};
+use serde_json::json;
+
+use super::bare::{self, Bare};
+use crate::TOPIC;
+
+const SEND_REPLY: i32 = 324;
+
+fn send(client: &mut Bare, code: i32, topic: &str, properties: &str, body: &str) {
+    let mut fields = bare::send(topic, 0);
+    fields["properties"] = json!(properties);
+    let answer = client.ask(code, fields, body);
+    assert_eq!(answer.code, 0, "{answer:?}");
+}
+
+#[test]
+fn a_delayed_message_comes_without_the_property_that_would_delay_it_again() {
+    let node = Cluster::standalone(&[]);
+    let mut client = Bare::connect(&node.remoting_address(STANDALONE)).unwrap();
+    for (offset, delay) in
+        (0..).zip(["DELAY\u{1}1", "TIMER_DELAY_SEC\u{1}1", "TIMER_DELAY_MS\u{1}5"])
+    {
+        send(&mut client, bare::SEND, TOPIC, &format!("{delay}\u{2}own\u{1}kept"), "body");
+        let record = wait_for("the message to fall due", || {
+            let pulled = client.ask(bare::PULL, bare::pull(TOPIC, "billing", offset), "");
+            if pulled.code == 0 { Ok(pulled.body) } else { Err(format!("{pulled:?}")) }
+        });
+        let record = String::from_utf8_lossy(&record);
+        assert!(record.contains("kept") && !record.contains("DELAY"), "{record:?}");
+    }
+}
+
+#[test]
+fn a_reply_that_is_stored_before_its_reader_begins_reaches_its_requester() {
+    let node = Cluster::standalone(&[]);
+    let mut client = Bare::connect(&node.remoting_address(STANDALONE)).unwrap();
+    let properties = "CORRELATION_ID\u{1}7\u{2}REPLY_TO_CLIENT\u{1}requester";
+    send(&mut client, SEND_REPLY, "DefaultCluster_REPLY_TOPIC", properties, "the reply");
+    let mut request = bare::send(TOPIC, 0);
+    request["properties"] = json!(properties);
+    let frame = client.frame(bare::SEND, request, b"the request");
+    client.socket.write_all(&frame).unwrap();
+    let mut heard = Vec::new();
+    while !heard.ends_with(b"the reply") {
+        let mut byte = [0];
+        client.socket.read_exact(&mut byte).expect("the reply comes");
+        heard.extend(byte);
+    }
+}
