@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gimbal_chaos_tests::{Cluster, block_on};
+use gimbal_chaos_tests::{Cluster, STANDALONE, block_on};
 use gimbal_client::{ErrorKind, Message, Producer, ResetTo, Start};
 
 fn start() -> (Cluster, Producer) {
@@ -23,14 +23,18 @@ fn consume(node: &Cluster) -> String {
 
 #[test]
 fn no_send_of_a_key_is_stored_ahead_of_the_retry_of_one_that_failed() {
-    let (node, producer) = start();
+    let (mut node, producer) = start();
     let refused_by_the_broker = step("paid").with_tag("a|b");
     let refused_by_the_sdk = step(&"x".repeat(Message::MAX_BODY_BYTES + 1));
     for illegal in [refused_by_the_broker, refused_by_the_sdk] {
+        // So that the later sends are on their way before the first is refused.
+        node.pause(STANDALONE);
         let [created, paid, shipped] =
             [step("created"), illegal, step("shipped")].map(|message| producer.send(message));
         let half = producer.send_half(step("half"));
         let delayed = producer.send(step("delayed").with_delay(Duration::from_millis(1)));
+        std::thread::sleep(Duration::from_millis(200));
+        node.resume(STANDALONE);
         block_on(created).unwrap();
         let held_back = [
             block_on(shipped).unwrap_err(),
