@@ -21,7 +21,6 @@ const DISCOVERY_TIMEOUT_MS: u32 = 1000;
 /// Less than the 3 s for which a member outlives the news that an earlier stream of it has ended.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 
-#[expect(clippy::large_enum_variant, reason = "nearly every command is a call")]
 pub(crate) enum Command {
     Call(u64, NewCall),
     /// A send of a message group that the client itself has refused.
