@@ -194,7 +194,7 @@ pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
             );
             return Failure::new(Code::TopicNotFound, problem);
         }
-        Refusal::TopicReplaced => Code::Unavailable,
+        Refusal::TopicReplaced | Refusal::ClockInDoubt => Code::Unavailable,
         Refusal::StaleHandle => Code::InvalidReceiptHandle,
         Refusal::Limit { .. } => Code::Overloaded,
         Refusal::IllegalFilter(_) => Code::IllegalFilter,

@@ -22,7 +22,7 @@ mod waiting;
 mod wall_clock;
 
 use bytes::Bytes;
-use gimbal_delivery::{CallerId, Lifetime, Reply, Request, Settings, State};
+use gimbal_delivery::{CallerId, Lifetime, Reply, Request, Settings, Signature, State};
 use gimbal_proto::v1::{ClusterView, Member, Registration, ReplicaGroup, VERSIONS};
 use gimbal_replication::{LinkId, Node, SyncSet, ToMaster, ToSlave};
 use gimbal_store::record::Location;
@@ -33,7 +33,7 @@ pub(crate) use self::leading::HANDOVER_MS;
 use self::leading::{LastMaster, Leading};
 use self::ledger::Ledger;
 use self::mending::Mending;
-use self::quarantine::{Quarantine, Signature};
+use self::quarantine::Quarantine;
 pub(crate) use self::retention::MIN_SEGMENTS;
 use self::searching::{Search, Searches};
 pub use self::status::Status;

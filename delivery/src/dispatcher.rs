@@ -117,6 +117,7 @@ impl Dispatcher {
         lifetime: Lifetime,
         turn: &mut Turn<'_>,
     ) {
+        turn.blame(Some(request.signature()));
         match self.decide(caller, request, lifetime, turn) {
             Ok(None) => {}
             Ok(Some(reply)) => turn.answer(caller, Ok(reply)),
@@ -129,6 +130,7 @@ impl Dispatcher {
                 Err(Refusal::limit(MAX_COLD_REQUESTS, "requests waiting for the disk")),
             ),
         }
+        turn.blame(None);
         self.take_changes(turn);
     }
 
@@ -250,7 +252,7 @@ impl Dispatcher {
             TopicRequest::ListTransactions { after } => {
                 reports::transactions(topic, after, turn.state)
             }
-            TopicRequest::CheckAgain { ticket } => withheld::check_again(ticket, turn)?,
+            TopicRequest::CheckAgain { ticket } => withheld::check_again(topic, ticket, turn)?,
             TopicRequest::ListHotKeys => {
                 self.hot_keys.list(topic, turn.state.retained_from, turn.now_ms)
             }
@@ -300,6 +302,9 @@ impl Dispatcher {
                 return Ok(repeated.inspect(|_| self.presence.note_handout(client, turn.now_ms)));
             }
             GroupRequest::Subscribe(ref member) => join(member, turn).map(|_| Reply::Done)?,
+            GroupRequest::LeaseOf { request } => known
+                .and_then(|id| polls::leased_to(id, request, turn))
+                .unwrap_or(Reply::Received(Vec::new())),
             GroupRequest::Confirm(ticket) => settling::confirm(known, ticket, turn),
             GroupRequest::Ack(ref handles) => settling::acknowledge(known, handles, turn),
             GroupRequest::Nack { handle, give_up } => settling::nack(known, handle, give_up, turn)?,
@@ -354,7 +359,6 @@ impl Dispatcher {
         self.tick(turn);
     }
 
-    /// The windows need no tick: they do no harm by lasting longer.
     fn tick(&mut self, turn: &mut Turn<'_>) {
         let now_ms = turn.now_ms;
         if now_ms < self.ticked_ms.max(turn.state.clock.log_ms) + TICK_MS {
@@ -362,6 +366,7 @@ impl Dispatcher {
         }
         self.ticked_ms = now_ms;
         if self.polls.have_alarms()
+            || turn.state.has_a_window_drained(now_ms)
             || turn.state.transactions.are_waiting(now_ms)
             || turn.state.crews.values().any(|crew| crew.has_locks(now_ms))
         {
@@ -383,6 +388,7 @@ impl Dispatcher {
     /// Does a little of that clearing, which ends with the record that lets the segments go.
     pub fn clear_expiring(&mut self, turn: &mut Turn<'_>) {
         self.expiry.take_if(|expiry| expiry.advance(turn));
+        self.take_changes(turn);
     }
 
     pub fn is_expiring(&self) -> bool {

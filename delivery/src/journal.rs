@@ -5,7 +5,7 @@ use gimbal_store::record::{
 };
 use gimbal_store::{Cold, Entries, Entry, Logged, Position, Seek, Spot, StoredRecord, Times};
 
-use crate::{Answer, Attributes, CallerId, Refusal, Release, Reply, State};
+use crate::{Answer, Attributes, CallerId, Refusal, Release, Reply, Signature, State};
 
 /// The master's log, in memory: no call waits for a disk. What is appended can be read at once.
 pub trait Journal {
@@ -20,6 +20,8 @@ pub trait Journal {
     fn attributes(&self, at: Location) -> Result<Attributes, Cold>;
     /// It is about to be read.
     fn prefetch(&self, at: Location);
+    /// Says which request a panic would be due to from now on, if any.
+    fn blame(&self, _request: Option<Signature>) {}
     fn spot(&self, at: Location) -> Spot;
     /// See [`gimbal_store::Store::find`].
     fn find(&self, spot: Spot) -> Result<Option<Location>, Cold>;
@@ -31,8 +33,10 @@ pub struct Clocks {
     pub log_ms: u64,
     /// The Unix time that the master trusts.
     pub wall_ms: u64,
-    /// Timers are due up to this Unix time. It lags `wall_ms` while that is in doubt.
+    /// Timers are due up to this Unix time. It may lag `wall_ms` while that is in doubt.
     pub due_ms: u64,
+    /// The clocks have leapt, and it is too soon to tell whether that lasts.
+    pub is_in_doubt: bool,
 }
 
 /// All that a decision may use.
@@ -43,8 +47,11 @@ pub struct Turn<'a> {
     pub(crate) now_ms: u64,
     pub(crate) wall_ms: u64,
     pub(crate) due_ms: u64,
+    pub(crate) is_clock_in_doubt: bool,
     answers: &'a mut Vec<Answer>,
     pub(crate) changes: Changes,
+    /// Of the request that is being worked on.
+    pub(crate) signature: Option<Signature>,
 }
 
 /// What the records of a turn have touched, and so which waiting receives may be served.
@@ -65,8 +72,18 @@ impl<'a> Turn<'a> {
         clocks: Clocks,
         answers: &'a mut Vec<Answer>,
     ) -> Self {
-        let Clocks { log_ms: now_ms, wall_ms, due_ms } = clocks;
-        Self { state, journal, now_ms, wall_ms, due_ms, answers, changes: Changes::default() }
+        let Clocks { log_ms: now_ms, wall_ms, due_ms, is_in_doubt: is_clock_in_doubt } = clocks;
+        Self {
+            state,
+            journal,
+            now_ms,
+            wall_ms,
+            due_ms,
+            is_clock_in_doubt,
+            answers,
+            changes: Changes::default(),
+            signature: None,
+        }
     }
 
     /// The only way in which a decision changes the state.
@@ -112,6 +129,11 @@ impl<'a> Turn<'a> {
     ) -> Result<Entry, Cold> {
         let entries = self.journal.entries(QueueId { topic, queue }, offset)?;
         Ok(entries.iter().next().expect("the index holds every retained message"))
+    }
+
+    pub(crate) fn blame(&mut self, request: Option<Signature>) {
+        self.signature = request;
+        self.journal.blame(request);
     }
 
     /// When a log time is expected to come, as a Unix time.

@@ -15,6 +15,7 @@ mod producers;
 mod reply;
 mod report;
 mod request;
+mod signature;
 mod snapshot;
 mod state;
 mod subscription;
@@ -44,6 +45,7 @@ pub use request::{
     CallerId, Decision, GroupRequest, Half, Handle, Hold, Lifetime, Member, Outgoing, Receive,
     Request, Sequence, Sign, Target, TopicRequest,
 };
+pub use signature::Signature;
 pub use snapshot::BadSnapshot;
 pub use state::{FrozenState, State, Summary};
 

@@ -1,7 +1,7 @@
 //! The sessions of producers that number their messages. A session holds the outcome of every send
 //! that its producer may still repeat, so a repeat is known however late it comes.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gimbal_store::record::{Numbered, SendOutcome};
@@ -17,7 +17,7 @@ pub(crate) const MAX_OUTCOMES_PER_SESSION: usize = 1_000_000;
 /// How far a session's `used_ms` may lag, which spares most sends a move in the order.
 const USE_STEP_MS: u64 = 1000;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Producers {
     pub sessions: BTreeMap<u64, Arc<Session>>,
     /// The least recently used first.
@@ -34,7 +34,7 @@ pub(crate) struct Session {
     /// As for all sessions when this one began, since it may have been forgotten once before.
     pub complete_from_ms: u64,
     /// By sequence number.
-    pub outcomes: VecDeque<(u64, SendOutcome)>,
+    pub outcomes: BTreeMap<u64, SendOutcome>,
 }
 
 impl Producers {
@@ -48,21 +48,11 @@ impl Producers {
         };
         let session = Arc::make_mut(session);
         if lowest_awaited > session.lowest_awaited {
-            let settled = session.count_before(lowest_awaited);
             session.lowest_awaited = lowest_awaited;
-            session.outcomes.drain(..settled);
-            if session.outcomes.capacity() > 1024.max(8 * (settled + session.outcomes.len())) {
-                session.outcomes.shrink_to_fit();
-            }
-            self.outcomes -= settled;
+            let awaited = session.outcomes.split_off(&lowest_awaited);
+            self.outcomes -= std::mem::replace(&mut session.outcomes, awaited).len();
         }
-        match session.outcomes.back() {
-            Some((last, _)) if *last > sequence => {
-                session.outcomes.insert(session.count_before(sequence), (sequence, outcome));
-            }
-            _ => session.outcomes.push_back((sequence, outcome)),
-        }
-        self.outcomes += 1;
+        self.outcomes += usize::from(session.outcomes.insert(sequence, outcome).is_none());
         if now_ms >= session.used_ms + USE_STEP_MS {
             self.by_use.remove(&(session.used_ms, id));
             self.by_use.insert((now_ms, id));
@@ -75,6 +65,11 @@ impl Producers {
         self.by_use.insert((session.used_ms, id));
         self.outcomes += session.outcomes.len();
         self.sessions.insert(id, Arc::new(session));
+    }
+
+    /// A copy that can be encoded, and nothing else.
+    pub fn freeze(&self) -> Self {
+        Self { sessions: self.sessions.clone(), by_use: BTreeSet::new(), ..*self }
     }
 
     /// Two for each send, which keeps up without ever a long pause.
@@ -99,12 +94,6 @@ impl Producers {
 
 impl Session {
     pub fn outcome(&self, sequence: u64) -> Option<SendOutcome> {
-        self.outcomes.back().filter(|(last, _)| *last >= sequence)?;
-        let (found, outcome) = self.outcomes[self.count_before(sequence)];
-        (found == sequence).then_some(outcome)
-    }
-
-    pub fn count_before(&self, sequence: u64) -> usize {
-        self.outcomes.partition_point(|(stored, _)| *stored < sequence)
+        self.outcomes.get(&sequence).copied()
     }
 }

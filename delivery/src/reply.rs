@@ -217,6 +217,11 @@ pub enum Refusal {
         "not done: the key is no longer parked at that message; look at it again with `gimbal group parked`"
     )]
     ParkedAnew,
+    #[error(
+        "not stored: the brokers' clocks have just leapt, so a delay cannot be counted; check them, \
+         and try again in 30 s"
+    )]
+    ClockInDoubt,
 }
 
 impl Reply {

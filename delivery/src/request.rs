@@ -149,6 +149,10 @@ pub enum TopicRequest {
 pub enum GroupRequest {
     Receive(Receive),
     Subscribe(Member),
+    /// What the receive with this id still holds. It takes nothing, and makes nobody a member.
+    LeaseOf {
+        request: u64,
+    },
     Confirm(Ticket),
     Ack(Vec<Handle>),
     Nack {
@@ -317,6 +321,12 @@ impl Request {
 
     pub fn is_send(&self) -> bool {
         matches!(self, Self::Topic { request: TopicRequest::Send { .. }, .. })
+    }
+
+    /// Whether it is a send that takes room in the duplicate window.
+    pub fn needs_window(&self) -> bool {
+        matches!(self, Self::Topic { request: TopicRequest::Send { sequence, .. }, .. }
+            if sequence.is_none_or(|sequence| sequence.has_chosen_ids))
     }
 
     pub fn attached_bytes(&self) -> usize {

@@ -410,6 +410,13 @@ impl State {
         self.clock.is_version_1
     }
 
+    /// Whether all of a window has run out since the last record. Until the log says so, a new master
+    /// would go on from a time at which it had not.
+    pub(crate) fn has_a_window_drained(&self, now_ms: u64) -> bool {
+        let has_ended = |end_ms: u64| (self.clock.log_ms + 1..=now_ms).contains(&end_ms);
+        [self.duplicates.end_ms(), self.decisions.end_ms()].into_iter().flatten().any(has_ended)
+    }
+
     /// Sends must wait, or a window would have to forget what a client may still repeat.
     pub fn is_window_full(&self, now_ms: u64) -> bool {
         self.duplicates.is_full(now_ms) || self.decisions.is_full(now_ms)
@@ -477,7 +484,7 @@ impl State {
             expired_unread: self.expired_unread,
             duplicates: self.duplicates.freeze(),
             decisions: self.decisions.freeze(),
-            producers: self.producers.clone(),
+            producers: self.producers.freeze(),
             clock: self.clock.clone(),
         })
     }

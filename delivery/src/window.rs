@@ -103,6 +103,11 @@ impl<const WINDOW_MS: u64, const CAPACITY: u64> Window<WINDOW_MS, CAPACITY> {
         self.next - self.first
     }
 
+    /// When its newest outcome runs out.
+    pub fn end_ms(&self) -> Option<u64> {
+        self.marks.back().map(|(_, since_ms)| since_ms + MARK_MS + WINDOW_MS)
+    }
+
     pub fn is_full(&self, clock_ms: u64) -> bool {
         self.len() >= MAX_OUTCOMES && !self.is_older(self.first, FLOOR_MS, clock_ms)
     }

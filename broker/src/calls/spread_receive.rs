@@ -155,7 +155,9 @@ impl SpreadReceive {
             if !reclaims.begin(key) {
                 continue;
             }
-            let (asked, reclaims) = (self.ask(index, 0, Duration::ZERO), reclaims.clone());
+            let lease = GroupRequest::LeaseOf { request: self.receive.request };
+            let (asked, reclaims) =
+                (self.parts.ask_group(&part, &self.group, lease), reclaims.clone());
             let (parts, group) = (self.parts.clone(), self.group.clone());
             tokio::spawn(async move {
                 if let Ok(delivery::Reply::Received(leased)) = asked.await {

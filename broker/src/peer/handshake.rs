@@ -2,6 +2,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use gimbal_delivery::Signature;
 use gimbal_proto::v1::{ClusterView, VERSIONS};
 use gimbal_replication::Node;
 use gimbal_security::Peers;
@@ -14,7 +15,6 @@ use tokio::time::timeout;
 use super::Connection;
 use super::framing::Frame;
 use crate::Roster;
-use crate::replica::quarantine::Signature;
 
 const MAGIC: [u8; 4] = *b"GMBL";
 const MAX_HELLO_BYTES: usize = 4096;

@@ -1,11 +1,13 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use gimbal_delivery::{Attributes, Journal};
+use gimbal_delivery::{Attributes, Journal, Signature};
 use gimbal_proto::v1::Message;
 use gimbal_store::record::{Location, QueueId, Record};
 use gimbal_store::{Cold, Entries, Logged, Position, Seek, Spot, Store, StoredRecord, Times};
 use prost::Message as _;
+
+use super::quarantine;
 
 /// A filter reads one message after another.
 const FILTER_READ_AHEAD_BYTES: u64 = 1 << 20;
@@ -59,6 +61,10 @@ impl Journal for StoreJournal<'_> {
 
     fn prefetch(&self, at: Location) {
         _ = self.store.warm(range_of(at));
+    }
+
+    fn blame(&self, request: Option<Signature>) {
+        quarantine::blame(request);
     }
 
     fn spot(&self, at: Location) -> Spot {

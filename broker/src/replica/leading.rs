@@ -19,7 +19,7 @@ use super::pace::Pace;
 use super::throttle::Throttle;
 use super::waiting::{Held, Unreleased};
 use super::wall_clock::{Offset, WallClock, offset_of};
-use super::{Effect, Event, Now, quarantine, retention};
+use super::{Effect, Event, Now, retention};
 use crate::peer::Denial;
 
 /// What expiry may have uncommitted on a disk that is all but full.
@@ -400,10 +400,8 @@ impl Leading {
             if Bug::ActOnLateRequests.is_planted() {
                 lifetime = Lifetime { since_ms: clocks.log_ms, until_ms: u64::MAX };
             }
-            quarantine::deciding(request, |request| {
-                ledger.turn(clocks, &mut self.answers, |turn| {
-                    self.dispatcher.handle(caller, request, lifetime, turn)
-                });
+            ledger.turn(clocks, &mut self.answers, |turn| {
+                self.dispatcher.handle(caller, &request, lifetime, turn)
             });
         }
         ledger.turn(clocks, &mut self.answers, |turn| {
@@ -478,6 +476,7 @@ fn clocks(log_clock: &LogClock, wall_clock: &WallClock, now: Now) -> Clocks {
         log_ms: log_clock.at(now),
         wall_ms: wall_clock.now_ms(now),
         due_ms: wall_clock.due_ms(now),
+        is_in_doubt: wall_clock.is_in_doubt(),
     }
 }
 

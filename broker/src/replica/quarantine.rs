@@ -3,23 +3,19 @@
 //! A master that panics over a request names it to the other replicas before it aborts. They refuse
 //! it for a while, whichever router or client repeats it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Once;
 
-use gimbal_delivery::{Request, TopicRequest};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use gimbal_delivery::{Request, Signature};
 
 const QUARANTINE_MS: u64 = 600_000;
 const MAX_QUARANTINED: usize = 1000;
 
-/// The same for a request and its repeats.
-pub type Signature = u64;
 type Report = Box<dyn Fn(Signature)>;
 
 thread_local! {
-    static DECIDING: RefCell<Option<Rc<Request>>> = const { RefCell::new(None) };
+    static BLAMED: Cell<Option<Signature>> = const { Cell::new(None) };
     static REPORT: RefCell<Option<Report>> = const { RefCell::new(None) };
 }
 
@@ -39,28 +35,13 @@ impl Quarantine {
 
     pub fn holds(&mut self, request: &Request, now_ms: u64) -> bool {
         self.0.retain(|_, until_ms| now_ms < *until_ms);
-        !self.0.is_empty() && self.0.contains_key(&signature(request))
+        !self.0.is_empty() && self.0.contains_key(&request.signature())
     }
 }
 
-pub(super) fn signature(request: &Request) -> Signature {
-    if let Request::Topic { request: TopicRequest::Send { messages, .. }, .. } = request {
-        return messages.iter().fold(0, |sum, it| xxh3_64_with_seed(&it.fingerprint, sum));
-    }
-    let mut request = request.clone();
-    if let Some(wait_ms) = request.wait_ms() {
-        *wait_ms = 0;
-    }
-    // Only what a master asks of itself cannot be encoded.
-    xxh3_64(&postcard::to_stdvec(&request).unwrap_or_default())
-}
-
-/// Blames `request` for any panic in `decide`.
-pub(super) fn deciding(request: Request, decide: impl FnOnce(&Request)) {
-    let request = Rc::new(request);
-    DECIDING.set(Some(request.clone()));
-    decide(&request);
-    DECIDING.set(None);
+/// Says which request a panic on this thread would be due to from now on, if any.
+pub(super) fn blame(request: Option<Signature>) {
+    BLAMED.set(request);
 }
 
 /// A panic over a request on this thread calls `report`, before the process ends.
@@ -70,8 +51,8 @@ pub(crate) fn report_panics(report: impl Fn(Signature) + 'static) {
     HOOK.call_once(|| {
         let earlier = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            if let (Some(request), Some(report)) = (DECIDING.take(), REPORT.take()) {
-                report(signature(&request));
+            if let (Some(signature), Some(report)) = (BLAMED.take(), REPORT.take()) {
+                report(signature);
             }
             earlier(panic);
         }));
@@ -84,17 +65,16 @@ mod tests {
 
     #[test]
     fn a_panic_names_the_request_that_was_being_decided_and_no_other() {
-        for (in_decision, expected) in
-            [(true, Some(signature(&Request::ListGroups))), (false, None)]
-        {
+        for blamed in [Some(7), None] {
             let (sender, reported) = std::sync::mpsc::channel();
             let thread = std::thread::spawn(move || {
                 report_panics(move |signature| sender.send(signature).unwrap());
-                deciding(Request::ListGroups, |_| assert!(!in_decision, "a broken invariant"));
-                panic!("another");
+                blame(Some(6));
+                blame(blamed);
+                panic!("a broken invariant");
             });
             assert!(thread.join().is_err());
-            assert_eq!(reported.try_recv().ok(), expected);
+            assert_eq!(reported.try_recv().ok(), blamed);
         }
     }
 }

@@ -45,7 +45,8 @@ impl Replica {
 
     fn read_tail(&self, report: &mut RecoveryReport) -> Result<(), StoreError> {
         let (store, mut position) = (self.store(), self.ledger.applied());
-        if position < store.start() {
+        // While it is being seeded, the tail is the whole copy.
+        if position < store.start() || self.ledger.seed.is_some() {
             return Err(StoreError::HalfCopied);
         }
         while position < store.written() {

@@ -18,8 +18,8 @@ const DURABILITIES: [Durability; 4] = [
 /// In the order of their arrival.
 #[derive(Default)]
 pub(super) struct Held {
-    /// Sends are apart, so that they can wait while the others go on.
-    sends: BTreeMap<CallerId, (Request, Lifetime)>,
+    /// Sends that need room in the duplicate window, which can wait while the others go on.
+    windowed: BTreeMap<CallerId, (Request, Lifetime)>,
     others: BTreeMap<CallerId, (Request, Lifetime)>,
     deadlines: BTreeSet<(u64, CallerId)>,
     bytes: usize,
@@ -30,11 +30,9 @@ impl Held {
     pub fn push(&mut self, caller: CallerId, request: Request, lifetime: Lifetime) -> bool {
         // A router sends each definition once, ahead of the requests that need it.
         let is_definition = matches!(request, Request::DefineTopic(_) | Request::DefineGroup(_));
-        let (queue, bytes) = match request.is_send() {
-            true => (&mut self.sends, self.bytes),
-            false => (&mut self.others, 0),
-        };
-        if !is_definition && (queue.len() >= MAX_HELD_REQUESTS || bytes >= MAX_HELD_BYTES) {
+        let is_too_large = request.is_send() && self.bytes >= MAX_HELD_BYTES;
+        let queue = if request.needs_window() { &mut self.windowed } else { &mut self.others };
+        if !is_definition && (queue.len() >= MAX_HELD_REQUESTS || is_too_large) {
             return false;
         }
         self.bytes += request.attached_bytes();
@@ -45,14 +43,14 @@ impl Held {
 
     pub fn remove(&mut self, caller: CallerId) -> Option<(Request, Lifetime)> {
         let (request, lifetime) =
-            self.sends.remove(&caller).or_else(|| self.others.remove(&caller))?;
+            self.windowed.remove(&caller).or_else(|| self.others.remove(&caller))?;
         self.deadlines.remove(&(lifetime.until_ms, caller));
         self.bytes -= request.attached_bytes();
         Some((request, lifetime))
     }
 
-    pub fn pop(&mut self, with_sends: bool) -> Option<(CallerId, (Request, Lifetime))> {
-        let send = self.sends.keys().next().filter(|_| with_sends);
+    pub fn pop(&mut self, has_window_room: bool) -> Option<(CallerId, (Request, Lifetime))> {
+        let send = self.windowed.keys().next().filter(|_| has_window_room);
         let caller = *send.into_iter().chain(self.others.keys().next()).min()?;
         Some((caller, self.remove(caller)?))
     }

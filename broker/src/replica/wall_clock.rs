@@ -15,7 +15,7 @@ const TOLERANCE_MS: u64 = 1000;
 const CONFIRMED_LEAP_MS: u64 = 10_000;
 const LONE_LEAP_MS: u64 = 30_000;
 /// A slave's last word counts for this long after its link has broken.
-const SAMPLE_MS: u64 = 600_000;
+const SAMPLE_MS: u64 = 120_000;
 
 /// Unix time less this node's monotonic time.
 pub(super) type Offset = i64;
@@ -50,7 +50,6 @@ impl WallClock {
     }
 
     pub fn on_slave(&mut self, broker: &str, unix_ms: u64, now: Now) {
-        self.slaves.retain(|_, (_, heard_ms)| now.steady_ms < *heard_ms + SAMPLE_MS);
         self.slaves.insert(broker.into(), (offset_of(unix_ms, now.steady_ms), now.steady_ms));
     }
 
@@ -61,10 +60,13 @@ impl WallClock {
             (self.trusted, self.is_settled) = (own, true);
             return;
         }
-        let median = self.median(own);
-        if !self.is_settled && self.slaves.len() < awaited {
+        self.slaves.retain(|_, (_, heard_ms)| now.steady_ms < *heard_ms + SAMPLE_MS);
+        // A master that waits for its slaves is not alone, and must not go by its own clock.
+        if self.slaves.len() < if self.is_settled { awaited.min(1) } else { awaited } {
+            self.leap = None;
             return;
         }
+        let median = self.median(own);
         if !self.is_settled || agree(median, self.trusted) || self.has_lasted(median, now) {
             (self.trusted, self.is_settled, self.leap) = (median, true, None);
         }
@@ -112,6 +114,10 @@ impl WallClock {
 
     pub fn trusted(&self) -> Option<Offset> {
         self.is_settled.then_some(self.trusted)
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.leap.is_some()
     }
 
     pub fn now_ms(&self, now: Now) -> u64 {
@@ -178,6 +184,23 @@ mod tests {
                 assert_eq!(errors_at(clock, steady_ms, own, slaves), (0, 0), "{own} {slaves:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_master_that_waits_for_its_slaves_does_not_go_by_its_own_clock() {
+        let clock = &mut right_clock();
+        for steady_ms in [100, 100_000] {
+            clock.advance(Now { steady_ms, unix_ms: ORIGIN_MS + DAY_MS as u64 + steady_ms }, 1);
+        }
+        assert_eq!(errors_at(clock, 100_100, DAY_MS, &[0]), (0, 0));
+    }
+
+    #[test]
+    fn a_slave_that_has_long_gone_holds_back_no_correction() {
+        let clock = &mut right_clock();
+        errors_at(clock, 100, 0, &[0]);
+        errors_at(clock, 100 + SAMPLE_MS, DAY_MS, &[]);
+        assert_eq!(errors_at(clock, 100 + SAMPLE_MS + LONE_LEAP_MS, DAY_MS, &[]), (DAY_MS, DAY_MS));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use gimbal_delivery::Signature;
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::BrokerInfo;
 use gimbal_replication::LinkId;
@@ -20,7 +21,6 @@ use super::{Input, Writer};
 use crate::cluster::Views;
 use crate::peer::{Hello, Local, Purpose};
 use crate::replica::Event;
-use crate::replica::quarantine::Signature;
 
 const MAX_PEER_CONNECTIONS: usize = 1024;
 const LENDING: Duration = Duration::from_secs(10);

@@ -146,6 +146,8 @@ impl Expiry {
             self.spend(STEP_COST)?;
             let subscription = &turn.state.subscriptions[&id];
             let Some(key) = subscription.keys.by_id.get(&self.key) else { return Ok(()) };
+            // It may have to look at them all.
+            self.spend(key.open.len().min(EFFORT / 4))?;
             let mut open = key.open.iter().map(|&offset| Slot { queue, offset });
             let Some(slot) = open.find(|slot| subscription.open[slot].at.position < self.cut)
             else {

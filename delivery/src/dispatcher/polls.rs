@@ -11,7 +11,7 @@ use super::classic::retries;
 use super::presence::{Presence, Reader};
 use super::selection::{self, Halt};
 use super::settling;
-use crate::{CallerId, Delivery, Handle, Hold, Receive, Refusal, Release, Reply, Turn};
+use crate::{CallerId, Delivery, Handle, Hold, Receive, Refusal, Release, Reply, Signature, Turn};
 
 const MAX_POLLS: usize = 50_000;
 /// How much longer than asked a receive waits while the master is still looking for its messages.
@@ -43,6 +43,7 @@ pub(super) struct Poll {
     pub hold: Hold,
     pub request: u64,
     deadline_ms: u64,
+    signature: Option<Signature>,
 }
 
 impl Polls {
@@ -70,7 +71,15 @@ impl Polls {
         self.lines.insert((subscription.topic, subscription.group, reader.filter_key, caller));
         self.polls.insert(
             caller,
-            Poll { subscription, reader, max_messages, hold, request, deadline_ms },
+            Poll {
+                subscription,
+                reader,
+                max_messages,
+                hold,
+                request,
+                deadline_ms,
+                signature: turn.signature,
+            },
         );
         self.by_request.insert((subscription, request), caller);
         self.deadlines.insert((deadline_ms, caller));
@@ -200,6 +209,7 @@ impl Polls {
             self.lines.range((id.topic, id.group, from, 0)..=last).next()
         {
             let poll = &self.polls[&caller];
+            turn.blame(poll.signature);
             if let Some(reply) = leased_to(id, poll.request, turn) {
                 presence.note_handout(poll.reader.client, turn.now_ms);
                 let early = Bug::DeliverBeforeCommit.is_planted();
@@ -235,6 +245,7 @@ impl Polls {
                 from = next;
             }
         }
+        turn.blame(None);
         unfinished
     }
 
@@ -272,7 +283,7 @@ fn exhaust_last_chances(id: SubscriptionId, turn: &mut Turn<'_>) -> Option<Halt>
 }
 
 /// What this receive, or an earlier copy of it, holds.
-fn leased_to(id: SubscriptionId, request: u64, turn: &Turn<'_>) -> Option<Reply> {
+pub(super) fn leased_to(id: SubscriptionId, request: u64, turn: &Turn<'_>) -> Option<Reply> {
     let subscription = &turn.state.subscriptions[&id];
     let ticket = subscription.lease_of(request)?;
     let held = subscription.leased_under(ticket).filter(|(.., until_ms)| *until_ms > turn.now_ms);

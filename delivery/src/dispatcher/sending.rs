@@ -68,8 +68,14 @@ impl Send<'_> {
         }
         // An earlier copy may have been stored, and have left the window since.
         let forgotten_ms = turn.now_ms.saturating_sub(turn.state.duplicates.span_ms(turn.now_ms));
-        if self.sequence.is_none() && self.since_ms < forgotten_ms {
+        let is_new = |message| self.first_outcome(message, turn).is_none();
+        let is_windowed = self.sequence.is_none_or(|sequence| sequence.has_chosen_ids);
+        if is_windowed && self.since_ms < forgotten_ms && self.messages.iter().any(is_new) {
             return Err(Refusal::Late);
+        }
+        // Counted from the wrong one of the two times, it would end at once or far too late.
+        if turn.is_clock_in_doubt && self.messages.iter().any(|it| it.delay_ms > 0 && is_new(it)) {
+            return Err(Refusal::ClockInDoubt);
         }
         let (held, limit, what) = match self.half {
             Some(_) => (
@@ -80,9 +86,7 @@ impl Send<'_> {
             None => (turn.state.timers.count, MAX_TIMERS, "delayed messages"),
         };
         // A repeat needs no room, and must not be told that it was not stored.
-        let needs_room = |message| {
-            self.is_withheld(message, turn) && self.first_outcome(message, turn).is_none()
-        };
+        let needs_room = |message| self.is_withheld(message, turn) && is_new(message);
         if held >= limit && self.messages.iter().any(needs_room) {
             return Err(Refusal::limit(limit, what));
         }
@@ -130,7 +134,7 @@ impl Send<'_> {
             return SendOutcome::Withheld(ticket);
         }
         let is_relative = delay_ms > 0;
-        // The clock shows whole milliseconds, and a delay is never cut short.
+        // The clock shows only whole milliseconds, so this rounds up.
         let due_ms = if is_relative { turn.wall_ms + delay_ms + 1 } else { outgoing.due_ms };
         turn.log(Record::Scheduled { message, send, due_ms, is_relative }, content);
         if is_relative {

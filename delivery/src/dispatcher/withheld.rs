@@ -118,8 +118,14 @@ pub(super) fn end_transaction(
     Ok(Reply::Done)
 }
 
-pub(super) fn check_again(ticket: Ticket, turn: &mut Turn<'_>) -> Result<Reply, Refusal> {
-    pending(ticket, turn)?;
+pub(super) fn check_again(
+    topic: TopicId,
+    ticket: Ticket,
+    turn: &mut Turn<'_>,
+) -> Result<Reply, Refusal> {
+    if pending(ticket, turn)?.message.topic != topic {
+        return Err(Refusal::UnknownTransaction);
+    }
     turn.log(Record::Checked { ticket, checks: 0, next_ms: turn.now_ms, last: false }, &[]);
     Ok(Reply::Done)
 }

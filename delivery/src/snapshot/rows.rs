@@ -123,7 +123,13 @@ pub(super) fn transaction(transaction: &Transaction) -> schema::Transaction {
 
 pub(super) fn session(id: u64, session: &Session) -> schema::Session {
     let Session { lowest_awaited, used_ms, complete_from_ms, outcomes } = session.clone();
-    schema::Session { id, lowest_awaited, used_ms, complete_from_ms, outcomes: outcomes.into() }
+    schema::Session {
+        id,
+        lowest_awaited,
+        used_ms,
+        complete_from_ms,
+        outcomes: outcomes.into_iter().collect(),
+    }
 }
 
 pub(super) fn empty_window<const WINDOW_MS: u64, const CAPACITY: u64>(
@@ -245,7 +251,7 @@ impl State {
 
     pub(super) fn restore_session(&mut self, row: schema::Session) {
         let schema::Session { id, lowest_awaited, used_ms, complete_from_ms, outcomes } = row;
-        let outcomes = outcomes.into();
+        let outcomes = outcomes.into_iter().collect();
         self.producers.add(id, Session { lowest_awaited, used_ms, complete_from_ms, outcomes });
     }
 }

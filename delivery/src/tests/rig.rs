@@ -15,6 +15,7 @@ pub struct Rig {
     pub now: u64,
     /// How far log time lags it. They differ, so that a test notices if one stands for the other.
     pub log_lag_ms: u64,
+    pub is_clock_in_doubt: bool,
     next_id: u64,
     answers: Vec<Answer>,
     snapshot: Option<(Position, bytes::Bytes)>,
@@ -26,6 +27,7 @@ struct Log {
     chill: Option<RefCell<fastrand::Rng>>,
     was_cold: Cell<bool>,
     start: Position,
+    blamed: RefCell<Vec<Option<Signature>>>,
 }
 
 impl Log {
@@ -62,6 +64,10 @@ impl Journal for Log {
     fn attributes(&self, at: Location) -> Result<Attributes, Cold> {
         let body = String::from_utf8(self.read(at)?.content.into()).unwrap();
         Ok(Attributes { tag: tag_of(&body).into(), properties: vec![("body".into(), body)] })
+    }
+
+    fn blame(&self, request: Option<Signature>) {
+        self.blamed.borrow_mut().push(request);
     }
 
     fn prefetch(&self, _: Location) {}
@@ -144,7 +150,13 @@ impl Rig {
         let owner = Owner { broker: "b1".into(), replica_group: "g1".into(), new_directory: 1 };
         let mut store = Store::open(Arc::new(MemoryDisk::default()), owner, 4096).unwrap();
         store.registered(1, 1).unwrap();
-        let mut log = Log { store, chill: None, was_cold: Cell::new(false), start: 0 };
+        let mut log = Log {
+            store,
+            chill: None,
+            was_cold: Cell::new(false),
+            start: 0,
+            blamed: RefCell::default(),
+        };
         let (mut state, mut answers, now) = (State::default(), Vec::new(), 1_000_000);
         let dispatcher = Dispatcher::open(
             "b1".into(),
@@ -152,7 +164,7 @@ impl Rig {
             &mut Turn::new(
                 &mut state,
                 &mut log,
-                Clocks { log_ms: 0, wall_ms: now, due_ms: now },
+                Clocks { log_ms: 0, wall_ms: now, due_ms: now, is_in_doubt: false },
                 &mut answers,
             ),
         );
@@ -162,6 +174,7 @@ impl Rig {
             dispatcher,
             now,
             log_lag_ms: now,
+            is_clock_in_doubt: false,
             next_id: 0,
             answers,
             snapshot: None,
@@ -184,7 +197,17 @@ impl Rig {
     }
 
     pub fn clocks(&self) -> Clocks {
-        Clocks { log_ms: self.now - self.log_lag_ms, wall_ms: self.now, due_ms: self.now }
+        Clocks {
+            log_ms: self.now - self.log_lag_ms,
+            wall_ms: self.now,
+            due_ms: self.now,
+            is_in_doubt: self.is_clock_in_doubt,
+        }
+    }
+
+    /// Since the last call.
+    pub fn blamed(&self) -> Vec<Option<Signature>> {
+        self.log.blamed.take()
     }
 
     pub fn check_counts(&self) {

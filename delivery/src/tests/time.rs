@@ -92,3 +92,48 @@ fn every_epoch_has_tickets_of_its_own() {
     assert!(openings.windows(2).all(|pair| pair[1].0 - pair[0].0 >= 1 << 30));
     assert!(openings[5].0 + (1 << 30) < 1 << 63);
 }
+
+#[test]
+fn no_delay_is_counted_from_a_time_that_is_in_doubt_but_its_repeat_is_answered() {
+    let mut rig = Rig::new(1);
+    let delayed = |body| {
+        let messages = vec![Outgoing { delay_ms: 5000, ..outgoing(body, 0) }];
+        to_topic(
+            "t",
+            TopicRequest::Send {
+                messages,
+                half: None,
+                sequence: None,
+                created: u64::MAX,
+                spot: false,
+            },
+        )
+    };
+    let first = rig.call(delayed("first"));
+    rig.is_clock_in_doubt = true;
+    assert_eq!(rig.call(delayed("first")), first);
+    assert_eq!(rig.call(delayed("second")), Err(Refusal::ClockInDoubt));
+}
+
+#[test]
+fn the_log_learns_that_a_window_has_run_out() {
+    let mut rig = Rig::new(1);
+    rig.send(&["m"]);
+    let written = rig.log_bytes();
+    rig.pass(59_000);
+    assert_eq!(rig.log_bytes(), written);
+    rig.pass(3_600_000);
+    assert!((60_250..70_000).contains(&rig.state.resume_log_time(0, 0)));
+}
+
+#[test]
+fn a_receive_is_blamed_for_its_selection_as_the_next_of_its_consumer_would_be() {
+    let mut rig = Rig::new(1);
+    let [waiting, next] = [(); 2]
+        .map(|()| to_group("g", GroupRequest::Receive(Receive { wait_ms: 9000, ..rig.poll(9) })));
+    rig.start(waiting);
+    rig.blamed();
+    rig.send(&["m"]);
+    let blamed = rig.blamed();
+    assert!(blamed.contains(&Some(next.signature())) && blamed.last() == Some(&None));
+}

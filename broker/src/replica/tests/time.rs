@@ -58,7 +58,7 @@ fn a_request_of_an_earlier_epoch_keeps_its_time_and_gets_no_more() {
 #[test]
 fn a_request_that_a_master_aborted_over_is_refused_by_the_next() {
     let mut group = Group::new(true, true);
-    group.events.push_back((B, Event::Quarantine(quarantine::signature(&sending("fatal")))));
+    group.events.push_back((B, Event::Quarantine(sending("fatal").signature())));
     group.elect(B, &[B, C]);
     let (fatal, other) = (group.send("fatal"), group.send("other"));
     assert_eq!(group.answers[&fatal], Err(Denial::Quarantined));

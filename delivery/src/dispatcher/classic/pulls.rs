@@ -10,7 +10,8 @@ use gimbal_store::{Cold, Position, Seek};
 use crate::dispatcher::definitions;
 use crate::reply::Page;
 use crate::{
-    CallerId, ClassicReply, Filter, Pull, Pulled, RETRY_PREFIX, Refusal, Release, Reply, Turn,
+    CallerId, ClassicReply, Filter, Pull, Pulled, RETRY_PREFIX, Refusal, Release, Reply, Signature,
+    Turn,
 };
 
 const MAX_PULLS: usize = 200_000;
@@ -44,6 +45,7 @@ pub(super) struct Waiting {
     /// Its `next` moves past what the filters do not want.
     so_far: Pulled,
     deadline_ms: u64,
+    signature: Option<Signature>,
 }
 
 impl Pulls {
@@ -116,7 +118,11 @@ impl Pulls {
         for topic in std::mem::take(&mut self.changed) {
             let callers = self.by_topic.range((topic, 0)..=(topic, CallerId::MAX));
             for caller in Vec::from_iter(callers.map(|(_, caller)| *caller)) {
-                match self.waiting.get_mut(&caller).expect("it is listed").look(turn) {
+                let waiting = self.waiting.get_mut(&caller).expect("it is listed");
+                turn.blame(waiting.signature);
+                let looked = waiting.look(turn);
+                turn.blame(None);
+                match looked {
                     Ok(true) => self.remove(caller).expect("it waits").answer(caller, turn),
                     Ok(false) => {}
                     Err(Cold) => _ = self.cold.insert(topic),
@@ -155,6 +161,7 @@ impl Waiting {
             filters: filters.map_err(|error| Refusal::IllegalFilter(error.to_string()))?,
             so_far: Pulled { next: pull.from.offset, ..Pulled::default() },
             deadline_ms: turn.now_ms + pull.wait_ms,
+            signature: turn.signature,
         })
     }
 
