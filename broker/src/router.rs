@@ -49,7 +49,11 @@ struct Ends {
 enum Order {
     Submit(Job),
     Cancel(u64),
+    /// Its client has gone, and may go on through another broker.
+    Abandon(u64),
 }
+
+type OrderFor = fn(u64) -> Order;
 
 struct Job {
     /// Rises in the order of arrival, which is the order in which requests are repeated.
@@ -60,10 +64,11 @@ struct Job {
     reply: oneshot::Sender<Result<Reply, Failure>>,
 }
 
-/// The answer to a request. Dropping it withdraws a poll, so that it takes no messages.
+/// The answer to a request. Dropping it withdraws a poll, so that it takes no messages, and a send that
+/// is not stored soon, so that it does not land behind its client's later ones.
 pub(crate) struct Asked {
     answer: oneshot::Receiver<Result<Reply, Failure>>,
-    poll: Option<(u64, Router)>,
+    on_drop: Option<(OrderFor, u64, Router)>,
 }
 
 impl Routers {
@@ -118,14 +123,18 @@ impl Router {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (reply, answer) = oneshot::channel();
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let poll = request.wait_ms().is_some().then(|| (id, self.clone()));
+        let order: Option<OrderFor> = match request.wait_ms() {
+            Some(_) => Some(Order::Cancel),
+            None => request.is_send().then_some(Order::Abandon),
+        };
+        let on_drop = order.map(|order| (order, id, self.clone()));
         let job = Job { id, request, arrived: Instant::now(), deadline, reply };
         if let Err(mpsc::error::SendError(Order::Submit(job))) =
             self.0.orders.send(Order::Submit(job))
         {
             job.fail(false, &lane::removed(self.replica_group()));
         }
-        Asked { answer, poll }
+        Asked { answer, on_drop }
     }
 
     /// Gives up on an answer once the group has not served for [`DOWN_AFTER`].
@@ -173,15 +182,15 @@ impl Future for Asked {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let answer = ready!(Pin::new(&mut self.answer).poll(context));
-        self.poll = None;
+        self.on_drop = None;
         Poll::Ready(answer.unwrap_or_else(|_| Err(stopping())))
     }
 }
 
 impl Drop for Asked {
     fn drop(&mut self) {
-        if let Some((id, router)) = &self.poll {
-            _ = router.0.orders.send(Order::Cancel(*id));
+        if let Some((order, id, router)) = &self.on_drop {
+            _ = router.0.orders.send(order(*id));
         }
     }
 }

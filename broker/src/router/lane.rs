@@ -33,6 +33,8 @@ const SILENCE: Duration = Duration::from_secs(3);
 const SUSPECT_WITHIN: Duration = Duration::from_millis(250);
 /// A request is not repeated after it has been the last that so many masters were given.
 const MAX_SUSPICIONS: u32 = 2;
+/// A client that sends and hangs up at once still has its message stored by a healthy group.
+const ABANDONED_WITHIN: Duration = Duration::from_millis(300);
 const LATE: &str = "it waited for longer than its client does; try again";
 const NO_CONTROLLER: &str = "this broker has not reached a controller yet; check --controllers";
 
@@ -153,6 +155,13 @@ impl Lane {
         match order {
             Order::Submit(job) => self.admit(job),
             Order::Cancel(id) => _ = self.withdraw(id),
+            Order::Abandon(id) => {
+                if let Some(Pending { job, .. }) = self.pending.get_mut(&id) {
+                    self.deadlines.remove(&(job.deadline.at, id));
+                    job.deadline = job.deadline.within(ABANDONED_WITHIN);
+                    self.deadlines.insert((job.deadline.at, id));
+                }
+            }
         }
     }
 

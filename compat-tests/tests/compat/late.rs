@@ -35,6 +35,25 @@ fn a_frozen_slave_forwards_no_request_that_was_given_up() {
 }
 
 #[test]
+fn a_send_that_waits_for_replicas_ends_with_its_connection_unless_it_is_one_way() {
+    let mut cluster = cluster();
+    let group = cluster.wait_for_full_sync_set();
+    let (master, slaves) = (cluster.master_of(&group), cluster.slaves_of(&group));
+    let mut ways = open_and_use(&cluster, master, &[ANSWERED, &[Protocol::ClassicOneWay]].concat());
+    slaves.iter().for_each(|slave| cluster.pause(slave));
+    // After a second the master writes nothing more.
+    sleep(Duration::from_millis(1500));
+    ways.retain(|way| way.closes && way.name.contains("tls=false"));
+    let ids = Vec::from_iter(ways.iter().map(|way| format!("held {}", way.name)));
+    ways.iter_mut().zip(&ids).for_each(|(way, id)| way.wire.as_mut().unwrap().send(id));
+    sleep(Duration::from_millis(200));
+    drop(ways);
+    sleep(Duration::from_millis(900));
+    slaves.iter().for_each(|slave| cluster.resume(slave));
+    assert_eq!(stored_among(&mut cluster, master, &ids), ids[ANSWERED.len()..]);
+}
+
+#[test]
 fn neither_one_way_nor_proxied_nor_console_requests_run_late() {
     let mut node = Cluster::standalone(&[]);
     node.run("topic create orders");

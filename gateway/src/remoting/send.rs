@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use futures_util::FutureExt;
 use gimbal_broker::classic::RETRY_PREFIX;
 use gimbal_proto::limits::{DEFAULT_QUEUES, MAX_BATCH_MESSAGES};
-use gimbal_proto::v1::{Codec, Half, Message, Property, Publish, Reply, Request, SendReceipt};
+use gimbal_proto::v1::{
+    Code, Codec, Failure, Half, Message, Property, Publish, Reply, Request, SendReceipt,
+};
 use gimbal_security::Need;
 use prost::Message as _;
 
@@ -191,15 +193,21 @@ fn store(header: &Header<'_>, messages: Vec<Message>, half: Option<Half>) -> Sta
         half,
         classic_queue: Some(queue),
     };
-    let deadline = header.call.deadline(if frame.flag & ONE_WAY == 0 { HOLD } else { LONG_HOLD });
+    let is_one_way = frame.flag & ONE_WAY != 0;
+    let deadline = header.call.deadline(if is_one_way { LONG_HOLD } else { HOLD });
     let host = session.store_host;
-    let sent = match unmade_queues {
+    let mut sent = match unmade_queues {
         None => gate.call(Request::Send(publish), deadline).boxed(),
         Some(queues) => Box::pin(async move {
             route::create(&session, &publish.topic, queues, deadline).await?;
             gate.call(Request::Send(publish), deadline).await
         }),
     };
+    if is_one_way {
+        // Its client has not given it up by hanging up, so it must outlive the connection.
+        let stopping = |_| Failure::new(Code::OutcomeUnknown, "this broker is stopping");
+        sent = tokio::spawn(sent).map(move |sent| sent.map_err(stopping)?).boxed();
+    }
     later(async move {
         let Reply::Sent(sent) = sent.await? else { return Err(Refusal::unexpected_reply()) };
         let ids = Vec::from_iter(sent.receipts.iter().map(|it| offset_id(host, it.classic_offset)));
