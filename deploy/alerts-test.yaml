@@ -60,6 +60,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: 'gimbal_clock_ahead_seconds{cluster="c", node_type="broker", node_id="b1", replica_group="g1", broker="b2"}'
+        values: 0.5x9 -20x40
+    alert_rule_test:
+      - { alertname: GimbalWrongClock, eval_time: 14m }
+      - alertname: GimbalWrongClock
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster: c, replica_group: g1, broker: b2 }
+            exp_annotations:
+              summary: "The clock of b2 differs from its replica group's. Set it right."
+
+  - interval: 1m
+    input_series:
       - series: 'gimbal_state_mismatches_total{cluster="c", node_type="broker", node_id="b1", replica_group="g1", broker="b2"}'
         values: 0x9 1x40
     alert_rule_test:

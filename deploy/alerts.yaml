@@ -79,6 +79,13 @@ groups:
         annotations:
           summary: "{{ $labels.broker }} has damage in its log that no replica has mended. Check its disk."
 
+      - alert: GimbalWrongClock
+        expr: max by (cluster, replica_group, broker) (abs(gimbal_clock_ahead_seconds)) >= 2
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The clock of {{ $labels.broker }} differs from its replica group's. Set it right."
+
       - alert: GimbalConsumerLag
         expr: max by (cluster, topic, consumer_group) (rocketmq_consumer_lag_latency) > 15 * 60 * 1000
         for: 5m

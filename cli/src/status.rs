@@ -29,6 +29,7 @@ fn to_json(status: &ClusterStatus) -> Value {
             "disk_full": broker.disk_full,
             "corrupt_batches": broker.corrupt_batches,
             "state_mismatches": broker.state_mismatches,
+            "clock_ahead_ms": broker.clock_ahead_ms,
         })
     };
     let groups = status.replica_groups.iter().map(|group| {
@@ -148,6 +149,8 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
         state.extend(broker.disk_full.then_some("disk full"));
         state.extend((broker.corrupt_batches > 0).then_some("mending its log"));
         state.extend((broker.state_mismatches > 0).then_some("state differed"));
+        let clock = broker.clock_ahead_ms.and_then(wrong_clock_text);
+        state.extend(clock.as_deref());
         let lag = broker.lag_bytes.map_or("-".into(), output::size);
         let (state, versions) = (state.join(", "), versions_text(&broker.versions));
         [&broker.id, role, in_sync, &lag, &state, &broker.address, &broker.peer_address, &versions]
@@ -157,6 +160,13 @@ fn group_text(group: &ReplicaGroupStatus) -> String {
         ["BROKER", "ROLE", "IN SYNC", "LAG", "STATE", "ADDRESS", "PEER ADDRESS", "VERSIONS"],
         rows,
     )
+}
+
+/// A smaller difference may be the network's.
+fn wrong_clock_text(ahead_ms: i64) -> Option<String> {
+    let (seconds, way) =
+        (ahead_ms.unsigned_abs() / 1000, if ahead_ms > 0 { "ahead" } else { "behind" });
+    (seconds >= 2).then(|| format!("clock {seconds} s {way}"))
 }
 
 fn summary_text(summary: &Summary) -> String {

@@ -205,6 +205,8 @@ pub struct BrokerStatus {
     pub corrupt_batches: u32,
     /// How often its state has differed from the master's since its process started.
     pub state_mismatches: u32,
+    /// How far its clock is ahead of the time that its replica group uses; negative if it is behind.
+    pub clock_ahead_ms: Option<i64>,
 }
 
 impl BrokerStatus {
@@ -225,6 +227,7 @@ impl BrokerStatus {
             disk_full: condition.disk_full,
             corrupt_batches: condition.corrupt_batches,
             state_mismatches: condition.state_mismatches,
+            clock_ahead_ms: condition.clock_ahead_ms,
         }
     }
 }

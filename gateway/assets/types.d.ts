@@ -34,6 +34,7 @@ interface BrokerInfo {
     disk_full: boolean;
     corrupt_batches: number;
     state_mismatches: number;
+    clock_ahead_ms?: number;
   };
 }
 

@@ -41,6 +41,7 @@ impl Calls {
                     disk_full: it.is_full,
                     corrupt_batches: it.corrupt_batches,
                     state_mismatches: it.state_mismatches,
+                    clock_ahead_ms: it.clock_ahead_ms,
                 });
         }
     }

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
-use gimbal_chaos_tests::{BROKERS, Cluster, Faketime, PATIENCE, Rig, block_on};
+use gimbal_chaos_tests::{BROKERS, Cluster, Faketime, PATIENCE, Rig, block_on, wait_for};
 use gimbal_client::{Client, Delivery, GroupOptions, Message, SimpleConsumer, Start, TopicOptions};
 
 const DAY: i64 = 86_400;
@@ -59,6 +59,18 @@ fn a_step_ends_no_duplicate_window_no_lease_and_no_memory_of_a_decision() {
             block_on(half.commit()).unwrap();
         }
         assert!(block_on(holder.ack(&[lease])).unwrap().is_empty());
+    });
+}
+
+#[test]
+fn status_names_the_broker_whose_clock_is_wrong() {
+    on_each_master(|cluster, master, _| {
+        assert!(!cluster.run("status").contains("clock"));
+        cluster.set_clock(master, -1000);
+        wait_for("the status", || match cluster.run("status") {
+            status if status.matches(" s behind").count() == 1 => Ok(()),
+            status => Err(status),
+        });
     });
 }
 

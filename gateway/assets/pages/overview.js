@@ -156,6 +156,7 @@ const faultsOf = ({ damaged, suspect, condition }) =>
     'Disk full': condition?.disk_full,
     'Corrupt batches': condition?.corrupt_batches,
     'State differed': condition?.state_mismatches,
+    'Wrong clock': Math.abs(condition?.clock_ahead_ms ?? 0) >= 2000,
     Damaged: damaged,
     'Unclean stop': suspect,
   }).flatMap(([fault, isPresent]) => (isPresent ? [fault] : []));

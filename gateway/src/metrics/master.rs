@@ -28,6 +28,11 @@ pub fn add_replicas(out: &mut Exposition, group: &ReplicaGroup) {
             "Checkpoints at which the replica's state differed from the master's.",
             it.state_mismatches.into(),
         );
+        if let Some(ahead_ms) = it.clock_ahead_ms {
+            let ahead =
+                Metric("gimbal_clock_ahead_seconds", "The replica's clock less the group's time.");
+            out.add(ahead, &[("broker", &member.broker)], ahead_ms as f64 / 1000.0);
+        }
     }
 
     let Some(it) = &group.summary else { return };
