@@ -203,7 +203,9 @@ impl Leading {
     }
 
     pub fn on_closed(&mut self, link: LinkId) {
-        self.links.remove(&link);
+        if let Some(broker) = self.links.remove(&link) {
+            self.wall_clock.on_slave_gone(&broker);
+        }
         self.master.on_closed(link);
     }
 
@@ -442,7 +444,9 @@ impl Leading {
                 replication::Effect::Send(link, message) => Effect::ToSlave(link, message),
                 replication::Effect::Close(link, fault) => {
                     tracing::warn!("closing the link to a slave: {fault}");
-                    self.links.remove(&link);
+                    if let Some(broker) = self.links.remove(&link) {
+                        self.wall_clock.on_slave_gone(&broker);
+                    }
                     Effect::Close(link)
                 }
                 replication::Effect::Suspect(position) => {

@@ -53,6 +53,13 @@ impl WallClock {
         self.slaves.insert(broker.into(), (offset_of(unix_ms, now.steady_ms), now.steady_ms));
     }
 
+    /// A clock that was off may have been put right since, and must not confirm another's error.
+    pub fn on_slave_gone(&mut self, broker: &str) {
+        if self.slaves.get(broker).is_some_and(|(offset, _)| !agree(*offset, self.trusted)) {
+            self.slaves.remove(broker);
+        }
+    }
+
     /// `awaited` slaves must have told their time before there is one to trust.
     pub fn advance(&mut self, now: Now, awaited: usize) {
         let own = offset_of(now.unix_ms, now.steady_ms);
@@ -201,6 +208,16 @@ mod tests {
         errors_at(clock, 100, 0, &[0]);
         errors_at(clock, 100 + SAMPLE_MS, DAY_MS, &[]);
         assert_eq!(errors_at(clock, 100 + SAMPLE_MS + LONE_LEAP_MS, DAY_MS, &[]), (DAY_MS, DAY_MS));
+    }
+
+    #[test]
+    fn a_slave_that_went_during_a_leap_confirms_no_later_one() {
+        let clock = &mut right_clock();
+        errors_at(clock, 100, 0, &[0, DAY_MS]);
+        clock.on_slave_gone("1");
+        for steady_ms in [200, 60_000] {
+            assert_eq!(errors_at(clock, steady_ms, DAY_MS, &[0]), (0, 0));
+        }
     }
 
     #[test]

@@ -14,7 +14,8 @@ use tempfile::TempDir;
 use crate::support::*;
 
 /// Of Cargo, Docker and the tools of the tests.
-const FOREIGN_FLAGS: &str = "--build --detach --entrypoint --env --example --fuzz-dir --ignored \
+const FOREIGN_FLAGS: &str = "--debug-assertions --release-server \
+    --build --detach --entrypoint --env --example --fuzz-dir --ignored \
     --include-ignored --locked --nocapture --only --open --path --profile --publish --release --report --rm \
     --sanitizer --seconds --seed --target --test --volume --volumes --wait --workspace --write";
 /// Words in `cli.md` that are no fields: commands, shells, values that the tour does not bring about,
