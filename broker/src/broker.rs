@@ -96,6 +96,7 @@ impl TransactionChecks {
             first_check_ms: self.first_after.as_millis() as u64,
             check_interval_ms: self.interval.as_millis() as u64,
             max_checks: self.max,
+            expiry_effort: 1 << 18,
             retention,
         }
     }

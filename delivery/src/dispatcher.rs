@@ -68,6 +68,9 @@ pub struct Settings {
     pub check_interval_ms: u64,
     pub max_checks: u32,
     pub retention: Retention,
+    /// What expiry may do in one round, at least 64. Looking at a timer or an index entry costs 1,
+    /// and so does copying a byte.
+    pub expiry_effort: usize,
 }
 
 /// When a segment expires.
@@ -387,7 +390,7 @@ impl Dispatcher {
 
     /// Does a little of that clearing, which ends with the record that lets the segments go.
     pub fn clear_expiring(&mut self, turn: &mut Turn<'_>) {
-        self.expiry.take_if(|expiry| expiry.advance(turn));
+        self.expiry.take_if(|expiry| expiry.advance(self.settings.expiry_effort, turn));
         self.take_changes(turn);
     }
 

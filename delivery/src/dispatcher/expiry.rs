@@ -19,8 +19,6 @@ use crate::subscription::{KeyId, Phase, UNCLAIMED};
 use crate::timers::Timer;
 
 const QUEUES_PER_RECORD: usize = 10_000;
-/// Of one round. Looking at a timer or an index entry costs 1, and so does copying a byte.
-const EFFORT: usize = 1 << 18;
 const STEP_COST: usize = 32;
 
 pub(super) struct Expiry {
@@ -54,8 +52,8 @@ impl Expiry {
     }
 
     /// Says whether it has finished.
-    pub fn advance(&mut self, turn: &mut Turn<'_>) -> bool {
-        self.effort = EFFORT;
+    pub fn advance(&mut self, effort: usize, turn: &mut Turn<'_>) -> bool {
+        self.effort = effort;
         let cleared = self
             .carry_timers(turn)
             .and_then(|()| self.carry_transactions(turn))
@@ -147,7 +145,7 @@ impl Expiry {
             let subscription = &turn.state.subscriptions[&id];
             let Some(key) = subscription.keys.by_id.get(&self.key) else { return Ok(()) };
             // It may have to look at them all.
-            self.spend(key.open.len().min(EFFORT / 4))?;
+            self.spend(key.open.len().min(self.effort / 4))?;
             let mut open = key.open.iter().map(|&offset| Slot { queue, offset });
             let Some(slot) = open.find(|slot| subscription.open[slot].at.position < self.cut)
             else {
@@ -195,7 +193,7 @@ impl Expiry {
         let (id, (key, queue)) = (self.subscription, self.key);
         let subscription = &turn.state.subscriptions[&id];
         let mut slot = Slot { queue, offset: subscription.keys.by_id[&self.key].next };
-        let (passed, found) = turn.find_follower(id, key, &mut slot, EFFORT)?;
+        let (passed, found) = turn.find_follower(id, key, &mut slot, self.effort + 1)?;
         let found = found.filter(|_| slot.offset < limit);
         let count = u64::from(found.is_some());
         let wanted = found.filter(|it| subscription.members.may_want(it.marks.tag));

@@ -132,6 +132,7 @@ fn settings() -> Settings {
         default_policy,
         first_check_ms: 600,
         check_interval_ms: 3000,
+        expiry_effort: 1 << 18,
         max_checks: 2,
         retention: Retention { age_ms: u64::MAX, bytes: None },
     }
