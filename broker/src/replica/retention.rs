@@ -119,9 +119,10 @@ fn longest_interval(limit: u64, store: &Store) -> u64 {
     (limit / 8).max(store.segment_bytes())
 }
 
-/// A quiet log would otherwise keep its last segment, and the messages in it, for ever.
+/// A quiet log would otherwise keep its last segment, and the messages in it, for ever. So would
+/// one whose first message was stamped by a clock that was far ahead.
 pub(super) fn ends_segment(retention: Retention, store: &Store, now_ms: u64) -> bool {
-    store.tail().1.is_some_and(|first_ms| now_ms.saturating_sub(first_ms) >= retention.age_ms / 8)
+    store.tail().1.is_some_and(|first_ms| now_ms.abs_diff(first_ms) >= retention.age_ms / 8)
 }
 
 /// `bytes` and `waited_ms` count from the last checkpoint.

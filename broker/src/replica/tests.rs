@@ -534,6 +534,21 @@ fn a_message_from_a_clock_that_leapt_expires_with_the_next() {
 }
 
 #[test]
+fn a_segment_that_begins_with_a_time_to_come_still_ends() {
+    let mut group = Group::keeping(Retention { age_ms: 16_000, bytes: None }, true, true);
+    group.clock_ahead_ms = 1_000_000;
+    group.pass(11_000);
+    group.clock_ahead_ms = 0;
+    // Just before the correction is trusted.
+    group.pass(9500);
+    group.send("early");
+    group.pass(2000);
+    group.send("later");
+    group.pass(20_000);
+    assert_eq!(group.replicas[A].state().summary(0).expired_unread, 2);
+}
+
+#[test]
 fn a_disk_too_full_for_consumers_is_still_freed_by_retention() {
     let mut group = Group::keeping(Retention { age_ms: 16_000, bytes: None }, true, true);
     (0..5).for_each(|number| _ = group.send(&format!("{number:010000}")));
