@@ -1,10 +1,13 @@
-//! Runs simulation seeds on every core: `simulate [FIRST_SEED [COUNT]] [--trace]`.
+//! Runs simulation seeds on every core: `simulate [FIRST_SEED [COUNT]] [--trace] [--records]`.
+//!
+//! `--trace` tells of each fault and election, and `--records` of each committed record as well.
 
 use std::process::ExitCode;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gimbal_chaos_tests::simulation;
+use tracing::Level;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -18,19 +21,21 @@ struct Totals {
 
 fn main() -> ExitCode {
     let (flags, numbers): (Vec<_>, Vec<_>) =
-        std::env::args().skip(1).partition(|it| it == "--trace");
+        std::env::args().skip(1).partition(|it| it == "--trace" || it == "--records");
     let (first, count) =
         match numbers.iter().map(|it| it.parse()).collect::<Result<Vec<u64>, _>>().as_deref() {
             Ok([]) => (0, 1000),
             Ok(&[first]) => (first, 1),
             Ok(&[first, count]) => (first, count),
             _ => {
-                eprintln!("usage: simulate [FIRST_SEED [COUNT]] [--trace]");
+                eprintln!("usage: simulate [FIRST_SEED [COUNT]] [--trace] [--records]");
                 return ExitCode::from(2);
             }
         };
     if !flags.is_empty() {
-        tracing_subscriber::fmt().without_time().with_target(false).init();
+        let has_records = flags.iter().any(|it| it == "--records");
+        let level = if has_records { Level::DEBUG } else { Level::INFO };
+        tracing_subscriber::fmt().with_max_level(level).without_time().with_target(false).init();
     }
     let (taken, totals) = (AtomicU64::new(0), Mutex::new(Totals::default()));
     let work = || {

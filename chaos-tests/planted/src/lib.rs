@@ -31,7 +31,7 @@ thread_local! {
 }
 
 impl Bug {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 19] = [
         Self::AnswerBeforeFsync,
         Self::DeliverBeforeCommit,
         Self::KeepStateAfterTruncation,
@@ -44,6 +44,13 @@ impl Bug {
         Self::FireEarly,
         Self::IgnoreKeyOrder,
         Self::ExpireWithoutDeadLetters,
+        Self::CountExpiredFollowers,
+        Self::ActOnLateRequests,
+        Self::WindowOnWallClock,
+        Self::TrustClockLeaps,
+        Self::LeasesOnWallClock,
+        Self::ForgetLateRollback,
+        Self::ForgetSequences,
     ];
 
     /// For the rest of this thread's life.

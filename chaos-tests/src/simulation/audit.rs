@@ -1,16 +1,84 @@
-//! After the faults: the group must come back, and must hold what the application was told.
+//! Each committed record is judged at once. After the faults the group must come back, and must
+//! hold what the clients were told.
+
+macro_rules! require {
+    ($holds:expr, $($problem:tt)*) => {
+        if !$holds {
+            return Err(format!($($problem)*));
+        }
+    };
+}
+
+mod archive;
+mod deeds;
+mod locks;
+mod progress;
+mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gimbal_delivery::Decision;
 use gimbal_store::Disk;
+use gimbal_store::record::{GroupId, QueueId, Slot, Ticket, TopicId};
 
+use self::archive::{Archive, Moment};
+pub(super) use self::deeds::Deed;
+use self::deeds::Deeds;
+use self::locks::Locks;
+use self::progress::Progress;
 use super::World;
 use super::application::{BUSINESS, Kind, Number, PLAIN, Seen, Told};
 use super::brokers::Broker;
 
 /// Far more than a recovery takes; only a group that is stuck meets it.
 const PATIENCE_MS: u64 = 60_000;
+
+/// What the committed log has said so far.
+#[derive(Default)]
+pub(super) struct Audit {
+    pub archive: Archive,
+    pub progress: Progress,
+    pub carried: BTreeSet<Ticket>,
+    pub deeds: Deeds,
+    locks: Locks,
+    topics: BTreeMap<String, TopicId>,
+    consumer: Option<GroupId>,
+    queues: BTreeMap<QueueId, Queue>,
+    /// With delayed and half messages, unless they were rolled back.
+    stored: BTreeMap<Number, Moment>,
+    published: BTreeMap<Number, Slot>,
+    halves: BTreeMap<Ticket, Half>,
+    undecided: usize,
+    commands: BTreeSet<u64>,
+    /// Of the topics that no group reads.
+    expired_unread: u64,
+}
+
+#[derive(Default)]
+struct Queue {
+    messages: Vec<Published>,
+    start: u64,
+}
+
+struct Published {
+    number: Number,
+    true_ms: u64,
+    /// A dead letter that was purged or redriven.
+    is_removed: bool,
+}
+
+struct Half {
+    number: Number,
+    /// When its last check was counted, unless an operator has ever had them begin anew.
+    checked: Option<Moment>,
+    decision: Option<Decision>,
+}
+
+impl Audit {
+    pub fn has_undecided_transactions(&self) -> bool {
+        self.undecided > 0
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
@@ -20,14 +88,6 @@ pub struct Outcome {
     pub lost_plain_sends: usize,
     /// Of the whole log, which two runs of a seed share.
     pub log_digest: u64,
-}
-
-macro_rules! require {
-    ($holds:expr, $($problem:tt)*) => {
-        if !$holds {
-            return Err(format!($($problem)*));
-        }
-    };
 }
 
 impl World {
@@ -49,59 +109,76 @@ impl World {
             self.pass_until(PATIENCE_MS, has_only_those),
             "a replaced broker cannot be removed"
         );
-        require!(
-            self.pass_until(PATIENCE_MS, |world| world.application.is_idle()),
-            "calls stay unanswered"
-        );
-        let published = if self.retention.is_some() {
-            self.outlive_retention()?
+        self.await_consumer()?;
+        if self.workload.is_forgetful() {
+            self.outlive_retention()?;
         } else {
-            self.read_everything()?
-        };
-        let mut stored = BTreeMap::new();
-        for seen in &published {
-            require!(
-                stored.insert(seen.number, *seen).is_none(),
-                "message {} is stored twice",
-                seen.number
-            );
+            self.read_everything()?;
         }
-        let lost_plain_sends = self.check_sends(&stored)?;
-        self.check_deliveries(&stored)?;
         require!(
             self.pass_until(PATIENCE_MS, |world| world.common_log().is_some()),
             "the replicas differ"
         );
         let differed = self.brokers.iter().position(|broker| broker.has_differed);
         require!(differed.is_none(), "the state of broker {differed:?} differed from its master's");
+        let lost_plain_sends = self.check_sends()?;
+        self.check_decisions()?;
+        self.check_deliveries()?;
+        self.check_lock_answers()?;
         let log_digest = self.common_log().expect("they agreed just now");
         Ok(Outcome {
-            messages: stored.len(),
+            messages: self.audit.published.len(),
             epochs: self.control.group().map_or(0, |it| it.epoch),
             lost_plain_sends,
             log_digest,
         })
     }
 
-    fn read_everything(&mut self) -> Result<Vec<Seen>, String> {
-        require!(
-            self.pass_until(PATIENCE_MS, Self::has_consumed_all),
-            "a message never reaches its consumer"
-        );
-        [PLAIN, BUSINESS].into_iter().for_each(|topic| self.audit_topic(topic));
-        require!(
-            self.pass_until(PATIENCE_MS, |world| world.application.audits_done == 2),
-            "the audit never ends"
-        );
-        self.check_offsets()?;
-        Ok(self.application.audited.values().flatten().copied().collect())
+    /// Every timer fires, every transaction gets decided, and every message reaches the consumer.
+    fn await_consumer(&mut self) -> Result<(), String> {
+        let has_published_all =
+            |world: &Self| world.audit.stored.len() == world.audit.published.len();
+        self.pass_until(PATIENCE_MS, |world| {
+            world.is_idle() && has_published_all(world) && world.audit.progress.is_settled()
+        });
+        require!(self.is_idle(), "calls stay unanswered");
+        let withheld = self.audit.stored.keys().find(|it| !self.audit.published.contains_key(it));
+        require!(withheld.is_none(), "message {withheld:?} is withheld for good");
+        let owed = self.audit.progress.first_unsettled();
+        require!(owed.is_none(), "a message never reaches its consumer: {owed:?}");
+        Ok(())
     }
 
-    /// Every message must expire in the end: acknowledged, dead-lettered in its key's order, or counted.
-    fn outlive_retention(&mut self) -> Result<Vec<Seen>, String> {
-        let summary = |world: &Self| {
-            Some(world.brokers[world.master()?].process.as_ref()?.replica.state().summary(0))
+    /// A new group must get just what was committed.
+    fn read_everything(&mut self) -> Result<(), String> {
+        let logged = |world: &Self, topic: &str| {
+            let mut messages = Vec::new();
+            for (id, queue) in &world.audit.queues {
+                if world.audit.topics.get(topic) == Some(&id.topic) {
+                    let slots = (0..).map(|offset| Slot { queue: id.queue, offset });
+                    messages.extend(slots.zip(queue.messages.iter().map(|it| it.number)));
+                }
+            }
+            messages
         };
+        let read = |world: &Self, topic: &str| {
+            let seen = world.application.consumers.audited.get(topic).into_iter().flatten();
+            let mut messages: Vec<_> = seen.map(|it| (it.handle.slot, it.number)).collect();
+            messages.sort_unstable();
+            messages
+        };
+        [PLAIN, BUSINESS].into_iter().for_each(|topic| self.audit_topic(topic));
+        for topic in [PLAIN, BUSINESS] {
+            require!(
+                self.pass_until(PATIENCE_MS, |world| read(world, topic) == logged(world, topic)),
+                "a new group does not read what was committed to {topic}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Every message must expire in the end, and be counted if it was not read.
+    fn outlive_retention(&mut self) -> Result<(), String> {
         let is_empty = |broker: &Broker| {
             broker.process.as_ref().map(|it| &it.replica).is_some_and(|it| {
                 it.store().tail().1.is_none()
@@ -112,127 +189,77 @@ impl World {
             })
         };
         let is_over = |world: &Self| {
-            world.is_whole() && world.application.is_idle() && world.brokers.iter().all(is_empty)
+            world.is_whole() && world.is_idle() && world.brokers.iter().all(is_empty)
         };
+        // What a wrong clock has stamped with a time to come expires with the next message.
+        for _ in 0..4 {
+            if self.wall_error.ahead_ms() > 0 && !self.pass_until(PATIENCE_MS / 4, is_over) {
+                self.send(Kind::Plain);
+            }
+        }
         require!(self.pass_until(PATIENCE_MS, is_over), "messages outlive their retention");
-        let (application, (_, archive)) =
-            (&self.application, self.retention.as_ref().expect("it has one"));
-        let (mut dead, mut newest_of_key) = (BTreeSet::new(), BTreeMap::new());
-        for &number in &archive.dead_letters {
-            require!(dead.insert(number), "message {number} is a dead letter twice");
-            require!(
-                !application.acknowledged.contains_key(&number),
-                "message {number} is acknowledged and a dead letter"
-            );
-            if let (Kind::Ordered(key), _) = application.messages[&number] {
-                let before = newest_of_key.insert(key, number).unwrap_or(0);
-                require!(before < number, "message {number} was dead-lettered after {before}");
-            }
-        }
-        let is_settled = |number: &Number| {
-            application.acknowledged.contains_key(number) || dead.contains(number)
-        };
-        let dropped = application.deliveries.iter().find(|seen| !is_settled(&seen.number));
-        require!(dropped.is_none(), "message {:?} expired in retry", dropped.map(|it| it.number));
-        let unread = archive.published.iter().filter(|seen| !is_settled(&seen.number)).count();
-        let counted = summary(self).map(|summary| summary.expired_unread as usize);
-        // Nobody reads the dead letters.
-        require!(
-            counted == Some(unread + dead.len()),
-            "{unread} + {} expired unread, and {counted:?} are counted",
-            dead.len()
-        );
-        Ok(archive.published.clone())
-    }
-
-    pub fn stop_sending(&mut self) {
-        self.application.is_sending = false;
-    }
-
-    fn has_consumed_all(&self) -> bool {
-        let is_due = |(_, (kind, told)): &(&Number, &(Kind, Told))| {
-            *kind != Kind::Plain && must_be_stored(*told)
-        };
-        self.application
-            .messages
-            .iter()
-            .filter(is_due)
-            .all(|(number, _)| self.application.acknowledged.contains_key(number))
-    }
-
-    /// Each queue's offsets count up from 0, with no gap and no repeat.
-    fn check_offsets(&self) -> Result<(), String> {
-        for (topic, seen) in &self.application.audited {
-            let mut slots: Vec<_> = seen.iter().map(|it| it.handle.slot).collect();
-            slots.sort_by_key(|slot| (slot.queue, slot.offset));
-            for queue in slots.chunk_by(|one, other| one.queue == other.queue) {
-                let odd = (0..).zip(queue).find(|(offset, slot)| slot.offset != *offset);
-                require!(odd.is_none(), "the offsets of {topic} are not dense: {odd:?}");
-            }
-        }
+        let unread = self.audit.expired_unread + self.audit.progress.expired_unread;
+        let replica = &self.brokers[0].process.as_ref().expect("the group is whole").replica;
+        let counted = replica.state().summary(0).expired_unread;
+        require!(counted == unread, "{unread} expired unread, and {counted} are counted");
         Ok(())
     }
 
     /// Counts the plain sends that are lost.
-    fn check_sends(&self, stored: &BTreeMap<Number, Seen>) -> Result<usize, String> {
-        let mut lost = Vec::new();
-        for (number, &(kind, told)) in &self.application.messages {
-            let found = stored.get(number);
-            let is_in_place = found.is_some_and(
-                |seen| !matches!(told, Told::Queued(slot) if slot != seen.handle.slot),
-            );
-            match kind {
-                _ if told == Told::Nothing => {}
-                _ if !must_be_stored(told) => {
-                    require!(found.is_none(), "message {number} is visible, though it was {told:?}")
+    fn check_sends(&self) -> Result<usize, String> {
+        let (producers, mut lost) = (&self.application.producers, Vec::new());
+        for (number, &(kind, told)) in &producers.messages {
+            let found = self.audit.published.get(number);
+            let is_kept = match told {
+                Told::Nothing => true,
+                Told::NotStored => {
+                    require!(found.is_none(), "message {number} is there, and was \"not stored\"");
+                    true
                 }
-                Kind::Plain => {
-                    lost.extend((!is_in_place).then(|| self.application.answered[number]))
-                }
-                _ => require!(
-                    is_in_place,
-                    "message {number} ({kind:?}) is lost, though it was {told:?}"
-                ),
-            }
-            if let (Kind::Delayed(due_ms), Some(seen)) = (kind, found) {
-                require!(seen.stored_ms >= due_ms, "message {number} was published early");
+                Told::Queued(slot) => found == Some(&slot),
+                // Its ticket is checked with the decisions.
+                Told::Withheld => kind == Kind::Transactional || found.is_some(),
+            };
+            if !is_kept {
+                require!(kind == Kind::Plain, "message {number} ({kind:?}, {told:?}) is lost");
+                lost.push(producers.answered[number]);
             }
         }
         lost.sort_unstable();
         for of_one_master in lost.chunk_by(|one, other| one.0 == other.0) {
             let span_ms = of_one_master[of_one_master.len() - 1].1 - of_one_master[0].1;
             require!(
-                span_ms <= 1000 || self.application.mode.sync_acks,
+                span_ms <= 1000 || self.workload.mode.sync_acks,
                 "a failover lost {span_ms} ms of answered sends"
             );
         }
         Ok(lost.len())
     }
 
-    fn check_deliveries(&self, stored: &BTreeMap<Number, Seen>) -> Result<(), String> {
-        let application = &self.application;
-        let mut deliveries = application.deliveries.clone();
-        deliveries.sort_by_key(|seen| seen.handle.ticket);
-        let mut newest_of_key = BTreeMap::new();
-        for Seen { number, handle, call, .. } in deliveries {
-            let place = stored.get(&number).map(|seen| seen.handle.slot);
+    fn check_decisions(&self) -> Result<(), String> {
+        for (ticket, told) in &self.application.transactions.told {
+            let Some(Half { decision, .. }) = self.audit.halves.get(ticket) else {
+                return Err(format!("the half message of {ticket:?} is lost"));
+            };
             require!(
-                place == Some(handle.slot),
-                "a consumer saw message {number} at {:?}, and it is at {place:?}",
-                handle.slot
+                told.is_none() || told == decision,
+                "{ticket:?} was answered {told:?}, and ended as {decision:?}"
             );
-            let acknowledged = application.acknowledged.get(&number);
+        }
+        Ok(())
+    }
+
+    fn check_deliveries(&self) -> Result<(), String> {
+        let (consumers, progress) = (&self.application.consumers, &self.audit.progress);
+        for Seen { number, handle } in &consumers.deliveries {
+            let logged = progress.deliveries.get(&(handle.ticket, handle.slot));
             require!(
-                acknowledged.is_none_or(|at| call < *at),
-                "message {number} came back after its acknowledgement"
+                logged.is_some_and(|(logged, _)| logged == number),
+                "a consumer got message {number} as {handle:?}, which is not in the log"
             );
-            if let (Kind::Ordered(key), _) = application.messages[&number] {
-                let before = newest_of_key.insert(key, number).unwrap_or(0);
-                require!(
-                    before <= number,
-                    "message {number} of key {key} was delivered after {before}"
-                );
-            }
+        }
+        for (handle, true_ms) in &consumers.acknowledged {
+            progress.check_acknowledgement(*handle, *true_ms)?;
         }
         Ok(())
     }
@@ -255,8 +282,4 @@ impl World {
         let first = digests.next()??;
         digests.all(|other| other.as_ref() == Some(&first)).then_some(first.0)
     }
-}
-
-fn must_be_stored(told: Told) -> bool {
-    matches!(told, Told::Queued(_) | Told::Withheld | Told::Decided(Decision::Commit))
 }

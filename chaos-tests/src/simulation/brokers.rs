@@ -1,19 +1,19 @@
 //! Does for each simulated replica what the writer thread does for a real one.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gimbal_broker::simulation::{
-    Effect, Event, LogDeadline, MAX_LINGER_MS, Now, Replica, Status, settings,
-};
-use gimbal_store::{MemoryDisk, Owner, Store, StoreError};
+use gimbal_broker::simulation::{Effect, Event, MAX_LINGER_MS, Replica, Status};
+use gimbal_replication::{ToMaster, ToSlave};
+use gimbal_store::{Epoch, MemoryDisk, Owner, Position, Store, StoreError};
 
 use super::World;
+use super::clocks::{Clock, Hearsay};
 use super::control::Attachment;
+use super::gateways::{Downlinks, Gateway};
 use super::network::{ConnectionId, Host};
 
 pub(super) const REPLICA_GROUP: &str = "g";
-const UNIX_ORIGIN_MS: u64 = 1_800_000_000_000;
+pub(super) const TICK_MS: u64 = 50;
 
 /// A machine, and the process on it, if any.
 pub(super) struct Broker {
@@ -21,8 +21,7 @@ pub(super) struct Broker {
     pub name: String,
     pub disk: Arc<MemoryDisk>,
     pub process: Option<Process>,
-    pub clock_offset_ms: i64,
-    pub paused_until_ms: u64,
+    pub clock: Clock,
     pub syncs_stall_until_ms: u64,
     /// How fast its disk syncs, if that is what limits it.
     pub bytes_per_ms: Option<u64>,
@@ -30,7 +29,8 @@ pub(super) struct Broker {
     pub on_disk_error: Option<Stop>,
     /// Its state was once not its master's. It mends that by itself, which would hide the bug.
     pub has_differed: bool,
-    segment_bytes: u64,
+    /// The broker checks an index before it uses it, and the check of its counts does not.
+    pub has_rotten_index: bool,
 }
 
 pub(super) struct Process {
@@ -38,10 +38,13 @@ pub(super) struct Process {
     pub incarnation: u64,
     pub status: Status,
     pub attachment: Attachment,
-    /// Which of the application's calls each unanswered request is, and how it came.
-    pub callers: BTreeMap<u64, (ConnectionId, u64)>,
+    pub hearsay: Hearsay,
+    pub gateway: Gateway,
+    pub downlinks: Downlinks,
     link_to_master: Option<ConnectionId>,
     inbox: Vec<Event>,
+    /// Its log when its counts were last checked.
+    counted: (Epoch, Position, Position),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,18 +60,17 @@ pub enum Stop {
 }
 
 impl Broker {
-    pub fn new(index: Host, segment_bytes: u64) -> Self {
+    pub fn new(index: Host) -> Self {
         Self {
             name: name_of(index),
             disk: Arc::default(),
             process: None,
-            clock_offset_ms: 0,
-            paused_until_ms: 0,
+            clock: Clock::default(),
             syncs_stall_until_ms: 0,
             bytes_per_ms: None,
             on_disk_error: None,
             has_differed: false,
-            segment_bytes,
+            has_rotten_index: false,
         }
     }
 
@@ -85,26 +87,12 @@ pub(super) fn name_of(index: Host) -> String {
 }
 
 impl World {
-    pub(super) fn clock_of(&self, index: Host) -> Now {
-        let unix_ms = (UNIX_ORIGIN_MS + self.now_ms)
-            .saturating_add_signed(self.brokers[index].clock_offset_ms);
-        Now { steady_ms: self.now_ms, unix_ms }
-    }
-
-    pub(super) fn deadline_at(&self, index: Host, hold_ms: u32) -> LogDeadline {
-        let process = self.brokers[index].process.as_ref();
-        let Some(since) = process.and_then(|it| it.replica.log_time(self.clock_of(index))) else {
-            return LogDeadline::NEVER;
-        };
-        let within_ms = u64::from(hold_ms) + 200;
-        LogDeadline { since, within_ms, until_ms: since.ms + within_ms }
-    }
-
     pub fn start(&mut self, index: Host) {
         if self.brokers[index].process.is_some() {
             return;
         }
         self.note(format_args!("b{index} starts"));
+        self.reset_socket_to(index);
         let (incarnation, now) = (self.next_id(), self.clock_of(index));
         let broker = &mut self.brokers[index];
         let owner = Owner {
@@ -112,21 +100,23 @@ impl World {
             replica_group: REPLICA_GROUP.into(),
             new_directory: incarnation,
         };
-        let mut settings = settings();
-        self.retention.iter().for_each(|(retention, _)| settings.retention = *retention);
-        let opened = Store::open(broker.disk.clone(), owner, broker.segment_bytes);
+        let settings = self.workload.settings.clone();
+        let opened = Store::open(broker.disk.clone(), owner, self.workload.segment_bytes);
         match opened.and_then(|store| Replica::new(store, incarnation, settings)) {
             Ok(replica) => {
                 let (status, attachment) = (replica.status(now), Attachment::new(&replica));
-                let (callers, link_to_master, inbox) = Default::default();
+                let (downlinks, link_to_master, inbox, counted) = Default::default();
                 broker.process = Some(Process {
                     replica,
                     incarnation,
                     status,
                     attachment,
-                    callers,
+                    hearsay: Hearsay::default(),
+                    gateway: Gateway::new(now.steady_ms),
+                    downlinks,
                     link_to_master,
                     inbox,
+                    counted,
                 });
             }
             Err(error) => self.on_disk_error(index, error),
@@ -143,7 +133,6 @@ impl World {
             _ = process.replica.close();
         }
         let (broker, random) = (&mut self.brokers[index], &mut self.random);
-        broker.paused_until_ms = 0;
         broker.disk.fail_after(None);
         match stop {
             Stop::Clean | Stop::Crash => {}
@@ -159,6 +148,7 @@ impl World {
         let vanished = !matches!(stop, Stop::Clean | Stop::Crash);
         self.nemesis.memories_lost += u32::from(vanished);
         self.hang_up_all(index, vanished);
+        self.thaw(index);
     }
 
     /// Only a fault that was injected may stop a broker.
@@ -181,10 +171,10 @@ impl World {
         self.after(delay_ms, move |world| world.start(index));
     }
 
-    /// The process, unless it is paused or gone.
+    /// The process, unless it is frozen or gone.
     pub(super) fn running(&mut self, index: Host) -> Option<&mut Process> {
         let broker = &mut self.brokers[index];
-        broker.process.as_mut().filter(|_| broker.paused_until_ms <= self.now_ms)
+        broker.process.as_mut().filter(|_| !broker.clock.is_frozen())
     }
 
     /// Events that arrive together make one round.
@@ -211,6 +201,7 @@ impl World {
         self.round(index);
         self.heartbeat(index);
         self.follow(index);
+        self.tick_gateway(index);
     }
 
     fn round(&mut self, index: Host) {
@@ -219,18 +210,24 @@ impl World {
         let mut effects = Vec::new();
         let handled =
             inbox.drain(..).try_for_each(|event| replica.handle(event, now, &mut effects));
-        if let Err(error) = handled.and_then(|()| replica.finish_round(now, &mut effects)) {
+        let result = handled.and_then(|()| replica.finish_round(now, &mut effects));
+        let earlier = std::mem::replace(status, replica.status(now));
+        let (mastered, is_news) = (status.mastered_epoch(), status.is_news_after(&earlier));
+        // Nobody knows how far a write got that failed.
+        let end = if result.is_ok() { replica.store().end() } else { u64::MAX };
+        let (has_differed, wake_in_ms) = (replica.state_mismatches() > 0, replica.wake_in_ms(now));
+        if let Some(epoch) = mastered {
+            self.audit.archive.note_round(epoch, end, self.now_ms, now.steady_ms);
+            self.allow_for_first_impression(index);
+        }
+        if let Err(error) = result {
             return self.on_disk_error(index, error);
         }
-        let has_differed = replica.state_mismatches() > 0;
-        let earlier = std::mem::replace(status, replica.status(now));
-        let (is_news, wake_in_ms) = (status.is_news_after(&earlier), replica.wake_in_ms(now));
+        self.check_counts(index);
         self.brokers[index].has_differed |= has_differed;
-        if let (Some((_, archive)), Some(it)) = (&mut self.retention, &self.brokers[index].process)
-        {
-            archive.copy_from(it.replica.store());
-        }
+        self.judge_log_of(index);
         effects.into_iter().for_each(|effect| self.perform(index, effect));
+        self.keep_epoch(index, mastered);
         if is_news {
             self.report(index);
             self.follow(index);
@@ -241,14 +238,38 @@ impl World {
         }
     }
 
+    /// The state changes only with the log, or with how much of that is committed.
+    fn check_counts(&mut self, index: Host) {
+        if self.brokers[index].has_rotten_index {
+            return;
+        }
+        let Process { replica, counted, .. } = self.running(index).expect("it has had its round");
+        let store = replica.store();
+        let log = (store.last_epoch(), store.end(), store.committed());
+        if std::mem::replace(counted, log) != log
+            && let Err(problem) = replica.check_counts()
+        {
+            panic!("a count in the state of b{index} is wrong: {problem}");
+        }
+    }
+
     fn perform(&mut self, index: Host, effect: Effect) {
         match effect {
             Effect::Answer { caller, outcome, .. } => self.answer(index, caller, outcome),
-            Effect::ToSlave(link, it) => self.transmit(link, index, move |world, to| {
-                world.tell(to, Event::FromMaster(link, it))
+            Effect::ToSlave(link, message) => {
+                let told_ms = matches!(message, ToSlave::Clock(_)).then_some(self.now_ms);
+                told_ms.into_iter().for_each(|told_ms| self.hear_master_s_time(index, told_ms));
+                self.transmit(link, index, move |world, to| {
+                    told_ms.into_iter().for_each(|told_ms| world.hear_master_s_time(to, told_ms));
+                    world.tell(to, Event::FromMaster(link, message));
+                });
+            }
+            Effect::ToMaster(link, message) => self.transmit(link, index, move |world, to| {
+                if let ToMaster::Clock(unix_ms) = message {
+                    world.hear_slave_s_time(to, unix_ms);
+                }
+                world.tell(to, Event::FromSlave(link, message));
             }),
-            Effect::ToMaster(link, it) => self
-                .transmit(link, index, move |world, to| world.tell(to, Event::FromSlave(link, it))),
             Effect::Close(link) => {
                 self.hang_up(link, index, false);
                 self.on_link_closed(index, link);

@@ -83,7 +83,7 @@ impl World {
     }
 
     pub(super) fn heartbeat(&mut self, index: Host) {
-        let now_ms = self.now_ms;
+        let now_ms = self.clock_of(index).steady_ms;
         let Some(attachment) = self.running(index).map(|it| &mut it.attachment) else { return };
         let is_due = now_ms >= attachment.reported_ms + REPORT_MS;
         if let Some(silent) =
@@ -104,7 +104,7 @@ impl World {
         let Some(stream) = self.connect([index, CONTROLLER], Self::on_stream_closed) else {
             return;
         };
-        let now_ms = self.now_ms;
+        let now_ms = self.clock_of(index).steady_ms;
         let process = self.running(index).expect("only a running broker attaches");
         (process.attachment.stream, process.attachment.heard_ms) = (Some(stream), now_ms);
         let report = Report {
@@ -127,7 +127,7 @@ impl World {
     }
 
     pub(super) fn report(&mut self, index: Host) {
-        let now_ms = self.now_ms;
+        let now_ms = self.clock_of(index).steady_ms;
         let Some(process) = self.running(index) else { return };
         let Some(stream) = process.attachment.stream else { return };
         process.attachment.reported_ms = now_ms;
@@ -221,11 +221,13 @@ impl World {
     }
 
     fn on_view(&mut self, index: Host, view: Arc<ClusterView>) {
+        let now_ms = self.clock_of(index).steady_ms;
         let Some(process) = &mut self.brokers[index].process else { return };
-        process.attachment.heard_ms = self.now_ms;
+        process.attachment.heard_ms = now_ms;
         if view.version > process.attachment.version {
             process.attachment.version = view.version;
-            self.tell(index, Event::View(view));
+            self.tell(index, Event::View(view.clone()));
+            self.show_gateway(index, &view);
         }
     }
 

@@ -2,23 +2,27 @@
 //! ships, under a simulated disk, network and clock. A seed replays exactly.
 
 mod application;
-mod archive;
 mod audit;
 mod brokers;
+mod calls;
+mod clocks;
 mod control;
+mod gateways;
 mod nemesis;
 mod network;
 #[cfg(test)]
 mod scenarios;
 #[cfg(test)]
 mod tests;
+mod workload;
 mod world;
 
 use std::panic::catch_unwind;
 
-pub use application::Mode;
 pub use audit::Outcome;
 pub use brokers::Stop;
+pub use workload::Mode;
+use workload::Workload;
 pub use world::{BROKERS, World};
 
 const FAULTS_MS: u64 = 12_000;
@@ -26,9 +30,8 @@ const FAULTS_MS: u64 = 12_000;
 /// Runs one seed: faults under load, then calm, then the audit.
 pub fn run(seed: u64) -> Result<Outcome, String> {
     let result = catch_unwind(|| {
-        let mode = Mode::ALL[(seed % 4) as usize];
-        let mut world =
-            if seed / 4 % 4 == 2 { World::forgetful(seed, mode) } else { World::new(seed, mode) };
+        let mut world = World::with(seed, BROKERS.len(), Workload::of_seed(seed));
+        let mode = world.workload.mode;
         world.suffer(FAULTS_MS);
         let memories_lost = world.nemesis.memories_lost;
         let may_lose = |epochs| {
@@ -41,7 +44,10 @@ pub fn run(seed: u64) -> Result<Outcome, String> {
             outcome => Ok(outcome),
         }
     });
-    result.unwrap_or_else(|_| Err("an assertion failed".into())).map_err(|problem| {
+    let result = result.unwrap_or_else(|panic| {
+        Err(panic.downcast::<String>().map_or_else(|_| "an assertion failed".into(), |it| *it))
+    });
+    result.map_err(|problem| {
         format!("{problem}\nreplay: cargo run -p gimbal-chaos-tests --example simulate -- {seed} 1 --trace")
     })
 }

@@ -1,8 +1,15 @@
 use gimbal_broker::simulation::Event;
 use gimbal_store::Disk;
 
+use super::clocks::Freeze;
 use super::network::{CONTROLLER, Host};
 use super::{BROKERS, Mode, Stop, World};
+
+/// Longer than the duplicate window and a queue's lock.
+const LONG_FREEZE_MS: std::ops::Range<u64> = 64_000..70_000;
+/// In one of this many seeds.
+const LONG_FREEZE_SEEDS: u8 = 16;
+const MAX_LEAP_MS: u64 = 400;
 
 #[derive(Default)]
 pub(super) struct Nemesis {
@@ -20,12 +27,58 @@ type Rot = (Host, String, usize, u8);
 impl World {
     /// One fault after another, some close enough to overlap. Afterwards all are lifted.
     pub fn suffer(&mut self, duration_ms: u64) {
-        let (end_ms, calm_ms) = (self.now_ms + duration_ms, 300 << self.random.u32(..4));
+        let (mut end_ms, calm_ms) = (self.now_ms + duration_ms, 300 << self.random.u32(..4));
+        let has_long_freeze = self.random.u8(..LONG_FREEZE_SEEDS) == 0;
+        let mut long_freeze_ms = has_long_freeze.then(|| self.random.u64(self.now_ms..end_ms));
         while self.now_ms < end_ms {
             let wait_ms = self.random.u64(..calm_ms);
             self.pass(wait_ms);
             self.strike();
+            if long_freeze_ms.take_if(|at_ms| *at_ms <= self.now_ms).is_some() {
+                end_ms += self.freeze_for_long();
+            }
         }
+    }
+
+    /// The clients go on until the victim has some of their calls, and rest until it is about to
+    /// wake. Says how long that took.
+    fn freeze_for_long(&mut self) -> u64 {
+        let (victim, lasts_ms) = (self.choose_victim(), self.random.u64(LONG_FREEZE_MS));
+        self.freeze_somehow(victim, lasts_ms);
+        if self.random.u8(..4) == 0 {
+            self.note("the controllers are down too, so nobody is replaced");
+            self.stop_controllers();
+            self.after(lasts_ms, Self::start_controllers);
+        }
+        self.pass(1000);
+        self.application.lull_until_ms = self.now_ms + lasts_ms - 1500;
+        self.pass(lasts_ms);
+        lasts_ms + 1000
+    }
+
+    fn freeze_somehow(&mut self, victim: Host, lasts_ms: u64) {
+        // A gateway that has never heard a master has nothing to measure a pause by.
+        let can_tell = self.running(victim).is_some_and(|it| it.gateway.can_date_its_calls());
+        let is_machine = can_tell && self.random.bool() && self.may_mislead(victim);
+        self.freeze(victim, if is_machine { Freeze::Machine } else { Freeze::Process }, lasts_ms);
+    }
+
+    /// Seldom are most of the clocks wrong for longer than a leap.
+    fn may_mislead(&mut self, victim: Host) -> bool {
+        let mut others = self.indexes().filter(|index| *index != victim);
+        others.all(|index| self.brokers[index].clock.is_right()) || self.random.u8(..8) == 0
+    }
+
+    /// By seconds, minutes or a day, either way.
+    fn clock_error_ms(&mut self) -> i64 {
+        let most_ms = self.random.choice([5000, 200_000, 100_000_000]).expect("there are three");
+        let size_ms = self.random.i64(most_ms / 10..most_ms);
+        if self.random.bool() { size_ms } else { -size_ms }
+    }
+
+    fn choose_victim(&mut self) -> Host {
+        let anyone = self.random.usize(..BROKERS.len());
+        self.master().filter(|_| self.random.bool()).unwrap_or(anyone)
     }
 
     pub(super) fn calm_down(&mut self) {
@@ -34,23 +87,22 @@ impl World {
         self.start_controllers();
         for index in self.indexes() {
             let broker = &mut self.brokers[index];
-            (broker.paused_until_ms, broker.syncs_stall_until_ms) = (0, 0);
+            broker.syncs_stall_until_ms = 0;
             (broker.bytes_per_ms, broker.on_disk_error) = (None, None);
             broker.disk.fail_after(None);
+            self.thaw(index);
+            self.set_clock(index, 0);
             self.start(index);
         }
     }
 
     fn strike(&mut self) {
-        let anyone = self.random.usize(..BROKERS.len());
-        let victim = self.master().filter(|_| self.random.bool()).unwrap_or(anyone);
-        let lasts_ms = self.random.u64(100..3000);
-        let until_ms = self.now_ms + lasts_ms;
+        let (victim, lasts_ms) = (self.choose_victim(), self.random.u64(100..3000));
         // A group outlives the loss of all its disks but one, so they are lost one at a time.
         let may_damage = self.is_whole()
             && !self.has_rot()
             && !self.brokers.iter().any(|it| it.disk.has_failing_sync());
-        match self.random.u8(..26) {
+        match self.random.u8(..31) {
             0 => self.restart(victim, Stop::Clean),
             1 | 2 => self.restart(victim, Stop::Crash),
             3 | 4 => self.restart(victim, Stop::PowerCut),
@@ -74,17 +126,22 @@ impl World {
                 }
                 self.brokers[victim].disk.fail_after(Some(changes));
             }
-            11 => {
-                self.note(format_args!("b{victim} is paused for {lasts_ms} ms"));
-                self.brokers[victim].paused_until_ms = until_ms;
-            }
+            11 | 24 => self.freeze_somehow(victim, 2 * lasts_ms),
             12 => self.stall_syncs(victim, lasts_ms),
-            13 => {
-                self.brokers[victim].clock_offset_ms = self.random.i64(-5000..5000);
-                self.note(format_args!(
-                    "b{victim}'s clock is off by {} ms",
-                    self.brokers[victim].clock_offset_ms
-                ));
+            13 | 25 if self.may_mislead(victim) => {
+                let offset_ms = self.clock_error_ms();
+                self.set_clock(victim, offset_ms);
+                if self.random.bool() {
+                    self.after(2 * lasts_ms, move |world| world.set_clock(victim, 0));
+                }
+            }
+            26 | 27 => {
+                let (by_ms, for_ms) = (self.clock_error_ms(), self.random.u64(1..MAX_LEAP_MS));
+                // A bad time server misleads all the machines at once.
+                let is_common = self.random.bool();
+                for index in self.indexes().filter(|index| is_common || *index == victim) {
+                    self.leap(index, by_ms, for_ms);
+                }
             }
             14 => {
                 self.note(format_args!("the controllers are down for {lasts_ms} ms"));
@@ -92,7 +149,7 @@ impl World {
                 self.after(lasts_ms, Self::start_controllers);
             }
             15 => {
-                let successor = self.random.bool().then_some(anyone);
+                let successor = self.random.bool().then(|| self.random.usize(..BROKERS.len()));
                 self.hand_over(successor);
             }
             19 if may_damage => {
@@ -112,10 +169,11 @@ impl World {
             }
             22 if may_damage => {
                 let folder = if self.random.bool() { "index" } else { "snapshots" };
+                self.brokers[victim].has_rotten_index |= folder == "index";
                 self.flip_a_bit(victim, folder);
             }
             // In that mode, a power cut while a member is gone for good is left to an operator.
-            23 if may_damage && self.application.mode != Mode::ALL[1] => self.replace(victim),
+            23 if may_damage && self.workload.mode != Mode::ALL[1] => self.replace(victim),
             16..19 => self.partition(victim, lasts_ms),
             _ => self.reset_a_connection(),
         }

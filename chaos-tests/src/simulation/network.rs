@@ -1,9 +1,10 @@
 //! Connections behave as TCP does: in order, held up by a partition, and losing their tail when
-//! they are reset.
+//! they are reset. What reaches a frozen broker waits there unread.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::World;
+use super::world::MAX_LATENCY_MS;
 
 /// A broker by its index, or one of these.
 pub(super) type Host = usize;
@@ -22,6 +23,18 @@ pub(super) struct Network {
     blocked: BTreeSet<(Host, Host)>,
     /// All that this host sends or is sent takes this much longer.
     pub slow: Option<(Host, u64)>,
+    /// Until when each broker that has woken is still reading what came meanwhile.
+    backlogs: BTreeMap<Host, u64>,
+}
+
+impl Network {
+    pub fn clear_ms(&self, id: ConnectionId) -> Option<u64> {
+        self.connections.get(&id).map(|connection| connection.clear_ms)
+    }
+
+    fn extra_delay_ms(&self, one: Host, other: Host) -> u64 {
+        self.slow.filter(|(host, _)| [one, other].contains(host)).map_or(0, |(_, it)| it)
+    }
 }
 
 struct Connection {
@@ -29,6 +42,8 @@ struct Connection {
     /// For each end: what is on its way there, and whether it still listens.
     arriving: [VecDeque<Delivery>; 2],
     open: [bool; 2],
+    /// When all that has been sent so far will have arrived, unless it is held up.
+    clear_ms: u64,
     on_closed: OnClosed,
 }
 
@@ -47,7 +62,13 @@ impl World {
         let id = self.next_id();
         self.network.connections.insert(
             id,
-            Connection { hosts, arriving: Default::default(), open: [true; 2], on_closed },
+            Connection {
+                hosts,
+                arriving: Default::default(),
+                open: [true; 2],
+                clear_ms: 0,
+                on_closed,
+            },
         );
         Some(id)
     }
@@ -63,19 +84,41 @@ impl World {
         if connection.open == [true; 2] {
             let to = connection.hosts[end];
             connection.arriving[end].push_back(Box::new(move |world| deliver(world, to)));
-            let slow = self.network.slow.filter(|(host, _)| [from, to].contains(host));
-            let latency_ms = self.latency_ms() + slow.map_or(0, |(_, delay_ms)| delay_ms);
+            let latency_ms = self.latency_ms() + self.network.extra_delay_ms(from, to);
+            let connection = self.network.connections.get_mut(&id).expect("it was found just now");
+            connection.clear_ms = connection.clear_ms.max(self.now_ms + latency_ms);
             self.after(latency_ms, move |world| world.arrive(id, end));
         }
     }
 
     fn arrive(&mut self, id: ConnectionId, end: usize) {
         let Some(connection) = self.network.connections.get_mut(&id) else { return };
-        if !self.network.blocked.contains(&(connection.hosts[1 - end], connection.hosts[end]))
+        let (from, to) = (connection.hosts[1 - end], connection.hosts[end]);
+        if !self.network.blocked.contains(&(from, to))
+            && !self.brokers.get(to).is_some_and(|it| it.clock.is_frozen())
             && let Some(deliver) = connection.arriving[end].pop_front()
         {
             deliver(self);
         }
+    }
+
+    /// It comes to its sockets in any order.
+    pub(super) fn read_backlog(&mut self, host: Host) {
+        self.network.backlogs.insert(host, self.now_ms + MAX_LATENCY_MS);
+        let mut unread = Vec::new();
+        for (id, connection) in &self.network.connections {
+            if let Some(end) = connection.hosts.iter().position(|it| *it == host) {
+                unread.push((*id, end, connection.arriving[end].len()));
+            }
+        }
+        for (id, end, count) in unread {
+            let delay_ms = self.random.u64(..MAX_LATENCY_MS);
+            self.after(delay_ms, move |world| (0..count).for_each(|_| world.arrive(id, end)));
+        }
+    }
+
+    pub(super) fn has_read_all(&self, host: Host) -> bool {
+        self.network.backlogs.get(&host).is_none_or(|until_ms| *until_ms <= self.now_ms)
     }
 
     /// The other end hears of it after all that was sent before, unless the host has `vanished`.

@@ -80,7 +80,12 @@ fn a_clean_stop_loses_nothing() {
     let lost = modes_that_lose(|world, master| {
         world.heal_network();
         world.hand_over(None);
-        assert!(world.pass_until(3000, |world| world.master() != Some(master)));
+        // Before the heir serves, since a master that stops cleanly would first hand over too.
+        let has_handed_over = (0..3000).any(|_| {
+            world.pass(1);
+            world.master() != Some(master)
+        });
+        assert!(has_handed_over);
         stop_all(world, Stop::Clean);
     });
     assert_eq!(lost, [false; 4]);

@@ -2,14 +2,18 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fastrand::Rng;
-use gimbal_delivery::Retention;
 
-use super::application::{Application, Mode};
-use super::archive::Archive;
-use super::brokers::Broker;
+use super::application::Application;
+use super::audit::Audit;
+use super::brokers::{Broker, TICK_MS};
+use super::calls::Calls;
+use super::clocks::WallError;
 use super::control::Control;
 use super::nemesis::Nemesis;
 use super::network::Network;
+use super::{Mode, Workload};
+
+pub(super) const MAX_LATENCY_MS: u64 = 80;
 
 /// Those of [`World::new`].
 pub const BROKERS: [usize; 3] = [0, 1, 2];
@@ -18,15 +22,18 @@ type Action = Box<dyn FnOnce(&mut World)>;
 
 /// Everything happens as an action at some millisecond, and all chance comes from one generator.
 pub struct World {
+    /// The true time.
     pub(super) now_ms: u64,
     pub(super) random: Rng,
     pub(super) brokers: Vec<Broker>,
+    pub(super) wall_error: WallError,
     pub(super) network: Network,
     pub(super) control: Control,
+    pub(super) workload: Workload,
     pub(super) application: Application,
+    pub(super) calls: Calls,
     pub(super) nemesis: Nemesis,
-    /// With them, a record of the committed log stands in for what expires.
-    pub(super) retention: Option<(Retention, Archive)>,
+    pub(super) audit: Audit,
     /// No message or decision takes unusually long, so that a time limit can be checked.
     pub(super) is_punctual: bool,
     #[cfg(test)]
@@ -42,43 +49,32 @@ impl World {
     }
 
     pub(super) fn of(seed: u64, mode: Mode, brokers: usize, segment_bytes: u64) -> Self {
-        Self::keeping(seed, mode, brokers, segment_bytes, None)
+        Self::with(seed, brokers, Workload::steady(mode, segment_bytes))
     }
 
-    /// Messages expire sooner than timers fall due, and sooner than a broker comes back.
-    pub fn forgetful(seed: u64, mode: Mode) -> Self {
-        let mut random = Rng::with_seed(!seed);
-        let segment_bytes = 1 << random.u32(9..13);
-        let bytes = random.bool().then_some(16 * segment_bytes);
-        let retention = Retention { age_ms: random.u64(500..4000), bytes };
-        Self::keeping(seed, mode, BROKERS.len(), segment_bytes, Some(retention))
-    }
-
-    pub(super) fn keeping(
-        seed: u64,
-        mode: Mode,
-        brokers: usize,
-        segment_bytes: u64,
-        retention: Option<Retention>,
-    ) -> Self {
+    pub(super) fn with(seed: u64, brokers: usize, workload: Workload) -> Self {
         let mut world = Self {
-            retention: retention.map(|retention| (retention, Archive::default())),
             now_ms: 0,
             random: Rng::with_seed(seed),
-            brokers: (0..brokers).map(|index| Broker::new(index, segment_bytes)).collect(),
+            brokers: (0..brokers).map(Broker::new).collect(),
+            wall_error: WallError::default(),
             network: Network::default(),
-            control: Control::new(mode),
-            application: Application::new(mode),
+            control: Control::new(workload.mode),
+            workload,
+            application: Application::default(),
+            calls: Calls::default(),
             nemesis: Nemesis::default(),
+            audit: Audit::default(),
             is_punctual: false,
             #[cfg(test)]
             script: Default::default(),
             agenda: BTreeMap::new(),
             last_id: 0,
         };
+        world.note(format_args!("{:?}", world.workload));
         world.indexes().for_each(|index| world.start(index));
         world.every(20, Self::hold_elections);
-        world.every(50, |world| world.indexes().for_each(|index| world.tick(index)));
+        world.every(TICK_MS, |world| world.indexes().for_each(|index| world.tick(index)));
         world.every(200, Self::remove_retired);
         world.every(25, Self::use_cluster);
         world
@@ -127,7 +123,7 @@ impl World {
 
     /// Mostly short, and now and then long.
     pub(super) fn latency_ms(&mut self) -> u64 {
-        let limit = if self.is_late(50) { 80 } else { 4 };
+        let limit = if self.is_late(50) { MAX_LATENCY_MS } else { 4 };
         self.random.u64(..limit)
     }
 

@@ -3,6 +3,7 @@
 use gimbal_store::Disk;
 
 use super::SYNC;
+use crate::simulation::clocks::Freeze;
 use crate::simulation::network::{CONTROLLER, Host};
 use crate::simulation::{Mode, Stop, World};
 
@@ -23,7 +24,7 @@ pub fn an_isolated_master_soon_stops_saying_yes() {
             world.pass(50);
         }
         assert_ne!(world.master(), Some(a));
-        let served = world.application.answered.values();
+        let served = world.application.producers.answered.values();
         assert!(served.filter(|(epoch, _)| *epoch == world.epoch()).count() > 500);
 
         let granted: Vec<_> = sends.iter().filter_map(|send| world.granted_ms(*send)).collect();
@@ -136,5 +137,5 @@ fn settled(brokers: usize, is_leader_new: bool) -> World {
 }
 
 fn pause(world: &mut World, brokers: &[Host]) {
-    brokers.iter().for_each(|index| world.brokers[*index].paused_until_ms = world.now_ms + 8000);
+    brokers.iter().for_each(|index| world.freeze(*index, Freeze::Process, 8000));
 }

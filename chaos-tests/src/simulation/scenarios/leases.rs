@@ -29,7 +29,7 @@ pub fn a_lost_receive_reply_holds_its_keys_only_until_it_is_asked_for_again() {
     for key in KEYS.flat_map(|key| [key; PER_KEY]) {
         sent.entry(key).or_default().push(world.send(Kind::Ordered(key)));
     }
-    world.wait_for("the sends", |world| world.application.is_idle());
+    world.wait_for("the sends", |world| world.is_idle());
 
     let clients = ["first", "second", "third", "fourth"];
     let mut members = clients.map(|client| world.ask_anew(client));

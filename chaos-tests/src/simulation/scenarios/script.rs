@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use gimbal_broker::simulation::{Event, Outcome};
+use gimbal_broker::simulation::{Event, LogDeadline, Outcome};
 use gimbal_delivery::{
     GroupRequest, Hold, Member, Receipt, Receive, Reply, Request, Stored, TopicRequest,
 };
@@ -16,7 +16,7 @@ use crate::simulation::network::{CONTROLLER, Host};
 use crate::simulation::{Mode, Stop, World};
 
 /// As a broker holds the call of a RocketMQ client.
-const HOLD_MS: u32 = 2300;
+const HOLD_MS: u64 = 2500;
 const PATIENCE_MS: u64 = 20_000;
 
 /// Each call, and once it is answered, when and how.
@@ -101,9 +101,14 @@ impl World {
         self.ask_as(caller, index, request)
     }
 
-    fn ask_as(&mut self, caller: u64, index: Host, request: Request) -> u64 {
+    fn ask_as(&mut self, caller: u64, index: Host, mut request: Request) -> u64 {
+        let within_ms = HOLD_MS + request.wait_ms().map_or(0, |wait_ms| *wait_ms);
         self.script.0.insert(caller, None);
-        let deadline = self.deadline_at(index, HOLD_MS);
+        let process = self.brokers[index].process.as_ref();
+        let deadline = match process.and_then(|it| it.replica.log_time(self.clock_of(index))) {
+            Some(since) => LogDeadline { since, within_ms, until_ms: since.ms + within_ms },
+            None => LogDeadline::NEVER,
+        };
         self.tell(index, Event::Request { caller, deadline, request });
         caller
     }
@@ -116,7 +121,7 @@ impl World {
     /// One that the audit must not find.
     pub(super) fn send_doomed_to(&mut self, index: Host) {
         let number = self.send_to(index);
-        self.application.messages.insert(number, (Kind::Plain, Told::NotStored));
+        self.application.producers.messages.insert(number, (Kind::Plain, Told::NotStored));
     }
 
     pub(super) fn send_bytes_to(&mut self, index: Host, bytes: usize) -> Number {
@@ -125,7 +130,7 @@ impl World {
         let mut message = outgoing(number, Kind::Plain);
         body[..message.content.len()].copy_from_slice(&message.content);
         message.content = body.into();
-        self.application.messages.insert(number, (Kind::Plain, Told::Nothing));
+        self.application.producers.messages.insert(number, (Kind::Plain, Told::Nothing));
         let request = TopicRequest::Send {
             messages: vec![message],
             half: None,
@@ -201,7 +206,7 @@ impl World {
 
     pub(in crate::simulation) fn tell_script(&mut self, from: Host, call: u64, outcome: Outcome) {
         let epoch = self.store(from).identity().epoch;
-        if let Some((_, told)) = self.application.messages.get_mut(&call) {
+        if let Some((_, told)) = self.application.producers.messages.get_mut(&call) {
             *told = match &outcome {
                 Ok(Reply::Sent(receipts)) if let [Receipt::Queued(slot)] = receipts[..] => {
                     Told::Queued(slot)
@@ -209,7 +214,7 @@ impl World {
                 Ok(other) => panic!("a send was answered {other:?}"),
                 Err(_) => Told::NotStored,
             };
-            self.application.answered.insert(call, (epoch, self.now_ms));
+            self.application.producers.answered.insert(call, (epoch, self.now_ms));
         }
         self.script.0.insert(call, Some((self.now_ms, outcome)));
     }

@@ -141,7 +141,7 @@ pub fn a_consumer_sees_nothing_that_a_power_cut_takes_back() {
         assert_eq!(numbers, kept, "{mode:?}");
 
         // Early answers named these very offsets, so a consumer would have seen two bodies there.
-        let is_reused = |send| matches!(world.application.messages[send].1, Told::Queued(slot) if slots.contains(&slot));
+        let is_reused = |send| matches!(world.application.producers.messages[send].1, Told::Queued(slot) if slots.contains(&slot));
         assert_eq!(doomed.iter().any(is_reused), !mode.sync_acks);
         let lost = world.finish().unwrap().lost_plain_sends;
         assert_eq!(lost, if mode.sync_acks { 0 } else { doomed.len() });

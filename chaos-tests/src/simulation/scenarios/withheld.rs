@@ -9,7 +9,7 @@ use gimbal_store::record::{Ticket, TopicDefinition};
 use super::SYNC;
 use super::script::number_of;
 use crate::simulation::application::{Kind, Number, outgoing};
-use crate::simulation::{Stop, World};
+use crate::simulation::{Stop, Workload, World};
 
 const PAYMENTS: &str = "payments";
 
@@ -17,26 +17,28 @@ const PAYMENTS: &str = "payments";
 pub fn timers_fire_once_and_not_early_under_masters_whose_clocks_differ() {
     // Shorter than the longest delays, and longer than the clocks are apart.
     let retention = Retention { age_ms: 35_000, bytes: None };
-    let mut world = World::keeping(1, SYNC, 3, 256 << 10, Some(retention)).warmed_up().quiet();
+    let mut workload = Workload::steady(SYNC, 256 << 10);
+    workload.settings.retention = retention;
+    let mut world = World::with(1, 3, workload).warmed_up().quiet();
     let start_ms = world.clock_of(0).unix_ms;
     for hundred in 0..100 {
-        (0..100).for_each(|n| _ = world.send(Kind::Delayed(start_ms + 6 * (100 * n + hundred))));
+        (0..100).for_each(|n| _ = world.send(Kind::Delayed(start_ms + 8 * (100 * n + hundred))));
         world.pass(10);
     }
 
     // The second master is 30 s behind the first, and the third 30 s ahead of the second.
-    let (mut latest_ms, mut checked) = (0, world.application.deliveries.len());
-    for (serves_ms, next_offset_ms) in [(10_000, Some(-30_000)), (35_000, Some(0)), (16_000, None)]
+    let (mut latest_ms, mut checked) = (0, world.application.consumers.deliveries.len());
+    for (serves_ms, next_offset_ms) in [(10_000, Some(-30_000)), (37_000, Some(0)), (34_000, None)]
     {
         let (master, checked_before) = (world.master().unwrap(), checked);
         for _ in 0..serves_ms / 10 {
             world.pass(10);
             latest_ms = world.clock_of(master).unix_ms.max(latest_ms);
-            for seen in &world.application.deliveries[checked..] {
-                let (kind, _) = world.application.messages[&seen.number];
+            for seen in &world.application.consumers.deliveries[checked..] {
+                let (kind, _) = world.application.producers.messages[&seen.number];
                 assert!(matches!(kind, Kind::Delayed(due_ms) if due_ms <= latest_ms), "{kind:?}");
             }
-            checked = world.application.deliveries.len();
+            checked = world.application.consumers.deliveries.len();
         }
         assert!(checked > checked_before + 500, "this master fired next to nothing");
         let Some(offset_ms) = next_offset_ms else { break };
@@ -46,11 +48,11 @@ pub fn timers_fire_once_and_not_early_under_masters_whose_clocks_differ() {
         latest_ms = world.clock_of(master).unix_ms.max(latest_ms);
         world.stop(master, Stop::Crash);
         world.heal_network();
-        world.brokers.iter_mut().for_each(|broker| broker.clock_offset_ms = offset_ms);
+        world.indexes().for_each(|index| world.set_clock(index, offset_ms));
         world.wait_for_heir_of(master);
         world.start(master);
     }
-    assert!(world.retention.as_ref().is_some_and(|(_, archive)| archive.carried.len() > 1000));
+    assert!(world.audit.carried.len() > 1000);
     assert!(world.finish().unwrap().messages > 10_000);
 }
 
