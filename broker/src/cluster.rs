@@ -33,7 +33,7 @@ use crate::replica::Replica;
 use crate::writer::{Published, Writer};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
-/// A leader says something four times a second.
+/// A leader says something five times a second.
 const SILENCE: Duration = Duration::from_millis(1500);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 const TESTIFY_EVERY: Duration = Duration::from_secs(1);

@@ -77,7 +77,10 @@ async fn init(url: &str) -> Result<()> {
         Dialect::Sqlite if !url.ends_with([':', '/']) && url.contains(':') => "?mode=rwc",
         _ => "",
     };
-    Database::open(&format!("{url}{mode}"))?.create_tables().await?;
+    let database = Database::open(&format!("{url}{mode}"))?;
+    database.create_tables().await?;
+    // Here a refusal is an error, which it is not for an application.
+    database.add_inbox_topics().await?;
     output::line("The tables gimbal_outbox, gimbal_inbox and gimbal_decisions are ready.")
 }
 

@@ -62,7 +62,11 @@ pub async fn run(Args { controllers, brokers, yes, accept_loss, links, json }: A
     let sound = groups.iter().flat_map(|group| &group.brokers).filter(|info| !info.damaged);
     sound.filter_map(|info| info.member.as_ref()).for_each(|it| _ = missing.remove(&it.broker));
     // Each committed message is on min-in-sync brokers. Whose group a missing one is in is not known.
-    let may_lose = groups.iter().any(|group| missing.len() >= group.min_in_sync as usize);
+    let is_short = groups.iter().any(|group| missing.len() >= group.min_in_sync as usize);
+    let mut named = view.topics.iter().flat_map(|topic| &topic.replica_groups);
+    let is_heard =
+        |name: &String| groups.iter().any(|it| it.name == *name && !it.brokers.is_empty());
+    let may_lose = is_short || !missing.is_empty() && !named.all(is_heard);
     let only_observed = groups.iter().filter(|it| it.brokers.iter().all(|info| info.observer));
     let only_observed = Vec::from_iter(only_observed.map(|it| output::escape(&it.name)));
     let names = output::escape(&Vec::from_iter(missing.iter().cloned()).join(", "));
@@ -103,7 +107,8 @@ They know {} and {}. Groups that were created on first use are kept too.
         );
     } else if !missing.is_empty() {
         text += &format!(
-            "Absent, empty or damaged: {names}. The others hold every message.
+            "Absent, empty or damaged: {names}. The others hold every message of the groups above. \
+             A group that is not listed is left out, so start its brokers first.
 "
         );
     }

@@ -20,7 +20,8 @@ use crate::{
 /// group. Dropping the future does not withdraw the message.
 ///
 /// When a send fails, so do the later ones of its message group, until its future has returned the
-/// error or has been dropped. So none is stored ahead of its retry.
+/// error or has been dropped. So none is stored ahead of its retry, if you await the futures
+/// yourself and in order. `buffered` and `tokio::spawn` take an error before your code sees it.
 #[derive(Clone, Debug)]
 pub struct Producer {
     client: Client,

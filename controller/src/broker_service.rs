@@ -51,6 +51,7 @@ impl controller_server::Controller for BrokerService {
             may_upgrade: true,
             time: leader.as_ref().and(node.clock.now()),
             is_unused: metadata.is_unused(),
+            raft_cluster_id: cluster_id,
         };
         // New controllers may be meant to recover a cluster whose brokers still run version 1.
         if greeting.is_unused && greeting.format_version.is_some() {

@@ -99,7 +99,7 @@ impl Upgrade {
 
     async fn obstacle(&self) -> Option<String> {
         let greetings = self.greet_others().await;
-        let ours = || greetings.iter().filter(|it| it.cluster_id == self.cluster_id);
+        let ours = || greetings.iter().filter(|it| it.raft_cluster_id == self.cluster_id);
         // There is no way back then, and the cluster refuses the old nodes that are left.
         let is_upgraded = |it: &Greeting| it.format_version.is_some() && it.cluster_id != 0;
         if ours().any(is_upgraded) {
@@ -179,6 +179,7 @@ impl controller_server::Controller for Upgrade {
         Ok(Response::new(Greeting {
             id: self.id,
             cluster_id: self.cluster_id,
+            raft_cluster_id: self.cluster_id,
             old_nodes: old_nodes.running(),
             may_upgrade: old_nodes.are_gone(),
             ..Greeting::default()

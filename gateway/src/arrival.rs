@@ -39,6 +39,11 @@ impl Arrival {
         Self { since, counted_from: Instant::now().min(since + USUAL_LAG) }
     }
 
+    /// Of a request that took from this until `last` to arrive. A slow link costs it none of its time.
+    fn until(self, last: Self) -> Self {
+        Self { counted_from: last.counted_from, ..self }
+    }
+
     /// For a request that may be held for `hold`.
     pub fn deadline(self, hold: Duration) -> Deadline {
         Deadline { since: self.since, at: self.counted_from + hold }

@@ -52,7 +52,7 @@ impl Database {
         })
     }
 
-    /// Runs [`Dialect::schema`], and adds the column `topics` to an inbox that lacks it. Rows that
+    /// Runs [`Dialect::schema`], and [`Self::add_inbox_topics`] if the database's user may. Rows that
     /// exist stay as they are.
     pub async fn create_tables(&self) -> Result<()> {
         for sql in self.dialect.schema().split(';').filter(|sql| !sql.trim().is_empty()) {
@@ -60,6 +60,15 @@ impl Database {
                 self.execute(Statement::new(sql)).await?;
             }
         }
+        match self.add_inbox_topics().await {
+            // An inbox that needs the column says so.
+            Err(error) if error.is_denied() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Adds the column `topics` to an inbox that lacks it.
+    pub async fn add_inbox_topics(&self) -> Result<()> {
         if self.fetch(Statement::new(self.dialect.find_topics_column())).await?.is_empty() {
             self.add_topics_column().await?;
         }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use gimbal_client::Message;
 use sqlx::Transaction;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use crate::driver::Statement;
 use crate::pruning::Pruner;
@@ -11,6 +13,8 @@ use crate::{Backend, Database, Dialect, Error, Result};
 
 /// Longer than a message lives by default, and its dead letter after it.
 pub(crate) const DEFAULT_KEEP: Duration = Duration::from_hours(14 * 24);
+/// An `ALTER TABLE` that waits for its lock holds up every other user of the table.
+const ALTER_AGAIN_AFTER: Duration = Duration::from_secs(60);
 const MAX_NAME_BYTES: usize = 256;
 
 /// Lets a consumer apply each message to its database once. A message is known by its id and its
@@ -37,11 +41,12 @@ pub struct Inbox {
     column: Arc<TopicsColumn>,
 }
 
-/// What is known of the column `topics`, which the tables of version 0.1 lack.
+/// What is known of the column `topics`, which older tables lack.
 #[derive(Debug, Default)]
 struct TopicsColumn {
     exists: AtomicBool,
-    may_not_be_added: AtomicBool,
+    /// When adding it last failed. One caller at a time tries.
+    failed_at: Mutex<Option<Instant>>,
 }
 
 impl Inbox {
@@ -132,23 +137,29 @@ impl Inbox {
         if DB::DIALECT == Dialect::Sqlite || self.column.exists.load(Ordering::Relaxed) {
             return Ok(true);
         }
-        let find = Statement::new(DB::DIALECT.find_topics_column());
-        if DB::fetch(transaction, find).await?.is_empty() {
-            if self.column.may_not_be_added.load(Ordering::Relaxed) {
+        let find = || Statement::new(DB::DIALECT.find_topics_column());
+        if DB::fetch(transaction, find()).await?.is_empty() {
+            let mut failed_at = self.column.failed_at.lock().await;
+            if self.column.exists.load(Ordering::Relaxed) {
+                return Ok(true);
+            }
+            if failed_at.is_some_and(|at| at.elapsed() < ALTER_AGAIN_AFTER) {
                 return Ok(false);
             }
-            match self.database.add_topics_column().await {
-                Err(error) if error.is_denied() => {
-                    tracing::error!(
-                        "gimbal_inbox lacks its column topics, which cannot be added ({error}), so \
-                         two topics' messages with one id count as one; run `gimbal outbox init` \
-                         as the table's owner"
-                    );
-                    self.column.may_not_be_added.store(true, Ordering::Relaxed);
-                    return Ok(false);
-                }
-                outcome => outcome?,
+            let added = self.database.add_topics_column().await;
+            // That ran on a connection of its own, which may see another schema.
+            if DB::fetch(transaction, find()).await?.is_empty() {
+                let cause = added.err().map_or("it does not show".into(), |it| it.to_string());
+                tracing::error!(
+                    "gimbal_inbox lacks its column topics, which cannot be added ({cause}), so two \
+                     topics' messages with one id count as one; run `gimbal outbox init` as the \
+                     table's owner"
+                );
+                *failed_at = Some(Instant::now());
+                return Ok(false);
             }
+            self.column.exists.store(true, Ordering::Relaxed);
+            return Ok(true);
         }
         self.column.exists.store(true, Ordering::Relaxed);
         Ok(true)

@@ -158,6 +158,11 @@ impl Intake {
         since < self.stalled.get()
     }
 
+    /// Of a request of several reads. After a stall its client may have given up before the last.
+    pub fn span(&self, first: Arrival, last: Arrival) -> Arrival {
+        if self.has_stalled(first.since) { first } else { first.until(last) }
+    }
+
     /// For one stream of the connection, whose reader the protocol wakes.
     pub(super) fn watch_stream(&self, opened: Arrival) -> Watch {
         Watch::new(self.oldest.clone(), opened.since)

@@ -73,7 +73,12 @@ async fn open(
     let _tasks = Tasks(session.clone());
     let ended = converse(stream, &session, notices, &port.read_budget).await;
     // Not reached if this node drops its clients, which go on elsewhere.
-    session.leave_groups(intake.latest());
+    let has_timed_out = ended.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
+    session.leave_groups(if has_timed_out {
+        Arrival::since(Instant::now())
+    } else {
+        intake.latest()
+    });
     ended
 }
 
@@ -104,7 +109,8 @@ async fn converse(
                 Frame::take(&mut input).map_err(|Malformed(cause)| invalid(cause))?
         {
             idle.as_mut().reset(Instant::now() + IDLE_TIMEOUT);
-            let arrival = std::mem::replace(&mut first_arrival, last_arrival);
+            let first = std::mem::replace(&mut first_arrival, last_arrival);
+            let arrival = intake.span(first, last_arrival);
             if frame.flag & RESPONSE == 0 {
                 unanswered.push(answer(session, frame, arrival));
             }
