@@ -56,6 +56,33 @@ fn new_controllers_are_recovered_from_directories_of_the_release() {
     });
 }
 
+/// A recovery gives the cluster another id than the one that its controllers know each other by.
+#[test]
+fn a_late_controller_of_a_recovered_cluster_upgrades_too() {
+    release::run(|release| {
+        let mut cluster = Cluster::start_as(release, &[]);
+        cluster.wait_for_full_sync_set();
+        cluster.kill_nodes(&restart::all_nodes(&cluster));
+        for controller in CONTROLLERS {
+            cluster.wipe(controller);
+        }
+        recover(&mut cluster, &BROKERS);
+        cluster.wait_for_full_sync_set();
+
+        cluster.kill_nodes(&restart::all_nodes(&cluster));
+        cluster.set_binary(gimbal_binary());
+        cluster.start_nodes(&[&CONTROLLERS[..2], &BROKERS].concat());
+        cluster.wait_for_full_sync_set();
+        cluster.start_node(CONTROLLERS[2]);
+        wait_for("the last controller", || {
+            let status = cluster.json_of("status");
+            let last = &status["controllers"][2];
+            let is_upgraded = last["live"] == true && last["versions"]["newest"] == 2;
+            if is_upgraded { Ok(()) } else { Err(status.to_string()) }
+        });
+    });
+}
+
 fn restore_a_backup(release: &'static Path, backed_up_by: &'static Path) {
     let mut cluster = Cluster::start_as(release, &state::first_settings());
     let state = State::create(&mut cluster, release);
