@@ -148,6 +148,10 @@ impl Dispatcher {
             self.removed.remove(&caller);
             return Err(Refusal::Late.into());
         }
+        // A later master may have given it out, so only one that still commits may call it unknown.
+        if request.newest_ticket().is_some_and(|ticket| ticket > turn.state.last_ticket) {
+            turn.log(Record::Barrier, &[]);
+        }
         Ok(Some(match request {
             Request::Topic { topic, request } => {
                 match (definitions::topic_id(topic, turn.state), request) {

@@ -319,6 +319,27 @@ impl Request {
         }
     }
 
+    /// Of the transactions, timers and leases that it names.
+    pub(crate) fn newest_ticket(&self) -> Option<Ticket> {
+        match self {
+            Self::Topic {
+                request:
+                    TopicRequest::EndTransaction { ticket, .. }
+                    | TopicRequest::CheckAgain { ticket }
+                    | TopicRequest::Recall { ticket, .. },
+                ..
+            } => Some(*ticket),
+            Self::Group { request, .. } => match request {
+                GroupRequest::Confirm(ticket) => Some(*ticket),
+                GroupRequest::Ack(handles) => handles.iter().map(|handle| handle.ticket).max(),
+                GroupRequest::Nack { handle, .. }
+                | GroupRequest::ChangeInvisible { handle, .. } => Some(handle.ticket),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     pub fn is_send(&self) -> bool {
         matches!(self, Self::Topic { request: TopicRequest::Send { .. }, .. })
     }

@@ -21,6 +21,26 @@ fn due_checks(rig: &mut Rig, reached: &[(Ticket, u32)]) -> Vec<(Ticket, u32)> {
     checks_for(rig, caller)
 }
 
+/// The answer waits for that record, which a deposed master cannot commit.
+#[test]
+fn a_ticket_from_a_later_epoch_is_refused_only_behind_a_record() {
+    let mut rig = Rig::new(1);
+    rig.prepare("known");
+    let ticket = Ticket::opening(1000).next();
+    let handle = Handle { ticket, slot: Default::default() };
+    let end = TopicRequest::EndTransaction { ticket, decision: Commit, by_operator: false };
+    for request in [
+        to_topic("t", end),
+        to_topic("t", TopicRequest::CheckAgain { ticket }),
+        to_topic("t", TopicRequest::Recall { ticket, due_ms: rig.now + 1000, born_ms: 0 }),
+        to_group("g", GroupRequest::Nack { handle, give_up: false }),
+    ] {
+        let before = rig.log_bytes();
+        assert!(rig.call(request.clone()).is_err(), "{request:?}");
+        assert!(rig.log_bytes() > before, "{request:?}");
+    }
+}
+
 #[test]
 fn a_timer_fires_once_at_its_millisecond() {
     let mut rig = Rig::new(1);
