@@ -17,6 +17,7 @@ pub(super) type CallId = u64;
 type Then = Box<dyn FnOnce(&mut World, Heard)>;
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "nearly every one is a reply")]
 pub(super) enum Heard {
     /// With the epoch of the master that gave it, and when it did.
     Reply(Reply, (Epoch, u64)),
