@@ -14,6 +14,8 @@ const TOLERANCE_MS: u64 = 1000;
 /// How long a leap must last if other nodes confirm it, and if there is none to ask.
 const CONFIRMED_LEAP_MS: u64 = 10_000;
 const LONE_LEAP_MS: u64 = 30_000;
+/// After a restart there is no time to keep to, so timers wait until the first has lasted this long.
+const PROBATION_MS: u64 = 1000;
 /// A slave's last word counts for this long after its link has broken.
 const SAMPLE_MS: u64 = 120_000;
 
@@ -28,6 +30,8 @@ pub(super) struct WallClock {
     slaves: BTreeMap<String, (Offset, u64)>,
     /// Where the median has leapt to, and since when.
     leap: Option<(Offset, u64)>,
+    /// Where the log left off, and since when the median has held still.
+    probation: Option<(Offset, u64)>,
     is_own_off: bool,
 }
 
@@ -40,8 +44,10 @@ impl WallClock {
     /// Goes on from the last master's time if this node knows that, and otherwise from the log's.
     pub fn resume(last_master: Option<Offset>, last_record_ms: u64, now: Now) -> Self {
         let logged_ms = if last_record_ms == 0 { now.unix_ms } else { last_record_ms };
+        let logged = offset_of(logged_ms, now.steady_ms);
         Self {
-            trusted: last_master.unwrap_or(offset_of(logged_ms, now.steady_ms)),
+            trusted: last_master.unwrap_or(logged),
+            probation: last_master.is_none().then_some((logged, now.steady_ms)),
             is_settled: last_master.is_some(),
             slaves: BTreeMap::new(),
             leap: None,
@@ -64,7 +70,7 @@ impl WallClock {
     pub fn advance(&mut self, now: Now, awaited: usize) {
         let own = offset_of(now.unix_ms, now.steady_ms);
         if Bug::TrustClockLeaps.is_planted() {
-            (self.trusted, self.is_settled) = (own, true);
+            (self.trusted, self.is_settled, self.probation) = (own, true, None);
             return;
         }
         self.slaves.retain(|_, (_, heard_ms)| now.steady_ms < *heard_ms + SAMPLE_MS);
@@ -74,7 +80,14 @@ impl WallClock {
             return;
         }
         let median = self.median(own);
-        if !self.is_settled || agree(median, self.trusted) || self.has_lasted(median, now) {
+        if let Some((_, since_ms)) = &mut self.probation {
+            if !self.is_settled || !agree(median, self.trusted) {
+                *since_ms = now.steady_ms;
+            } else if now.steady_ms >= *since_ms + PROBATION_MS {
+                self.probation = None;
+            }
+        }
+        if self.probation.is_some() || agree(median, self.trusted) || self.has_lasted(median, now) {
             (self.trusted, self.is_settled, self.leap) = (median, true, None);
         }
         let is_own_off = !agree(own, median);
@@ -133,7 +146,8 @@ impl WallClock {
 
     /// While a leap is in doubt, a timer must be due by either time.
     pub fn due_ms(&self, now: Now) -> u64 {
-        let earlier = self.leap.map_or(self.trusted, |(leapt_to, _)| leapt_to.min(self.trusted));
+        let other = self.leap.or(self.probation).filter(|(other, _)| !agree(*other, self.trusted));
+        let earlier = other.map_or(self.trusted, |(other, _)| other.min(self.trusted));
         now.steady_ms.saturating_add_signed(earlier)
     }
 
@@ -221,11 +235,13 @@ mod tests {
     }
 
     #[test]
-    fn after_a_restart_the_first_median_counts_at_once() {
+    fn after_a_restart_the_first_median_counts_for_stamps_and_soon_for_timers() {
         let now = Now { steady_ms: 0, unix_ms: ORIGIN_MS };
         let clock = &mut WallClock::resume(None, ORIGIN_MS - 3_600_000, now);
         clock.advance(now, 2);
         assert_eq!(clock.trusted(), None);
-        assert_eq!(errors_at(clock, 10, DAY_MS, &[0, 0]), (0, 0));
+        assert_eq!(errors_at(clock, 10, DAY_MS, &[DAY_MS, DAY_MS]), (DAY_MS, -3_600_000));
+        assert_eq!(errors_at(clock, 310, DAY_MS, &[0, 0]), (0, -3_600_000));
+        assert_eq!(errors_at(clock, 310 + PROBATION_MS, DAY_MS, &[0, 0]), (0, 0));
     }
 }

@@ -23,11 +23,16 @@ fn returns_after_ms(rig: &mut Rig) -> u64 {
 fn a_held_message_stays_held_without_a_record_while_its_client_lives() {
     let (mut rig, got) = holding(Hold::WhileAlive);
     rig.fail_over();
+    let live = |rig: &mut Rig, seconds| {
+        for _ in 0..seconds / 10 {
+            rig.pass(10_000);
+            rig.sign("holder", Sign::Alive);
+        }
+    };
+    // The end of the duplicate window is logged.
+    live(&mut rig, 70);
     let log_bytes = rig.log_bytes();
-    for _ in 0..100 {
-        rig.pass(10_000);
-        rig.sign("holder", Sign::Alive);
-    }
+    live(&mut rig, 1000);
     assert_eq!(rig.log_bytes(), log_bytes);
     assert!(rig.receive("g", 9).is_empty() && rig.ack("g", got.handle));
 }
