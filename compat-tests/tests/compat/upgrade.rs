@@ -33,8 +33,9 @@ struct Plan {
     /// What the operator does first, while the release serves.
     wrong_start: Option<fn(&mut Cluster, &'static Path, &Load)>,
     restart: Restart,
-    grpc: Language,
     classic: Program,
+    /// Of the leases, retries and timers that begin just before the upgrade.
+    span: Duration,
     /// With a second replica group, and a wait for the end of a queue lock.
     is_long: bool,
 }
@@ -42,11 +43,11 @@ struct Plan {
 const SHORT: Plan = Plan {
     wrong_start: None,
     restart: Restart::Clean,
-    grpc: Language::Java,
     classic: Program::Java5,
+    span: Duration::from_secs(20),
     is_long: false,
 };
-const LONG: Plan = Plan { is_long: true, ..SHORT };
+const LONG: Plan = Plan { span: Duration::from_secs(45), is_long: true, ..SHORT };
 
 #[test]
 fn after_a_wrong_start_and_a_clean_stop() {
@@ -81,7 +82,7 @@ fn after_a_wrong_start_of_every_controller_and_with_new_nodes_that_wait() {
 
 fn run(plan: Plan) {
     release::run(|release| {
-        plan.classic.run(|_| plan.grpc.run(|_| upgrade(plan, release)));
+        plan.classic.run(|_| Language::Java.run(|_| upgrade(plan, release)));
     });
 }
 
@@ -96,18 +97,18 @@ fn upgrade(plan: Plan, release: &'static Path) {
     if plan.is_long {
         cluster.add_replica_group("g2", &["b4", "b5", "b6"], &[]);
     }
-    let state = State::create(&mut cluster, release);
-    Deadlines::prepare(&cluster);
+    let state = State::create(&mut cluster, release, plan.span);
+    Deadlines::prepare(&cluster, plan.span);
     let elections = cluster.json_of("elections");
 
-    let load = Load::new(&cluster, Driver::start(plan.grpc), plan.classic);
+    let load = Load::new(&cluster, Driver::start(Language::Java), plan.classic);
     let (outage, pauses) = load.run_during(&mut cluster, |cluster| {
         if let Some(wrong_start) = plan.wrong_start {
             wrong_start(cluster, release, &load);
         }
         let waiting = plan.restart.prepare(cluster);
         let probe = cluster.client().producer(replicas::FILLER);
-        let deadlines = Deadlines::start(cluster);
+        let deadlines = Deadlines::start(cluster, plan.span);
 
         let stopped = Instant::now();
         let began = plan.restart.perform(cluster, &waiting, seed);
@@ -119,8 +120,14 @@ fn upgrade(plan: Plan, release: &'static Path) {
         }
         let lock = deadlines.assert_kept(cluster, resumed, resumed - stopped);
         load.wait_for_flow();
-        let pauses = load.pauses(began, Instant::now());
-        eprintln!("Pauses: {pauses:.2?}, {:.2?}", load.consumer_pauses(began, Instant::now()));
+        let mut pauses = vec![("the cluster", resumed - began)];
+        let of_clients = load.pauses(began, Instant::now());
+        let of_consumers = load.consumer_pauses(began, Instant::now());
+        eprintln!("Pauses: {pauses:.2?}, {of_clients:.2?}, {of_consumers:.2?}");
+        // A client that has failed to connect through many kills waits long before it tries again.
+        if plan.restart != Restart::Interrupted {
+            pauses.extend(of_clients);
+        }
         if plan.is_long {
             lock.assert_kept(cluster);
         }

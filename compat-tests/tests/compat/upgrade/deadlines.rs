@@ -12,8 +12,6 @@ use super::sdk::{self, drain, message};
 use super::state::classic;
 use crate::classic::bare::{self, Bare};
 
-/// Of each duration that the test can choose. The upgrade must be over well within it.
-pub const SPAN: Duration = Duration::from_secs(25);
 const LOCK_SPAN: Duration = Duration::from_secs(60);
 /// For a busy machine.
 pub const SLACK: Duration = Duration::from_secs(3);
@@ -50,24 +48,25 @@ struct Deadline {
 
 impl Deadlines {
     /// What [`Deadlines::start`] needs, and would be slowed by.
-    pub fn prepare(cluster: &Cluster) {
+    pub fn prepare(cluster: &Cluster, span: Duration) {
         for name in LEASED_TOPICS.into_iter().chain([SENT_BACK, LOCKED, REPEATED, CHECKED]) {
             cluster.run(&format!("topic create {name} --queues 1 --replica-groups g1"));
         }
         for name in ["retry", SENT_BACK] {
-            cluster.run(&format!("group create {name} --retry-delays {}s", SPAN.as_secs()));
+            cluster.run(&format!("group create {name} --retry-delays {}s", span.as_secs()));
         }
     }
 
-    pub fn start(cluster: &Cluster) -> Self {
+    /// Each duration that a client can choose lasts `span`. The upgrade must be over by then.
+    pub fn start(cluster: &Cluster, span: Duration) -> Self {
         let client = cluster.client();
-        let (checker, check) = start_check_back(&client);
+        let (checker, check) = start_check_back(&client, span);
         let mut watched = vec![check];
 
         let mut failer = classic::join(cluster, SENT_BACK, SENT_BACK);
         let sent = classic::ask(&mut failer, bare::SEND, bare::send(SENT_BACK, 0), SENT_BACK);
         classic::ask(&mut failer, bare::QUERY_OFFSET, bare::offsets(SENT_BACK, SENT_BACK, 0), "");
-        let send_back = Deadline::set_by(SENT_BACK, SPAN, || {
+        let send_back = Deadline::set_by(SENT_BACK, span, || {
             classic::send_back(&mut failer, SENT_BACK, &sent, 0);
         });
         let mut owner = classic::join(cluster, LOCKED, LOCKED);
@@ -78,7 +77,7 @@ impl Deadlines {
 
         for name in LEASED_TOPICS {
             let consumer = sdk::consumer(&client, name, name);
-            let deadline = start_in_topic(&client, &consumer, name);
+            let deadline = start_in_topic(&client, &consumer, name, span);
             let watcher = thread::spawn(move || {
                 let delivery = sdk::receive(&consumer, name);
                 let came = Instant::now();
@@ -166,38 +165,46 @@ impl Deadline {
 }
 
 /// Puts one message into the topic, which the consumer will get at the deadline.
-fn start_in_topic(client: &Client, consumer: &SimpleConsumer, name: &'static str) -> Deadline {
+fn start_in_topic(
+    client: &Client,
+    consumer: &SimpleConsumer,
+    name: &'static str,
+    span: Duration,
+) -> Deadline {
     if name.ends_with("timer") {
         // The short one falls due while no broker runs.
-        let span = if name == "timer" { SPAN } else { Duration::from_secs(1) };
+        let span = if name == "timer" { span } else { Duration::from_secs(1) };
         return Deadline::set_by(name, span, || {
             sdk::send(client, name, message(name).with_deliver_at(SystemTime::now() + span));
         });
     }
     sdk::send(client, name, message(name));
     if name == "lease" {
-        let brief = consumer.clone().with_invisible_time(SPAN);
-        return Deadline::set_by(name, SPAN, || drop(sdk::receive(&brief, name)));
+        let brief = consumer.clone().with_invisible_time(span);
+        return Deadline::set_by(name, span, || drop(sdk::receive(&brief, name)));
     }
     let delivery = sdk::receive(consumer, name);
     if name == "retry" {
-        Deadline::set_by(name, SPAN, || sdk::nack(consumer, &delivery))
+        Deadline::set_by(name, span, || sdk::nack(consumer, &delivery))
     } else {
-        Deadline::set_by(name, SPAN, || {
-            block_on(consumer.change_invisible(&delivery, SPAN)).unwrap();
+        Deadline::set_by(name, span, || {
+            block_on(consumer.change_invisible(&delivery, span)).unwrap();
         })
     }
 }
 
 /// A transaction that has had its first check. The deadline is that of its second.
-fn start_check_back(client: &Client) -> (Producer, (Deadline, JoinHandle<Instant>)) {
+fn start_check_back(
+    client: &Client,
+    span: Duration,
+) -> (Producer, (Deadline, JoinHandle<Instant>)) {
     let (report, checks) = mpsc::channel();
     let checker = move |_| {
         _ = report.send(Instant::now());
         async { Resolution::Unknown }
     };
     let producer = block_on(async { client.producer(CHECKED).with_checker(checker) });
-    let deadline = Deadline::set_by(CHECKED, SPAN, || {
+    let deadline = Deadline::set_by(CHECKED, span, || {
         _ = block_on(producer.send_half(message(CHECKED))).unwrap();
         checks.recv_timeout(PATIENCE).unwrap();
         wait_for("the check to be counted", || {

@@ -116,7 +116,7 @@ fn kill_when(cluster: &mut Cluster, nodes: &[&str], step: &str, holds: impl Fn(&
     while !holds(cluster) {
         cluster.assert_no_crash();
         assert!(started.elapsed() < PATIENCE, "gave up waiting until {step}");
-        thread::sleep(Duration::from_micros(200));
+        thread::sleep(Duration::from_millis(1));
     }
     cluster.kill_nodes(nodes);
     eprintln!("killed at: {step}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gimbal_chaos_tests::{PATIENCE, block_on};
+use gimbal_chaos_tests::{PATIENCE, block_on, wait_for};
 use gimbal_client::{Client, Delivery, Message, SendReceipt, SimpleConsumer};
 
 /// No test lasts this long.
@@ -31,8 +31,9 @@ pub fn body(delivery: &Delivery) -> &str {
 /// Leases the next message, which must have this body.
 #[track_caller]
 pub fn receive(consumer: &SimpleConsumer, expected: &str) -> Delivery {
-    let delivery = block_on(consumer.receive(1, PATIENCE)).unwrap().pop();
-    let delivery = delivery.unwrap_or_else(|| panic!("{expected} did not come"));
+    let delivery = wait_for(expected, || {
+        block_on(consumer.receive(1, PATIENCE / 2)).unwrap().pop().ok_or("nothing came".into())
+    });
     assert_eq!(body(&delivery), expected);
     delivery
 }

@@ -26,7 +26,7 @@ use self::leases::Leases;
 use self::listings::Listings;
 use self::timers::Timers;
 use self::transactions::Transactions;
-use super::{deadlines, release, replicas};
+use super::{release, replicas};
 
 pub struct State {
     release: &'static Path,
@@ -53,23 +53,23 @@ pub fn first_settings() -> Vec<(&'static str, String)> {
 }
 
 /// Under these nothing more expires.
-fn later_settings() -> Vec<(&'static str, String)> {
+fn later_settings(check_interval: Duration) -> Vec<(&'static str, String)> {
     vec![
         ("GIMBAL_SEGMENT_SIZE", "64KiB".into()),
         ("GIMBAL_TRANSACTION_FIRST_CHECK", "100ms".into()),
-        ("GIMBAL_TRANSACTION_CHECK_INTERVAL", format!("{}s", deadlines::SPAN.as_secs())),
+        ("GIMBAL_TRANSACTION_CHECK_INTERVAL", format!("{}s", check_interval.as_secs())),
     ]
 }
 
 impl State {
-    pub fn create(cluster: &mut Cluster, release: &'static Path) -> Self {
+    pub fn create(cluster: &mut Cluster, release: &'static Path, check_interval: Duration) -> Self {
         cluster.run(&format!("topic create {} --spread", replicas::FILLER));
         let client = cluster.client();
         let expired = Expired::create(cluster, &client);
 
         let brokers = cluster.brokers();
         cluster.terminate_nodes(&brokers);
-        cluster.set_variables(&later_settings());
+        cluster.set_variables(&later_settings(check_interval));
         cluster.start_nodes(&brokers);
         replicas::wait_until_in_sync(cluster);
 

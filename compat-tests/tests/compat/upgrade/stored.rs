@@ -7,6 +7,7 @@ use gimbal_chaos_tests::{BROKERS, CONTROLLERS, Cluster, STANDALONE, gimbal_binar
 use serde_json::Value;
 
 use super::files::Files;
+use super::sdk::AN_HOUR;
 use super::state::{self, State};
 use super::{release, replicas, restart};
 
@@ -14,7 +15,7 @@ use super::{release, replicas, restart};
 fn a_standalone_directory_opens_whole() {
     release::run(|release| {
         let mut cluster = Cluster::standalone_as(release, &state::first_settings());
-        let state = State::create(&mut cluster, release);
+        let state = State::create(&mut cluster, release, AN_HOUR);
         let stopped = Instant::now();
         cluster.kill(STANDALONE);
         cluster.set_binary(gimbal_binary());
@@ -44,7 +45,7 @@ fn a_new_backup_of_a_directory_of_the_release_restores_whole() {
 fn new_controllers_are_recovered_from_directories_of_the_release() {
     release::run(|release| {
         let mut cluster = Cluster::start_as(release, &state::first_settings());
-        let state = State::create(&mut cluster, release);
+        let state = State::create(&mut cluster, release, AN_HOUR);
         let stopped = Instant::now();
         cluster.kill_nodes(&restart::all_nodes(&cluster));
         for controller in CONTROLLERS {
@@ -85,7 +86,7 @@ fn a_late_controller_of_a_recovered_cluster_upgrades_too() {
 
 fn restore_a_backup(release: &'static Path, backed_up_by: &'static Path) {
     let mut cluster = Cluster::start_as(release, &state::first_settings());
-    let state = State::create(&mut cluster, release);
+    let state = State::create(&mut cluster, release, AN_HOUR);
     let directory = tempfile::tempdir().unwrap();
     let backup = directory.path().display();
 

@@ -29,8 +29,8 @@ pub fn try_and_undo(cluster: &mut Cluster, release: &'static Path, load: &Load) 
 /// The same by an operator who goes on with each controller though the one before is not back.
 pub fn insist_and_undo(cluster: &mut Cluster, release: &'static Path, load: &Load) {
     let [_, slave] = followers(cluster);
-    let mut nodes = cluster.controllers();
-    nodes.push(slave);
+    // Without controllers, a slave that stops could not leave the sync set.
+    let nodes = [vec![slave], cluster.controllers()].concat();
     let mut files = Vec::new();
     for node in &nodes {
         files.push(start_too_early(cluster, node));

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use gimbal_chaos_tests::{Cluster, block_on, wait_for};
-use gimbal_client::{Client, ErrorKind, Resolution, Transaction};
+use gimbal_client::{Client, ErrorKind, Resolution, SimpleConsumer, Transaction};
 
 use crate::upgrade::replicas;
 use crate::upgrade::sdk::{self, AN_HOUR, drain, message};
@@ -14,6 +14,7 @@ const EXHAUSTED_TOPIC: &str = "exhausted";
 
 /// The delayed and half messages here were copied forward.
 pub struct Expired {
+    consumer: SimpleConsumer,
     recall_handle: String,
     undecided: Transaction,
     exhausted: [Transaction; 2],
@@ -36,14 +37,14 @@ impl Expired {
         replicas::expire_first_segments(cluster);
         let group = cluster.json_of(&format!("group describe {GROUP}"));
         assert_eq!([&group["dead_letters"], &group["topics"][0]["expired_unread"]], [1, 1]);
-        Self { recall_handle, undecided: undecided.unwrap(), exhausted }
+        Self { consumer, recall_handle, undecided: undecided.unwrap(), exhausted }
     }
 
     pub fn assert_usable(self, client: &Client) {
         drain(&sdk::consumer(client, &format!("%DLQ%{GROUP}"), "audit"), &["leased-at-expiry"]);
         block_on(client.producer(TOPIC).recall(&self.recall_handle)).unwrap();
         block_on(self.undecided.commit()).unwrap();
-        drain(&sdk::consumer(client, TOPIC, GROUP), &["carried-half"]);
+        drain(&self.consumer, &["carried-half"]);
 
         let [to_commit, to_roll_back] = &self.exhausted;
         assert_eq!(block_on(to_commit.commit()).unwrap_err().kind(), ErrorKind::AlreadyDecided);
