@@ -23,7 +23,7 @@ use self::args::{GatewayArgs, NodeArgs};
 pub use self::listen::Bound;
 pub use self::security::PeerArgs;
 use self::security::Security;
-use self::upgrade::{Waiting, share};
+use self::upgrade::{Waiting, keep_closed, share};
 use crate::signals::StopSignals;
 use crate::{logging, output};
 
@@ -50,7 +50,7 @@ pub async fn controller(args: ControllerArgs) -> Result<()> {
         security: security.peers.clone(),
     };
     let started = format!("gimbal controller {id} started: {addresses}");
-    let mut waiting = Waiting::new(started, shared_http(&http, &node, &security)?, Vec::new());
+    let mut waiting = Waiting::new(started, shared_http(&http, &node, &security)?);
     if let Some(upgrade) = gimbal_controller::Upgrade::of(&config).await.map_err(plain)? {
         let wait = async |reason: &_| {
             upgrade.wait(share(&config.listener)?, reason).await;
@@ -108,9 +108,15 @@ pub async fn broker(args: BrokerArgs) -> Result<()> {
         ports.push(share(&remoting.listener)?);
     }
     let started = format!("gimbal broker {id} started: {addresses}");
-    let mut waiting = Waiting::new(started, shared_http(&http, &node, &security)?, ports);
+    let mut waiting = Waiting::new(started, shared_http(&http, &node, &security)?);
     if let Some(upgrade) = gimbal_broker::Upgrade::of(&config, cluster_of(&node.data_dir))? {
-        let wait = async |reason: &_| Ok(upgrade.wait(reason).await?);
+        let closed = keep_closed(&ports, upgrade.old_nodes_run());
+        let wait = async |reason: &_| {
+            tokio::select! {
+                outcome = upgrade.wait(reason) => Ok(outcome?),
+                never = closed => match never {},
+            }
+        };
         if !waiting.during(&mut signals, wait).await? {
             return Ok(());
         }

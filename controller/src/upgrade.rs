@@ -63,8 +63,12 @@ impl Upgrade {
     /// Answers on `listener` meanwhile, and keeps in `reason` what it waits for. Nothing is sent
     /// there if it need not wait.
     pub async fn wait(self, listener: TcpListener, reason: &watch::Sender<String>) {
-        let Some(first) = self.obstacle().await else { return };
-        reason.send_replace(first);
+        // Controllers that migrate together must answer each other from the start, or the first
+        // question of each would run into its timeout, and lengthen the pause by that.
+        if self.cluster_id == 0 {
+            let Some(first) = self.obstacle().await else { return };
+            reason.send_replace(first);
+        }
         self.old_nodes().listen_anew();
         let this = Arc::new(self);
         let (drain, draining) = oneshot::channel::<()>();

@@ -27,6 +27,7 @@ pub struct Upgrade {
     cluster_id: u64,
     /// Each with its address.
     controllers: Vec<(String, ControllerClient<Channel>)>,
+    old_nodes_run: watch::Sender<bool>,
 }
 
 impl Upgrade {
@@ -45,7 +46,13 @@ impl Upgrade {
             let address = endpoint.uri().authority().map(ToString::to_string).unwrap_or_default();
             controllers.push((address, client_of(&endpoint, &config.security)));
         }
-        Ok(Some(Self { is_empty: format.is_none(), cluster_id, controllers }))
+        let old_nodes_run = watch::Sender::new(false);
+        Ok(Some(Self { is_empty: format.is_none(), cluster_id, controllers, old_nodes_run }))
+    }
+
+    /// Whether [`Upgrade::wait`] hears of old nodes, which may still serve clients.
+    pub fn old_nodes_run(&self) -> watch::Receiver<bool> {
+        self.old_nodes_run.subscribe()
     }
 
     /// Keeps in `reason` what it waits for. Nothing is sent there if it need not wait.
@@ -91,7 +98,9 @@ impl Upgrade {
         }
 
         running.extend(greetings.into_iter().flat_map(|greeting| greeting.old_nodes));
-        if !running.is_empty() {
+        let any_run = !running.is_empty();
+        self.old_nodes_run.send_if_modified(|known| std::mem::replace(known, any_run) != any_run);
+        if any_run {
             return Ok(Some(format!(
                 "nodes of the old release still run ({}), so this broker waits and has changed \
                  nothing; {WHAT_TO_DO}",

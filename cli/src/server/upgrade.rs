@@ -17,19 +17,19 @@ use crate::output;
 use crate::signals::StopSignals;
 
 const REMIND_EVERY: Duration = Duration::from_secs(10);
+/// Longer than the controllers take to migrate and to elect their leader.
+const HOLD_CLIENTS: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 
 pub struct Waiting {
     /// The line with the node's addresses, until it has been printed.
     started: Option<String>,
     http: Option<HttpConfig>,
-    /// Whoever connects to these is sent away, and tries another node.
-    closed_ports: Vec<TcpListener>,
 }
 
 impl Waiting {
-    pub fn new(started: String, http: Option<HttpConfig>, closed_ports: Vec<TcpListener>) -> Self {
-        Self { started: Some(started), http, closed_ports }
+    pub fn new(started: String, http: Option<HttpConfig>) -> Self {
+        Self { started: Some(started), http }
     }
 
     /// Runs `wait`, which says why it waits. Gives false if the node is told to stop first.
@@ -58,14 +58,13 @@ impl Waiting {
         let health = HttpNode::Waiting(reasons.clone());
         let http = self.http.take().map(|config| gimbal_gateway::serve_http(config, health));
         let serving = join_all(http);
-        let refusing = join_all(self.closed_ports.iter().map(turn_away));
         let logging = async {
             loop {
                 tracing::warn!("{}", *reasons.borrow_and_update());
                 _ = timeout(REMIND_EVERY, reasons.changed()).await;
             }
         };
-        tokio::join!(serving, refusing, logging);
+        tokio::join!(serving, logging);
         pending().await
     }
 
@@ -78,6 +77,22 @@ impl Waiting {
 pub fn share(listener: &TcpListener) -> Result<TcpListener> {
     let copy = listener.as_fd().try_clone_to_owned();
     copy.and_then(|it| TcpListener::from_std(it.into())).context("cannot share a port")
+}
+
+/// While old nodes run, whoever connects is sent away, and tries one of those. Once they are gone
+/// there is no better node, and a client that is sent away only backs off. So connections then stay
+/// in the ports' queues for a while, and are served as soon as the broker starts.
+pub async fn keep_closed(
+    ports: &[TcpListener],
+    mut old_nodes_run: watch::Receiver<bool>,
+) -> Infallible {
+    loop {
+        _ = timeout(HOLD_CLIENTS, old_nodes_run.wait_for(|run| *run)).await;
+        tokio::select! {
+            _ = join_all(ports.iter().map(turn_away)) => {}
+            Ok(()) = old_nodes_run.changed() => {}
+        }
+    }
 }
 
 async fn turn_away(port: &TcpListener) {
