@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser;
+use gimbal_broker::classic::RETRY_PREFIX;
 use gimbal_client::{Client, Exhaustion, KeyPage, KeyStatus};
 use serde_json::{Value, json};
 
@@ -141,7 +142,8 @@ async fn topics_of(client: &Client, group: &str, wanted: Option<&str>) -> Result
     let subscriptions = client.describe_group(group).await?.subscriptions;
     let topics: Vec<_> = subscriptions.into_iter().map(|it| it.topic).collect();
     match wanted {
-        None => Ok(topics),
+        // Classic consumers read their retries by offset, so no key is parked there.
+        None => Ok(topics.into_iter().filter(|topic| !topic.starts_with(RETRY_PREFIX)).collect()),
         Some(wanted) if topics.iter().any(|topic| topic == wanted) => Ok(vec![wanted.to_owned()]),
         Some(wanted) => bail!(
             "group {group} has never read topic {wanted:?}; `gimbal group describe {group}` shows its topics"

@@ -53,6 +53,7 @@ impl Classic {
         wait_for_retry(&mut client, 0, "sent-back");
         send_back(&mut client, GROUP, &self.to_send_back, 0);
         wait_for_retry(&mut client, 1, "to-send-back");
+        assert_eq!(cluster.json_of(&format!("group parked {GROUP}"))["keys"], json!([]));
 
         let end = json!({
             "commitOrRollback": COMMIT_FLAG,
