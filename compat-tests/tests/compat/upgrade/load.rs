@@ -44,9 +44,11 @@ struct Stream {
 
 impl Load {
     pub fn new(cluster: &Cluster, driver: Driver, classic: Program) -> Self {
-        let create = |topic: &str| drop(cluster.run(&format!("topic create {topic} --spread")));
-        create(GRPC_TOPIC);
-        create(SDK_TOPIC);
+        for topic in [GRPC_TOPIC, SDK_TOPIC] {
+            cluster.run(&format!("topic create {topic} --spread"));
+        }
+        // Not spread: a classic retry that names a queue of another replica group is stored again.
+        let create = |topic: &str| drop(cluster.run(&format!("topic create {topic}")));
         for group in ["sdk", "auditor"] {
             cluster.run(&format!("group create {group} --from earliest --batch-per-key 1024"));
         }
