@@ -52,7 +52,7 @@ const LONG: Plan = Plan { span: Duration::from_secs(45), is_long: true, ..SHORT 
 #[test]
 fn after_a_wrong_start_and_a_clean_stop() {
     let wrong_start = Some(wrong_start::try_and_undo as _);
-    run(Plan { wrong_start, restart: Restart::ControllersFirst, ..SHORT });
+    run(Plan { wrong_start, restart: Restart::InTurn, ..SHORT });
 }
 
 #[test]

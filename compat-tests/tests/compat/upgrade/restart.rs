@@ -16,8 +16,8 @@ const RANDOM_KILLS: usize = 6;
 pub enum Restart {
     /// SIGTERM for all nodes at once. The master spends 2 s on a handover that nobody takes.
     Clean,
-    /// SIGTERM for the controllers, and then for the brokers, which spares that handover.
-    ControllersFirst,
+    /// SIGTERM for the controllers, then the master, then the slaves, which spares that handover.
+    InTurn,
     /// `kill -9` for all nodes at once.
     Killed,
     /// The same, and the new nodes are killed at each step of their migration.
@@ -50,9 +50,11 @@ impl Restart {
         let mut began = Instant::now();
         match self {
             Self::Clean | Self::Overlapping => terminate(cluster, &nodes),
-            Self::ControllersFirst => {
+            Self::InTurn => {
+                let group = cluster.wait_for_full_sync_set();
                 terminate(cluster, &cluster.controllers());
-                terminate(cluster, &cluster.brokers());
+                terminate(cluster, &[cluster.master_of(&group)]);
+                terminate(cluster, &cluster.slaves_of(&group));
             }
             Self::Killed | Self::Interrupted => cluster.kill_nodes(&nodes),
         }
