@@ -14,7 +14,7 @@ const TOLERANCE_MS: u64 = 1000;
 /// How long a leap must last if other nodes confirm it, and if there is none to ask.
 const CONFIRMED_LEAP_MS: u64 = 10_000;
 const LONE_LEAP_MS: u64 = 30_000;
-/// After a restart there is no time to keep to, so timers wait until the first has lasted this long.
+/// After a restart there is no time to keep to, so timers wait this long for the first to prove a leap.
 const PROBATION_MS: u64 = 1000;
 /// A slave's last word counts for this long after its link has broken.
 const SAMPLE_MS: u64 = 120_000;
@@ -30,7 +30,7 @@ pub(super) struct WallClock {
     slaves: BTreeMap<String, (Offset, u64)>,
     /// Where the median has leapt to, and since when.
     leap: Option<(Offset, u64)>,
-    /// Where the log left off, and since when the median has held still.
+    /// Where the log left off, and when the first median replaced that.
     probation: Option<(Offset, u64)>,
     is_own_off: bool,
 }
@@ -47,7 +47,7 @@ impl WallClock {
         let logged = offset_of(logged_ms, now.steady_ms);
         Self {
             trusted: last_master.unwrap_or(logged),
-            probation: last_master.is_none().then_some((logged, now.steady_ms)),
+            probation: None,
             is_settled: last_master.is_some(),
             slaves: BTreeMap::new(),
             leap: None,
@@ -70,7 +70,7 @@ impl WallClock {
     pub fn advance(&mut self, now: Now, awaited: usize) {
         let own = offset_of(now.unix_ms, now.steady_ms);
         if Bug::TrustClockLeaps.is_planted() {
-            (self.trusted, self.is_settled, self.probation) = (own, true, None);
+            (self.trusted, self.is_settled) = (own, true);
             return;
         }
         self.slaves.retain(|_, (_, heard_ms)| now.steady_ms < *heard_ms + SAMPLE_MS);
@@ -80,14 +80,11 @@ impl WallClock {
             return;
         }
         let median = self.median(own);
-        if let Some((_, since_ms)) = &mut self.probation {
-            if !self.is_settled || !agree(median, self.trusted) {
-                *since_ms = now.steady_ms;
-            } else if now.steady_ms >= *since_ms + PROBATION_MS {
-                self.probation = None;
-            }
+        if !self.is_settled {
+            self.probation = Some((self.trusted, now.steady_ms));
         }
-        if self.probation.is_some() || agree(median, self.trusted) || self.has_lasted(median, now) {
+        self.probation.take_if(|(_, since_ms)| now.steady_ms >= *since_ms + PROBATION_MS);
+        if !self.is_settled || agree(median, self.trusted) || self.has_lasted(median, now) {
             (self.trusted, self.is_settled, self.leap) = (median, true, None);
         }
         let is_own_off = !agree(own, median);
@@ -146,8 +143,9 @@ impl WallClock {
 
     /// While a leap is in doubt, a timer must be due by either time.
     pub fn due_ms(&self, now: Now) -> u64 {
-        let other = self.leap.or(self.probation).filter(|(other, _)| !agree(*other, self.trusted));
-        let earlier = other.map_or(self.trusted, |(other, _)| other.min(self.trusted));
+        let others = [self.leap, self.probation].into_iter().flatten().map(|(other, _)| other);
+        let earlier =
+            others.filter(|other| !agree(*other, self.trusted)).fold(self.trusted, i64::min);
         now.steady_ms.saturating_add_signed(earlier)
     }
 
@@ -241,7 +239,8 @@ mod tests {
         clock.advance(now, 2);
         assert_eq!(clock.trusted(), None);
         assert_eq!(errors_at(clock, 10, DAY_MS, &[DAY_MS, DAY_MS]), (DAY_MS, -3_600_000));
-        assert_eq!(errors_at(clock, 310, DAY_MS, &[0, 0]), (0, -3_600_000));
-        assert_eq!(errors_at(clock, 310 + PROBATION_MS, DAY_MS, &[0, 0]), (0, 0));
+        assert_eq!(errors_at(clock, 310, DAY_MS, &[0, 0]), (DAY_MS, -3_600_000));
+        assert_eq!(errors_at(clock, 10 + PROBATION_MS, DAY_MS, &[0, 0]), (DAY_MS, 0));
+        assert_eq!(errors_at(clock, 310 + CONFIRMED_LEAP_MS, DAY_MS, &[0, 0]), (0, 0));
     }
 }
