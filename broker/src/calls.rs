@@ -101,7 +101,7 @@ impl Calls {
             Request::Status(_) => Ok(self.clone().status(deadline).boxed()),
             Request::CreateTopic(topic) => Ok(self.clone().create_topic(topic, deadline).boxed()),
             Request::UpdateTopic(topic) => Ok(self.clone().update_topic(topic, deadline).boxed()),
-            Request::DeleteTopic(it) => Ok(self.clone().delete_topic(it.name, deadline).boxed()),
+            Request::DeleteTopic(it) => Ok(self.clone().delete_topic(it, deadline).boxed()),
             Request::DescribeTopic(it) => {
                 Ok(self.clone().describe_topic(it.name, deadline).boxed())
             }
@@ -179,6 +179,16 @@ fn operator_request(request_id: u64, topic: &str, group: &str) -> u64 {
     let id = if request_id == 0 { fastrand::u64(..) } else { request_id };
     // Tickets, among which it is filed, have the top bit clear.
     (id ^ mark(topic) ^ mark(group).rotate_left(1)) | 1 << 63
+}
+
+/// `seen` is the creation of the topic that an operator was shown, or 0.
+fn check_same_topic(name: &str, created: u64, seen: u64) -> Result<(), Failure> {
+    if seen == 0 || seen == created {
+        return Ok(());
+    }
+    let problem =
+        format!("not done: the topic {name:?} has been deleted and created anew; look at it again");
+    Err(Failure::new(Code::Changed, problem))
 }
 
 fn done(outcome: Result<delivery::Reply, Failure>) -> Result<Reply, Failure> {

@@ -46,7 +46,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A replicated message broker that Apache RocketMQ applications use unchanged
 #[derive(Parser)]
-#[command(name = "gimbal", version, after_help = "To begin, run `gimbal standalone`.")]
+#[command(name = "gimbal", version, long_version = long_version(), after_help = "To begin, run `gimbal standalone`.")]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -215,4 +215,11 @@ fn abort_on_panic() {
         print(info);
         process::abort();
     }));
+}
+
+fn long_version() -> &'static str {
+    static TEXT: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+        format!("{} (format version {})", env!("CARGO_PKG_VERSION"), gimbal_store::FORMAT_VERSION)
+    });
+    &TEXT
 }

@@ -131,7 +131,7 @@ async fn update(UpdateArgs { name, acks, flush, client: args }: UpdateArgs) -> R
 
 async fn delete(name: &str, confirmation: Confirmation, args: &ClientArgs) -> Result<()> {
     let client = args.connect().await?;
-    find(&client, name).await?;
+    let topic = find(&client, name).await?;
     let mut consequence = format!("This deletes topic {name} for good, with ");
     // A topic can be deleted while its master is down.
     match client.describe_topic(name).await.ok().filter(|it| it.missing.is_empty()) {
@@ -145,7 +145,7 @@ async fn delete(name: &str, confirmation: Confirmation, args: &ClientArgs) -> Re
         }
     }
     confirmation.ask(&consequence).await?;
-    client.delete_topic(name).await?;
+    client.delete_seen_topic(&topic).await?;
     args.print(&json!({ "deleted": name }), &format!("Deleted topic {name}."))
 }
 

@@ -38,12 +38,20 @@ impl Client {
     /// Deletes a topic with its messages, and each group's progress in it. It succeeds if the topic
     /// is gone already.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        self.call_for_done(Request::DeleteTopic(Named { name: name.to_owned() })).await
+        self.call_for_done(Request::DeleteTopic(Named { name: name.to_owned(), created: 0 })).await
+    }
+
+    /// As [`delete_topic`](Self::delete_topic), but fails as [`Changed`](crate::ErrorKind::Changed)
+    /// if another topic has taken this one's name since it was listed.
+    pub async fn delete_seen_topic(&self, topic: &Topic) -> Result<()> {
+        let named = Named { name: topic.name.clone(), created: topic.created };
+        self.call_for_done(Request::DeleteTopic(named)).await
     }
 
     /// A topic's settings, what it holds, and who reads it.
     pub async fn describe_topic(&self, name: &str) -> Result<TopicDescription> {
-        match self.call(Request::DescribeTopic(Named { name: name.to_owned() })).await? {
+        match self.call(Request::DescribeTopic(Named { name: name.to_owned(), created: 0 })).await?
+        {
             Reply::TopicDescription(description) => TopicDescription::from_wire(description),
             _ => Err(Error::unreadable_answer()),
         }
@@ -69,6 +77,7 @@ pub struct Topic {
     pub flush: Mode,
     /// The replica groups that hold it.
     pub replica_groups: Vec<String>,
+    created: u64,
 }
 
 impl Topic {
@@ -82,6 +91,7 @@ impl Topic {
     fn from_wire(topic: v1::Topic) -> Self {
         Self {
             queues: topic.queues,
+            created: topic.created,
             acks: Mode::from_wire(topic.acks()),
             flush: Mode::from_wire(topic.flush()),
             name: topic.name,

@@ -28,7 +28,7 @@ impl Client {
     /// Deletes a group with its progress and dead letters. It is refused while the group has live
     /// members, and succeeds if the group is gone already.
     pub async fn delete_group(&self, name: &str) -> Result<()> {
-        self.call_for_done(Request::DeleteGroup(Named { name: name.to_owned() })).await
+        self.call_for_done(Request::DeleteGroup(Named { name: name.to_owned(), created: 0 })).await
     }
 
     /// All consumer groups, those created on first use included. One that was created so is absent

@@ -195,7 +195,7 @@ impl Dialer {
                 }
                 tonic::Code::Unavailable => unavailable(describe(&status)),
                 _ => unavailable(format!(
-                    "not a broker's --listen port, it seems: {}",
+                    "not a broker's --listen port, or one that waits for an upgrade and says so in its log: {}",
                     describe(&status)
                 )),
             })?;

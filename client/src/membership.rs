@@ -10,7 +10,7 @@ impl Client {
     /// Has the cluster forget a broker that has stopped, and with its last broker a replica group
     /// that holds no topic. Removing one that is gone succeeds.
     pub async fn remove_broker(&self, id: &str) -> Result<ClusterStatus> {
-        self.change_members(Request::RemoveBroker(Named { name: id.into() })).await
+        self.change_members(Request::RemoveBroker(Named { name: id.into(), created: 0 })).await
     }
 
     /// Adds a controller that runs on an empty directory. It votes once it has caught up.

@@ -61,6 +61,7 @@ impl Client {
             from: it.from,
             to: it.to,
             end: it.end,
+            topic_created: it.topic_created,
         });
         Ok(Reset {
             lag_before: outcome.lag_before,
@@ -114,11 +115,12 @@ pub struct QueueMove {
     pub to: u64,
     /// The offset that the queue's next message gets.
     pub end: u64,
+    topic_created: u64,
 }
 
 impl QueueMove {
     fn to_wire(&self) -> v1::QueueMove {
-        let Self { replica_group, queue, from, to, end } = self.clone();
-        v1::QueueMove { replica_group, queue, from, to, end }
+        let Self { replica_group, queue, from, to, end, topic_created } = self.clone();
+        v1::QueueMove { replica_group, queue, from, to, end, topic_created }
     }
 }

@@ -219,7 +219,7 @@ pub enum Refusal {
     ParkedAnew,
     #[error(
         "not stored: the brokers' clocks have just leapt, so a delay cannot be counted; check them, \
-         and try again in 30 s"
+         and try again in 10 to 30 s"
     )]
     ClockInDoubt,
 }

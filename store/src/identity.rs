@@ -81,6 +81,11 @@ impl Identity {
             let Self { broker, replica_group, .. } = found;
             return Err(StoreError::OtherOwner { broker, replica_group });
         }
+        if found.format < FORMAT_VERSION {
+            tracing::info!(
+                "migrating the data directory to format version {FORMAT_VERSION}, after which older releases refuse it"
+            );
+        }
         let unclean_stop = found.unclean_stop || found.running;
         Ok(Self { format: FORMAT_VERSION, unclean_stop, ..found })
     }

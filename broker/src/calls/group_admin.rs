@@ -74,7 +74,7 @@ impl Calls {
         }
         let asked = deletions.into_iter().map(|(router, delete)| router.ask(delete, deadline));
         all_or_unknown(asked.collect()).await?;
-        let forget = Change::DeleteGroup(Named { name });
+        let forget = Change::DeleteGroup(Named { name, created: 0 });
         self.cluster.change(forget, deadline).await.map_err(partly_done)?;
         Ok(Reply::Done(Empty {}))
     }

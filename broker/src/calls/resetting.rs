@@ -12,7 +12,7 @@ use super::definitions::{check_start, start_of};
 use super::gathering::all_or_unknown;
 use super::parts::{Part, Parts};
 use super::sending::no_such_queue;
-use super::{Calls, names, operator_request, unexpected_reply};
+use super::{Calls, check_same_topic, names, operator_request, unexpected_reply};
 use crate::Deadline;
 
 impl Calls {
@@ -68,7 +68,7 @@ impl Calls {
             outcome.parked_keys += report.parked_keys;
             outcome.lag_after += target.as_ref().map_or(report.lag(), |_| lag_after);
             if target.is_some() {
-                outcome.moves.extend(moves.into_iter().map(|it| queue_move(part, it)));
+                outcome.moves.extend(moves.into_iter().map(|it| queue_move(&parts, part, it)));
             }
         }
         Ok(Reply::Reset(outcome))
@@ -107,7 +107,8 @@ fn targets(to: Option<To>, parts: &Parts) -> Result<Vec<Option<Target>>, Failure
 
 fn previewed_targets(moves: &[QueueMove], parts: &Parts) -> Result<Vec<Option<Target>>, Failure> {
     let mut slots = vec![Vec::new(); parts.all.len()];
-    for QueueMove { replica_group, queue, to, .. } in moves {
+    for QueueMove { replica_group, queue, to, topic_created, .. } in moves {
+        check_same_topic(&parts.topic, parts.created, *topic_created)?;
         let place =
             QueueOffset { replica_group: replica_group.clone(), queue: *queue, offset: *to };
         let (index, slot) = slot_of(&place, parts)?;
@@ -142,10 +143,10 @@ fn slot_of(wanted: &QueueOffset, parts: &Parts) -> Result<(usize, Slot), Failure
     Ok((index, Slot { queue: (queue % queues) as u16, offset }))
 }
 
-fn queue_move(part: &Part, Move { queue, from, to, end }: Move) -> QueueMove {
+fn queue_move(parts: &Parts, part: &Part, Move { queue, from, to, end }: Move) -> QueueMove {
     let [from, to, end] = [from, to, end].map(|offset| part.numbering.offset(offset));
     let (replica_group, queue) = (part.replica_group().into(), part.numbering.queue(queue));
-    QueueMove { replica_group, queue, from, to, end }
+    QueueMove { replica_group, queue, from, to, end, topic_created: parts.created }
 }
 
 fn refusal(problem: String) -> Failure {

@@ -9,13 +9,13 @@ use gimbal_delivery::{self as delivery, TopicDetails, TopicRequest};
 use gimbal_proto::limits::{DEFAULT_QUEUES, MAX_QUEUES};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
-    Code, Empty, Failure, Mode, Queue, Reply, Topic, TopicDescription, TopicTraffic,
+    Code, Empty, Failure, Mode, Named, Queue, Reply, Topic, TopicDescription, TopicTraffic,
 };
 
 use super::definitions::topic_definition;
 use super::gathering::{all_or_unknown, gather_some, is_passing, partly_done};
 use super::sums::add_traffic;
-use super::{BRIEFLY, Calls, names, unexpected_reply};
+use super::{BRIEFLY, Calls, check_same_topic, names, unexpected_reply};
 use crate::Deadline;
 
 impl Calls {
@@ -66,12 +66,13 @@ impl Calls {
     /// The controllers forget it last, so that a repeat still finds every part.
     pub(super) async fn delete_topic(
         self: Arc<Self>,
-        name: String,
+        Named { name, created }: Named,
         deadline: Deadline,
     ) -> Result<Reply, Failure> {
         names::check_user_topic(&name)?;
         self.require_controllers("deleting a topic", deadline).await?;
         let Ok(topic) = self.known_topic(&name, true) else { return Ok(Reply::Done(Empty {})) };
+        check_same_topic(&name, topic.created, created)?;
         let parts = self.parts_of(&topic, deadline);
         let ask_all = |request: TopicRequest| -> Vec<_> {
             parts.all.iter().map(|part| parts.ask_topic(part, request.clone())).collect()

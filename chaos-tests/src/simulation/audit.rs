@@ -226,10 +226,12 @@ impl World {
             }
         }
         lost.sort_unstable();
+        // A master cannot count the second of a pause that its clock does not show.
+        let paused_ms = self.brokers.iter().map(|it| it.clock.missed_ms()).max().unwrap_or(0);
         for of_one_master in lost.chunk_by(|one, other| one.0 == other.0) {
             let span_ms = of_one_master[of_one_master.len() - 1].1 - of_one_master[0].1;
             require!(
-                span_ms <= 1000 || self.workload.mode.sync_acks,
+                span_ms <= 1000 + paused_ms || self.workload.mode.sync_acks,
                 "a failover lost {span_ms} ms of answered sends"
             );
         }

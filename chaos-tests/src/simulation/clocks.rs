@@ -36,15 +36,17 @@ pub(super) struct WallError {
     behind_ms: u64,
     /// Nothing while every clock has been exact.
     tolerance_ms: u64,
+    /// A leap within the tolerance is followed, and may bring a wrong clock within it too.
+    small_leap_ms: u64,
 }
 
 impl WallError {
     pub fn ahead_ms(&self) -> u64 {
-        self.ahead_ms + self.tolerance_ms
+        self.ahead_ms + self.tolerance_ms + self.small_leap_ms
     }
 
     pub fn behind_ms(&self) -> u64 {
-        self.behind_ms + self.tolerance_ms
+        self.behind_ms + self.tolerance_ms + self.small_leap_ms
     }
 
     fn allow(&mut self, offset_ms: i64) {
@@ -69,6 +71,10 @@ impl Clock {
 
     pub fn has_been_paused(&self) -> bool {
         self.missed_ms > 0
+    }
+
+    pub fn missed_ms(&self) -> u64 {
+        self.missed_ms
     }
 
     pub fn is_right(&self) -> bool {
@@ -134,6 +140,9 @@ impl World {
         self.note(format_args!("b{index}'s clock leaps by {by_ms} ms for {for_ms} ms"));
         self.brokers[index].clock.leap_ms = by_ms;
         self.wall_error.tolerance_ms = TOLERANCE_MS;
+        if by_ms.unsigned_abs() <= TOLERANCE_MS {
+            self.wall_error.small_leap_ms = self.wall_error.small_leap_ms.max(by_ms.unsigned_abs());
+        }
         self.after(for_ms, move |world| world.brokers[index].clock.leap_ms = 0);
     }
 

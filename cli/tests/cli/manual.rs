@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::support::*;
 
 /// Of Cargo, Docker and the tools of the tests.
-const FOREIGN_FLAGS: &str = "--debug-assertions --release-server \
+const FOREIGN_FLAGS: &str = "--debug-assertions --records --release-server --version \
     --build --detach --entrypoint --env --example --fuzz-dir --ignored \
     --include-ignored --locked --nocapture --only --open --path --profile --publish --release --report --rm \
     --sanitizer --seconds --seed --target --test --volume --volumes --wait --workspace --write";

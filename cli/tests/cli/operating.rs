@@ -3,10 +3,27 @@
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use gimbal_client::Message;
+use gimbal_client::{ErrorKind, Message, ResetTo, Start};
 use serde_json::json;
 
 use crate::support::*;
+
+#[tokio::test]
+async fn what_was_shown_of_a_topic_resets_and_deletes_no_later_one_of_its_name() {
+    let server = Server::standalone(&[]);
+    let client = connect(&server).await;
+    server.send("orders", "old").text();
+    server.cli("group create g --from earliest").text();
+    let (topic, to) = (client.topics().await.unwrap().remove(0), ResetTo::Start(Start::Latest));
+    let preview = client.preview_reset("orders", "g", to).await.unwrap();
+    server.cli("topic delete orders --yes").text();
+    server.send("orders", "new").text();
+
+    let reset = client.reset_as_previewed("orders", "g", to, &preview).await;
+    assert_eq!(reset.unwrap_err().kind(), ErrorKind::Changed);
+    assert_eq!(client.delete_seen_topic(&topic).await.unwrap_err().kind(), ErrorKind::Changed);
+    assert_eq!(server.cli("consume orders --group g --count 1").text(), "new\n");
+}
 
 #[test]
 fn a_topic_is_described_updated_and_deleted_with_its_messages() {

@@ -18,7 +18,7 @@ fn update(name: &str, max_attempts: u32) -> Change {
 }
 
 fn delete(name: &str) -> Change {
-    Change::DeleteGroup(Named { name: name.into() })
+    Change::DeleteGroup(Named { name: name.into(), created: 0 })
 }
 
 #[tokio::test]

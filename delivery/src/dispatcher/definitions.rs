@@ -3,7 +3,7 @@
 use gimbal_store::record::{
     GroupDefinition, GroupId, Record, Start, SubscriptionId, TopicDefinition, TopicId,
 };
-use gimbal_store::{Position, Seek};
+use gimbal_store::{Cold, Position, Seek};
 
 use super::{Settings, Stop};
 use crate::{DEAD_LETTER_PREFIX, RETRY_PREFIX, Refusal, Reply, State, Turn};
@@ -148,7 +148,18 @@ pub(super) fn subscribe(
     check_room_to_subscribe(turn.state)?;
     let group = group_on_first_use(group, settings, turn)?;
     let id = SubscriptionId { group, topic };
-    let (topic, group) = (&turn.state.topics[topic], &turn.state.groups[group]);
+    let cursors = first_cursors(id, start, turn)?;
+    turn.log(Record::Subscribed { subscription: id, cursors }, &[]);
+    Ok(id)
+}
+
+/// Where the group would start in a topic that it has never read.
+pub(super) fn first_cursors(
+    id: SubscriptionId,
+    start: Option<Start>,
+    turn: &Turn<'_>,
+) -> Result<Vec<u64>, Cold> {
+    let (topic, group) = (&turn.state.topics[id.topic], &turn.state.groups[id.group]);
     let is_young = |since_ms: u64| turn.wall_ms.saturating_sub(since_ms) < YOUNG_MS;
     let target = match (start, start.or(group.definition.start)) {
         (_, Some(Start::Earliest)) => Seek::Position(0),
@@ -160,7 +171,5 @@ pub(super) fn subscribe(
         (_, None) if is_young(group.created_ms) => Seek::Position(group.created_at),
         (_, None) => Seek::Position(Position::MAX),
     };
-    let cursors = turn.seek(id.topic, target)?;
-    turn.log(Record::Subscribed { subscription: id, cursors }, &[]);
-    Ok(id)
+    turn.seek(id.topic, target)
 }

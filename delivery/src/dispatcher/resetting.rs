@@ -20,8 +20,14 @@ pub(super) fn reset(
     let id = SubscriptionId { group, topic };
     let cursors = cursors_at(topic, to, turn)?;
     let (known, ends) = (turn.state.subscriptions.get(&id), turn.state.topics[topic].ends.clone());
-    let report = known.map_or(Ok(SubscriptionReport::default()), |_| lag::report(id, turn))?;
-    let unsettled = known.map_or(ends.clone(), |it| lag::first_unsettled(it));
+    let (report, unsettled) = match known {
+        Some(subscription) => (lag::report(id, turn)?, lag::first_unsettled(subscription)),
+        None => {
+            let first = definitions::first_cursors(id, None, turn)?;
+            let backlog = ends.iter().zip(&first).map(|(end, offset)| end - offset).sum();
+            (SubscriptionReport { backlog, ..SubscriptionReport::default() }, first)
+        }
+    };
     let moves = cursors.iter().map(|&Slot { queue, offset: to }| Move {
         queue,
         from: unsettled[usize::from(queue)],
@@ -30,19 +36,21 @@ pub(super) fn reset(
     });
     let moves: Vec<_> = moves.collect();
     let is_moved = |queue: u16| cursors.binary_search_by_key(&queue, |slot| slot.queue).is_ok();
-    let untouched = known.map_or(0, |subscription| {
+    let unread_from = |cursors: &[u64]| {
+        let queues = (0..).zip(ends.iter().zip(cursors));
+        queues.filter(|(queue, _)| !is_moved(*queue)).map(|(_, (end, at))| end - at).sum::<u64>()
+    };
+    let untouched = known.map_or(unread_from(&unsettled), |subscription| {
         let open = subscription.open.keys().filter(|slot| !is_moved(slot.queue)).count() as u64;
         let keys = subscription.keys.by_id.iter().filter(|((_, queue), _)| !is_moved(*queue));
-        let queues = (0..).zip(ends.iter().zip(&subscription.cursors));
-        let unread = queues.filter(|(queue, _)| !is_moved(*queue)).map(|(_, (end, at))| end - at);
-        open + keys.map(|(_, key)| key.backlog).chain(unread).sum::<u64>()
+        open + keys.map(|(_, key)| key.backlog).sum::<u64>() + unread_from(&subscription.cursors)
     });
     let lag_after = untouched + moves.iter().map(|it| it.end - it.to).sum::<u64>();
 
     if let Some(request) = request.filter(|it| turn.state.ending(*it, turn.now_ms).is_none()) {
         if known.is_none() {
             definitions::check_room_to_subscribe(turn.state)?;
-            turn.log(Record::Subscribed { subscription: id, cursors: ends }, &[]);
+            turn.log(Record::Subscribed { subscription: id, cursors: unsettled }, &[]);
         }
         turn.consume(id, Consumption::Reset { cursors, ticket: turn.state.last_ticket, request });
     }

@@ -137,3 +137,15 @@ fn a_receive_is_blamed_for_its_selection_as_the_next_of_its_consumer_would_be() 
     let blamed = rig.blamed();
     assert!(blamed.contains(&Some(next.signature())) && blamed.last() == Some(&None));
 }
+
+#[test]
+fn a_reset_shows_what_a_group_loses_that_has_not_read_the_topic_yet() {
+    let mut rig = Rig::new(1);
+    rig.define("g", Some(Start::Earliest), policy(gimbal_store::record::OnExhausted::Park, 1));
+    rig.send(&["a", "b"]);
+    let preview = GroupRequest::Reset { to: Target::Every(Start::Latest), request: None };
+    let Ok(Reply::Reset { report, moves, lag_after }) = rig.call(to_group("g", preview)) else {
+        panic!("no preview")
+    };
+    assert_eq!((report.lag(), lag_after, moves[0].from, moves[0].to), (2, 0, 0, 2));
+}

@@ -103,7 +103,7 @@ pub fn topic_readers(call: Call) -> Started {
     if let Some(group) = name.strip_prefix(RETRY_PREFIX) {
         return at_once(success().with_body(json!({"groupList": [group]})));
     }
-    let described = call.ask(Request::DescribeTopic(Named { name }));
+    let described = call.ask(Request::DescribeTopic(Named { name, created: 0 }));
     later(async {
         let Reply::TopicDescription(topic) = described.await? else {
             return Err(Refusal::unexpected_reply());

@@ -279,7 +279,7 @@ fn try_peer_ports(cluster: &Cluster, files: &Files) {
                 let socket = tokio::net::TcpStream::connect(cluster.peer_address(broker)).await;
                 let mut stream = peers.introduce(socket.unwrap()).await?;
                 assert_eq!(stream.is_tls(), belongs);
-                stream.write_all(b"GMBL\0\0\0\0").await?;
+                stream.write_all(b"GMBL\x01\0\0\0").await?;
                 stream.read_to_end(&mut answer).await
             });
             let answer = String::from_utf8_lossy(&answer);
