@@ -18,6 +18,7 @@ from rocketmq.v5.util import Misc
 Json = dict[str, Any]
 
 OUTPUT_LOCK = threading.Lock()
+START_ATTEMPTS = 5
 
 
 class Driver:
@@ -36,19 +37,27 @@ class Driver:
 
     def producer(self, request: Json) -> Json:
         checker = Callbacks(partial(self._call, request["client"]))
-        producer = rocketmq.Producer(configuration(request), [request["topic"]], checker)
+        producer = partial(rocketmq.Producer, configuration(request), [request["topic"]], checker)
         return self._start(request, producer)
 
     def simple_consumer(self, request: Json) -> Json:
-        consumer = rocketmq.SimpleConsumer(
-            configuration(request), request["group"], subscription(request), request["wait_s"]
+        consumer = partial(
+            rocketmq.SimpleConsumer,
+            configuration(request),
+            request["group"],
+            subscription(request),
+            request["wait_s"],
         )
         return self._start(request, consumer)
 
     def push_consumer(self, request: Json) -> Json:
         handler = Callbacks(partial(self._call, request["client"]))
-        consumer = rocketmq.PushConsumer(
-            configuration(request), request["group"], handler, subscription(request)
+        consumer = partial(
+            rocketmq.PushConsumer,
+            configuration(request),
+            request["group"],
+            handler,
+            subscription(request),
         )
         return self._start(request, consumer)
 
@@ -96,8 +105,17 @@ class Driver:
         self._calls.pop(request["call"]).set_result(request["answer"])
         return {}
 
-    def _start(self, request: Json, client: Any) -> Json:
-        client.startup()
+    def _start(self, request: Json, create: Callable[[], Any]) -> Json:
+        # If its route comes before it has added its callback, the client runs that on this thread,
+        # which has no event loop, and fails to start.
+        for attempts_left in reversed(range(START_ATTEMPTS)):
+            client = create()
+            try:
+                client.startup()
+                break
+            except Exception as error:
+                if attempts_left == 0 or "failed to fetch topic" not in str(error):
+                    raise
         self._clients[request["client"]] = client
         return {}
 

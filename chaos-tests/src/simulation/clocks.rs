@@ -36,17 +36,23 @@ pub(super) struct WallError {
     behind_ms: u64,
     /// Nothing while every clock has been exact.
     tolerance_ms: u64,
-    /// A leap within the tolerance is followed, and may bring a wrong clock within it too.
-    small_leap_ms: u64,
+    /// A step within the tolerance is followed, and from there a clock that is a little further off.
+    second_step_ms: u64,
 }
 
 impl WallError {
     pub fn ahead_ms(&self) -> u64 {
-        self.ahead_ms + self.tolerance_ms + self.small_leap_ms
+        self.ahead_ms + self.tolerance_ms + self.second_step_ms
     }
 
     pub fn behind_ms(&self) -> u64 {
-        self.behind_ms + self.tolerance_ms + self.small_leap_ms
+        self.behind_ms + self.tolerance_ms + self.second_step_ms
+    }
+
+    fn allow_second_step(&mut self, step_ms: u64) {
+        if step_ms <= TOLERANCE_MS {
+            self.second_step_ms = self.second_step_ms.max(step_ms);
+        }
     }
 
     fn allow(&mut self, offset_ms: i64) {
@@ -105,6 +111,7 @@ impl World {
         offsets.sort_unstable();
         self.wall_error.allow(offsets[offsets.len() / 2]);
         self.wall_error.tolerance_ms = TOLERANCE_MS;
+        self.wall_error.allow_second_step(offset_ms.unsigned_abs().saturating_sub(TOLERANCE_MS));
     }
 
     pub(super) fn hear_master_s_time(&mut self, index: Host, told_ms: u64) {
@@ -140,9 +147,7 @@ impl World {
         self.note(format_args!("b{index}'s clock leaps by {by_ms} ms for {for_ms} ms"));
         self.brokers[index].clock.leap_ms = by_ms;
         self.wall_error.tolerance_ms = TOLERANCE_MS;
-        if by_ms.unsigned_abs() <= TOLERANCE_MS {
-            self.wall_error.small_leap_ms = self.wall_error.small_leap_ms.max(by_ms.unsigned_abs());
-        }
+        self.wall_error.allow_second_step(by_ms.unsigned_abs());
         self.after(for_ms, move |world| world.brokers[index].clock.leap_ms = 0);
     }
 
