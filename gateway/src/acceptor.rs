@@ -1,7 +1,6 @@
 //! Accepts connections up to a limit, and owns their tasks.
 
 use std::future::poll_fn;
-use std::task::Context;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
@@ -41,8 +40,7 @@ impl Acceptor {
     /// The next connection that there is room for. Safe to cancel.
     pub async fn accept(&mut self) -> (TcpStream, Watch) {
         loop {
-            let accept = |context: &mut Context<'_>| self.listener.poll_accept(context);
-            let accepted = poll_fn(|context| self.queue.poll(context, accept)).await;
+            let accepted = poll_fn(|context| self.queue.poll_accept(context, &self.listener)).await;
             while self.connections.try_join_next().is_some() {}
             match accepted {
                 Ok((socket, _)) if self.connections.len() < self.limit => {

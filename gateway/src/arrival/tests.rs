@@ -121,6 +121,21 @@ async fn a_connection_counts_from_the_accept_queue() {
 }
 
 #[tokio::test]
+async fn a_slow_start_does_not_age_the_connections_that_come_after_it() {
+    let bound_at = Instant::now();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    thread::sleep(WHILE);
+    let started = Instant::now();
+    let mut acceptor = Acceptor::new(listener, bound_at, 8);
+    assert!(acceptor.accept().now_or_never().is_none());
+
+    let mut client = TcpStream::connect(address).unwrap();
+    client.write_all(b"request").unwrap();
+    assert!(acceptor.accept().await.1.since() >= started);
+}
+
+#[tokio::test]
 async fn a_socket_that_is_never_empty_does_not_age() {
     let mut rig = Rig::new().await;
     let mut writes = vec![rig.write(10), rig.write(10)];

@@ -1,15 +1,19 @@
 //! When a socket or a stream was last known to be empty.
 
 use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
 
+use rustix::event::{self, PollFd, PollFlags, Timespec};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::coop;
 use tokio::time::Instant;
 
-use super::Ticker;
 use super::moment::Moment;
+use super::{Ticker, USUAL_LAG};
 
 /// A reader that waits has nothing to read until it is woken. So the moment is noted in its waker,
 /// and holds however long its task then takes to run.
@@ -77,6 +81,24 @@ impl Watch {
         // A socket is also pending when its task has used up its turn.
         let has_yielded = self.registered.is_some() && !coop::has_budget_remaining();
         self.is_waiting = polled.is_pending() && !has_yielded;
+        polled
+    }
+
+    /// For an accept queue. The ticker is behind on a node that has just started or woken, so the
+    /// system is then asked whether the queue is empty.
+    pub fn poll_accept(
+        &mut self,
+        context: &mut Context<'_>,
+        listener: &TcpListener,
+    ) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
+        let polled = self.poll(context, |context| listener.poll_accept(context));
+        let now = Instant::now();
+        if polled.is_pending() && now > self.since + USUAL_LAG {
+            let mut queue = [PollFd::new(listener, PollFlags::IN)];
+            if event::poll(&mut queue, Some(&Timespec::default())) == Ok(0) {
+                self.advance(now);
+            }
+        }
         polled
     }
 

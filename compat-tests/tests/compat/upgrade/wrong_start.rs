@@ -46,7 +46,8 @@ pub fn followers(cluster: &mut Cluster) -> [&'static str; 2] {
     let mut controllers = cluster.controllers();
     controllers.retain(|name| *name != format!("c{leader}"));
     let group = cluster.wait_for_full_sync_set();
-    [controllers[0], cluster.slaves_of(&group)[0]]
+    // Not the first broker, which the test's bare clients connect to.
+    [controllers[0], cluster.slaves_of(&group)[1]]
 }
 
 /// Returns the node's files as the release left them.
