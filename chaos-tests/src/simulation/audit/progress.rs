@@ -104,6 +104,11 @@ impl Progress {
         for (message, _) in &handout.set_aside {
             self.check_is_owed(message.slot);
             self.set_stage(message.slot, Stage::Due);
+            // Expiry has reached an original whose redriven copy is open. Only the copy is owed.
+            let has_expired = message.slot.offset < self.queue(message.slot).start;
+            if has_expired && self.message(message.slot).is_redriven {
+                self.leave_line(message.slot);
+            }
         }
         for slot in handout.leased.iter().map(|it| it.slot) {
             self.check_is_next(slot);
