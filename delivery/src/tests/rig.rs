@@ -138,6 +138,12 @@ fn settings() -> Settings {
     }
 }
 
+pub fn plain_send(messages: Vec<Outgoing>) -> Request {
+    let send =
+        TopicRequest::Send { messages, half: None, sequence: None, created: u64::MAX, spot: false };
+    to_topic("t", send)
+}
+
 pub fn to_topic(topic: &str, request: TopicRequest) -> Request {
     Request::Topic { topic: topic.into(), request }
 }
@@ -287,17 +293,7 @@ impl Rig {
 
     pub fn send(&mut self, bodies: &[impl AsRef<str>]) -> Reply {
         let messages = bodies.iter().map(|body| outgoing(body.as_ref(), 0)).collect();
-        self.call(to_topic(
-            "t",
-            TopicRequest::Send {
-                messages,
-                half: None,
-                sequence: None,
-                created: u64::MAX,
-                spot: false,
-            },
-        ))
-        .unwrap()
+        self.call(plain_send(messages)).unwrap()
     }
 
     fn withhold(&mut self, message: Outgoing, half: Option<Half>) -> Ticket {

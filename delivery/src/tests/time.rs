@@ -98,16 +98,7 @@ fn no_delay_is_counted_from_a_time_that_is_in_doubt_but_its_repeat_is_answered()
     let mut rig = Rig::new(1);
     let delayed = |body| {
         let messages = vec![Outgoing { delay_ms: 5000, ..outgoing(body, 0) }];
-        to_topic(
-            "t",
-            TopicRequest::Send {
-                messages,
-                half: None,
-                sequence: None,
-                created: u64::MAX,
-                spot: false,
-            },
-        )
+        plain_send(messages)
     };
     let first = rig.call(delayed("first"));
     rig.is_clock_in_doubt = true;

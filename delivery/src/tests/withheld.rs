@@ -86,16 +86,7 @@ fn a_stray_copy_of_a_recalled_send_is_a_repeat_and_a_later_send_is_not() {
     let due_ms = rig.now + 500;
     let send = |rig: &mut Rig, born_ms| {
         let messages = vec![Outgoing { born_ms, ..outgoing("m", due_ms) }];
-        rig.call(to_topic(
-            "t",
-            TopicRequest::Send {
-                messages,
-                half: None,
-                sequence: None,
-                created: u64::MAX,
-                spot: false,
-            },
-        ))
+        rig.call(plain_send(messages))
     };
     let ticket = rig.schedule("m", due_ms);
     rig.call(to_topic("t", TopicRequest::Recall { ticket, due_ms, born_ms: 7 })).unwrap();
