@@ -30,6 +30,8 @@ pub fn catalog(pair: &mut Pair) {
     pair.row("a message to each topic, beside a snapshot");
     pair.ask(Request::Crew { group: "g0".into(), request: CrewRequest::Progress });
     pair.look("t0", "g0");
+    pair.testify();
+    pair.row("the report for a recovery of the controllers");
     pair.change_roles();
     let leave = Request::Presence { client: mark("c"), sign: Sign::Closed };
     pair.beside_a_snapshot(|pair| pair.ask(leave));
@@ -42,6 +44,9 @@ pub fn catalog(pair: &mut Pair) {
     pair.ask(Request::DeleteGroup { group: "g0".into(), id: report.id });
     pair.delete_topic("t0");
     pair.row("the largest group and topic are deleted");
+    pair.restore();
+    assert_eq!(pair.replica().state().topic_id("t1"), None);
+    pair.row("all others turn out to be deleted after a restore");
 }
 
 /// Each segment has messages in very many queues.
@@ -55,6 +60,12 @@ pub fn queues(pair: &mut Pair) {
         }
     }
     pair.row("two messages in each of 1,024,000 queues");
+    pair.depose(|pair| _ = pair.start(send("t0", vec![message()]), 1000));
+    pair.take_answers();
+    pair.row("a master is deposed, and cuts its index back");
+    let middle = pair.size(32 << 20);
+    pair.destroy(middle..middle + pair.size(1 << 20));
+    pair.row("1 MiB of the log is destroyed on both disks");
     pair.ask_all([topic("t", 1024), group("g", 1, 3)]);
     pair.send_many("t", pair.size(1_500_000), |_| message());
     let middle_ms = pair.unix_ms();

@@ -1,7 +1,10 @@
 //! A master and a slave on real files, with this program as their network, clock and controller.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fs;
 use std::hint::black_box;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +17,8 @@ use rustix::time::{ClockId, clock_gettime};
 use tempfile::TempDir;
 
 const RETENTION_MS: u64 = 20 * 60_000;
+/// It is never reached, but has the master keep its accounts.
+const RETENTION_BYTES: u64 = 1 << 40;
 /// Unix time at the start.
 const START_MS: u64 = 1_800_000_000_000;
 const TICK_MS: u64 = 500;
@@ -38,7 +43,7 @@ pub struct Pair {
 struct Node {
     replica: Replica,
     inbox: VecDeque<Event>,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 #[derive(Default)]
@@ -51,14 +56,17 @@ struct Figures {
 
 impl Node {
     fn new(index: usize, id: u64) -> Self {
-        let directory = tempfile::tempdir().unwrap();
+        Self::open(tempfile::tempdir().unwrap(), index, id)
+    }
+
+    fn open(directory: TempDir, index: usize, id: u64) -> Self {
         let broker = format!("b{index}");
         let owner = Owner { broker, replica_group: "g".into(), new_directory: id };
         let disk = Arc::new(OsDisk::lock(directory.path()).unwrap());
         let store = Store::open(disk, owner, DEFAULT_SEGMENT_BYTES).unwrap();
-        let retention = Retention { age_ms: RETENTION_MS, bytes: None };
+        let retention = Retention { age_ms: RETENTION_MS, bytes: Some(RETENTION_BYTES) };
         let replica = Replica::new(store, id, Settings { retention, ..settings() }).unwrap();
-        Self { replica, inbox: VecDeque::new(), _directory: directory }
+        Self { replica, inbox: VecDeque::new(), directory }
     }
 }
 
@@ -202,6 +210,39 @@ impl Pair {
         self.elect(self.master, &[0, 1]);
     }
 
+    /// The master starts again on its log as on a backup's. The controllers know none of its topics.
+    pub fn restore(&mut self) {
+        let (master, id) = (self.master, self.new_id());
+        let Node { replica, directory, .. } =
+            std::mem::replace(&mut self.nodes[master], Node::new(master, id));
+        let restored = format!(r#"{{"restored_epoch": {},"#, replica.store().last_epoch());
+        replica.close().unwrap();
+        let path = directory.path().join("broker.json");
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace('{', &restored)).unwrap();
+        self.nodes[master] = Node::open(directory, master, id);
+        self.elect(master, &[0, 1]);
+    }
+
+    /// What a broker tells controllers that have lost their state.
+    pub fn testify(&mut self) {
+        for index in 0..2 {
+            let report = self.measure(index, |node| node.replica.recovery_reporter());
+            assert!(in_background(report).is_complete);
+        }
+    }
+
+    /// Zeroes this stretch of the log's first segment on both disks, until the master has rebuilt it.
+    pub fn destroy(&mut self, range: Range<u64>) {
+        for node in &self.nodes {
+            let path = node.directory.path().join(format!("commitlog/{:020}", 0));
+            let file = fs::OpenOptions::new().write(true).open(path).unwrap();
+            file.write_all_at(&vec![0; (range.end - range.start) as usize], range.start).unwrap();
+        }
+        self.ask(Request::Suspect(range.start));
+        self.pass(60_000);
+        assert!(self.replica().state().recent_losses().next().is_some(), "nothing was given up");
+    }
+
     fn elect(&mut self, master: usize, sync_set: &[usize]) {
         let hanging = self.hanging.take().into_iter().flatten();
         let deposed = std::mem::replace(&mut self.master, master);
@@ -313,6 +354,11 @@ impl Pair {
                 Some(jobs) => return jobs.push(job),
                 None => (index, Event::Done(job.run())),
             },
+            Effect::Borrow(position) => {
+                let lender = &self.nodes[1 - index].replica;
+                let (copy, lender) = (lender.store().lender(position)(), &lender.node().broker);
+                (index, Event::Borrowed { position, lender: lender.clone(), copy })
+            }
             Effect::Background(work) => (index, in_background(work)),
             Effect::Discard(garbage) => return in_background(|| drop(garbage)),
             _ => return,

@@ -151,4 +151,11 @@ pub fn held(pair: &mut Pair) {
     pair.send_many("t", 3 * count, |_| message());
     pair.depose(|pair| flood(pair, 60_000));
     pair.row("a master is deposed with as much, which it drops");
+    pair.send_many("t", 3 * count, |_| message());
+    pair.depose(|pair| {
+        for _ in 0..count / 2000 {
+            pair.start(send("t", (0..MAX_SEND).map(|_| message()).collect()), 60_000);
+        }
+    });
+    pair.row("the same, in the smallest messages");
 }

@@ -19,6 +19,7 @@ use gimbal_proto::v1::{
 };
 use gimbal_security::Peers;
 use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::{Channel, Endpoint};
@@ -171,9 +172,10 @@ impl Cluster {
 
     /// Without a report, if the writer is stuck: that is no testimony.
     async fn testimony(&self, registration: &Registration, writer: &Writer) -> Testimony {
-        let Some(logged) = writer.look(Replica::recovery_report).await else {
+        let Some(reporter) = writer.look(Replica::recovery_reporter).await else {
             return Testimony::default();
         };
+        let logged = spawn_blocking(reporter).await.expect("a panic ends the process");
         let (topics, groups) = (logged.topics.into_values(), logged.groups.into_values());
         let mut view = ClusterView::clone(&self.view());
         // What is older and not in the view has been deleted. What the log has made by itself has

@@ -43,6 +43,7 @@ use gimbal_store::{Done, Epoch, Job, Position, Room, Store, StoreError};
 
 use self::following::Following;
 use self::giving_up::Finding;
+pub(crate) use self::giving_up::SECTOR_PATIENCE_MS;
 use self::intake::Intake;
 pub(crate) use self::leading::HANDOVER_MS;
 use self::leading::{LastMaster, Leading};
@@ -364,13 +365,18 @@ impl Replica {
                 leading.on_flags(group, &self.ledger);
             }
             (Role::Idle, Some(master)) if master == self.node => {
-                if !self.ledger.apply_everything()? {
+                let mut is_ready = self.ledger.apply_everything()?;
+                if is_ready && self.store().is_restored() {
+                    let clocks = self.last_master.clocks(group, self.state(), now);
+                    restored::write_first_records(view, &mut self.ledger, clocks)?;
+                    is_ready = false;
+                }
+                if !is_ready {
                     self.promotion = Some(view.clone());
                     return Ok(());
                 }
                 let leading = Leading::open(
                     master,
-                    view,
                     group,
                     self.settings.clone(),
                     std::mem::take(&mut self.last_master),
@@ -485,12 +491,12 @@ impl Replica {
     }
 
     pub fn status(&self, now: Now) -> Status {
-        let store = self.store();
+        let (store, (log_epoch, log_end)) = (self.store(), self.ledger.usable_log());
         let log = Status {
             cluster_id: store.identity().cluster_id,
             epoch: store.identity().epoch,
-            log_epoch: store.last_epoch(),
-            log_end: store.written(),
+            log_epoch,
+            log_end,
             is_full: store.room() < Room::Everything,
             is_damaged: store.damaged().len() > 0,
             last_loss: self.state().recent_losses().next_back().cloned(),

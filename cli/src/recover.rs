@@ -74,11 +74,12 @@ pub async fn run(args: Args) -> Result<()> {
         deleted_topics,
         deleted_groups,
         has_backup,
+        outdated,
     } = plan;
     let view = view.unwrap_or_default();
     let groups = &view.replica_groups;
     let mut missing: BTreeSet<_> =
-        brokers.iter().map(|it| it.trim().into()).chain(missing).collect();
+        brokers.iter().map(|it| it.trim().into()).chain(missing).chain(outdated.clone()).collect();
     if let Some(unnamed) = heard.iter().find(|broker| !missing.contains(*broker)) {
         bail!("the broker {unnamed:?} has called, and is not in --brokers; name every one");
     }
@@ -93,11 +94,19 @@ pub async fn run(args: Args) -> Result<()> {
     let only_observed = groups.iter().filter(|it| it.brokers.iter().all(|info| info.observer));
     let only_observed = Vec::from_iter(only_observed.map(|it| output::escape(&it.name)));
     let names = output::escape(&Vec::from_iter(missing.iter().cloned()).join(", "));
+    let outdated = match outdated.is_empty() {
+        true => String::new(),
+        false => output::escape(&format!(
+            " The log of {} is from before an earlier recovery, so it counts as absent, and goes on \
+             waiting.",
+            output::some_of(&outdated)
+        )),
+    };
     let risk = format!(
         "{names} are absent, empty or damaged, and may hold the only copy of the newest messages"
     );
     if yes && may_lose && !accept_loss {
-        bail!("{risk}; start them and try again, or add --accept-loss");
+        bail!("{risk}; start them and try again, or add --accept-loss.{outdated}");
     }
     let displacement = displacement_text(&displaced, &displaced_topics);
     if yes && !displaced_topics.is_empty() && !set_aside {
@@ -167,6 +176,9 @@ pub async fn run(args: Args) -> Result<()> {
             "Absent, empty or damaged: {names}. The others hold every message of the groups above. \
              A group that is not listed is left out, so start its brokers first.\n"
         );
+    }
+    if !outdated.is_empty() {
+        text += &format!("{}\n", outdated.trim_start());
     }
     for name in only_observed {
         text += &format!("Only observers hold {name}; it will need `gimbal force-election`.\n");

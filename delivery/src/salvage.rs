@@ -17,6 +17,8 @@ use crate::catalog::Catalog;
 use crate::subscription::Subscription;
 use crate::{FrozenState, Loss, State};
 
+type Dropped = BTreeMap<(TopicId, Slot), Position>;
+
 pub struct Salvaging {
     state: State,
     is_past_hole: bool,
@@ -192,9 +194,9 @@ impl Salvaging {
         wall_ms: u64,
         mut tell: impl FnMut(&Loss),
     ) -> FrozenState {
-        self.drop_open(salvage);
+        let dropped = self.drop_open(salvage);
         self.rewind_keys(salvage.lost_entries());
-        for (position, topic, place) in self.casualties(salvage) {
+        for (position, topic, place) in self.casualties(salvage, dropped) {
             self.state.lose(position, topic, place, wall_ms);
             tell(self.state.recent_losses().next_back().expect("it was added"));
         }
@@ -206,10 +208,13 @@ impl Salvaging {
         self.state.apply(Record::Consumed(id, consumption), logged);
     }
 
-    fn drop_open(&mut self, salvage: &Salvage) {
-        let mut handouts = Vec::new();
+    /// Gives what it has dropped, with where that lay.
+    fn drop_open(&mut self, salvage: &Salvage) -> Dropped {
+        let (mut handouts, mut positions) = (Vec::new(), Dropped::new());
         for (id, subscription) in self.state.subscriptions.iter() {
             let gone = subscription.open.iter().filter(|(_, open)| salvage.has_lost(open.at));
+            let gone = gone
+                .inspect(|(slot, open)| _ = positions.insert((id.topic, **slot), open.at.position));
             let dropped = Vec::from_iter(gone.map(|(slot, _)| *slot));
             if !dropped.is_empty() {
                 let ticket = self.state.last_ticket;
@@ -219,6 +224,7 @@ impl Salvaging {
         for (id, handout) in handouts {
             self.consume(id, Consumption::HandedOut(handout));
         }
+        positions
     }
 
     /// A key counts its followers, and a message whose marks are unknown may have been one. Such a
@@ -243,7 +249,11 @@ impl Salvaging {
         }
     }
 
-    fn casualties(&self, salvage: &Salvage) -> Vec<(Position, Option<TopicId>, LostPlace)> {
+    fn casualties(
+        &self,
+        salvage: &Salvage,
+        mut dropped: Dropped,
+    ) -> Vec<(Position, Option<TopicId>, LostPlace)> {
         let (state, mut casualties) = (&self.state, Vec::new());
         casualties
             .extend(salvage.unaccounted().map(|position| (position, None, LostPlace::Unknown)));
@@ -253,6 +263,13 @@ impl Salvaging {
             let slot = Slot { queue, offset };
             let is_kept = state.topics.items.get(&topic).is_some_and(|it| it.retains(slot));
             if is_kept && !state.losses.positions.contains(&position) {
+                casualties.push((position, Some(topic), LostPlace::Queued(slot)));
+                dropped.remove(&(topic, slot));
+            }
+        }
+        // The rest are redriven letters, which their topic no longer keeps.
+        for ((topic, slot), position) in dropped {
+            if !state.losses.positions.contains(&position) {
                 casualties.push((position, Some(topic), LostPlace::Queued(slot)));
             }
         }

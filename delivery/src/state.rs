@@ -1,7 +1,7 @@
 mod chores;
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use gimbal_planted::Bug;
@@ -522,14 +522,12 @@ impl State {
         self.groups.ids.get(name).copied()
     }
 
-    pub fn definitions(&self) -> (Vec<TopicDefinition>, Vec<GroupDefinition>) {
-        let topics = self.topics.items.values().map(|topic| topic.definition.clone());
-        (topics.collect(), self.groups.items.values().map(|it| it.definition.clone()).collect())
+    pub fn topics(&self) -> impl Iterator<Item = (TopicId, &TopicDefinition)> {
+        self.topics.items.iter().map(|(id, topic)| (*id, &topic.definition))
     }
 
-    /// The names and revisions of the topics, and of the groups, that were deleted last.
-    pub fn deletions(&self) -> [Vec<(String, u64)>; 2] {
-        [&self.topics.deleted, &self.groups.deleted].map(|deleted| deleted.clone().into())
+    pub fn groups(&self) -> impl Iterator<Item = (GroupId, &GroupDefinition)> {
+        self.groups.items.iter().map(|(id, group)| (*id, &group.definition))
     }
 
     /// None until a master of version 2 has heard from every broker.
@@ -613,7 +611,8 @@ fn effort_of(record: &Record) -> u64 {
                 effort::TIMER
             }
             Record::Published { cause: Cause::Sent { .. }, .. } | Record::Consumed(..) => 0,
-            Record::Subscribed { cursors, .. } => effort::REQUEST + 8 * cursors.len() as u64,
+            // Most of it is the faults of new pages.
+            Record::Subscribed { cursors, .. } => effort::REQUEST + 32 * cursors.len() as u64,
             Record::TopicDefined { definition, .. } => {
                 effort::REQUEST + 16 * u64::from(definition.queues)
             }
@@ -624,5 +623,17 @@ fn effort_of(record: &Record) -> u64 {
 impl FrozenState {
     pub fn retained_from(&self) -> Position {
         self.0.retained_from
+    }
+
+    pub fn definitions(
+        &self,
+    ) -> (BTreeMap<TopicId, TopicDefinition>, BTreeMap<GroupId, GroupDefinition>) {
+        let topics = self.0.topics().map(|(id, it)| (id, it.clone()));
+        (topics.collect(), self.0.groups().map(|(id, it)| (id, it.clone())).collect())
+    }
+
+    /// The names and revisions of the topics, and of the groups, that were deleted last.
+    pub fn deletions(&self) -> [Vec<(String, u64)>; 2] {
+        [&self.0.topics.deleted, &self.0.groups.deleted].map(|deleted| deleted.clone().into())
     }
 }

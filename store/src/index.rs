@@ -7,9 +7,9 @@ mod runs;
 mod tail;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
-use std::ops::{Bound, Deref, Range};
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -21,7 +21,7 @@ use crate::batch::Header;
 use crate::disk::{checksum, numbered};
 use crate::envelope::Opened;
 use crate::read_ahead::ReadAhead;
-use crate::record::{Location, Marks, QueueId, Record};
+use crate::record::{Cause, Location, Marks, QueueId, Record};
 use crate::segment::Segment;
 use crate::{
     BadBatch, Batch, Disk, Epoch, EpochStart, File, Logged, Position, StoreError, envelope, v1,
@@ -50,6 +50,8 @@ pub(crate) struct Index {
     /// When its first and its last message were written.
     pub tail_times_ms: Option<(u64, u64)>,
     pub lineage: Option<u64>,
+    /// No send that was added from here on is answered before it is committed.
+    pub early_end: Position,
     read_ahead: RefCell<ReadAhead>,
     pub garbage: Vec<SegmentIndex>,
 }
@@ -161,7 +163,10 @@ impl Index {
             let (_, last_ms) = self.tail_times_ms.get_or_insert((logged.time_ms, 0));
             *last_ms = logged.time_ms.max(*last_ms);
         }
-        let Record::Published { topic, slot, marks, stored_ms, .. } = record else { return };
+        let Record::Published { topic, slot, marks, stored_ms, cause } = record else { return };
+        if matches!(cause, Cause::Sent { early: true, .. }) {
+            self.early_end = logged.at.range().end;
+        }
         let id = QueueId { topic: *topic, queue: slot.queue };
         let entry = Entry { at: logged.at, marks: *marks, stored_ms: *stored_ms };
         if self.tail.add(id, slot.offset, entry) {
@@ -344,10 +349,12 @@ impl Index {
         Ok(Entries(Encoded::Read(block)))
     }
 
-    pub fn queue_ids(&self) -> impl Iterator<Item = QueueId> {
-        let mut ids = BTreeSet::from_iter(self.tail.queues.keys().copied());
-        ids.extend(self.sealed.values().flat_map(|index| index.queue_ends(None)).map(|(id, _)| id));
-        ids.into_iter()
+    /// The next queue that has messages in the segment that starts here.
+    pub fn queue_after(&self, segment: Position, after: Option<QueueId>) -> Option<QueueId> {
+        match self.sealed.get(&segment) {
+            Some(index) => index.queue_offsets(after).next().map(|(id, _)| id),
+            None => self.tail.queues_after(after).next().map(|(id, _)| *id),
+        }
     }
 
     /// The offsets of the run in which `position` falls.
@@ -476,6 +483,13 @@ impl SegmentIndex {
         self.entries.end
     }
 
+    pub fn messages(&self) -> u64 {
+        match &self.content {
+            Content::Unencoded(tail, _) => tail.entries as u64,
+            _ => (self.entries.end - self.entries.start) / ENTRY_BYTES as u64,
+        }
+    }
+
     pub fn range(&self) -> &Range<Position> {
         &self.directory.range
     }
@@ -500,8 +514,7 @@ impl SegmentIndex {
         after: Option<QueueId>,
     ) -> impl Iterator<Item = (QueueId, Range<u64>)> {
         let tail = if let Content::Unencoded(tail, _) = &self.content { Some(tail) } else { None };
-        let later = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let unencoded = tail.into_iter().flat_map(move |tail| tail.queues.range(later));
+        let unencoded = tail.into_iter().flat_map(move |tail| tail.queues_after(after));
         let runs = &self.directory.runs;
         let encoded = runs[runs.partition_point(|(id, _)| Some(*id) <= after)..].iter().copied();
         let runs = unencoded.map(|(id, queue)| (*id, queue.run(self.range().start))).chain(encoded);

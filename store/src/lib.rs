@@ -52,7 +52,7 @@ pub use os_disk::OsDisk;
 pub use salvage::{LostEntry, Salvage, Salvaged};
 pub use shape::{Epoch, EpochStart, LogShape, Position, Room, Space};
 pub use snapshot::{ArrivingSnapshot, Snapshot};
-pub use store::{Diagnosis, Patch, Records, SealedSegment, Spot, Store};
+pub use store::{Destroyed, Diagnosis, LogTail, Patch, Records, SealedSegment, Spot, Store};
 pub use warmth::Cold;
 
 /// The version of every file that is written to a broker's data directory.

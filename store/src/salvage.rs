@@ -99,6 +99,11 @@ impl Salvage {
         self.snapshot.clone()
     }
 
+    /// Whether the disk has failed a read so far.
+    pub fn has_unreadable_pages(&self) -> bool {
+        self.log.segments.iter().any(|segment| segment.has_unreadable_pages())
+    }
+
     fn covered(&self) -> Position {
         self.snapshot.as_ref().map_or(0, |it| it.position)
     }

@@ -5,13 +5,13 @@
 use std::io;
 
 use crate::recovery::{DAMAGED_FOLDER, SUPERSEDED_FOLDER};
-use crate::store::DISCARDED_FOLDER;
+use crate::store::{DISCARDED_FOLDER, copying};
 use crate::{Disk, checkpoint, heartbeat, identity, index, log, lookup, snapshot};
 
 const FOLDER: &str = "set-aside";
 /// It exists from the decision until all is moved, and names the folder to move to.
 const ORDER: &str = "setting-aside";
-const MOVED: [&str; 10] = [
+const MOVED: [&str; 11] = [
     log::FOLDER,
     index::FOLDER,
     lookup::FOLDER,
@@ -20,6 +20,7 @@ const MOVED: [&str; 10] = [
     DISCARDED_FOLDER,
     SUPERSEDED_FOLDER,
     checkpoint::PATH,
+    copying::PATH,
     heartbeat::PATH,
     identity::PATH,
 ];

@@ -57,6 +57,12 @@ impl Default for Space {
 }
 
 impl Space {
+    /// What an expiry keeps free on top of its copies, for their index and what consumers write
+    /// meanwhile.
+    pub fn margin_for_copies(copied_bytes: u64) -> u64 {
+        copied_bytes / 16
+    }
+
     /// What both disks have.
     pub fn least(self, other: Self) -> Self {
         Self {

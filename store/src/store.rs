@@ -1,4 +1,5 @@
 mod background;
+pub(crate) mod copying;
 mod expiry;
 mod patching;
 mod reading;
@@ -13,8 +14,8 @@ use std::sync::Arc;
 
 use self::expiry::Expiry;
 pub use self::expiry::SealedSegment;
-pub use self::patching::{Diagnosis, Patch};
-pub use self::records::Records;
+pub use self::patching::{Destroyed, Diagnosis, Patch};
+pub use self::records::{LogTail, Records};
 use self::repair::Scrub;
 pub(crate) use self::repair::Scrubbed;
 use self::space::FreeSpace;
@@ -62,6 +63,7 @@ pub struct Store {
     free_space: FreeSpace,
     scrub: Scrub,
     expiry: Expiry,
+    is_copying: bool,
     /// The lookup files of segments before this are in order.
     lookups_ready: Position,
     is_making_lookup: bool,
@@ -104,6 +106,7 @@ impl Store {
         let mut store = Self {
             free_space,
             expiry: Expiry::new(&*disk, retained_from)?,
+            is_copying: copying::open(&*disk, &identity)?,
             lookups_ready: 0,
             is_making_lookup: false,
             ends_segment: false,
@@ -321,7 +324,7 @@ impl Store {
 
     fn save_answered_sends(&self, cut: Position) -> Result<u64, StoreError> {
         let (mut position, mut answered, mut file) = (cut, 0, Vec::new());
-        while position < self.written() {
+        while position < self.written().min(self.index.early_end) {
             let batch = self.batch(position)?;
             let early = |item: &_| match item {
                 Ok((Record::Published { cause: Cause::Sent { early, .. }, .. }, _)) => *early,

@@ -8,10 +8,8 @@ use gimbal_delivery::State;
 use gimbal_store::record::TopicId;
 use gimbal_store::{Position, Room, SealedSegment, Store};
 
-use super::expiry_plan::MAX_NAMED_GROUPS;
+use super::expiry_plan::{MAX_NAMED_GROUPS, TOPICS_AT_ONCE};
 
-/// Queues of segments that are looked at in one round, and then no further segment.
-const EFFORT: usize = 1 << 14;
 /// A redriven letter is read from where it lies, so its group gets this long to settle it.
 const REDRIVE_MS: u64 = 60_000;
 /// Letters that take less than this part of a segment are not worth keeping track of.
@@ -63,6 +61,10 @@ impl Copies {
 
         let (mut letter_bytes, mut groups) = (0, BTreeSet::new());
         for (segment, letters) in &mut self.letters {
+            if letters.offsets.iter().all(|(topic, _)| state.dead_letters_in(*topic).is_none()) {
+                // Their groups were deleted.
+                continue;
+            }
             let mut offsets = letters.offsets.iter();
             let kept = offsets.find(|it| state.has_dead_letter_among(it.0, it.1.clone()));
             if let Some((group, _)) = kept.and_then(|(topic, _)| state.dead_letters_in(*topic)) {
@@ -96,16 +98,16 @@ impl Copies {
     fn find_letters(&mut self, store: &Store, state: &State) {
         self.seen_to = self.seen_to.max(state.retained_from());
         let mut effort = 0;
-        for SealedSegment { range, .. } in store.sealed_segments(self.seen_to) {
-            if effort >= EFFORT {
+        for SealedSegment { range, messages, .. } in store.sealed_segments(self.seen_to) {
+            if effort >= TOPICS_AT_ONCE {
                 break;
             }
-            let (mut offsets, mut messages, mut count, mut by_mean) = (Vec::new(), 0, 0, 0);
+            let (mut offsets, mut count, mut by_mean) = (Vec::new(), 0, 0);
             effort += 1;
-            for (queue, run) in store.queue_offsets(range.start) {
+            // A topic of dead letters has one queue.
+            for (queue, run) in store.first_queues(range.start) {
                 effort += 1;
                 let length = run.end - run.start;
-                messages += length;
                 if let Some((_, mean_bytes)) = state.dead_letters_in(queue.topic) {
                     count += length;
                     by_mean += length * mean_bytes;
@@ -113,8 +115,7 @@ impl Copies {
                 }
             }
             let segment_bytes = range.end - range.start;
-            let by_count = segment_bytes * count / messages.max(1);
-            let bytes = if count == messages { by_count } else { by_count.min(by_mean) };
+            let bytes = if count == messages { segment_bytes } else { by_mean.min(segment_bytes) };
             let written = self.written.get(&range.start).map_or(0, |it| *it);
             if count > 0 && bytes.max(written) >= segment_bytes / MIN_SHARE {
                 self.letters.insert(range.start, Letters { offsets, bytes, kept_until_ms: 0 });

@@ -2,7 +2,7 @@
 //! that stopped halfway would have taken room, and freed none.
 
 use gimbal_delivery::{Clocks, CopyEstimate, SegmentCopies, State, TimerSweep};
-use gimbal_store::{Position, Store};
+use gimbal_store::{Position, Space, Store};
 
 use super::ledger::Ledger;
 use super::retention::MAX_SEGMENTS;
@@ -11,10 +11,10 @@ use super::retention::MAX_SEGMENTS;
 const KEPT_BYTES: u64 = 24 << 20;
 /// A dead letter is at most this many times as long as the shortest message's record.
 const MAX_GROWTH: u64 = 16;
-/// This part of the copies is kept free on top, for their index and what consumers write meanwhile.
-const MARGIN_SHARE: u64 = 16;
 const REST_MS: u64 = 500;
 pub(super) const MAX_NAMED_GROUPS: usize = 5;
+/// A round looks at so many topics in segments, and then at no further segment.
+pub(super) const TOPICS_AT_ONCE: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct ExpiryPlan {
@@ -122,15 +122,20 @@ impl ExpiryPlan {
     }
 }
 
-/// The ends of the oldest segments whose queues have lost all their messages there.
+/// The ends of the oldest segments whose queues have lost all their messages there. A topic is
+/// deleted with all its queues, and one that can be purged has only one.
 fn emptied_segments(store: &Store, state: &State) -> Vec<Position> {
-    let mut ends = Vec::new();
+    let (mut ends, mut topics) = (Vec::new(), 0);
     for segment in store.sealed_segments(state.retained_from()).take(MAX_SEGMENTS) {
-        let mut queues = store.queue_ends(segment.range.clone());
-        if queues.any(|(queue, end)| state.has_message_before(queue, end)) {
+        let mut queues = store.first_queues(segment.range.start).inspect(|_| topics += 1);
+        if queues.any(|(queue, offsets)| state.has_message_before(queue, offsets.end)) {
             break;
         }
+        drop(queues);
         ends.push(segment.range.end);
+        if topics >= TOPICS_AT_ONCE {
+            break;
+        }
     }
     ends
 }
@@ -158,7 +163,7 @@ fn last_that_fits(
     for (end, segment) in copies.segments().take_while(|(end, _)| *end <= last_end) {
         copied_bytes += segment.bytes();
         let Some(left_bytes) = spare_bytes.checked_sub(copied_bytes) else { break };
-        if left_bytes < copied_bytes / MARGIN_SHARE {
+        if left_bytes < Space::margin_for_copies(copied_bytes) {
             break;
         }
         // One segment alone may borrow the consumers' room, if its unlinking gives that back.

@@ -165,6 +165,10 @@ impl Following {
         let store = &mut ledger.store;
         let has_copied =
             !store.awaits_snapshot() && (1..=store.synced()).contains(&slave.committed());
+        // A new master's commit point is behind until its own epoch has a commit.
+        if has_copied && store.last_epoch() == store.identity().epoch {
+            store.end_copying()?;
+        }
         // The master has a whole log, so the old one may also make way for it.
         if has_copied || store.room() < Room::Everything {
             out.extend(store.superseded_job().map(in_background));

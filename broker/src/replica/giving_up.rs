@@ -7,11 +7,10 @@
 //! that ends between the two steps leaves the second to its successor.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::Range;
 
 use gimbal_delivery::{Casualty, Clocks, Dispatcher};
 use gimbal_proto::v1::ReplicaGroup;
-use gimbal_store::{Diagnosis, Position, Store};
+use gimbal_store::{Destroyed, Diagnosis, Position, Store};
 
 use super::ledger::Ledger;
 use super::{Effect, Event};
@@ -22,7 +21,7 @@ const DENIALS: u32 = 2;
 /// How long something waits for the copy of a replica that does not answer.
 const PATIENCE_MS: u64 = 15 * 60_000;
 /// A disk may fail to read a sector for a moment, and the patch would overwrite it.
-const SECTOR_PATIENCE_MS: u64 = 10_000;
+pub(crate) const SECTOR_PATIENCE_MS: u64 = 10_000;
 /// How long later timers wait for a damaged one. The replicas are asked three times meanwhile.
 const TIMER_PATIENCE_MS: u64 = 5000;
 const RETRY_MS: u64 = 1000;
@@ -43,7 +42,9 @@ pub(super) struct GivingUp {
     next_diagnosis_ms: u64,
     next_snapshot_ms: u64,
     /// It waits to be rebuilt.
-    destroyed: Option<Range<Position>>,
+    destroyed: Option<Destroyed>,
+    /// The last round has left some of its index entries to the next.
+    is_behind: bool,
     /// The batches whose losses are logged, or among the casualties, with their checksums.
     accounted: BTreeSet<(Position, u32)>,
     casualties: VecDeque<Casualty>,
@@ -89,7 +90,9 @@ impl GivingUp {
             Finding::Diagnosis(position, Diagnosis::Patched(patch)) => {
                 out.extend(store.repair_job(position, patch).map(Effect::Sync));
             }
-            Finding::Diagnosis(_, Diagnosis::Destroyed(range)) => self.destroyed = Some(range),
+            Finding::Diagnosis(_, Diagnosis::Destroyed(range)) => {
+                self.destroyed = Some(Destroyed::new(range));
+            }
             Finding::Casualties(batch, Some(casualties)) => {
                 self.accounted.insert(batch);
                 self.casualties.extend(casualties);
@@ -113,11 +116,12 @@ impl GivingUp {
         now_ms: u64,
         out: &mut Vec<Effect>,
     ) {
+        self.is_behind = false;
         self.note_damages(&ledger.store, now_ms);
         let lasting =
             self.damages.iter().filter(|(_, it)| now_ms >= it.found_ms + TIMER_PATIENCE_MS);
         ledger.lasting_damages = lasting.map(|(position, _)| *position).collect();
-        self.destroyed.take_if(|range| !self.damages.contains_key(&range.start));
+        self.destroyed.take_if(|it| !self.damages.contains_key(&it.range.start));
         if self.is_looking || now_ms < self.next_look_ms {
             return;
         }
@@ -128,13 +132,15 @@ impl GivingUp {
         let look: Box<dyn FnOnce() -> Finding + Send> = if let Some(batch) = unaccounted {
             let (read, state) = (store.batch_reader(batch.0), ledger.state.freeze());
             Box::new(move || Finding::Casualties(batch, read().map(|it| state.casualties(&it))))
-        } else if let Some(range) = self.destroyed.clone() {
-            if !store.has_snapshot_from(range.end) {
+        } else if let Some(destroyed) = &mut self.destroyed {
+            if !store.has_snapshot_from(destroyed.range.end) {
                 return;
             }
-            let Ok(rebuild) = store.rebuilder(range.clone()) else { return };
-            self.destroyed = None;
-            Box::new(move || Finding::Diagnosis(range.start, rebuild()))
+            let Ok(is_complete) = store.collect_entries(destroyed) else { return };
+            self.is_behind = !is_complete;
+            let Some(destroyed) = self.destroyed.take_if(|_| is_complete) else { return };
+            let (start, rebuild) = (destroyed.range.start, store.rebuilder(destroyed));
+            Box::new(move || Finding::Diagnosis(start, rebuild()))
         } else if let Some((position, found_ms)) =
             self.first_hopeless(can_commit, connected, now_ms)
         {
@@ -147,6 +153,11 @@ impl GivingUp {
         };
         self.is_looking = true;
         out.push(Effect::Background(Box::new(|| Event::Found(look()))));
+    }
+
+    /// Whether [`Self::advance`] could go on at once.
+    pub fn is_behind(&self) -> bool {
+        self.is_behind
     }
 
     fn note_damages(&mut self, store: &Store, now_ms: u64) {
@@ -204,7 +215,7 @@ impl GivingUp {
 
     /// Whether a snapshot should be taken now, so that destroyed records can be rebuilt.
     pub fn wants_snapshot(&self, ledger: &Ledger, now_ms: u64) -> bool {
-        let is_uncovered = |range: &Range<Position>| !ledger.store.has_snapshot_from(range.end);
+        let is_uncovered = |it: &Destroyed| !ledger.store.has_snapshot_from(it.range.end);
         self.destroyed.as_ref().is_some_and(is_uncovered)
             && ledger.is_between_snapshots()
             && now_ms >= self.next_snapshot_ms

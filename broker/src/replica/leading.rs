@@ -1,15 +1,14 @@
 //! A master's part.
 
 use std::collections::BTreeMap;
-use std::io;
 
 use bytes::Bytes;
 use gimbal_delivery::{
     Answer, CallerId, Clocks, Dispatcher, Lifetime, Release, ReplicaReport, Request, Settings,
-    Survey,
+    State, Survey,
 };
 use gimbal_planted::Bug;
-use gimbal_proto::v1::{ClusterView, ReplicaGroup};
+use gimbal_proto::v1::ReplicaGroup;
 use gimbal_replication::{
     self as replication, Condition, Durability, HITCH_MS, LinkId, Master, Node, SyncSet, SyncTimer,
     ToMaster, ToSlave,
@@ -31,7 +30,7 @@ use super::reprieve::Reprieve;
 use super::throttle::Throttle;
 use super::waiting::{Held, Unreleased};
 use super::wall_clock::{Offset, WallClock, offset_of};
-use super::{Effect, Event, Now, restored, retention, sync_set_of};
+use super::{Effect, Event, Now, retention, sync_set_of};
 use crate::peer::Denial;
 
 /// What may be uncommitted on a disk that is all but full.
@@ -93,13 +92,32 @@ impl LastMaster {
             self.wall_clock = Some(offset_of(unix_ms, now.steady_ms));
         }
     }
+
+    /// The time with which this node would go on as master.
+    pub fn clocks(&self, group: &ReplicaGroup, state: &State, now: Now) -> Clocks {
+        let (log_clock, wall_clock) = self.resume_clocks(group, state, now);
+        clocks(&log_clock, &wall_clock, now)
+    }
+
+    fn resume_clocks(
+        &self,
+        group: &ReplicaGroup,
+        state: &State,
+        now: Now,
+    ) -> (LogClock, WallClock) {
+        let silent_ms = self.heard_ms.map_or(0, |heard_ms| now.steady_ms - heard_ms);
+        let mut log_clock = LogClock::resume(state, now, silent_ms);
+        let mut wall_clock = WallClock::resume(self.wall_clock, state.last_record_ms(), now);
+        wall_clock.advance(now, group.sync_set.len().saturating_sub(1));
+        log_clock.advance(now);
+        (log_clock, wall_clock)
+    }
 }
 
 impl Leading {
     /// The state must cover the whole log.
     pub fn open(
         me: Node,
-        view: &ClusterView,
         group: &ReplicaGroup,
         own_settings: Settings,
         last_master: LastMaster,
@@ -109,20 +127,9 @@ impl Leading {
         ledger.slaves_space = Space::default();
         let set = sync_set_of(group);
         let agreement = Agreement::new(own_settings, group, &ledger.store, &ledger.state);
-        let silent_ms = last_master.heard_ms.map_or(0, |heard_ms| now.steady_ms - heard_ms);
-        let mut log_clock = LogClock::resume(&ledger.state, now, silent_ms);
-        let mut wall_clock =
-            WallClock::resume(last_master.wall_clock, ledger.state.last_record_ms(), now);
-        wall_clock.advance(now, set.members.len().saturating_sub(1));
-        log_clock.advance(now);
+        let (log_clock, wall_clock) = last_master.resume_clocks(group, &ledger.state, now);
         let clocks = clocks(&log_clock, &wall_clock, now);
         let migrates = ledger.state.is_version_1();
-        if ledger.store.is_restored() {
-            // The dispatcher is to find the state as these leave it.
-            for record in restored::first_records(&ledger.state, view) {
-                ledger.log(record, clocks);
-            }
-        }
         let dispatcher = ledger.turn(clocks, &mut Vec::new(), |turn| {
             Dispatcher::open(me.broker.clone(), agreement.for_dispatcher(), turn)
         });
@@ -131,10 +138,8 @@ impl Leading {
             ledger.log_checkpoint(clocks)?;
         }
         ledger.flush()?;
-        if ledger.store.written() < ledger.store.end() {
-            ledger.discard_unwritten()?;
-            return Err(io::Error::from(io::ErrorKind::StorageFull).into());
-        }
+        ledger.require_written()?;
+        ledger.store.end_copying()?;
         let epoch = ledger.store.last_epoch();
         let mut giving_up = GivingUp::default();
         giving_up.set_peers(group, &ledger.store);
@@ -596,7 +601,7 @@ impl Leading {
     }
 
     pub fn wake_in_ms(&self, ledger: &Ledger, now: Now) -> Option<u64> {
-        if self.has_answers_left {
+        if self.has_answers_left || self.giving_up.is_behind() {
             return Some(0);
         }
         let has_requests =

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::io;
 
 use gimbal_delivery::{Answer, Clocks, FrozenState, Retention, State, Turn, effort};
 use gimbal_planted::Bug;
@@ -169,6 +170,17 @@ impl Ledger {
     /// How far any record is applied.
     pub fn reached(&self) -> Position {
         self.half_applied.as_ref().map_or(self.applied, |(_, next)| *next)
+    }
+
+    /// Its last epoch and its end, for elections. One that is short of the snapshot that stands in
+    /// for its start is of no use, and counts as empty.
+    pub fn usable_log(&self) -> (Epoch, Position) {
+        let end = self.store.written();
+        match self.store.awaits_snapshot() && self.seed.as_ref().is_some_and(|it| it.position > end)
+        {
+            true => (0, 0),
+            false => (self.store.last_epoch(), end),
+        }
     }
 
     pub fn is_loading(&self) -> bool {
@@ -374,6 +386,28 @@ impl Ledger {
     pub fn log(&mut self, record: Record, Clocks { wall_ms, log_ms, .. }: Clocks) {
         let logged = self.store.stage(&record, &[], Times { wall_ms, log_ms });
         self.state.begin_to_apply(record, logged);
+    }
+
+    /// For a node that is about to be master, and has applied its whole log.
+    pub fn write_unapplied(
+        &mut self,
+        records: &[Record],
+        Clocks { wall_ms, log_ms, .. }: Clocks,
+    ) -> Result<(), StoreError> {
+        for record in records {
+            self.store.stage(record, &[], Times { wall_ms, log_ms });
+        }
+        self.store.flush()?;
+        self.require_written()
+    }
+
+    /// Fails if the disk has had no room for all that was flushed, and forgets the rest.
+    pub fn require_written(&mut self) -> Result<(), StoreError> {
+        if self.store.written() == self.store.end() {
+            return Ok(());
+        }
+        self.discard_unwritten()?;
+        Err(io::Error::from(io::ErrorKind::StorageFull).into())
     }
 
     pub fn truncate(&mut self, cut: Position) -> Result<(), StoreError> {

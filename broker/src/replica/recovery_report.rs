@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 
 use gimbal_store::record::{GroupDefinition, GroupId, Record, TopicDefinition, TopicId};
-use gimbal_store::{Epoch, Position, StoreError};
+use gimbal_store::{Batch, Epoch, Position, StoreError};
 
 use super::Replica;
 
-pub(crate) struct RecoveryReport {
+pub struct RecoveryReport {
     pub topics: BTreeMap<TopicId, TopicDefinition>,
     pub groups: BTreeMap<GroupId, GroupDefinition>,
     /// Names and revisions.
@@ -19,53 +19,53 @@ pub(crate) struct RecoveryReport {
     pub agreed_min_in_sync: Option<u32>,
     pub log_epoch: Epoch,
     pub log_end: Position,
-    /// Not if some of the log cannot be read.
+    /// Not if some of the log cannot be read, or has yet to be copied.
     pub is_complete: bool,
 }
 
 impl Replica {
-    /// Changes nothing.
-    pub(crate) fn recovery_report(&self) -> RecoveryReport {
-        let (state, store) = (self.state(), self.store());
-        let (topics, groups) = state.definitions();
-        let [deleted_topics, deleted_groups] = state.deletions();
-        let with_topic_id = |it: TopicDefinition| Some((state.topic_id(&it.name)?, it));
-        let with_group_id = |it: GroupDefinition| Some((state.group_id(&it.name)?, it));
-        let mut report = RecoveryReport {
-            topics: topics.into_iter().filter_map(with_topic_id).collect(),
-            groups: groups.into_iter().filter_map(with_group_id).collect(),
-            deleted_topics,
-            deleted_groups,
-            agreed_min_in_sync: state.settings().map(|it| it.agreed_min_in_sync),
-            log_epoch: store.last_epoch(),
-            log_end: store.written(),
-            is_complete: false,
-        };
-        report.is_complete = self.read_tail(&mut report).is_ok();
-        report
-    }
-
-    fn read_tail(&self, report: &mut RecoveryReport) -> Result<(), StoreError> {
-        let (store, mut position) = (self.store(), self.ledger.applied());
+    /// Makes the report when it is called, which waits for the disk. It changes nothing.
+    pub fn recovery_reporter(&self) -> impl FnOnce() -> RecoveryReport + Send + use<> {
+        let (ledger, store) = (&self.ledger, self.store());
+        let (state, settings) = (ledger.state.freeze(), ledger.state.settings());
+        let ((log_epoch, log_end), reached) = (ledger.usable_log(), ledger.reached());
+        let is_copying = store.is_copying();
         // While it is being seeded, the tail is the whole copy.
-        if position < store.start() || self.ledger.seed.is_some() || self.ledger.is_loading() {
-            return Err(StoreError::HalfCopied);
+        let is_half_copied =
+            ledger.applied() < store.start() || ledger.seed.is_some() || ledger.is_loading();
+        let tail = (!is_half_copied).then(|| store.batches_from(ledger.applied()));
+        move || {
+            let (topics, groups) = state.definitions();
+            let [deleted_topics, deleted_groups] = state.deletions();
+            let mut report = RecoveryReport {
+                topics,
+                groups,
+                deleted_topics,
+                deleted_groups,
+                agreed_min_in_sync: settings.map(|it| it.agreed_min_in_sync),
+                log_epoch,
+                log_end,
+                is_complete: false,
+            };
+            report.is_complete =
+                tail.is_some_and(|tail| tail.replay(|it| report.read(it, reached)).is_ok());
+            report.is_complete &= !is_copying;
+            report
         }
-        while position < store.written() {
-            let batch = store.batch_to_replay(position)?;
-            if batch.is_rebuilt() {
-                return Err(StoreError::Corrupt(position));
-            }
-            for item in batch.records_from(position.max(self.ledger.reached())) {
-                report.note(item?.0);
-            }
-            position = batch.end();
-        }
-        Ok(())
     }
 }
 
 impl RecoveryReport {
+    fn read(&mut self, batch: &Batch, from: Position) -> Result<(), StoreError> {
+        if batch.is_rebuilt() {
+            return Err(StoreError::Corrupt(batch.position()));
+        }
+        for item in batch.records_from(batch.position().max(from)) {
+            self.note(item?.0);
+        }
+        Ok(())
+    }
+
     fn note(&mut self, record: Record) {
         match record {
             Record::TopicDefined { topic, definition } => _ = self.topics.insert(topic, definition),

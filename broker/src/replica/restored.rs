@@ -1,29 +1,40 @@
 //! What the first master after a restore writes.
 
-use gimbal_delivery::{DEAD_LETTER_PREFIX, RETRY_PREFIX, State};
+use std::collections::BTreeSet;
+
+use gimbal_delivery::{Clocks, DEAD_LETTER_PREFIX, RETRY_PREFIX, State};
 use gimbal_proto::v1::ClusterView;
+use gimbal_store::StoreError;
 use gimbal_store::record::Record;
+
+use super::ledger::Ledger;
+
+/// They are applied afterwards, in slices, like any tail that a new master has.
+pub(super) fn write_first_records(
+    view: &ClusterView,
+    ledger: &mut Ledger,
+    clocks: Clocks,
+) -> Result<(), StoreError> {
+    ledger.write_unapplied(&first_records(&ledger.state, view), clocks)
+}
 
 /// What the controllers have deleted since the backup stays deleted. They never knew what the log
 /// has made by itself, which has revision 0.
-pub(super) fn first_records(state: &State, view: &ClusterView) -> Vec<Record> {
-    let mut records = vec![Record::Restored];
-    let (topics, groups) = state.definitions();
-    let delete_topic =
-        |name: &str| state.topic_id(name).map(|topic| Record::TopicDeleted { topic });
-    for logged in topics.iter().filter(|it| it.revision > 0) {
+fn first_records(state: &State, view: &ClusterView) -> Vec<Record> {
+    let (mut topics, mut groups) = (BTreeSet::new(), Vec::new());
+    for (topic, logged) in state.topics().filter(|(_, it)| it.revision > 0) {
         if view.topic(&logged.name).is_none_or(|it| it.created > logged.created) {
-            records.extend(delete_topic(&logged.name));
+            topics.insert(topic);
         }
     }
-    for logged in groups.iter().filter(|it| it.revision > 0) {
+    for (group, logged) in state.groups().filter(|(_, it)| it.revision > 0) {
         if view.consumer_group(&logged.name).is_none_or(|it| it.created > logged.revision) {
             for prefix in [DEAD_LETTER_PREFIX, RETRY_PREFIX] {
-                records.extend(delete_topic(&format!("{prefix}{}", logged.name)));
+                topics.extend(state.topic_id(&[prefix, &logged.name].concat()));
             }
-            records
-                .extend(state.group_id(&logged.name).map(|group| Record::GroupDeleted { group }));
+            groups.push(Record::GroupDeleted { group });
         }
     }
-    records
+    let topics = topics.into_iter().map(|topic| Record::TopicDeleted { topic });
+    [Record::Restored].into_iter().chain(topics).chain(groups).collect()
 }

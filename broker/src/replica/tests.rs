@@ -12,6 +12,7 @@ use gimbal_store::{Logged, MemoryDisk, Owner, StoredRecord};
 use super::*;
 
 mod damage;
+mod recovery;
 mod salvage;
 mod size_limit;
 mod space;
@@ -38,6 +39,8 @@ struct Group {
     silent: BTreeSet<usize>,
     /// The view lacks them.
     unregistered: BTreeSet<usize>,
+    /// This slave hears no more once it has so many bytes of the log.
+    link_breaks_after: Option<(usize, u64)>,
     held_syncs: Vec<(usize, Job)>,
     answers: BTreeMap<CallerId, Outcome>,
     now_ms: u64,
@@ -90,6 +93,7 @@ impl Group {
             outsider: None,
             silent: BTreeSet::new(),
             unregistered: BTreeSet::new(),
+            link_breaks_after: None,
             held_syncs: Vec::new(),
             answers: BTreeMap::new(),
             now_ms: 0,
@@ -162,7 +166,12 @@ impl Group {
     fn settle(&mut self) {
         let now = self.now();
         while let Some((index, event)) = self.events.pop_front() {
-            let mut effects = Vec::new();
+            let (mut effects, store) = (Vec::new(), self.replicas[index].store());
+            let is_deaf = |(slave, bytes)| slave == index && store.end() - store.start() >= bytes;
+            if matches!(event, Event::FromMaster(..)) && self.link_breaks_after.is_some_and(is_deaf)
+            {
+                continue;
+            }
             self.replicas[index].handle(event, now, &mut effects).unwrap();
             self.replicas[index].finish_round(now, &mut effects).unwrap();
             effects.into_iter().for_each(|effect| self.perform(index, effect));
@@ -461,7 +470,7 @@ fn a_seeded_slave_takes_over_with_the_leases_of_its_master() {
 fn after_a_stray_topic_in_the_state_of(victim: usize) -> (Vec<String>, usize) {
     let mut group = Group::new(true, true);
     group.pass(200);
-    let known = group.replicas[victim].state().definitions().0.remove(0);
+    let known = group.replicas[victim].state().topics().next().unwrap().1.clone();
     let definition = TopicDefinition { name: "stray".into(), ..known };
     let logged = Logged {
         at: Location { position: 0, length: 0 },
@@ -485,7 +494,7 @@ fn after_a_stray_topic_in_the_state_of(victim: usize) -> (Vec<String>, usize) {
     let state_of = |index: usize| group.replicas[index].state().freeze().encode();
     assert!(state_of(B) == state_of(A) && state_of(C) == state_of(A));
     let differed = survey.replicas.into_iter().filter(|it| it.state_mismatches > 0);
-    (differed.map(|it| it.broker).collect(), group.replicas[A].state().definitions().0.len())
+    (differed.map(|it| it.broker).collect(), group.replicas[A].state().topics().count())
 }
 
 #[test]

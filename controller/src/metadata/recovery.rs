@@ -13,9 +13,9 @@ use super::{Metadata, Replica, Standing, refusal};
 
 /// The lost controllers may have gone further than any broker here has heard.
 pub(super) const EPOCH_MARGIN: u32 = 1000;
-/// One backup may be recovered from twice, and two logs must not share an epoch. So it skips a
-/// random number more, below this, which its new directory's id gives.
-const RESTORED_EPOCH_SPREAD: u64 = 1 << 16;
+/// A cluster may be recovered twice from the same state, and two logs must not share an epoch. So
+/// it skips a random number more, below this.
+const EPOCH_SPREAD: u64 = 1 << 16;
 const VERSION_MARGIN: u64 = 1 << 32;
 /// Otherwise a version rises by one, so from here it cannot overflow.
 const MAX_RECOVERED_VERSION: u64 = 1 << 63;
@@ -108,9 +108,10 @@ impl Metadata {
             ));
         }
         let cluster_id = only_cluster(&witnesses)?;
-        let (witnesses, passed_over): (Vec<_>, Vec<_>) =
+        let (mut witnesses, passed_over): (Vec<_>, Vec<_>) =
             witnesses.into_iter().partition(|it| it.registration.cluster_id == cluster_id);
         check_ids_differ(&witnesses)?;
+        let outdated = take_outdated(&mut witnesses);
         let is_partial = self.runs_cluster(cluster_id);
         let mut views = Vec::from_iter(witnesses.iter().map(|witness| witness.view));
         views.sort_by_key(|view| Reverse(view.version));
@@ -137,10 +138,12 @@ impl Metadata {
             member: it.registration.member.clone(),
             ..WaitingBroker::default()
         };
+        // New controllers have drawn an id, which the recovered cluster's is about to replace.
+        let random = if is_partial { 0 } else { self.cluster_id };
         let mut view = ClusterView {
             cluster_id,
             version: version + VERSION_MARGIN,
-            replica_groups: replica_groups(&witnesses, &views),
+            replica_groups: replica_groups(&witnesses, &views, random),
             topics: surviving::<Topic>(&views, &deleted_topics),
             consumer_groups: surviving::<ConsumerGroup>(&views, &deleted_groups),
             elections: views[0].elections.clone(),
@@ -148,7 +151,7 @@ impl Metadata {
             ..ClusterView::default()
         };
         let has_backup = witnesses.iter().any(|it| it.registration.restored);
-        let mut plan = Recovery { is_partial, has_backup, ..Recovery::default() };
+        let mut plan = Recovery { is_partial, has_backup, outdated, ..Recovery::default() };
         if is_partial {
             let logs = elected.iter().map(|it| (&it.registration.replica_group, it.report));
             let unknown = logs.filter(|(group, report)| !self.knows_log(group, report));
@@ -162,8 +165,8 @@ impl Metadata {
         let replica_groups = &view.replica_groups;
         if let Some(group) = replica_groups.iter().find(|group| group.epoch == u32::MAX) {
             return Err(refusal(format!(
-                "replica group {} is within {EPOCH_MARGIN} epochs of the last, {}, and a recovery \
-                 skips that many; stop its brokers to recover the other groups",
+                "replica group {} is too near the last epoch, {}, for those that a recovery \
+                 skips; stop its brokers to recover the other groups",
                 group.name,
                 u32::MAX
             )));
@@ -201,6 +204,17 @@ fn check_ids_differ(witnesses: &[Witness]) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Leaves out, and names, those whose log an earlier recovery may have cut. They go on waiting.
+fn take_outdated(witnesses: &mut Vec<Witness>) -> Vec<String> {
+    let epoch_of = |it: &Witness| (it.registration.replica_group.clone(), it.report.log_epoch);
+    let elected = BTreeMap::from_iter(longest_logs(witnesses).into_iter().map(epoch_of));
+    let outdated = witnesses.extract_if(.., |Witness { report, registration, .. }| {
+        let epoch = report.log_epoch.saturating_add(EPOCH_MARGIN);
+        report.log_end > 0 && epoch <= elected[&registration.replica_group]
+    });
+    outdated.filter_map(|it| Some(it.registration.member.as_ref()?.broker.clone())).collect()
+}
+
 /// A cluster that has no topic was founded by mistake, and is no rival.
 fn only_cluster(witnesses: &[Witness]) -> Result<u64, Failure> {
     let mut clusters = BTreeMap::<u64, Vec<&Witness>>::new();
@@ -229,7 +243,7 @@ fn only_cluster(witnesses: &[Witness]) -> Result<u64, Failure> {
 }
 
 /// `views` has the newest first.
-fn replica_groups(witnesses: &[Witness], views: &[&ClusterView]) -> Vec<ReplicaGroup> {
+fn replica_groups(witnesses: &[Witness], views: &[&ClusterView], random: u64) -> Vec<ReplicaGroup> {
     let mut groups = BTreeMap::<&String, ReplicaGroup>::new();
     for Witness { report, registration, view, .. } in witnesses {
         let Registration { replica_group: name, member, .. } = registration;
@@ -238,7 +252,7 @@ fn replica_groups(witnesses: &[Witness], views: &[&ClusterView]) -> Vec<ReplicaG
         let epoch = seen.map_or(0, |it| it.epoch).max(report.epoch);
         let group = groups.entry(name).or_default();
         let restored = member.as_ref().filter(|_| registration.restored);
-        let spread = restored.map_or(0, |it| it.directory % RESTORED_EPOCH_SPREAD) as u32;
+        let spread = ((random ^ restored.map_or(0, |it| it.directory)) % EPOCH_SPREAD) as u32;
         group.epoch = group.epoch.max(epoch.saturating_add(EPOCH_MARGIN + spread));
         group.name = name.clone();
         group.brokers.push(BrokerInfo {

@@ -179,7 +179,7 @@ fn a_group_is_deleted_with_its_dead_letters_once_its_members_are_gone() {
     let delete = Request::DeleteGroup { group: "g".into(), id: 0 };
     assert_eq!(rig.call(delete.clone()), Err(Refusal::GroupInUse("client".into())));
     rig.sign("client", Sign::Closed);
-    let definition = rig.state.definitions().1.remove(0);
+    let definition = rig.state.groups().next().unwrap().1.clone();
     (0..2).for_each(|_| assert_eq!(rig.call(delete.clone()), Ok(Reply::Done)));
     rig.fail_over();
     assert!(rig.call(Request::DefineGroup(definition)).is_err());
@@ -241,7 +241,7 @@ fn a_redriven_letter_and_a_replay_together_deliver_each_message_once() {
 #[test]
 fn a_send_that_was_placed_for_a_deleted_topic_does_not_reach_its_successor() {
     let mut rig = Rig::new(1);
-    let old = rig.state.definitions().0.remove(0);
+    let old = rig.state.topics().next().unwrap().1.clone();
     let (revision, created) = (old.revision + 1, old.created + 1);
     let anew = gimbal_store::record::TopicDefinition { revision, created, ..old };
     rig.call(Request::DefineTopic(anew)).unwrap();

@@ -484,7 +484,10 @@ impl Rig {
         cut: Position,
         act: impl FnOnce(&mut Dispatcher, &mut Turn<'_>),
     ) {
-        let starts = self.log.store.queue_ends(self.state.retained_from()..cut).collect();
+        let store = &self.log.store;
+        let segments = store.sealed_segments(self.state.retained_from()).map(|it| it.range.start);
+        let segments = segments.take_while(|start| *start < cut);
+        let starts = segments.flat_map(|start| store.queue_ends_after(start, None)).collect();
         self.turn(|dispatcher, turn| {
             dispatcher.retain_from(cut, starts, turn);
             act(dispatcher, turn);

@@ -1,6 +1,7 @@
 //! One segment's entries in memory, as they were added.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use super::{Directory, ENTRY_BYTES, Entries, Entry, KIND, Run, Stamps};
 use crate::record::QueueId;
@@ -16,7 +17,7 @@ const RUN_BYTES: usize = 56;
 pub(super) struct Tail {
     /// None is empty.
     pub queues: BTreeMap<QueueId, TailQueue>,
-    entries: usize,
+    pub entries: usize,
 }
 
 #[derive(Clone, Default)]
@@ -41,6 +42,13 @@ impl Tail {
         entry.encode(&mut queue.last);
         self.entries += 1;
         offset == queue.first_offset
+    }
+
+    pub fn queues_after(
+        &self,
+        after: Option<QueueId>,
+    ) -> impl Iterator<Item = (&QueueId, &TailQueue)> {
+        self.queues.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
     }
 
     pub fn truncate(&mut self, cut: Position) {

@@ -24,6 +24,7 @@ pub struct SealedSegment {
     pub newest_ms: u64,
     /// With the files that are derived from it.
     pub bytes: u64,
+    pub messages: u64,
 }
 
 impl Expiry {
@@ -49,7 +50,7 @@ impl Store {
         indexes.zip(self.log.segments_from(position)).map(|(index, segment)| {
             let range = index.range().clone();
             let bytes = range.end - range.start + index.file_bytes() + segment.lookup_bytes;
-            SealedSegment { range, newest_ms: index.newest_ms(), bytes }
+            SealedSegment { range, newest_ms: index.newest_ms(), bytes, messages: index.messages() }
         })
     }
 
@@ -58,12 +59,8 @@ impl Store {
         (self.index.tail_start, self.index.tail_times_ms.map(|(first_ms, _)| first_ms))
     }
 
-    /// For each of these sealed segments, the offset after each queue's last message in it.
-    pub fn queue_ends(&self, segments: Range<Position>) -> impl Iterator<Item = (QueueId, u64)> {
-        self.index.sealed.range(segments).flat_map(|(_, index)| index.queue_ends(None))
-    }
-
-    /// Of the sealed segment that starts here, for the queues after `after`.
+    /// For the queues after `after`, the offset after their last message in the sealed segment that
+    /// starts here.
     pub fn queue_ends_after(
         &self,
         segment: Position,
@@ -72,9 +69,12 @@ impl Store {
         self.index.sealed[&segment].queue_ends(after)
     }
 
-    /// The offsets that each queue has in the sealed segment that starts here.
-    pub fn queue_offsets(&self, segment: Position) -> impl Iterator<Item = (QueueId, Range<u64>)> {
-        self.index.sealed[&segment].queue_offsets(None)
+    /// Of each topic in the sealed segment that starts here, its first queue with its offsets.
+    pub fn first_queues(&self, segment: Position) -> impl Iterator<Item = (QueueId, Range<u64>)> {
+        let after = move |queue| self.index.sealed[&segment].queue_offsets(queue).next();
+        std::iter::successors(after(None), move |(id, _)| {
+            after(Some(QueueId { queue: u16::MAX, ..*id }))
+        })
     }
 
     /// Removes the segments that neither saved snapshot needs.
@@ -95,6 +95,7 @@ impl Store {
     /// Sets the whole log aside, because what would continue it has expired on the master.
     pub fn start_over(&mut self) -> Result<(), StoreError> {
         self.make_room_for_small_files()?;
+        self.begin_copying()?;
         recovery::supersede(&*self.disk, &mut self.log)?;
         self.expiry = Expiry::new(&*self.disk, 0)?;
         self.begin_at(0)

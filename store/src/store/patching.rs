@@ -8,9 +8,12 @@ use bytes::Bytes;
 
 use super::Store;
 use crate::batch::Remains;
+use crate::record::QueueId;
 use crate::recovery::keep_damaged;
 use crate::segment::Segment;
-use crate::{Batch, Cold, Disk, Position, Seek};
+use crate::{Batch, Cold, Disk, Entry, Position, Seek};
+
+const LOOKUPS_AT_ONCE: usize = 512;
 
 /// What to write over some damage, with [`Store::repair_job`].
 pub type Patch = Bytes;
@@ -21,6 +24,20 @@ pub enum Diagnosis {
     Destroyed(Range<Position>),
     /// Nothing can be said now.
     Unknown,
+}
+
+/// A stretch that is to be rebuilt from the index.
+pub struct Destroyed {
+    pub range: Range<Position>,
+    /// Where the search for its entries goes on.
+    next: Option<(QueueId, u64)>,
+    entries: Vec<(QueueId, u64, Entry)>,
+}
+
+impl Destroyed {
+    pub fn new(range: Range<Position>) -> Self {
+        Self { range, next: None, entries: Vec::new() }
+    }
 }
 
 impl Store {
@@ -49,21 +66,31 @@ impl Store {
         self.snapshot_position >= position
     }
 
-    /// Rebuilds a destroyed stretch from the index when it is called, which waits for the disk.
-    pub fn rebuilder(
-        &self,
-        range: Range<Position>,
-    ) -> Result<impl FnOnce() -> Diagnosis + Send + use<>, Cold> {
-        let mut entries = Vec::new();
-        for queue in self.index.queue_ids() {
-            let mut offset = self.seek(queue, Seek::Position(range.start))?;
-            while let Some(entry) = self.entries(queue, offset)?.iter().next()
+    /// Finds some more of the stretch's index entries, and says whether it has them all.
+    pub fn collect_entries(&self, destroyed: &mut Destroyed) -> Result<bool, Cold> {
+        let Destroyed { range, next, entries } = destroyed;
+        let segment = self.log.segment_at(range.start).range.start;
+        for _ in 0..LOOKUPS_AT_ONCE {
+            if let Some((queue, offset)) = next
+                && let Some(entry) = self.entries(*queue, *offset)?.iter().next()
                 && range.contains(&entry.at.position)
             {
-                entries.push((queue, offset, entry));
-                offset += 1;
+                entries.push((*queue, *offset, entry));
+                *offset += 1;
+            } else if let Some(queue) = self.index.queue_after(segment, next.map(|it| it.0)) {
+                *next = Some((queue, self.seek(queue, Seek::Position(range.start))?));
+            } else {
+                return Ok(true);
             }
         }
+        Ok(false)
+    }
+
+    /// Rebuilds a stretch from all its entries when it is called, which waits for the disk.
+    pub fn rebuilder(
+        &self,
+        Destroyed { range, entries, .. }: Destroyed,
+    ) -> impl FnOnce() -> Diagnosis + Send + use<> {
         let segment = self.log.segment_at(range.start).clone();
         let remains = Remains {
             start: range.start,
@@ -72,10 +99,10 @@ impl Store {
             epochs: self.index.epochs.clone(),
             entries,
         };
-        Ok(move || {
+        move || {
             let rebuilt = segment.try_read(range).ok().and_then(|bytes| remains.rebuild(&bytes));
             rebuilt.map_or(Diagnosis::Unknown, |bytes| Diagnosis::Patched(bytes.into()))
-        })
+        }
     }
 
     /// Reads the sound batch here when it is called, which waits for the disk.

@@ -1,10 +1,11 @@
-//! Reads many records at once, on any thread.
+//! Reads many records or batches at once, on any thread.
 
 use bytes::Bytes;
 
 use super::Store;
 use crate::record::Location;
 use crate::segment::Segment;
+use crate::{Batch, Position, StoreError};
 
 /// Copying this much that nobody wants costs about as much as another system call.
 const GAP_BYTES: u64 = 4096;
@@ -16,7 +17,17 @@ pub struct Records {
     segments: Vec<Segment>,
 }
 
+/// Written batches that are yet to be read.
+pub struct LogTail {
+    from: Position,
+    segments: Vec<Segment>,
+}
+
 impl Store {
+    pub fn batches_from(&self, from: Position) -> LogTail {
+        LogTail { from, segments: self.log.segments_from(from).to_vec() }
+    }
+
     pub fn records(&self, locations: impl Iterator<Item = Location>) -> Records {
         let mut wanted: Vec<_> = locations.zip(0..).collect();
         wanted.sort_unstable_by_key(|(at, _)| at.position);
@@ -51,5 +62,22 @@ impl Records {
             }
         }
         records
+    }
+}
+
+impl LogTail {
+    /// Waits for the disk. A damaged batch is patched for `visit` if it can be.
+    pub fn replay(
+        self,
+        mut visit: impl FnMut(&Batch) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        for segment in &self.segments {
+            let mut batches = segment.batches_from(self.from.max(segment.range.start));
+            while !batches.is_at_end() {
+                let batch = batches.next_or_patched(segment.range.end)?;
+                visit(&batch.map_err(|_| StoreError::Corrupt(batches.position))?)?;
+            }
+        }
+        Ok(())
     }
 }

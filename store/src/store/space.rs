@@ -51,6 +51,7 @@ impl Store {
         let usable_bytes = free_bytes.saturating_sub(2 * self.snapshot_bytes);
         let segment_bytes = self.segment_bytes.max(known.longest_segment_bytes);
         let carried_bytes = known.withheld_bytes.min(segment_bytes);
+        let carried_bytes = carried_bytes + Space::margin_for_copies(carried_bytes);
         let room = if usable_bytes >= EVERYTHING_BYTES + segment_bytes {
             Room::Everything
         } else if usable_bytes >= COPIES_BYTES + carried_bytes {

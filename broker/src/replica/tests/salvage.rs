@@ -1,11 +1,11 @@
 //! A sector of a log that has no other copy is lost while its broker is down.
 
 use gimbal_delivery::{Decision, Half};
-use gimbal_store::record::{Marks, Ticket};
+use gimbal_store::record::{GroupDefinition, Marks, OnExhausted, Policy, Ticket};
 use gimbal_store::{Disk, inspect};
 
 use super::*;
-use crate::salvage::open_sole_copy;
+use crate::salvage::{open_patiently, open_sole_copy};
 
 const SECTOR_BYTES: u64 = 512;
 
@@ -207,4 +207,57 @@ fn a_log_that_has_lost_a_definition_is_left_as_it_was() {
     let store = open_sole_copy(disk.clone(), owner(A), 512).unwrap();
     assert!(store.identity().lost_synced_data);
     assert_eq!(disk.read(&path.replace("commitlog", "damaged")).unwrap().unwrap(), bytes);
+}
+
+#[test]
+fn a_redriven_letter_that_is_destroyed_is_reported() {
+    let mut group = alone();
+    group.replicas[A].segment_bytes = 1 << 20;
+    let (on_exhausted, retry_delays_ms) = (OnExhausted::DeadLetter, vec![1]);
+    let policy = Policy { max_attempts: 1, retry_delays_ms, on_exhausted, batch_per_key: 1 };
+    let (name, start) = ("g".into(), Some(Start::Earliest));
+    group.ask(Request::DefineGroup(GroupDefinition { name, revision: 1, start, policy }));
+    group.send("victim");
+    group.poll("g");
+    group.pass(61_000);
+    let request = TopicRequest::RemoveDeadLetters { offsets: vec![0], redrive: true };
+    group.ask(Request::Topic { topic: "%DLQ%g".into(), request });
+    group.send("later");
+    group.pass(200);
+    group.replicas[A].ledger.freeze();
+    group.pass(200);
+    group.replicas[A].ledger.store.close().unwrap();
+
+    let disk = group.disks[A].after_power_cut(|_| 0..0);
+    let (path, _, mut bytes) = log_of(&disk).remove(0);
+    let letter = bytes.windows(6).rposition(|it| it == b"victim").unwrap();
+    bytes[letter - 100..letter + 6].fill(0);
+    disk.replace(&path, &bytes).unwrap();
+    group.restart_alone(disk);
+    assert_eq!(group.consume("g"), ["later"]);
+    assert_eq!(group.replicas[A].state().summary(0).lost_messages, 1);
+}
+
+#[test]
+fn a_sector_is_given_up_only_if_it_still_fails_after_a_pause() {
+    for recovers in [true, false] {
+        let history = history(0, 1 << 20);
+        let disk = Arc::new(history.disk);
+        let (path, _, bytes) = log_of(&disk).remove(0);
+        disk.spoil_sector(&path, 5000);
+        let mut has_paused = false;
+        let pause = || {
+            has_paused = true;
+            if recovers {
+                disk.replace(&path, &bytes).unwrap();
+            }
+        };
+        open_patiently(disk.clone(), owner(A), 512, pause).unwrap().close().unwrap();
+        assert!(has_paused);
+        assert_eq!(log_of(&disk).remove(0).2 == bytes, recovers);
+
+        let mut group = alone();
+        group.restart_alone(disk.after_power_cut(|_| 0..0));
+        assert_eq!(group.replicas[A].state().summary(0).lost_messages == 0, recovers);
+    }
 }

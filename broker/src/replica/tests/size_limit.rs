@@ -2,7 +2,7 @@
 
 use gimbal_delivery::SubscriptionReport;
 use gimbal_store::Disk;
-use gimbal_store::record::Marks;
+use gimbal_store::record::{GroupDefinition, Marks, OnExhausted, Policy};
 
 use super::*;
 
@@ -109,6 +109,41 @@ fn a_full_disk_keeps_the_dead_letters_that_expiry_made_until_they_are_purged() {
     let letters = group.report().dead_letters;
     group.remove_letters(letters, false);
     group.pass(90_000);
+    assert!(bytes_in(&group.disks[A], "commitlog") as u64 <= 256 * KIB);
+}
+
+#[test]
+fn a_few_large_dead_letters_among_many_small_messages_are_kept_too() {
+    let mut group = Group::with_segments_of(700 * KIB);
+    let (on_exhausted, retry_delays_ms) = (OnExhausted::DeadLetter, vec![1]);
+    let policy = Policy { max_attempts: 1, retry_delays_ms, on_exhausted, batch_per_key: 1 };
+    let (name, start) = ("stuck".into(), Some(Start::Earliest));
+    group.ask(Request::DefineGroup(GroupDefinition { name, revision: 1, start, policy }));
+    (0..4).for_each(|number| _ = group.send(&format!("{number}{}", "x".repeat(150 << 10))));
+    group.poll("stuck");
+    // The letters get the next segment.
+    group.send(&"x".repeat(150 << 10));
+    group.pass(61_000);
+    assert_eq!(group.report().dead_letters, 4);
+    let to = gimbal_delivery::Target::Every(Start::Latest);
+    for number in 0..1000 {
+        group.send(&number.to_string());
+    }
+    let request = GroupRequest::Reset { to, request: Some(1 << 63) };
+    group.reply(Request::Group { topic: "t".into(), group: "stuck".into(), request });
+    group.fill_disks();
+    group.restart_with_limit(512 * KIB);
+    group.pass(20_000);
+    assert_eq!(group.report().dead_letters, 4);
+}
+
+#[test]
+fn the_letters_of_a_deleted_group_give_up_their_room_at_once() {
+    let (mut group, _) = Group::expire_into_letters_on_full_disks();
+    group.pass(61_000);
+    let id = group.report().id;
+    group.reply(Request::DeleteGroup { group: "stuck".into(), id });
+    group.pass(5000);
     assert!(bytes_in(&group.disks[A], "commitlog") as u64 <= 256 * KIB);
 }
 

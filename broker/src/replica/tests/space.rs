@@ -111,6 +111,26 @@ fn deleting_a_topic_frees_a_full_disk_of_its_messages_and_timers() {
 }
 
 #[test]
+fn a_disk_that_consumers_have_filled_still_has_room_to_carry_timers_forward() {
+    let mut group = Group::keeping(FOR_16_S, true, true);
+    group.replicas.iter_mut().for_each(|replica| replica.segment_bytes = 64 * MIB);
+    group.pass(100);
+    (0..24).for_each(|_| _ = group.send_one(Outgoing { delay_ms: 1_000_000, ..large(0) }));
+    (0..2).for_each(|_| _ = group.send_one(large(0)));
+    let end = group.replicas[A].store().end();
+    group.pass(3000);
+    let mut free_bytes = 29 * MIB;
+    group.leave_free(free_bytes);
+    while group.replicas[A].store().room() >= Room::Consuming {
+        free_bytes -= MIB / 8;
+        group.leave_free(free_bytes);
+    }
+    group.pass(15_000);
+    assert!(group.replicas[A].store().start() >= end);
+    assert_eq!(group.replicas[A].state().summary(0).timers, 24);
+}
+
+#[test]
 fn timers_that_fall_due_on_a_full_disk_wait_and_take_no_room_from_consumers() {
     let mut group = Group::new(true, true);
     (0..6).for_each(|_| _ = group.send_one(Outgoing { delay_ms: 2000, ..large(0) }));

@@ -207,7 +207,7 @@ fn no_number_that_a_broker_reports_overflows() {
         let view = ClusterView { version, replica_groups: vec![group], ..Default::default() };
         Metadata::default().plan_recovery([testimony("a", "g1", view)].iter())
     };
-    assert!(plan(u32::MAX - 1000, 1, 0).unwrap_err().message.contains("epochs of the last"));
+    assert!(plan(u32::MAX - 1000, 1, 0).unwrap_err().message.contains("too near the last epoch"));
     assert!(plan(1, u64::MAX, 0).unwrap_err().message.contains("no cluster reaches"));
     assert_eq!(plan(1, 1, u32::MAX).unwrap().view.unwrap().replica_groups[0].number, 0);
 

@@ -35,8 +35,12 @@ fn report(testimony: &Testimony) -> Report {
 }
 
 fn new_controllers() -> Metadata {
+    formed_as(8)
+}
+
+fn formed_as(cluster_id: u64) -> Metadata {
     let mut metadata = Metadata::default();
-    metadata.apply(&Command::Form { cluster_id: 8 }).unwrap();
+    metadata.apply(&Command::Form { cluster_id }).unwrap();
     metadata.apply(&Command::Upgrade { format_version: 2 }).unwrap();
     metadata
 }
@@ -142,12 +146,30 @@ fn a_broker_waits_if_it_may_have_more_than_the_recovered_log() {
 }
 
 #[test]
-fn two_recoveries_from_one_backup_do_not_write_in_the_same_epochs() {
-    let first_epoch = back_at_monday().groups["g1"].epoch;
-    let mut again = new_controllers();
-    recover_and_elect(&mut again, &restored(40_000, 500, MONDAY));
-    let of_the_first = Report { log_epoch: first_epoch, ..report(&survivor("b", 9, 900, &[])) };
-    assert!(matches!(again.standing(&of_the_first), Standing::AwaitsRecovery(_)));
+fn two_recoveries_of_one_cluster_do_not_write_in_the_same_epochs() {
+    for witness in [restored(1, 500, MONDAY), survivor("a", 1, 500, MONDAY)] {
+        let [first, second] = [8, 40_000].map(|cluster_id| {
+            let mut metadata = formed_as(cluster_id);
+            recover_and_elect(&mut metadata, &witness);
+            metadata
+        });
+        for (one, other) in [(&first, &second), (&second, &first)] {
+            let log_epoch = one.groups["g1"].epoch;
+            let of_one = Report { log_epoch, ..report(&survivor("b", 9, 900, &[])) };
+            assert!(matches!(other.standing(&of_one), Standing::AwaitsRecovery(_)));
+        }
+    }
+}
+
+#[test]
+fn a_log_that_an_earlier_recovery_passed_over_goes_on_waiting_after_the_next() {
+    let (mut went_on, waiting) = (survivor("a", 1, 900, MONDAY), survivor("b", 2, 800, TUESDAY));
+    went_on.report = Some(Report { epoch: 1003, log_epoch: 1003, ..report(&went_on) });
+    let mut metadata = new_controllers();
+    let plan = metadata.plan_recovery([&went_on, &waiting].into_iter()).unwrap();
+    assert_eq!(plan.outdated, ["b"]);
+    metadata.apply(&Command::Recover(plan.view.unwrap())).unwrap();
+    assert!(matches!(metadata.standing(&report(&waiting)), Standing::AwaitsRecovery(_)));
 }
 
 #[test]
