@@ -184,12 +184,23 @@ impl Index {
     /// Indexes a segment up to its first unsound batch, and says where that is. It reads past
     /// damage before `committed` if that can be patched, and leaves the mending to the scrub.
     pub fn scan(&mut self, segment: &Segment, committed: Position) -> Result<Position, StoreError> {
+        self.scan_while(segment, committed, |_| true)
+    }
+
+    /// It also ends at the first batch that is of no use.
+    pub fn scan_while(
+        &mut self,
+        segment: &Segment,
+        committed: Position,
+        is_of_use: impl Fn(&Batch) -> bool,
+    ) -> Result<Position, StoreError> {
         let (start, mut batches) = (segment.range.start, segment.batches());
         loop {
             let position = batches.position;
             match batches.next_or_patched(committed)? {
                 Ok(batch)
                     if self.admits(&batch.header)
+                        && is_of_use(&batch)
                         && batch.header.starts_segment == (position == start) =>
                 {
                     self.add_batch(&batch)?;

@@ -5,6 +5,7 @@
 //! | Indexed segment that a snapshot covers      | Trust it unread; reads check its records|
 //! | Any other segment                           | Check and index every batch             |
 //! | Committed batch that can be patched         | Index it; it is mended later            |
+//! | Rebuilt batch that no snapshot covers       | Take it for a bad one                   |
 //! | Bad batch or hole beyond the last known sync| A torn tail: cut it off                 |
 //! | Bad batch, hole or end before that sync     | Lost data: report it, set the rest aside|
 //! | Expired start, and no snapshot to stand in  | Lost data: report it, set it all aside  |
@@ -18,7 +19,8 @@ use crate::checkpoint::{Checkpoint, Watermarks};
 use crate::disk::{CHUNK_BYTES, numbered, numbers_in};
 use crate::index::{self, Index, SegmentIndex};
 use crate::log::{self, Log};
-use crate::{Disk, File, Identity, Position, Snapshot, StoreError, lookup};
+use crate::store::copying;
+use crate::{Batch, Disk, File, Identity, Position, Snapshot, StoreError, lookup};
 
 pub(crate) const DAMAGED_FOLDER: &str = "damaged";
 /// A whole log that cannot be continued. It is deleted once a master's has taken its place.
@@ -63,7 +65,10 @@ pub(crate) fn recover(
         && (synced > 0 || checkpoint.was_missing);
     identity.lost_synced_data |= end < synced || lacks_start;
     // Without the checkpoint, a shortened log would pass for a whole one.
-    identity.unclean_stop |= checkpoint.was_missing && identity.epoch > 0;
+    if checkpoint.was_missing && identity.epoch > 0 {
+        identity.unclean_stop = true;
+        disk.replace(copying::PATH, &[])?;
+    }
     identity.epoch = identity.epoch.max(index.last_epoch());
     identity.running = true;
     identity.save(disk)?;
@@ -147,6 +152,7 @@ fn index_sound_part(
     committed: Position,
 ) -> Result<(Index, Position, Position), StoreError> {
     let (mut index, mut end, mut read_from) = (Index::starting_at(log.start), log.start, log.start);
+    let can_be_passed = |batch: &Batch| !batch.is_rebuilt() || batch.end() <= covered;
     for segment in &log.segments {
         if segment.range.start != end {
             break;
@@ -157,7 +163,7 @@ fn index_sound_part(
                 index.adopt(saved);
                 (end, read_from) = (segment.range.end, segment.range.end);
             }
-            None => end = index.scan(segment, committed)?,
+            None => end = index.scan_while(segment, committed, can_be_passed)?,
         }
         if end < segment.range.end {
             break;

@@ -89,7 +89,7 @@ impl Snapshot {
     }
 
     /// Whether it was taken from a log with these epochs.
-    pub(crate) fn belongs_to(&self, epochs: &[EpochStart]) -> bool {
+    pub fn belongs_to(&self, epochs: &[EpochStart]) -> bool {
         let covered = epochs.iter().rfind(|start| start.position < self.position);
         covered.is_some_and(|start| start.epoch == self.epoch)
     }

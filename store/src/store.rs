@@ -3,6 +3,7 @@ pub(crate) mod copying;
 mod expiry;
 mod patching;
 mod reading;
+mod rebuilt;
 mod records;
 mod repair;
 mod searching;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use self::expiry::Expiry;
 pub use self::expiry::SealedSegment;
 pub use self::patching::{Destroyed, Diagnosis, Patch};
+use self::rebuilt::Rebuilt;
 pub use self::records::{LogTail, Records};
 use self::repair::Scrub;
 pub(crate) use self::repair::Scrubbed;
@@ -63,6 +65,7 @@ pub struct Store {
     free_space: FreeSpace,
     scrub: Scrub,
     expiry: Expiry,
+    rebuilt: Rebuilt,
     is_copying: bool,
     /// The lookup files of segments before this are in order.
     lookups_ready: Position,
@@ -106,6 +109,7 @@ impl Store {
         let mut store = Self {
             free_space,
             expiry: Expiry::new(&*disk, retained_from)?,
+            rebuilt: Rebuilt::default(),
             is_copying: copying::open(&*disk, &identity)?,
             lookups_ready: 0,
             is_making_lookup: false,
@@ -288,6 +292,7 @@ impl Store {
     pub fn append_copy(&mut self, batch: Batch) -> Result<(), StoreError> {
         assert!(self.admits(&batch), "a slave checks each batch first");
         self.index.add_batch(&batch)?;
+        self.rebuilt.on_copied(&batch);
         self.staged.push(batch);
         self.flush()
     }
@@ -319,6 +324,7 @@ impl Store {
             None => self.index.truncate(cut),
         }
         self.indexes_saved = self.indexes_saved.min(self.index.tail_start);
+        self.rebuilt.on_cut(cut);
         Ok(())
     }
 
@@ -354,7 +360,8 @@ impl Store {
     }
 
     fn watermarks(&self) -> Watermarks {
-        Watermarks { synced: self.synced, committed: self.committed.min(self.synced) }
+        let synced = self.replayable_synced();
+        Watermarks { synced, committed: self.committed.min(synced) }
     }
 
     /// Makes everything durable and records a clean stop.

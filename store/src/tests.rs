@@ -257,8 +257,10 @@ fn a_log_without_its_checkpoint_is_suspect() {
     let (disk, mut store) = joined();
     fill(&mut store, 0..5);
     store.close().unwrap();
+    store.end_copying().unwrap();
     disk.remove("checkpoint").unwrap();
-    assert!(open(&disk).identity().unclean_stop);
+    let store = open(&disk);
+    assert!(store.identity().unclean_stop && store.is_copying());
 }
 
 #[test]

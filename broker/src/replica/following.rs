@@ -10,6 +10,8 @@ use super::ledger::Ledger;
 use super::{Effect, Now, in_background};
 
 const TELL_TIME_EVERY_MS: u64 = 500;
+/// The master's snapshot may be too old to be of use.
+const BETWEEN_SEEDS_MS: u64 = 1000;
 
 pub(super) struct Following {
     link: Option<(LinkId, Slave)>,
@@ -20,6 +22,7 @@ pub(super) struct Following {
     has_heard: bool,
     is_refused: bool,
     round_ms: u64,
+    next_seed_ms: u64,
 }
 
 impl Following {
@@ -31,6 +34,7 @@ impl Following {
             has_heard: false,
             is_refused: false,
             round_ms: now.steady_ms,
+            next_seed_ms: 0,
         }
     }
 
@@ -97,6 +101,9 @@ impl Following {
         if matches!(message, ToSlave::Welcome(_) | ToSlave::StartOver) {
             ledger.discard_unwritten()?;
         }
+        if let ToSlave::Welcome(master) = &message {
+            ledger.drop_foreign_seed(master)?;
+        }
         let (mut steps, own_log) =
             (Vec::new(), || (ledger.store.shape(), ledger.store.committed()));
         let mut result = slave.on_message(message, own_log, now.steady_ms, &mut steps);
@@ -145,7 +152,7 @@ impl Following {
         self.forgive_own_pause(now);
         // What a full disk has refused.
         ledger.store.flush()?;
-        ledger.retry_first_snapshot();
+        ledger.freeze_if_needed();
         out.extend(ledger.store.sync_job().map(Effect::Sync));
         if !ledger.store.is_syncing() && self.wants_probe(syncs) {
             out.push(Effect::Sync(ledger.store.probe_job()?));
@@ -157,8 +164,12 @@ impl Following {
         let Some((link, slave)) = &mut self.link else { return ledger.apply_committed() };
         out.extend(slave.report(ledger.condition()).map(|it| Effect::ToMaster(*link, it)));
         out.extend(slave.report_sync_time(syncs.sync_ms()).map(|it| Effect::ToMaster(*link, it)));
-        if ledger.digests.wants_seed && ledger.seed.is_none() {
-            out.extend(slave.ask_for_seed().map(|it| Effect::ToMaster(*link, it)));
+        if ledger.wants_seed()
+            && now.steady_ms >= self.next_seed_ms
+            && let Some(request) = slave.ask_for_seed()
+        {
+            self.next_seed_ms = now.steady_ms + BETWEEN_SEEDS_MS;
+            out.push(Effect::ToMaster(*link, request));
         }
         out.extend(slave.acknowledge(ledger.progress()).map(|ack| Effect::ToMaster(*link, ack)));
         ledger.store.mark_committed(slave.committed());

@@ -8,7 +8,9 @@ use gimbal_delivery::{Answer, Clocks, FrozenState, Retention, State, Turn, effor
 use gimbal_planted::Bug;
 use gimbal_replication::{Condition, Progress};
 use gimbal_store::record::Record;
-use gimbal_store::{Batch, Epoch, Job, Position, Room, Snapshot, Space, Store, StoreError, Times};
+use gimbal_store::{
+    Batch, Epoch, Job, LogShape, Position, Room, Snapshot, Space, Store, StoreError, Times,
+};
 
 use super::digests::Digests;
 use super::full_disks::sync_set_space;
@@ -91,7 +93,7 @@ impl Ledger {
     fn forget_progress(&mut self) {
         self.garbage.extend(self.frozen.take().map(|it| Box::new(it) as Box<dyn Send>));
         (self.applied, self.applied_epoch, self.last_frozen) = (0, 0, 0);
-        self.half_applied = None;
+        (self.half_applied, self.unreplayable) = (None, None);
     }
 
     pub fn start_over(&mut self) -> Result<(), StoreError> {
@@ -115,6 +117,29 @@ impl Ledger {
             }
         }
         Ok(())
+    }
+
+    /// Whether only a master's snapshot can bring the state further.
+    pub fn wants_seed(&self) -> bool {
+        // A master that waits for this node commits nothing, so replay may never come to the batch.
+        let is_stuck = self.store.uncovered().is_some_and(|it| self.applied < it.end);
+        (self.digests.wants_seed || is_stuck) && self.seed.is_none()
+    }
+
+    /// After a restore or a recovery, the master's log may lack what an earlier one's seed covers.
+    pub fn drop_foreign_seed(&mut self, master: &LogShape) -> Result<(), StoreError> {
+        let is_foreign = |it: &Snapshot| it.position > master.end || !it.belongs_to(&master.epochs);
+        if self.seed.as_ref().is_some_and(is_foreign) && self.is_short_of_seed() {
+            if self.store.lacks_start() {
+                return self.start_over();
+            }
+            self.garbage.push(Box::new(self.seed.take()));
+        }
+        Ok(())
+    }
+
+    fn is_short_of_seed(&self) -> bool {
+        self.seed.as_ref().is_some_and(|it| it.position > self.store.written())
     }
 
     pub fn load_job(&mut self) -> Option<Effect> {
@@ -175,11 +200,9 @@ impl Ledger {
     /// Its last epoch and its end, for elections. One that is short of the snapshot that stands in
     /// for its start is of no use, and counts as empty.
     pub fn usable_log(&self) -> (Epoch, Position) {
-        let end = self.store.written();
-        match self.store.awaits_snapshot() && self.seed.as_ref().is_some_and(|it| it.position > end)
-        {
+        match self.store.lacks_start() && self.is_short_of_seed() {
             true => (0, 0),
-            false => (self.store.last_epoch(), end),
+            false => self.store.replayable(),
         }
     }
 
@@ -440,18 +463,16 @@ impl Ledger {
         self.last_frozen = self.applied;
     }
 
-    /// A log that began with a master's snapshot outlives no restart until one is saved here.
-    pub fn retry_first_snapshot(&mut self) {
-        let is_idle =
-            self.seed.is_none() && self.frozen.is_none() && !self.store.is_saving_snapshot();
-        let store = &self.store;
-        if is_idle
+    /// A slave's snapshots beside those at checkpoints: one that its log needs to outlive a restart
+    /// and that found no room, and one that a repair waits for.
+    pub fn freeze_if_needed(&mut self) {
+        let is_idle = self.seed.is_none()
+            && self.is_between_snapshots()
             && !self.is_loading()
-            && self.half_applied.is_none()
-            && store.awaits_snapshot()
-            && store.lacked_room_for_snapshot()
-            && store.room() >= Room::Copies
-        {
+            && self.half_applied.is_none();
+        let store = &mut self.store;
+        let may_retry = || store.lacked_room_for_snapshot() && store.room() >= Room::Copies;
+        if is_idle && (store.awaits_snapshot() && may_retry() || store.take_wish_for_snapshot()) {
             self.freeze();
         }
     }

@@ -7,7 +7,7 @@ use gimbal_delivery::{
     TopicRequest,
 };
 use gimbal_store::record::{FilterText, Location, Record, Slot, Start, TopicDefinition};
-use gimbal_store::{Logged, MemoryDisk, Owner, StoredRecord};
+use gimbal_store::{Logged, MemoryDisk, Owner, Snapshot, StoredRecord};
 
 use super::*;
 
@@ -41,6 +41,10 @@ struct Group {
     unregistered: BTreeSet<usize>,
     /// This slave hears no more once it has so many bytes of the log.
     link_breaks_after: Option<(usize, u64)>,
+    /// The master's snapshots reach no slave.
+    seeds_are_lost: bool,
+    /// The master sends these in place of its next snapshots.
+    stale_seeds: Vec<Snapshot>,
     held_syncs: Vec<(usize, Job)>,
     answers: BTreeMap<CallerId, Outcome>,
     now_ms: u64,
@@ -94,6 +98,8 @@ impl Group {
             silent: BTreeSet::new(),
             unregistered: BTreeSet::new(),
             link_breaks_after: None,
+            seeds_are_lost: false,
+            stale_seeds: Vec::new(),
             held_syncs: Vec::new(),
             answers: BTreeMap::new(),
             now_ms: 0,
@@ -208,7 +214,15 @@ impl Group {
             }
             Effect::Sync(job) => self.events.push_back((index, Event::Done(job.run()))),
             Effect::Discard(_) => {}
-            Effect::Background(work) => self.events.push_back((index, work())),
+            Effect::Background(work) => {
+                let mut event = work();
+                if let Event::SeedLoaded(_, Ok(seed)) = &mut event {
+                    let stale = self.stale_seeds.pop();
+                    let stale = stale.map(|it| (it.retained_from, it.encode().into()));
+                    *seed = stale.or(seed.take()).filter(|_| !self.seeds_are_lost);
+                }
+                self.events.push_back((index, event));
+            }
         }
     }
 

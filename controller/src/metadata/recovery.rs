@@ -138,8 +138,9 @@ impl Metadata {
             member: it.registration.member.clone(),
             ..WaitingBroker::default()
         };
-        // New controllers have drawn an id, which the recovered cluster's is about to replace.
-        let random = if is_partial { 0 } else { self.cluster_id };
+        // New controllers have drawn an id, which the recovered cluster's is about to replace. From
+        // then on, the epochs that they skipped stand for it.
+        let random = if is_partial { self.retired_epoch.into() } else { self.cluster_id };
         let mut view = ClusterView {
             cluster_id,
             version: version + VERSION_MARGIN,
@@ -209,8 +210,8 @@ fn take_outdated(witnesses: &mut Vec<Witness>) -> Vec<String> {
     let epoch_of = |it: &Witness| (it.registration.replica_group.clone(), it.report.log_epoch);
     let elected = BTreeMap::from_iter(longest_logs(witnesses).into_iter().map(epoch_of));
     let outdated = witnesses.extract_if(.., |Witness { report, registration, .. }| {
-        let epoch = report.log_epoch.saturating_add(EPOCH_MARGIN);
-        report.log_end > 0 && epoch <= elected[&registration.replica_group]
+        let behind = elected[&registration.replica_group].saturating_sub(report.log_epoch);
+        report.log_end > 0 && behind >= EPOCH_MARGIN
     });
     outdated.filter_map(|it| Some(it.registration.member.as_ref()?.broker.clone())).collect()
 }

@@ -231,6 +231,7 @@ impl Store {
                 // Otherwise it is of a log that has been set aside since.
                 if retained_from >= self.start() && digest.position <= self.synced {
                     self.expiry.on_snapshot_saved(digest.position, retained_from);
+                    self.rebuilt.on_snapshot_saved(digest.position);
                     self.snapshot_position = digest.position;
                 }
                 (self.snapshot_bytes, self.is_saving_snapshot) = (bytes, false);

@@ -114,6 +114,7 @@ impl Store {
         (self.synced, self.committed, self.hot_from) = (start, start, start);
         (self.indexes_saved, self.lookups_ready) = (start, start);
         self.scrub.forget_before(Position::MAX);
+        self.rebuilt.on_cut(0);
         self.warmth.take();
         self.checkpoint.write_durably(self.watermarks())?;
         self.write_checkpoint()
@@ -121,11 +122,17 @@ impl Store {
 
     /// How far the log would outlive a restart, or else a position short of any commit point.
     pub fn durable(&self) -> Position {
-        self.expiry.awaited_snapshot.map_or(self.synced, |awaited| self.synced.min(awaited - 1))
+        let synced = self.replayable_synced();
+        self.expiry.awaited_snapshot.map_or(synced, |awaited| synced.min(awaited - 1))
+    }
+
+    /// Whether the snapshot that stands in for the log's start has yet to be saved.
+    pub fn lacks_start(&self) -> bool {
+        self.expiry.awaited_snapshot.is_some()
     }
 
     pub fn awaits_snapshot(&self) -> bool {
-        self.expiry.awaited_snapshot.is_some()
+        self.lacks_start() || self.uncovered().is_some()
     }
 
     /// Deletes what was set aside for a master's log.

@@ -182,7 +182,7 @@ impl Store {
         let (mut rest, mut end) = (copy.clone(), position);
         while let Some(batch) = Batch::parse(&rest, end)
             .ok()
-            .filter(|it| it.end() <= stretch.range.end && self.is_own(it))
+            .filter(|it| it.end() <= stretch.range.end && self.is_own(it) && self.may_borrow(it))
         {
             rest.advance(batch.bytes.len());
             end = batch.end();

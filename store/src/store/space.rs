@@ -45,13 +45,10 @@ impl Store {
     }
 
     pub fn space(&self) -> Space {
-        let known = &self.free_space;
-        let free_bytes =
-            if self.refuses_writes() { 0 } else { known.full_at.saturating_sub(self.end()) };
+        let full_at = if self.refuses_writes() { 0 } else { self.free_space.full_at };
+        let free_bytes = full_at.saturating_sub(self.end());
         let usable_bytes = free_bytes.saturating_sub(2 * self.snapshot_bytes);
-        let segment_bytes = self.segment_bytes.max(known.longest_segment_bytes);
-        let carried_bytes = known.withheld_bytes.min(segment_bytes);
-        let carried_bytes = carried_bytes + Space::margin_for_copies(carried_bytes);
+        let (segment_bytes, carried_bytes) = self.segment_and_carried_bytes();
         let room = if usable_bytes >= EVERYTHING_BYTES + segment_bytes {
             Room::Everything
         } else if usable_bytes >= COPIES_BYTES + carried_bytes {
@@ -75,10 +72,17 @@ impl Store {
         Space { room, has_plenty: lacking_bytes == 0, spare_bytes, capacity_bytes }
     }
 
+    /// The second is never the larger, which keeps the kinds of [`Room`] in their order.
+    fn segment_and_carried_bytes(&self) -> (u64, u64) {
+        let segment_bytes = self.segment_bytes.max(self.free_space.longest_segment_bytes);
+        let carried_bytes = self.free_space.withheld_bytes.min(segment_bytes);
+        let carried_bytes = carried_bytes + Space::margin_for_copies(carried_bytes);
+        (segment_bytes.max(carried_bytes), carried_bytes)
+    }
+
     /// The free space from which sends are taken.
     pub fn free_bytes_for_sends(&self) -> u64 {
-        let segment_bytes = self.segment_bytes.max(self.free_space.longest_segment_bytes);
-        EVERYTHING_BYTES + segment_bytes + 2 * self.snapshot_bytes
+        EVERYTHING_BYTES + self.segment_and_carried_bytes().0 + 2 * self.snapshot_bytes
     }
 
     /// Says how much the delayed and half messages take, so that room is kept to carry them forward.

@@ -272,3 +272,78 @@ fn a_master_that_is_alone_rebuilds_records_that_no_snapshot_covers() {
     group.elect(C, &[A, B, C]);
     assert_eq!(group.consume("g"), ["before", "after"]);
 }
+
+impl Group {
+    /// Every replica has a rebuilt batch, and a snapshot that covers it.
+    fn with_rebuilt_batch() -> Self {
+        let mut group = Self::new(true, true);
+        ["before", "victim", "after"].into_iter().for_each(|body| _ = group.send(body));
+        group.damage("victim", Extent::WholeBatch, &[A, B, C]);
+        group.assert_mended();
+        group
+    }
+}
+
+#[test]
+fn a_copy_of_a_rebuilt_batch_counts_only_once_a_snapshot_covers_it() {
+    let mut group = Group::with_rebuilt_batch();
+    let (rebuilt, _) = group.replicas[A].store().batches_with_losses().next().unwrap();
+    group.replace_disk(C, MemoryDisk::default());
+    group.seeds_are_lost = true;
+    group.elect(A, &[A, B, C]);
+    let copy = &group.replicas[C];
+    assert_eq!(copy.store().synced(), group.replicas[A].store().written());
+    assert_eq!(copy.ledger.progress().synced, rebuilt);
+    assert_eq!(copy.status(group.now()).log_end, rebuilt);
+
+    group.power_cut(C);
+    let store = group.replicas[C].store();
+    assert_eq!((store.written(), store.identity().lost_synced_data), (rebuilt, false));
+    group.seeds_are_lost = false;
+    group.elect(A, &[A, B, C]);
+    group.power_cut(C);
+    group.elect(C, &[A, B, C]);
+    assert_eq!(group.consume("g"), ["before", "after"]);
+}
+
+#[test]
+fn a_slave_that_gets_too_old_a_snapshot_for_a_rebuilt_batch_asks_again() {
+    let mut group = Group::new(true, true);
+    group.send("before");
+    group.fill(10);
+    let old = group.replicas[A].store().snapshot_loader()().unwrap().unwrap();
+    group.send("victim");
+    group.damage("victim", Extent::WholeBatch, &[A, B, C]);
+    group.assert_mended();
+    group.replace_disk(C, MemoryDisk::default());
+    group.stale_seeds = vec![old.clone(), old];
+    group.elect(A, &[A, B, C]);
+    group.pass(3000);
+    assert!(group.stale_seeds.is_empty());
+    group.elect(C, &[A, B, C]);
+    assert_eq!(group.consume("g"), ["before"]);
+}
+
+#[test]
+fn a_log_that_has_lost_the_snapshots_over_a_rebuilt_batch_is_damaged() {
+    let mut group = Group::with_rebuilt_batch();
+    for name in group.disks[C].list("snapshots").unwrap() {
+        group.disks[C].remove(&format!("snapshots/{name}")).unwrap();
+    }
+    group.disks[C].sync_folder("snapshots").unwrap();
+    group.power_cut(C);
+    assert!(group.replicas[C].registration().lost_synced_data);
+}
+
+#[test]
+fn a_slave_takes_a_snapshot_before_it_borrows_a_rebuilt_batch() {
+    let mut group = Group::new(true, true);
+    group.replicas.iter_mut().for_each(|replica| replica.segment_bytes = 1 << 20);
+    ["before", "victim", "after"].into_iter().for_each(|body| _ = group.send(body));
+    group.fill(300);
+    group.overwrite("victim", Extent::WholeBatch, &[A, B, C]);
+    group.assert_mended();
+    [A, B, C].into_iter().for_each(|index| group.power_cut(index));
+    group.elect(B, &[A, B, C]);
+    assert_eq!(group.consume("g"), ["before", "after"]);
+}

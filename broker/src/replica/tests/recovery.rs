@@ -48,3 +48,28 @@ fn a_log_that_is_short_of_its_snapshot_counts_as_empty() {
         [(0, 0); 2]
     );
 }
+
+#[test]
+fn a_broker_drops_a_seed_that_its_next_master_does_not_have() {
+    for age_ms in [16_000, u64::MAX] {
+        let mut group = Group::keeping(Retention { age_ms, bytes: None }, true, true);
+        let large = |group: &mut Group, name: &str, count: usize| {
+            (0..count).for_each(|it| _ = group.send(&format!("{name}{it}{}", "x".repeat(500_000))));
+        };
+        group.send("old");
+        group.pass(25_000);
+        large(&mut group, "backed up", 4);
+        group.pass(200);
+        let backup = group.disks[B].after_power_cut(|_| 0..0);
+        large(&mut group, "abandoned", 4);
+        group.copy_in_part(1 << 20);
+
+        group.replace_disk(B, backup);
+        group.elect(B, &[B, C]);
+        large(&mut group, "after the restore", 6);
+        group.pass(200);
+        let state_of = |index: usize| group.replicas[index].state().freeze().encode();
+        assert!(state_of(C) == state_of(B), "{age_ms}");
+        assert_eq!(group.replicas[B].store().committed(), group.replicas[B].store().written());
+    }
+}

@@ -219,3 +219,17 @@ fn a_master_without_room_to_open_its_epoch_does_not_report_that_it_has() {
     group.pass(3000);
     assert_eq!(reported(&group), 2);
 }
+
+#[test]
+fn consumers_go_on_when_sends_stop_even_with_a_huge_segment_of_timers() {
+    let disk = Arc::new(MemoryDisk::default());
+    let mut store = Store::open(disk.clone(), owner(A), 1024 * MIB).unwrap();
+    store.set_withheld_bytes(1024 * MIB);
+    let mut room_with = |free_mib: u64| {
+        disk.set_free_bytes(Some(free_mib * MIB));
+        store.write_checkpoint().unwrap();
+        store.room()
+    };
+    let first_without_sends = (0..2048).rev().map(&mut room_with).find(|it| *it < Room::Everything);
+    assert_eq!(first_without_sends, Some(Room::Copies));
+}

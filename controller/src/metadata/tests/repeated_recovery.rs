@@ -162,6 +162,27 @@ fn two_recoveries_of_one_cluster_do_not_write_in_the_same_epochs() {
 }
 
 #[test]
+fn nor_do_two_recoveries_that_add_a_late_replica_group() {
+    let mut late = survivor("late", 2, 500, &[]);
+    late.report.as_mut().unwrap().registration.as_mut().unwrap().replica_group = "g2".into();
+    let [first, second] = [8, 40_000].map(|cluster_id| {
+        let mut metadata = formed_as(cluster_id);
+        recover_and_elect(&mut metadata, &survivor("a", 1, 500, MONDAY));
+        assert!(recover(&mut metadata, &late).is_partial);
+        metadata.groups["g2"].epoch
+    });
+    assert!(first.abs_diff(second) > 1000);
+}
+
+#[test]
+fn a_log_of_the_last_epoch_is_refused() {
+    let mut witness = survivor("a", 1, 500, MONDAY);
+    witness.report = Some(Report { epoch: u32::MAX, log_epoch: u32::MAX, ..report(&witness) });
+    let refused = new_controllers().plan_recovery([&witness].into_iter()).unwrap_err();
+    assert!(refused.message.contains("too near the last epoch"));
+}
+
+#[test]
 fn a_log_that_an_earlier_recovery_passed_over_goes_on_waiting_after_the_next() {
     let (mut went_on, waiting) = (survivor("a", 1, 900, MONDAY), survivor("b", 2, 800, TUESDAY));
     went_on.report = Some(Report { epoch: 1003, log_epoch: 1003, ..report(&went_on) });
