@@ -139,12 +139,19 @@ fn a_few_large_dead_letters_among_many_small_messages_are_kept_too() {
 
 #[test]
 fn the_letters_of_a_deleted_group_give_up_their_room_at_once() {
-    let (mut group, _) = Group::expire_into_letters_on_full_disks();
+    let mut group = Group::with_segments_of(400 * KIB);
+    group.send_behind_a_stuck_key(39);
+    // The last of them shares a segment with the letters, so that is not empty afterwards.
+    (0..3).for_each(|number| _ = group.send(&format!("{number:010240}")));
+    group.fill_disks();
+    group.restart_with_limit(256 * KIB);
     group.pass(61_000);
+    let log_bytes = |group: &Group| bytes_in(&group.disks[A], "commitlog") as u64;
+    assert!(log_bytes(&group) > 256 * KIB);
     let id = group.report().id;
     group.reply(Request::DeleteGroup { group: "stuck".into(), id });
-    group.pass(5000);
-    assert!(bytes_in(&group.disks[A], "commitlog") as u64 <= 256 * KIB);
+    group.pass(8000);
+    assert!(log_bytes(&group) <= 256 * KIB);
 }
 
 #[test]
