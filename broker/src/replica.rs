@@ -134,8 +134,13 @@ pub enum Event {
         copy: Bytes,
     },
     Found(Finding),
-    /// Encoded, with where it needs the log from.
-    SeedLoaded(LinkId, Result<Option<(Position, Bytes)>, StoreError>),
+    SeedLoaded {
+        link: LinkId,
+        /// Encoded, with where it needs the log from.
+        seed: Result<Option<(Position, Bytes)>, StoreError>,
+        /// The newest snapshot is gone or damaged.
+        is_stale: bool,
+    },
     Searched {
         caller: CallerId,
         lifetime: Lifetime,
@@ -219,7 +224,10 @@ impl Replica {
             (Event::Borrowed { position, lender, copy }, role) => {
                 match (ledger.store.repair_job(position, copy), role) {
                     (Some(job), _) => out.push(Effect::Sync(job)),
-                    (None, Role::Master(leading)) => leading.giving_up.on_denial(position, lender),
+                    (None, Role::Master(leading)) => match ledger.store.take_wish_for_snapshot() {
+                        true => leading.giving_up.ask_for_snapshot(),
+                        false => leading.giving_up.on_denial(position, lender),
+                    },
                     (None, _) => {}
                 }
             }
@@ -255,7 +263,12 @@ impl Replica {
             (Event::FromSlave(link, message), Role::Master(leading)) => {
                 leading.on_message(link, message, now)
             }
-            (Event::SeedLoaded(link, seed), Role::Master(leading)) => leading.seed(link, seed?),
+            (Event::SeedLoaded { link, seed, is_stale }, Role::Master(leading)) => {
+                if is_stale {
+                    leading.giving_up.ask_for_snapshot();
+                }
+                leading.seed(link, seed?);
+            }
             (Event::Closed(link), Role::Master(leading)) => leading.on_closed(link),
             (Event::MasterConnected { link, epoch }, Role::Slave(following))
                 if epoch == epoch_now =>

@@ -65,11 +65,13 @@ impl Disk {
             .expect("mount an image after its power cut");
     }
 
-    pub fn fill(&self) {
+    pub fn fill(&self, spared_bytes: u64) {
         let filler = File::create(self.filler()).expect("make a filler");
         // One that fails has kept all the blocks that it could get.
         let outcome = fallocate(&filler, FallocateFlags::empty(), 0, IMAGE_BYTES);
         assert_eq!(outcome, Err(Errno::NOSPC));
+        let length = filler.metadata().expect("measure a filler").len();
+        filler.set_len(length.saturating_sub(spared_bytes)).expect("shorten a filler");
         // So that it outlasts a power cut.
         filler.sync_all().expect("sync a filler");
     }

@@ -6,6 +6,10 @@ use crate::divergence::common_end;
 use crate::{Condition, Fault, Progress, ToMaster, ToSlave};
 
 const MAX_SEED_BYTES: usize = 1 << 30;
+/// The master's snapshot may be too old to be of use.
+const BETWEEN_SEEDS_MS: u64 = 1000;
+/// A master that cannot read a snapshot sends nothing, and takes another.
+const SEED_PATIENCE_MS: u64 = 10_000;
 /// A master pulses ten times a second; after this much silence the link is made anew.
 const DEAD_MS: u64 = 3000;
 /// A smaller change of the sync time is not worth a message.
@@ -18,7 +22,8 @@ pub struct Slave {
     /// The start of a batch, and how many bytes it needs before it is parsed again.
     partial: (BytesMut, usize),
     seed: ArrivingSnapshot,
-    awaits_seed: bool,
+    /// When the master may next be asked for one.
+    next_seed_ms: u64,
     committed: Position,
     acked: Progress,
     answer_owed: bool,
@@ -48,7 +53,7 @@ impl Slave {
             end: None,
             partial: (BytesMut::new(), 0),
             seed: ArrivingSnapshot::default(),
-            awaits_seed: false,
+            next_seed_ms: 0,
             committed: 0,
             acked: Progress::default(),
             answer_owed: false,
@@ -94,8 +99,8 @@ impl Slave {
                 if !self.seed.push(&bytes, MAX_SEED_BYTES) {
                     return Err(Fault::BadSeed);
                 }
+                self.next_seed_ms = now_ms + if last { BETWEEN_SEEDS_MS } else { SEED_PATIENCE_MS };
                 if last {
-                    self.awaits_seed = false;
                     let snapshot = std::mem::take(&mut self.seed).decode().ok_or(Fault::BadSeed)?;
                     if end == 0 {
                         self.end = Some(snapshot.retained_from);
@@ -172,10 +177,13 @@ impl Slave {
         })
     }
 
-    /// Asks only once the master is ready to hear it, and then not again until the seed has come.
-    pub fn ask_for_seed(&mut self) -> Option<ToMaster> {
+    /// Asks only once the master is ready to hear it, and not while a seed may be on its way.
+    pub fn ask_for_seed(&mut self, now_ms: u64) -> Option<ToMaster> {
         self.end?;
-        (!std::mem::replace(&mut self.awaits_seed, true)).then_some(ToMaster::Reseed)
+        (now_ms >= self.next_seed_ms).then(|| {
+            self.next_seed_ms = now_ms + SEED_PATIENCE_MS;
+            ToMaster::Reseed
+        })
     }
 
     pub fn report(&mut self, condition: Condition) -> Option<ToMaster> {

@@ -50,8 +50,8 @@ impl Checkpoint {
     }
 
     pub fn write_durably(&mut self, marks: Watermarks) -> io::Result<()> {
-        self.write(marks)?;
-        self.file.sync()
+        self.marks = marks;
+        self.rewrite()?.sync()
     }
 }
 

@@ -192,7 +192,7 @@ impl Index {
         &mut self,
         segment: &Segment,
         committed: Position,
-        is_of_use: impl Fn(&Batch) -> bool,
+        mut is_of_use: impl FnMut(&Batch) -> bool,
     ) -> Result<Position, StoreError> {
         let (start, mut batches) = (segment.range.start, segment.batches());
         loop {

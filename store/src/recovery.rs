@@ -5,7 +5,7 @@
 //! | Indexed segment that a snapshot covers      | Trust it unread; reads check its records|
 //! | Any other segment                           | Check and index every batch             |
 //! | Committed batch that can be patched         | Index it; it is mended later            |
-//! | Rebuilt batch that no snapshot covers       | Take it for a bad one                   |
+//! | Rebuilt batch that no snapshot covers       | Take it for a bad one, but keep the rest|
 //! | Bad batch or hole beyond the last known sync| A torn tail: cut it off                 |
 //! | Bad batch, hole or end before that sync     | Lost data: report it, set the rest aside|
 //! | Expired start, and no snapshot to stand in  | Lost data: report it, set it all aside  |
@@ -23,7 +23,7 @@ use crate::store::copying;
 use crate::{Batch, Disk, File, Identity, Position, Snapshot, StoreError, lookup};
 
 pub(crate) const DAMAGED_FOLDER: &str = "damaged";
-/// A whole log that cannot be continued. It is deleted once a master's has taken its place.
+/// A log that cannot be continued. It is deleted once a master's has taken its place.
 pub(crate) const SUPERSEDED_FOLDER: &str = "superseded";
 
 pub(crate) struct Recovered {
@@ -48,7 +48,7 @@ pub(crate) fn recover(
     let (covered, retained_from) =
         Snapshot::load(disk)?.map_or((0, 0), |it| (it.position, it.retained_from));
     log.forget_before(unbroken_from(disk, log, retained_from)?);
-    let (mut index, mut end, mut read_from) =
+    let SoundPart { mut index, mut end, mut read_from, ends_at_rebuilt } =
         index_sound_part(disk, log, covered, checkpoint.marks.committed.max(covered))?;
     if let Some(lineage) = index.lineage
         && ![0, identity.toggle_lineage(lineage)].contains(&identity.cluster_id)
@@ -58,12 +58,14 @@ pub(crate) fn recover(
 
     // Up to here nothing has been changed, so a refused directory is unharmed.
     let synced = checkpoint.marks.synced.max(covered);
-    if end < synced && !may_lose {
+    // Without the checkpoint, what follows a rebuilt batch may have been acknowledged.
+    let is_cut_short = end < synced || ends_at_rebuilt && checkpoint.was_missing;
+    if is_cut_short && !may_lose {
         return Err(StoreError::Corrupt(end));
     }
     let lacks_start = log.segments.first().is_some_and(|first| first.range.start > log.start)
         && (synced > 0 || checkpoint.was_missing);
-    identity.lost_synced_data |= end < synced || lacks_start;
+    identity.lost_synced_data |= is_cut_short || lacks_start;
     // Without the checkpoint, a shortened log would pass for a whole one.
     if checkpoint.was_missing && identity.epoch > 0 {
         identity.unclean_stop = true;
@@ -76,12 +78,18 @@ pub(crate) fn recover(
     if lacks_start {
         give_up(disk, identity, log)?;
         (index, end, read_from) = Default::default();
-    } else if end < synced {
+    } else if is_cut_short {
         tracing::error!(
-            "the log is sound up to position {end} but had been synced up to {synced}; \
+            "the log is sound only up to position {end}, which is less than had been synced; \
              what follows is set aside in {DAMAGED_FOLDER}/, and will be copied from the master"
         );
-        set_aside(disk, log, end)?;
+        set_aside(disk, log, end, DAMAGED_FOLDER)?;
+    } else if ends_at_rebuilt {
+        tracing::warn!(
+            "no snapshot covers the rebuilt batch at position {end}; what follows is set aside in \
+             {SUPERSEDED_FOLDER}/, and will be copied from the master"
+        );
+        set_aside(disk, log, end, SUPERSEDED_FOLDER)?;
     } else if end < log.end() {
         tracing::warn!(position = end, bytes = log.end() - end, "cutting off a torn tail");
     }
@@ -144,15 +152,27 @@ pub(crate) fn supersede(disk: &dyn Disk, log: &mut Log) -> Result<(), StoreError
     Ok(log.move_to(SUPERSEDED_FOLDER)?)
 }
 
-/// Gives the index, the end of the sound part, and where the last unbroken reading began.
+struct SoundPart {
+    index: Index,
+    end: Position,
+    /// Where the last unbroken reading began.
+    read_from: Position,
+    /// What stops it is a rebuilt batch that no snapshot covers.
+    ends_at_rebuilt: bool,
+}
+
 fn index_sound_part(
     disk: &dyn Disk,
     log: &Log,
     covered: Position,
     committed: Position,
-) -> Result<(Index, Position, Position), StoreError> {
+) -> Result<SoundPart, StoreError> {
     let (mut index, mut end, mut read_from) = (Index::starting_at(log.start), log.start, log.start);
-    let can_be_passed = |batch: &Batch| !batch.is_rebuilt() || batch.end() <= covered;
+    let mut ends_at_rebuilt = false;
+    let mut can_be_passed = |batch: &Batch| {
+        ends_at_rebuilt = batch.is_rebuilt() && batch.end() > covered;
+        !ends_at_rebuilt
+    };
     for segment in &log.segments {
         if segment.range.start != end {
             break;
@@ -163,13 +183,13 @@ fn index_sound_part(
                 index.adopt(saved);
                 (end, read_from) = (segment.range.end, segment.range.end);
             }
-            None => end = index.scan_while(segment, committed, can_be_passed)?,
+            None => end = index.scan_while(segment, committed, &mut can_be_passed)?,
         }
         if end < segment.range.end {
             break;
         }
     }
-    Ok((index, end, read_from))
+    Ok(SoundPart { index, end, read_from, ends_at_rebuilt })
 }
 
 /// An election relies on what is reported, and a killed process leaves writes in the page cache.
@@ -205,22 +225,22 @@ pub(crate) fn keep_damaged(disk: &dyn Disk, position: Position, bytes: &[u8]) {
 }
 
 /// Keeps what cannot be used, for an operator to salvage if no other replica has it.
-fn set_aside(disk: &dyn Disk, log: &Log, cut: Position) -> Result<(), StoreError> {
+fn set_aside(disk: &dyn Disk, log: &Log, cut: Position, folder: &str) -> Result<(), StoreError> {
     for segment in log.segments.iter().filter(|segment| segment.range.end > cut) {
         let start = segment.range.start;
         if start < cut {
             // Under another name first, since an earlier copy may be the only one of some bytes.
-            let path = numbered(DAMAGED_FOLDER, start);
+            let path = numbered(folder, start);
             let draft = format!("{path}.tmp");
             disk.remove(&draft)?;
             let read = |part: Range<u64>| segment.try_read(start + part.start..start + part.end);
             copy(0..segment.range.end - start, read, &*disk.open(&draft)?)?;
             disk.rename(&draft, &path)?;
         } else {
-            disk.rename(&numbered(log::FOLDER, start), &numbered(DAMAGED_FOLDER, start))?;
+            disk.rename(&numbered(log::FOLDER, start), &numbered(folder, start))?;
         }
     }
-    Ok(disk.sync_folder(DAMAGED_FOLDER)?)
+    Ok(disk.sync_folder(folder)?)
 }
 
 /// Removes the snapshots and index files that speak of the log from `cut` on.

@@ -10,8 +10,6 @@ use super::ledger::Ledger;
 use super::{Effect, Now, in_background};
 
 const TELL_TIME_EVERY_MS: u64 = 500;
-/// The master's snapshot may be too old to be of use.
-const BETWEEN_SEEDS_MS: u64 = 1000;
 
 pub(super) struct Following {
     link: Option<(LinkId, Slave)>,
@@ -22,7 +20,6 @@ pub(super) struct Following {
     has_heard: bool,
     is_refused: bool,
     round_ms: u64,
-    next_seed_ms: u64,
 }
 
 impl Following {
@@ -34,7 +31,6 @@ impl Following {
             has_heard: false,
             is_refused: false,
             round_ms: now.steady_ms,
-            next_seed_ms: 0,
         }
     }
 
@@ -164,12 +160,8 @@ impl Following {
         let Some((link, slave)) = &mut self.link else { return ledger.apply_committed() };
         out.extend(slave.report(ledger.condition()).map(|it| Effect::ToMaster(*link, it)));
         out.extend(slave.report_sync_time(syncs.sync_ms()).map(|it| Effect::ToMaster(*link, it)));
-        if ledger.wants_seed()
-            && now.steady_ms >= self.next_seed_ms
-            && let Some(request) = slave.ask_for_seed()
-        {
-            self.next_seed_ms = now.steady_ms + BETWEEN_SEEDS_MS;
-            out.push(Effect::ToMaster(*link, request));
+        if ledger.wants_seed() {
+            out.extend(slave.ask_for_seed(now.steady_ms).map(|it| Effect::ToMaster(*link, it)));
         }
         out.extend(slave.acknowledge(ledger.progress()).map(|ack| Effect::ToMaster(*link, ack)));
         ledger.store.mark_committed(slave.committed());

@@ -41,6 +41,8 @@ pub(super) struct GivingUp {
     next_casualties_ms: u64,
     next_diagnosis_ms: u64,
     next_snapshot_ms: u64,
+    /// A peer's rebuilt batch waits for one, or the last one cannot be read any more.
+    needs_snapshot: bool,
     /// It waits to be rebuilt.
     destroyed: Option<Destroyed>,
     /// The last round has left some of its index entries to the next.
@@ -213,15 +215,19 @@ impl GivingUp {
         }
     }
 
-    /// Whether a snapshot should be taken now, so that destroyed records can be rebuilt.
+    pub fn ask_for_snapshot(&mut self) {
+        self.needs_snapshot = true;
+    }
+
+    /// Whether a snapshot should be taken now, so that destroyed records can be rebuilt or passed.
     pub fn wants_snapshot(&self, ledger: &Ledger, now_ms: u64) -> bool {
         let is_uncovered = |it: &Destroyed| !ledger.store.has_snapshot_from(it.range.end);
-        self.destroyed.as_ref().is_some_and(is_uncovered)
+        (self.needs_snapshot || self.destroyed.as_ref().is_some_and(is_uncovered))
             && ledger.is_between_snapshots()
             && now_ms >= self.next_snapshot_ms
     }
 
     pub fn on_snapshot(&mut self, now_ms: u64) {
-        self.next_snapshot_ms = now_ms + RETRY_MS;
+        (self.needs_snapshot, self.next_snapshot_ms) = (false, now_ms + RETRY_MS);
     }
 }

@@ -585,17 +585,7 @@ impl Leading {
                     store.suspect(position);
                     continue;
                 }
-                replication::Effect::LoadSeed(link) => {
-                    let load = store.snapshot_loader();
-                    Effect::Background(Box::new(move || {
-                        Event::SeedLoaded(
-                            link,
-                            load().map(|found| {
-                                found.map(|it| (it.retained_from, it.encode().into()))
-                            }),
-                        )
-                    }))
-                }
+                replication::Effect::LoadSeed(link) => load_seed(link, store),
             });
         }
     }
@@ -617,6 +607,16 @@ impl Leading {
         let decide_in_ms = wake_ms.map(|wake_ms| wake_ms.saturating_sub(self.log_ms(now)));
         decide_in_ms.into_iter().chain(self.write_in_ms(&ledger.store, now)).min()
     }
+}
+
+fn load_seed(link: LinkId, store: &Store) -> Effect {
+    let (load, newest) = (store.snapshot_loader(), store.snapshot_position());
+    Effect::Background(Box::new(move || {
+        let found = load();
+        let is_stale = found.iter().flatten().next().map_or(0, |it| it.position) < newest;
+        let seed = found.map(|found| found.map(|it| (it.retained_from, it.encode().into())));
+        Event::SeedLoaded { link, seed, is_stale }
+    }))
 }
 
 fn clocks(log_clock: &LogClock, wall_clock: &WallClock, now: Now) -> Clocks {

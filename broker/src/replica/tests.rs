@@ -29,6 +29,7 @@ struct Group {
     min_in_sync: u32,
     master: usize,
     epoch: Epoch,
+    view: Arc<ClusterView>,
     /// Each link's master and slave.
     links: BTreeMap<LinkId, (usize, usize)>,
     events: VecDeque<(usize, Event)>,
@@ -91,6 +92,7 @@ impl Group {
             min_in_sync: 2,
             master: A,
             epoch: 0,
+            view: Arc::default(),
             links: BTreeMap::new(),
             events: VecDeque::new(),
             slow_disks: BTreeSet::new(),
@@ -148,17 +150,19 @@ impl Group {
             topics: vec![gimbal_proto::v1::Topic { name: "t".into(), ..Default::default() }],
             ..Default::default()
         });
+        self.view = view.clone();
         let followers = Vec::from_iter(members.iter().copied().chain(self.outsider));
         self.events.extend(followers.iter().map(|index| (*index, Event::View(view.clone()))));
-        for &slave in followers.iter().filter(|index| **index != master) {
-            self.last_id += 1;
-            let (link, epoch, node) =
-                (self.last_id, self.epoch, self.replicas[slave].node().clone());
-            self.links.insert(link, (master, slave));
-            self.events.push_back((slave, Event::MasterConnected { link, epoch }));
-            self.events.push_back((master, Event::SlaveConnected { link, epoch, node }));
-        }
+        followers.into_iter().filter(|it| *it != master).for_each(|slave| self.connect(slave));
         self.pass(200);
+    }
+
+    fn connect(&mut self, slave: usize) {
+        self.last_id += 1;
+        let (link, epoch, node) = (self.last_id, self.epoch, self.replicas[slave].node().clone());
+        self.links.insert(link, (self.master, slave));
+        self.events.push_back((slave, Event::MasterConnected { link, epoch }));
+        self.events.push_back((self.master, Event::SlaveConnected { link, epoch, node }));
     }
 
     fn pass(&mut self, ms: u64) {
@@ -216,7 +220,7 @@ impl Group {
             Effect::Discard(_) => {}
             Effect::Background(work) => {
                 let mut event = work();
-                if let Event::SeedLoaded(_, Ok(seed)) = &mut event {
+                if let Event::SeedLoaded { seed: Ok(seed), .. } = &mut event {
                     let stale = self.stale_seeds.pop();
                     let stale = stale.map(|it| (it.retained_from, it.encode().into()));
                     *seed = stale.or(seed.take()).filter(|_| !self.seeds_are_lost);

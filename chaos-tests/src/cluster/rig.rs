@@ -95,11 +95,11 @@ impl Cluster {
         }
     }
 
-    /// Another file takes the last free byte of the node's disk.
-    pub fn fill_disk(&mut self, node: &str) {
+    /// Another file takes all the free space of the node's disk, except for `spared_bytes`.
+    pub fn fill_disk(&mut self, node: &str, spared_bytes: u64) {
         assert!(self.rig().disks, "a full disk needs a Rig with disks");
         self.act_on(node, "fill the disk of");
-        self.disks[self.index(node)].fill();
+        self.disks[self.index(node)].fill(spared_bytes);
     }
 
     /// Undoes [`Cluster::fill_disk`].

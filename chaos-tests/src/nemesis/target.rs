@@ -167,7 +167,7 @@ impl Target for Cluster {
     }
 
     fn set_disk_full(&mut self, node: &str, is_full: bool) {
-        if is_full { self.fill_disk(node) } else { self.make_room(node) }
+        if is_full { self.fill_disk(node, 0) } else { self.make_room(node) }
     }
 
     fn set_clock(&mut self, node: &str, seconds: i64) {

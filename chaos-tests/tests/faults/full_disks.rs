@@ -115,7 +115,7 @@ fn a_standalone_outlives_the_loss_of_its_last_byte_and_a_deleted_topic_frees_its
     cluster.run("topic create kept");
     cluster.cli_with_input(&["send", "kept"], "before").success();
 
-    disk.fill();
+    disk.fill(0);
     _ = block_on(producer.send(Message::new(body.clone())));
     wait_for_status(&cluster, "the disk of b1 is full");
     cluster.kill(STANDALONE);
@@ -141,13 +141,30 @@ fn a_broker_whose_disk_is_full_leaves_the_sync_set_and_returns() {
         let group = cluster.wait_for_full_sync_set();
         let full = if is_master { cluster.master_of(&group) } else { cluster.slaves_of(&group)[0] };
         let nodes = [full, gimbal_chaos_tests::CONTROLLERS[usize::from(is_master)]];
-        nodes.into_iter().for_each(|node| cluster.fill_disk(node));
+        nodes.into_iter().for_each(|node| cluster.fill_disk(node, 0));
         cluster.wait_until_out_of_sync(full);
         workload.wait_for_progress();
         wait_for_status(&cluster, "disk full");
         cluster.cli_through(&[full], &["topic", "create", &format!("by-{full}")], "").success();
         nodes.into_iter().for_each(|node| cluster.make_room(node));
     }
+    cluster.wait_for_full_sync_set();
+    assert_unharmed(cluster, workload);
+}
+
+#[test]
+fn a_slave_with_too_little_room_for_sends_does_not_stop_them() {
+    if !Rig::can_have_disks() {
+        return;
+    }
+    let mut cluster = Cluster::start_on(Rig { disks: true, ..Rig::default() }, &SMALL_SEGMENTS);
+    let workload = Workload::start(&cluster);
+    let group = cluster.wait_for_full_sync_set();
+    let full = cluster.slaves_of(&group)[0];
+    cluster.fill_disk(full, 20 << 20);
+    cluster.wait_until_out_of_sync(full);
+    workload.wait_for_progress();
+    cluster.make_room(full);
     cluster.wait_for_full_sync_set();
     assert_unharmed(cluster, workload);
 }

@@ -165,6 +165,8 @@ impl Checker<'_> {
                 |last: Header| last.lineage == header.lineage && last.epoch <= header.epoch;
             if header.starts_segment != (header.position == segment)
                 || !self.last.is_none_or(follows)
+                // A restored broker could not replay it.
+                || batch.is_rebuilt() && self.awaited.is_none_or(|it| it.position < batch.end())
             {
                 break;
             }

@@ -6,6 +6,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::Store;
+use crate::batch::Remains;
 use crate::disk::numbered;
 use crate::record::Record;
 
@@ -153,4 +154,19 @@ fn damage_is_found_in_a_backup_and_in_its_source() {
     assert!(matches!(back_up(&root, "unsound"), Err(BackupError::Damaged { .. })));
     remove(&segment);
     assert!(matches!(back_up(&root, "broken"), Err(BackupError::NoWholeLog)));
+}
+
+#[test]
+fn a_rebuilt_batch_is_backed_up_only_with_a_snapshot_that_covers_it() {
+    let (root, mut store) = running();
+    let start = store.tail().0;
+    let segment = root.path().join("b1").join(numbered(log::FOLDER, start));
+    let (lineage, epochs) = (store.identity().toggle_lineage(42), store.shape().epochs);
+    let remains = Remains { start, starts_segment: true, lineage, epochs, entries: Vec::new() };
+    fs::write(&segment, remains.rebuild(&fs::read(&segment).unwrap()).unwrap()).unwrap();
+    let outcome = back_up(&root, "uncovered");
+    assert!(matches!(outcome, Err(BackupError::Damaged { position, .. }) if position == start));
+
+    expire(&mut store);
+    back_up(&root, "covered").unwrap();
 }

@@ -66,6 +66,11 @@ impl Store {
         self.snapshot_position >= position
     }
 
+    /// Of the newest snapshot that was saved.
+    pub fn snapshot_position(&self) -> Position {
+        self.snapshot_position
+    }
+
     /// Finds some more of the stretch's index entries, and says whether it has them all.
     pub fn collect_entries(&self, destroyed: &mut Destroyed) -> Result<bool, Cold> {
         let Destroyed { range, next, entries } = destroyed;

@@ -282,6 +282,22 @@ impl Group {
         group.assert_mended();
         group
     }
+
+    fn lose_snapshots(&self, index: usize) {
+        let disk = &self.disks[index];
+        for name in disk.list("snapshots").unwrap() {
+            disk.remove(&format!("snapshots/{name}")).unwrap();
+        }
+        disk.sync_folder("snapshots").unwrap();
+    }
+
+    fn has_in(&self, index: usize, folder: &str, body: &str) -> bool {
+        let disk = &self.disks[index];
+        disk.list(folder).unwrap().into_iter().any(|name| {
+            let bytes = disk.read(&format!("{folder}/{name}")).unwrap().unwrap();
+            bytes.windows(body.len()).any(|it| it == body.as_bytes())
+        })
+    }
 }
 
 #[test]
@@ -299,6 +315,7 @@ fn a_copy_of_a_rebuilt_batch_counts_only_once_a_snapshot_covers_it() {
     group.power_cut(C);
     let store = group.replicas[C].store();
     assert_eq!((store.written(), store.identity().lost_synced_data), (rebuilt, false));
+    assert!(group.has_in(C, "superseded", "after"));
     group.seeds_are_lost = false;
     group.elect(A, &[A, B, C]);
     group.power_cut(C);
@@ -326,13 +343,47 @@ fn a_slave_that_gets_too_old_a_snapshot_for_a_rebuilt_batch_asks_again() {
 
 #[test]
 fn a_log_that_has_lost_the_snapshots_over_a_rebuilt_batch_is_damaged() {
-    let mut group = Group::with_rebuilt_batch();
-    for name in group.disks[C].list("snapshots").unwrap() {
-        group.disks[C].remove(&format!("snapshots/{name}")).unwrap();
+    for loses_checkpoint in [false, true] {
+        let mut group = Group::with_rebuilt_batch();
+        group.lose_snapshots(C);
+        if loses_checkpoint {
+            group.disks[C].remove("checkpoint").unwrap();
+            group.disks[C].sync_folder("").unwrap();
+        }
+        group.power_cut(C);
+        assert!(group.replicas[C].registration().lost_synced_data);
+        assert!(group.has_in(C, "damaged", "after"));
     }
-    group.disks[C].sync_folder("snapshots").unwrap();
-    group.power_cut(C);
-    assert!(group.replicas[C].registration().lost_synced_data);
+}
+
+#[test]
+fn a_master_that_has_lost_the_snapshots_over_a_rebuilt_batch_takes_another_for_a_new_slave() {
+    let mut group = Group::with_rebuilt_batch();
+    group.lose_snapshots(A);
+    group.replace_disk(C, MemoryDisk::default());
+    group.events.push_back((C, Event::View(group.view.clone())));
+    group.connect(C);
+    group.pass(25_000);
+    assert_eq!(group.replicas[C].ledger.progress().synced, group.replicas[A].store().written());
+}
+
+#[test]
+fn a_master_takes_a_snapshot_and_borrows_a_rebuilt_batch_rather_than_lose_more() {
+    let mut group = Group::new(true, true);
+    group.replicas.iter_mut().for_each(|replica| replica.segment_bytes = 1 << 20);
+    ["before", "victim", "neighbour", "after"].into_iter().for_each(|body| _ = group.send(body));
+    group.fill(300);
+    group.silent.insert(A);
+    group.overwrite("victim", Extent::WholeBatch, &[A, B, C]);
+    group.overwrite("neighbour", Extent::WholeBatch, &[B, C]);
+    group.pass(70_000);
+    assert_eq!([A, B].map(|index| group.replicas[index].store().damaged().len()), [0, 1]);
+
+    group.elect(B, &[A, B, C]);
+    group.silent.clear();
+    group.assert_mended();
+    assert!(group.disks[B].list("damaged").unwrap().is_empty(), "it has patched its own log");
+    assert_eq!(group.consume("g"), ["before", "neighbour", "after"]);
 }
 
 #[test]
