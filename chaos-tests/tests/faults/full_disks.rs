@@ -115,7 +115,7 @@ fn a_standalone_outlives_the_loss_of_its_last_byte_and_a_deleted_topic_frees_its
     cluster.run("topic create kept");
     cluster.cli_with_input(&["send", "kept"], "before").success();
 
-    disk.fill(0);
+    disk.fill();
     _ = block_on(producer.send(Message::new(body.clone())));
     wait_for_status(&cluster, "the disk of b1 is full");
     cluster.kill(STANDALONE);
