@@ -112,6 +112,15 @@ impl World {
         self.wall_error.allow(offsets[offsets.len() / 2]);
         self.wall_error.tolerance_ms = TOLERANCE_MS;
         self.wall_error.allow_second_step(offset_ms.unsigned_abs().saturating_sub(TOLERANCE_MS));
+        self.allow_for_leap_of_wrong_clock(index);
+    }
+
+    /// A leap that is too large to follow may land a wrong clock within the tolerance.
+    fn allow_for_leap_of_wrong_clock(&mut self, index: Host) {
+        let Clock { offset_ms, leap_ms, .. } = self.brokers[index].clock;
+        if leap_ms != 0 {
+            self.wall_error.allow_second_step((offset_ms + leap_ms).unsigned_abs());
+        }
     }
 
     pub(super) fn hear_master_s_time(&mut self, index: Host, told_ms: u64) {
@@ -148,6 +157,7 @@ impl World {
         self.brokers[index].clock.leap_ms = by_ms;
         self.wall_error.tolerance_ms = TOLERANCE_MS;
         self.wall_error.allow_second_step(by_ms.unsigned_abs());
+        self.allow_for_leap_of_wrong_clock(index);
         self.after(for_ms, move |world| world.brokers[index].clock.leap_ms = 0);
     }
 
