@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -12,6 +14,7 @@ use crate::commit_log;
 const OLD_SEGMENTS: usize = 6;
 /// Enough that other records in the same place never pass for the rotten ones.
 const SAMPLE_BYTES: u64 = 32;
+const SCRUB_OF_SEGMENT: Duration = Duration::from_millis(400);
 
 /// Leaves the directory itself, which may be a mount point.
 pub(super) fn wipe(data_dir: &Path) {
@@ -27,6 +30,7 @@ pub(super) fn wipe(data_dir: &Path) {
 #[derive(Debug)]
 pub(super) struct Rot {
     segment: PathBuf,
+    segments_before: usize,
     offset: u64,
     sample: [u8; SAMPLE_BYTES as usize],
 }
@@ -38,7 +42,8 @@ impl Rot {
         let mut segments = commit_log::segments(data_dir);
         segments.retain(|segment| length(segment) > SAMPLE_BYTES);
         let old = random.usize(..OLD_SEGMENTS.min(segments.len()));
-        let segment = segments.swap_remove(if random.bool() { old } else { segments.len() - 1 });
+        let segments_before = if random.bool() { old } else { segments.len() - 1 };
+        let segment = segments.swap_remove(segments_before);
 
         let offset = random.u64(..=length(&segment) - SAMPLE_BYTES);
         let file = File::options().read(true).write(true).open(&segment).expect("open a segment");
@@ -46,7 +51,14 @@ impl Rot {
         file.read_exact_at(&mut sample, offset).expect("read a segment");
         sample[random.usize(..sample.len())] ^= 1 << random.u8(..8);
         file.write_all_at(&sample, offset).and_then(|()| file.sync_all()).expect("flip a bit");
-        Self { segment, offset, sample }
+        Self { segment, segments_before, offset, sample }
+    }
+
+    /// A start does not read what a snapshot covers, and a long run has hundreds of small segments.
+    pub fn wait_for_scrub(&self) {
+        for _ in (0..self.segments_before).take_while(|_| self.remains()) {
+            sleep(SCRUB_OF_SEGMENT);
+        }
     }
 
     pub fn remains(&self) -> bool {

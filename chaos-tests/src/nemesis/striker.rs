@@ -253,6 +253,7 @@ impl<'a> Striker<'a> {
         if let Some(wiped_at) = self.controller_wiped_at.take() {
             sleep(LOOKS_LIVE.saturating_sub(wiped_at.elapsed()));
         }
+        self.rot.iter().for_each(Rot::wait_for_scrub);
         wait_for("the cluster to recover", || {
             let status = self.look()?;
             let group = &status.replica_groups[0];

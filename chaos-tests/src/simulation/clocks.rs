@@ -182,6 +182,9 @@ impl World {
             let (missed_ms, clock) = (self.now_ms - since_ms, &mut self.brokers[index].clock);
             clock.missed_ms += missed_ms;
             let offset_ms = clock.offset_ms - missed_ms as i64;
+            // The time that it keeps to has stood still too, so the true one comes as a leap.
+            let hearsay = self.running(index).and_then(|it| it.hearsay.age_ms.as_mut());
+            hearsay.into_iter().for_each(|age_ms| *age_ms += missed_ms);
             self.set_clock(index, offset_ms);
             let noticed_ms = self.random.u64(..3000);
             self.after(noticed_ms, move |world| world.set_clock(index, 0));
