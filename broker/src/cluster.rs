@@ -41,6 +41,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(20);
 const PROPOSAL_TIMEOUT: Duration = Duration::from_secs(10);
 const TESTIFY_EVERY: Duration = Duration::from_secs(1);
 const WARN_EVERY: Duration = Duration::from_secs(10);
+const NO_ANSWER: &str =
+    "the controllers do not answer in time; check that a majority of them runs, and try again";
 
 pub(crate) type Views = watch::Receiver<Arc<ClusterView>>;
 
@@ -135,7 +137,12 @@ impl Cluster {
     pub async fn attach(self, mut registration: Registration, writer: Writer) -> BrokerError {
         let (mut status, mut warn_at) = (writer.status(), Instant::now() + SILENCE);
         loop {
-            let mut leader = self.find_leader(&mut warn_at).await;
+            // Or a follower that answers before the leader would be blamed for a wait.
+            let mut blame_at = Instant::now() + SILENCE;
+            let has_waited = self.told_to_wait.borrow().is_some();
+            let mut leader =
+                self.find_leader(if has_waited { &mut blame_at } else { &mut warn_at }).await;
+            registration.newest_definition = self.controllers.newest_definition();
             let ended = self.heartbeat(leader.client.clone(), &mut registration, &mut status).await;
             if ended.code() == tonic::Code::FailedPrecondition {
                 return BrokerError::Stopped(format!(
@@ -288,11 +295,9 @@ impl Cluster {
             }
         };
         let Ok(Some(reply)) = timeout_at(deadline.at, attempts).await else {
-            return Err(Failure::new(
-                if in_doubt > 0 { Code::OutcomeUnknown } else { Code::Unavailable },
-                "the controllers do not answer in time; check that a majority of them runs, and try \
-                 again",
-            ));
+            let code = if in_doubt > 0 { Code::OutcomeUnknown } else { Code::Unavailable };
+            let cause = self.told_to_wait().filter(|_| !self.is_attached());
+            return Err(Failure::new(code, cause.as_deref().unwrap_or(NO_ANSWER)));
         };
         reply.view.into_iter().for_each(|view| self.publish(view));
         reply.failure.map_or(Ok(()), Err)

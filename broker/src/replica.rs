@@ -392,10 +392,12 @@ impl Replica {
                     master,
                     group,
                     self.settings.clone(),
-                    std::mem::take(&mut self.last_master),
+                    &self.last_master,
                     &mut self.ledger,
                     now,
                 )?;
+                // Only now: a full disk may put the takeover off.
+                self.last_master = LastMaster::default();
                 self.role = Role::Master(Box::new(leading));
                 tracing::info!(
                     epoch = group.epoch,
@@ -404,7 +406,7 @@ impl Replica {
                 );
             }
             (Role::Idle, Some(master)) if master.broker != self.node.broker => {
-                self.role = Role::Slave(Box::new(Following::new(now)));
+                self.role = Role::Slave(Box::new(Following::new(group.forced_epoch, now)));
                 tracing::info!(epoch = group.epoch, master = master.broker, "now slave");
             }
             _ => {}
@@ -532,6 +534,7 @@ impl Replica {
                 master_progress_age_ms: following.master_progress_age_ms(now),
                 master_stalled_ms: following.master_stalled_ms(),
                 master_loss: following.master_loss(),
+                keeps_its_log: following.keeps_its_log,
                 ..log
             },
         }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use futures_util::future::join_all;
-use gimbal_client::{Delivery, Filter, SimpleConsumer, Start};
+use gimbal_client::{Client, Delivery, Filter, SimpleConsumer, Start};
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 
@@ -61,7 +61,7 @@ pub async fn run(args: Args) -> Result<()> {
     let consumer = args.from.into_iter().fold(consumer, SimpleConsumer::with_start);
     let consumer = consumer.with_invisible_time(args.invisible);
     let mut signals = StopSignals::catch()?;
-    let outcome = consume(&args, &consumer, &mut signals).await;
+    let outcome = consume(&args, &client, &consumer, &mut signals).await;
     tokio::select! {
         left = client.close() => if let (Err(error), Ok(())) = (left, &outcome) {
             output::note(&format!("warning: the group may count this member for 30 s more: {error}"));
@@ -71,7 +71,12 @@ pub async fn run(args: Args) -> Result<()> {
     outcome
 }
 
-async fn consume(args: &Args, consumer: &SimpleConsumer, signals: &mut StopSignals) -> Result<()> {
+async fn consume(
+    args: &Args,
+    client: &Client,
+    consumer: &SimpleConsumer,
+    signals: &mut StopSignals,
+) -> Result<()> {
     let mut stdout = tokio::io::stdout();
     let mut wanted = args.count.unwrap_or(u64::MAX);
     let mut idle_since = Instant::now();
@@ -87,7 +92,7 @@ async fn consume(args: &Args, consumer: &SimpleConsumer, signals: &mut StopSigna
             // The broker counts in whole milliseconds.
             let idle = idle_since.elapsed() + Duration::from_millis(1);
             if args.idle_exit.is_some_and(|limit| idle >= limit) {
-                break;
+                return require_every_part(client, &args.topic).await;
             }
             continue;
         }
@@ -118,6 +123,20 @@ async fn consume(args: &Args, consumer: &SimpleConsumer, signals: &mut StopSigna
         }
         wanted = wanted.saturating_sub(deliveries.len() as u64);
         idle_since = Instant::now();
+    }
+    Ok(())
+}
+
+/// A receive does without a replica group that is down, so silence need not mean that all was read.
+async fn require_every_part(client: &Client, topic: &str) -> Result<()> {
+    // The key may lack the right to ask.
+    let missing = client.describe_topic(topic).await.map_or(Vec::new(), |it| it.missing);
+    if !missing.is_empty() {
+        bail!(
+            "replica group {} does not answer, so its part of the topic may be unread; see `gimbal \
+             status`, and run this again",
+            output::escape(&missing.join(", "))
+        );
     }
     Ok(())
 }

@@ -95,7 +95,15 @@ pub async fn force(
     let Some(waiting_for) = &before.waiting_for else {
         bail!("{replica_group} has a working master; use `gimbal handover` to change it");
     };
-    if !start_empty && before.brokers.iter().any(|it| it.id == to && it.empty) {
+    let is_empty = before.brokers.iter().any(|it| it.id == to && it.empty);
+    if let Some(other) = before.brokers.iter().find(|it| is_empty && it.live && !it.empty) {
+        bail!(
+            "{to} has no log, and {0} has one; elect that with --to {0}, or stop it to give up \
+             its messages",
+            other.id
+        );
+    }
+    if is_empty && !start_empty {
         bail!(
             "{to} has no log, so {replica_group} would begin again without any of its messages. \
              Start a broker that has them, or restore a backup and run `gimbal recover`. If there \
@@ -127,7 +135,8 @@ fn risk(group: &ReplicaGroupStatus, id: &str) -> Result<String> {
     };
     Ok(format!(
         "{id} {lacks}. Those messages would be lost, and those acknowledged deliveries would return. \
-         A broker that knows more to be committed keeps its log, and rejoins once it is emptied."
+         A broker that returns with more keeps its log and waits, or, if that is only its last \
+         moment's sends, saves them in discarded/."
     ))
 }
 

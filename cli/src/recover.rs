@@ -183,10 +183,12 @@ pub async fn run(args: Args) -> Result<()> {
     for name in only_observed {
         text += &format!("Only observers hold {name}; it will need `gimbal force-election`.\n");
     }
-    text += if yes {
-        "Recovered. Each group now elects its longest log; see `gimbal status`."
+    let loss = if may_lose { " --accept-loss" } else { "" };
+    let aside = if displaced_topics.is_empty() { "" } else { " --set-aside" };
+    text += &if yes {
+        "Recovered. Each group now elects its longest log; see `gimbal status`.".to_owned()
     } else {
-        "Nothing was changed. Run this again with --yes to go ahead."
+        format!("Nothing was changed. Run this again with --yes{loss}{aside} to go ahead.")
     };
     output::line(&text)
 }
@@ -199,11 +201,11 @@ pub async fn lone_broker(links: &Peers, controller: String, broker: &str) -> Res
 
 fn displacement_text(brokers: &[String], topics: &[String]) -> String {
     let holds = match topics {
-        [] => "no topic".to_owned(),
-        _ => format!("messages of {}", output::some_of(topics)),
+        [] => "holds no topic".to_owned(),
+        _ => format!("may hold messages of {}", output::some_of(topics)),
     };
     output::escape(&format!(
-        "The log of {} makes way, and may hold {holds}. It is kept in set-aside/ of the data \
+        "The log of {} makes way, and {holds}. It is kept in set-aside/ of the data \
          directory, where no consumer gets it.",
         output::some_of(brokers)
     ))

@@ -10,7 +10,6 @@ mod reach;
 mod security;
 mod upgrade;
 
-use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -198,7 +197,8 @@ pub async fn standalone(args: StandaloneArgs, settings: &[Setting]) -> Result<()
         segment_bytes: gateway.segment_size,
         retention_age: gateway.retention,
         retention_bytes: gateway.retention_size,
-        given_flags: given_flags(settings),
+        // The log of a cluster's backup asks for more replicas than there can be.
+        given_flags: [given_flags(settings), vec!["min-in-sync".to_owned()]].concat(),
         transaction_checks: gateway.transactions.checks(),
     })
     .await?;
@@ -242,7 +242,11 @@ pub async fn standalone(args: StandaloneArgs, settings: &[Setting]) -> Result<()
     let outcome = tokio::select! {
         error = broker.failed() => return Err(error.into()),
         error = controller.failed() => Err(plain(error)),
-        never = rebuild_if_empty(&controller, &links, &controller_address) => match never {},
+        reason = rebuild_if_empty(&broker, &controller, &links, &controller_address) => Err(anyhow!(
+            "{} does not fit the log beside it. The broker waits, since {reason}; leave an empty \
+             folder in its place, and the next start rebuilds it from the log",
+            controller_dir.display()
+        )),
         () = stop_requested(&mut signals) => Ok(()),
     };
     let broker_stopped = broker.shutdown().await;
@@ -251,19 +255,27 @@ pub async fn standalone(args: StandaloneArgs, settings: &[Setting]) -> Result<()
     controller.shutdown().await.map_err(plain)
 }
 
-/// A standalone's log is the only copy, so an empty controller has no other to choose.
-async fn rebuild_if_empty(controller: &Controller, links: &Peers, address: &str) -> Infallible {
+/// A standalone's log is the only copy, so an empty controller has no other to choose. Returns
+/// only if the controller is not empty, with why the broker cannot join it.
+async fn rebuild_if_empty(
+    broker: &Broker,
+    controller: &Controller,
+    links: &Peers,
+    address: &str,
+) -> String {
     loop {
         sleep(Duration::from_millis(500)).await;
-        let view = controller.view();
-        if view.replica_groups.iter().any(|group| group.epoch > 0) {
+        if *broker.health().borrow() == Health::Serving {
             return std::future::pending().await;
         }
-        if !view.waiting_brokers.is_empty() {
-            match recover::lone_broker(links, address.to_owned(), "b1").await {
-                Ok(()) => tracing::warn!("the controller was empty, and is rebuilt from the log"),
-                Err(error) => tracing::warn!("cannot rebuild the controller yet: {error}"),
-            }
+        let view = controller.view();
+        let Some(waiting) = view.waiting_brokers.first() else { continue };
+        if view.replica_groups.iter().any(|group| group.epoch > 0) {
+            return waiting.reason.clone();
+        }
+        match recover::lone_broker(links, address.to_owned(), "b1").await {
+            Ok(()) => tracing::warn!("the controller was empty, and is rebuilt from the log"),
+            Err(error) => tracing::warn!("cannot rebuild the controller yet: {error}"),
         }
     }
 }
@@ -283,14 +295,29 @@ fn refuse_cluster_member(data_dir: &Path, controller_dir: &Path) -> Result<()> {
             controller_dir.display()
         );
     }
+    let identity = identity_of(data_dir);
+    let names = [&identity["broker"], &identity["replica_group"]];
+    if cluster_of(data_dir) != 0 && names != ["b1", "g1"] {
+        bail!(
+            "{} belongs to broker {} of replica group {}, and a standalone is b1 of g1; restore a \
+             backup of g1 with --id b1, or run `gimbal broker` on it",
+            data_dir.display(),
+            names[0],
+            names[1]
+        );
+    }
     Ok(())
 }
 
-/// 0 if the broker has joined none. If its file cannot be read, the broker says why.
+/// Null if the file cannot be read, of which the broker says why.
+fn identity_of(data_dir: &Path) -> serde_json::Value {
+    let file = std::fs::read(data_dir.join("broker.json")).unwrap_or_default();
+    serde_json::from_slice(&file).unwrap_or_default()
+}
+
+/// 0 if the broker has joined none.
 fn cluster_of(data_dir: &Path) -> u64 {
-    let identity = std::fs::read(data_dir.join("broker.json")).unwrap_or_default();
-    let identity: serde_json::Value = serde_json::from_slice(&identity).unwrap_or_default();
-    identity["cluster_id"].as_u64().unwrap_or(0)
+    identity_of(data_dir)["cluster_id"].as_u64().unwrap_or(0)
 }
 
 /// These errors already spell out their sources.

@@ -121,10 +121,14 @@ fn to_json(status: &ClusterStatus) -> Value {
             "security_files": security::to_json(&it.security_files, it.live),
         })
     };
-    let waiting = status
-        .waiting_brokers
-        .iter()
-        .map(|it| json!({ "id": it.id, "replica_group": it.replica_group, "reason": it.reason }));
+    let waiting = status.waiting_brokers.iter().map(|it| {
+        json!({
+            "id": it.id,
+            "replica_group": it.replica_group,
+            "reason": it.reason,
+            "next_step": it.next_step,
+        })
+    });
     json!({
         "waiting_brokers": waiting.collect::<Value>(),
         "format_version": status.format_version,
@@ -156,8 +160,8 @@ fn to_text(status: &ClusterStatus) -> String {
         vec![format!("Format version: {version}\n{leader}{}", controllers_text(status))];
     for waiting in &status.waiting_brokers {
         sections.push(output::escape(&format!(
-            "Alert: broker {} of {} waits, since {}; see `gimbal recover`",
-            waiting.id, waiting.replica_group, waiting.reason
+            "Alert: broker {} of {} waits, since {}; {}",
+            waiting.id, waiting.replica_group, waiting.reason, waiting.next_step
         )));
     }
     sections.extend(status.replica_groups.iter().map(group_text));

@@ -63,8 +63,12 @@ pub fn host(text: &str) -> Parsed<String> {
 /// A shell expands `~` and variables, but not in a file, in a variable or after `=`.
 pub fn path(path: PathBuf) -> Parsed<PathBuf> {
     let shown = path.display();
+    let text = path.to_string_lossy();
+    if text.trim() != text || text.starts_with(['"', '\'']) || text.starts_with("file://") {
+        return Err("write the path alone, without quotes, file:// or spaces around it".to_owned());
+    }
     let Ok(rest) = path.strip_prefix("~") else {
-        if path.to_string_lossy().starts_with(['~', '$']) {
+        if text.starts_with(['~', '$']) {
             return Err(format!(
                 "only ~/ is expanded; write the whole path, or ./{shown} if that is its name"
             ));

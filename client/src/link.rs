@@ -84,9 +84,13 @@ impl Nodes {
             };
             let all_refused = started.elapsed() < PROBE_TIMEOUT;
             if all_refused || Instant::now() >= give_up_at {
-                let cause = format!(
-                    "cannot reach a broker ({causes}); check the address and that the broker runs"
-                );
+                let advice = if causes.to_string().contains("certificate") {
+                    "check that its certificate is valid and names this host, and that the client \
+                     trusts its issuer (--tls-ca)"
+                } else {
+                    "check the address and that the broker runs"
+                };
+                let cause = format!("cannot reach a broker ({causes}); {advice}");
                 return Err(Error::new(ErrorKind::Unavailable, cause));
             }
         }

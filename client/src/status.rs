@@ -88,7 +88,7 @@ pub struct ClusterStatus {
     pub waiting_brokers: Vec<WaitingBroker>,
 }
 
-/// A broker with a log that only `gimbal recover` can take into the cluster.
+/// A broker that waits for an operator, with a log that may hold what the cluster lacks.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct WaitingBroker {
@@ -98,11 +98,14 @@ pub struct WaitingBroker {
     pub replica_group: String,
     /// Why it cannot just join.
     pub reason: String,
+    /// What an operator can do about it.
+    pub next_step: String,
 }
 
 impl WaitingBroker {
-    fn from_wire(v1::WaitingBroker { member, replica_group, reason }: v1::WaitingBroker) -> Self {
-        Self { id: member.unwrap_or_default().broker, replica_group, reason }
+    fn from_wire(wire: v1::WaitingBroker) -> Self {
+        let v1::WaitingBroker { member, replica_group, reason, next_step } = wire;
+        Self { id: member.unwrap_or_default().broker, replica_group, reason, next_step }
     }
 }
 

@@ -11,13 +11,15 @@ use gimbal_proto::v1::{
 };
 use prost::Message;
 use tokio::sync::{Mutex, Semaphore, oneshot, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::clock::Clock;
 use crate::election::{Liveness, StreamId};
 use crate::leader::{Leader, note};
-use crate::metadata::{Command, Process, Standing, check_ids_are_free, note_displaced};
+use crate::metadata::{
+    Command, OLD_COPY, Process, REBUILD, Standing, check_ids_are_free, note_displaced,
+};
 use crate::node::Node;
 use crate::seating;
 use crate::testimonies::Testimonies;
@@ -25,6 +27,8 @@ use crate::testimonies::Testimonies;
 /// Leaves room for delay within the 250 ms that brokers are promised.
 const KEEPALIVE: Duration = Duration::from_millis(200);
 const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A witness calls every second.
+const WITNESS_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_CHANGE_BYTES: usize = 64 << 10;
 /// Changes of topics and groups that may wait for the log at once. They hold up no other change.
 const MAX_WAITING_DEFINITIONS: usize = 1024;
@@ -113,6 +117,7 @@ impl controller_server::Controller for BrokerService {
         let RecoverRequest { brokers: mut confirmed, deadline, set_aside, covered } =
             request.into_inner();
         let leader = self.leader()?;
+        self.hear_again_from(&confirmed).await?;
         self.node.catch_up().await?;
         let mut testimonies = self.testimonies.lock().await;
         let _no_registration = leader.admission.lock().await;
@@ -165,6 +170,22 @@ impl BrokerService {
         self.node.leader.borrow().clone().ok_or_else(|| self.node.not_leading())
     }
 
+    /// A testimony outlives its broker by seconds, and running brokers must not make way for a log
+    /// that is no longer there.
+    async fn hear_again_from(&self, witnesses: &[String]) -> Result<(), Status> {
+        let asked_at = Instant::now();
+        while let Some(id) = { self.testimonies.lock().await.silent_since(asked_at, witnesses) } {
+            if asked_at.elapsed() >= WITNESS_TIMEOUT {
+                return Err(Status::failed_precondition(format!(
+                    "broker {id:?} has stopped calling; start it, or try again in ten seconds to \
+                     go on without it"
+                )));
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
     async fn while_leading<T>(
         &self,
         leader: &Leader,
@@ -198,6 +219,11 @@ impl BrokerService {
                          log, run `gimbal recover`, and otherwise check --controllers and --data-dir, or start \
                          it on an empty directory"
                     )));
+                }
+                Standing::Ahead => {
+                    elector.note_waiting(first.clone(), now);
+                    let message = format!("this broker waits, since {OLD_COPY}; {REBUILD}");
+                    return Err(Status::aborted(message));
                 }
                 Standing::AwaitsElection => {
                     return Err(Status::unavailable(

@@ -35,6 +35,14 @@ impl Testimonies {
         Ok((plan, witnesses))
     }
 
+    /// One of these brokers that has testified, but not since then.
+    pub fn silent_since(&self, since: Instant, brokers: &[String]) -> Option<String> {
+        let last = |id: &String| {
+            self.0.iter().filter(|(it, _)| it.broker == *id).map(|(_, (_, heard))| *heard).max()
+        };
+        brokers.iter().find(|id| last(id).is_some_and(|heard| heard < since)).cloned()
+    }
+
     fn forget_old(&mut self) {
         self.0.retain(|_, (_, heard)| heard.elapsed() < KEPT_FOR);
     }

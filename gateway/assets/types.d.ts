@@ -110,7 +110,12 @@ interface ClusterView {
   replica_groups: ReplicaGroup[];
   topics: Topic[];
   topics_left_out?: number;
-  waiting_brokers: { member: { broker: string }; replica_group: string; reason: string }[];
+  waiting_brokers: {
+    member: { broker: string };
+    replica_group: string;
+    reason: string;
+    next_step: string;
+  }[];
   elections: {
     replica_group: string;
     epoch: number;

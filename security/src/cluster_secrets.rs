@@ -75,6 +75,9 @@ fn parse(file: &File, may_list_none: bool) -> (Vec<Secret>, Option<SecurityError
     let (mut secrets, mut none, mut mistake) = (Vec::new(), None, file.text().err());
     for (line, text) in (1..).zip(String::from_utf8_lossy(&file.bytes).lines()) {
         let text = text.trim_start_matches('\u{feff}').trim();
+        let text = [" #", "\t#"].iter().fold(text, |text, mark| {
+            text.split_once(mark).map_or(text, |(before, _comment)| before.trim_end())
+        });
         if text.is_empty() || text.starts_with('#') || text.contains(['\0', '\u{fffd}']) {
             continue;
         }
@@ -106,6 +109,13 @@ mod tests {
 
     const OLD: &str = "the old secret of this test's cluster";
     const NEW: &str = "the new secret of this test's cluster";
+
+    #[test]
+    fn a_comment_after_a_secret_is_no_part_of_it() {
+        let bytes = format!("{NEW}  # the new one\n{OLD}\t#old\n").into();
+        let secrets = ClusterSecrets::read(&File { path: "secret".into(), bytes }).unwrap();
+        assert_eq!(secrets.list, [NEW, OLD].map(Secret::new));
+    }
 
     #[test]
     fn a_bad_line_neither_keeps_a_withdrawn_secret_nor_opens_a_closed_node() {

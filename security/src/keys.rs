@@ -71,6 +71,14 @@ fn keys(text: &str) -> Result<Keys, Flaw> {
             if key.secrets.is_empty() {
                 return Err(flaw(name, "this key has no secret; `gimbal secret` makes one"));
             }
+            let Rights { admin, send, consume, .. } = &key.rights;
+            if *admin && !(send.is_empty() && consume.is_empty()) {
+                tracing::warn!(
+                    key = name.get_ref().as_ref(),
+                    "this key lists topics, yet as an admin may do anything; check that `admin = \
+                     true` is not left over from another key"
+                );
+            }
             if keys.insert(name.get_ref().to_string(), key).is_some() {
                 return Err(flaw(name, "this key is defined twice; remove one"));
             }

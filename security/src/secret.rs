@@ -24,8 +24,10 @@ const PLACEHOLDERS: [&str; 7] = [
     "secrethere",
 ];
 /// Around what a shell, a template or a reader was meant to replace.
-const BRACKETS: [(&str, &str); 5] =
-    [("$(", ")"), ("${", "}"), ("{{", "}}"), ("<", ">"), ("`", "`")];
+const BRACKETS: [(&str, &str); 6] =
+    [("$(", ")"), ("${", "}"), ("{{", "}}"), ("<", ">"), ("`", "`"), ("%%", "%%")];
+/// How the path of a file begins that holds the secret. Base64 may begin with a slash too.
+const PATHS: [&str; 7] = ["file:", "./", "~/", "/etc/", "/run/", "/var/", "/home/"];
 /// A text may end as it began by chance, but not for this long.
 const MIN_REPEATED_BYTES: usize = 6;
 const RUNS: [&str; 3] = [
@@ -70,6 +72,8 @@ impl Secret {
             format!("a secret needs {min_bytes} characters or more")
         } else if is_placeholder(text) {
             "this is a placeholder and no secret".to_owned()
+        } else if PATHS.iter().any(|start| text.starts_with(start)) {
+            "this is a path; write the secret itself".to_owned()
         } else if unit.len() < min_bytes || RUNS.iter().any(is_run) {
             "this secret is easy to guess".to_owned()
         } else {
@@ -150,6 +154,9 @@ mod tests {
             "$ORDERS_ACCESS_SECRET",
             "{{ vault_orders_key }}",
             "<the secret of the shop>",
+            "%%OPS_SECRET_VALUE%%",
+            "/etc/gimbal/ops.secret",
+            "file:/run/secrets/ops",
             "CHANGE_ME_BEFORE_PRODUCTION",
             "................",
             "passwordpassword",

@@ -23,7 +23,7 @@ use crate::{
     Bearings, Disk, Identity, KNOWN_FORMATS, OsDisk, Owner, Position, Snapshot, StoreError, log,
 };
 
-const MANIFEST: &str = "backup.json";
+pub(crate) const MANIFEST: &str = "backup.json";
 const SNAPSHOT: &str = "snapshot";
 const LOG_FOLDER: &str = "log";
 

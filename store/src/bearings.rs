@@ -18,6 +18,9 @@ pub struct Bearings {
     pub brokers: Vec<String>,
     /// The addresses of the controllers that joined after the cluster formed.
     pub added_controllers: Vec<String>,
+    /// The revision and name of the topic or consumer group that changed last. Controllers that
+    /// lack it run from an old copy.
+    pub newest_definition: Option<(u64, String)>,
 }
 
 impl Bearings {

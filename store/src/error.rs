@@ -16,6 +16,8 @@ pub enum StoreError {
     Locked,
     #[error("it belongs to a controller; give the broker a --data-dir of its own")]
     ControllerDirectory,
+    #[error("it is a backup; make a data directory of it with `gimbal restore`")]
+    BackupDirectory,
     #[error(
         "it has format version {0}, and this program reads versions 1 to {FORMAT_VERSION}; \
          run the Gimbal release that wrote it, or choose another --data-dir"

@@ -69,10 +69,17 @@ impl Identity {
     }
 
     pub(crate) fn load(disk: &dyn Disk, owner: Owner) -> Result<Self, StoreError> {
-        let Some(found) = Self::read(disk)? else {
-            if disk.read(PATH)?.is_some() {
-                tracing::warn!("{PATH} is damaged; keeping the log, and joining as a new replica");
-            }
+        let found = Self::read(disk)?;
+        if found.is_none() && disk.read(crate::backup::MANIFEST)?.is_some() {
+            return Err(StoreError::BackupDirectory);
+        }
+        if found.is_none() && disk.read(PATH)?.is_some() {
+            tracing::warn!("{PATH} is damaged; keeping the log, and joining as a new replica");
+        }
+        let is_owner =
+            |it: &Self| it.broker == owner.broker && it.replica_group == owner.replica_group;
+        // A start with a wrong name, which the controllers refused, must not claim the directory.
+        let Some(found) = found.filter(|it| is_owner(it) || it.cluster_id != 0) else {
             return Ok(Self {
                 format: FORMAT_VERSION,
                 broker: owner.broker,
@@ -86,7 +93,7 @@ impl Identity {
                 restored_epoch: None,
             });
         };
-        if found.broker != owner.broker || found.replica_group != owner.replica_group {
+        if !is_owner(&found) {
             let Self { broker, replica_group, .. } = found;
             return Err(StoreError::OtherOwner { broker, replica_group });
         }

@@ -298,11 +298,11 @@ impl Store {
     }
 
     /// Durably drops the log from `cut` on, and says how many of the dropped sends may have been
-    /// answered. Those are saved to a file first.
-    pub fn truncate(&mut self, cut: Position) -> Result<u64, StoreError> {
+    /// answered: those that did not wait for a commit, or all. Those are saved to a file first.
+    pub fn truncate(&mut self, cut: Position, may_be_committed: bool) -> Result<u64, StoreError> {
         assert!(cut >= self.committed, "committed records are never dropped");
         assert!(cut <= self.written() && self.written() == self.end());
-        let answered = self.save_answered_sends(cut)?;
+        let answered = self.save_answered_sends(cut, may_be_committed)?;
         self.generation += 1;
         self.synced = self.synced.min(cut);
         self.checkpoint.write_durably(self.watermarks())?;
@@ -328,15 +328,19 @@ impl Store {
         Ok(())
     }
 
-    fn save_answered_sends(&self, cut: Position) -> Result<u64, StoreError> {
+    fn save_answered_sends(&self, cut: Position, are_all: bool) -> Result<u64, StoreError> {
         let (mut position, mut answered, mut file) = (cut, 0, Vec::new());
-        while position < self.written().min(self.index.early_end) {
+        let end = if are_all { self.written() } else { self.written().min(self.index.early_end) };
+        while position < end {
             let batch = self.batch(position)?;
-            let early = |item: &_| match item {
-                Ok((Record::Published { cause: Cause::Sent { early, .. }, .. }, _)) => *early,
+            let is_answered = |item: &_| match item {
+                Ok((Record::Published { cause: Cause::Sent { early, .. }, .. }, _)) => {
+                    *early || are_all
+                }
+                Ok((Record::Scheduled { .. } | Record::Prepared { .. }, _)) => are_all,
                 _ => false,
             };
-            let count = batch.records().filter(early).count();
+            let count = batch.records().filter(is_answered).count();
             if count > 0 {
                 file.extend_from_slice(&batch.bytes);
             }

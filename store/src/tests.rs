@@ -146,7 +146,7 @@ fn a_truncated_record_never_returns() {
         fill(&mut store, kept..100);
         run_jobs(&mut store);
         store.write_checkpoint().unwrap();
-        assert_eq!(store.truncate(cut).unwrap(), 0);
+        assert_eq!(store.truncate(cut, false).unwrap(), 0);
         assert_eq!(bodies(&mut store), numbers(0..kept));
 
         store.registered(42, 2).unwrap();
@@ -164,7 +164,7 @@ fn a_sync_from_before_a_truncation_vouches_for_nothing() {
     let (_disk, mut store) = joined();
     fill(&mut store, 0..5);
     let done = store.sync_job().unwrap().run();
-    store.truncate(0).unwrap();
+    store.truncate(0, false).unwrap();
     fill(&mut store, 0..9);
     store.finish(done).unwrap();
     assert_eq!(store.synced(), 0);
@@ -175,9 +175,24 @@ fn answered_sends_that_are_dropped_are_counted_and_saved() {
     let (disk, mut store) = joined();
     publish(&mut store, 0, "waits for the commit", false);
     publish(&mut store, 1, "answered early", true);
-    assert_eq!(store.truncate(0).unwrap(), 1);
+    assert_eq!(store.truncate(0, false).unwrap(), 1);
     let saved = disk.read(&format!("discarded/{}", disk.list("discarded").unwrap()[0])).unwrap();
     assert!(saved.unwrap().ends_with(b"answered early"));
+
+    publish(&mut store, 0, "committed a moment ago", false);
+    assert_eq!(store.truncate(0, true).unwrap(), 1);
+}
+
+#[test]
+fn a_directory_is_nobody_s_until_it_has_joined_and_a_backup_is_none() {
+    let disk = Arc::new(MemoryDisk::default());
+    Store::open(disk.clone(), owner("mistyped"), SEGMENT_BYTES).unwrap().close().unwrap();
+    assert_eq!(Store::open(disk, owner("b1"), SEGMENT_BYTES).unwrap().identity().broker, "b1");
+
+    let backup = Arc::new(MemoryDisk::default());
+    backup.replace("backup.json", b"{}").unwrap();
+    let opened = Store::open(backup, owner("b1"), SEGMENT_BYTES);
+    assert!(matches!(opened, Err(StoreError::BackupDirectory)));
 }
 
 #[test]
@@ -272,7 +287,7 @@ fn an_index_that_is_being_saved_is_not_saved_again_after_a_truncation() {
     store.finish(synced).unwrap();
     let saving = store.background_jobs();
     fill(&mut store, 16..17);
-    store.truncate(store.committed()).unwrap();
+    store.truncate(store.committed(), false).unwrap();
     assert_eq!((saving.len(), store.background_jobs().len()), (1, 0));
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gimbal_proto::v1::{BrokerInfo, ClusterView, Member, ReplicaGroup};
+use gimbal_proto::v1::{BrokerInfo, ClusterView, Definition, Member, ReplicaGroup};
 use gimbal_store::Bearings;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -56,6 +56,11 @@ impl Addresses {
         })
     }
 
+    pub fn newest_definition(&self) -> Option<Definition> {
+        let (revision, name) = self.bearings.borrow().newest_definition.clone()?;
+        Some(Definition { name, revision })
+    }
+
     /// Each controller names the added ones. It may be behind, so none is dropped until a view says so.
     pub fn take_hint(&self, added: &[String]) {
         for address in added {
@@ -96,7 +101,10 @@ fn bearings_in(view: &ClusterView, replica_group: &str) -> Bearings {
     let added = view.controllers.iter().filter(|controller| controller.added);
     let group = view.replica_group(replica_group);
     let participants = group.iter().flat_map(|it| &it.brokers).filter(|info| !info.observer);
+    let topics = view.topics.iter().map(|it| (it.revision, &it.name));
+    let newest = topics.chain(view.consumer_groups.iter().map(|it| (it.revision, &it.name))).max();
     Bearings {
+        newest_definition: newest.map(|(revision, name)| (revision, name.clone())),
         replica_group_number: group.map(|group| group.number),
         brokers: participants.filter_map(|info| Some(info.member.clone()?.broker)).collect(),
         added_controllers: added.map(|controller| controller.address.clone()).collect(),

@@ -4,7 +4,7 @@ use gimbal_proto::v1::MasterLoss;
 use gimbal_replication::{
     Fault, HITCH_MS, LinkId, STALL_MS, Slave, Step, SyncTimer, ToMaster, ToSlave,
 };
-use gimbal_store::{BadBatch, Room, StoreError};
+use gimbal_store::{BadBatch, Epoch, Room, StoreError};
 
 use super::ledger::Ledger;
 use super::{Effect, Now, in_background};
@@ -20,10 +20,13 @@ pub(super) struct Following {
     has_heard: bool,
     is_refused: bool,
     round_ms: u64,
+    forced_epoch: Epoch,
+    /// It has committed records that the master lacks.
+    pub keeps_its_log: bool,
 }
 
 impl Following {
-    pub fn new(now: Now) -> Self {
+    pub fn new(forced_epoch: Epoch, now: Now) -> Self {
         Self {
             link: None,
             told_ms: 0,
@@ -31,6 +34,8 @@ impl Following {
             has_heard: false,
             is_refused: false,
             round_ms: now.steady_ms,
+            forced_epoch,
+            keeps_its_log: false,
         }
     }
 
@@ -103,9 +108,11 @@ impl Following {
         let (mut steps, own_log) =
             (Vec::new(), || (ledger.store.shape(), ledger.store.committed()));
         let mut result = slave.on_message(message, own_log, now.steady_ms, &mut steps);
+        self.keeps_its_log |= matches!(result, Err(Fault::WouldDropCommitted { .. }));
         for step in steps {
             if let Step::TruncateAndFollow(cut) | Step::StartOver(cut) = step {
-                match ledger.truncate(cut) {
+                self.keeps_its_log = false;
+                match ledger.truncate(cut, self.forced_epoch) {
                     Err(error) if error.is_out_of_space() => {
                         result = Err(Fault::NoRoom);
                         break;

@@ -120,7 +120,7 @@ impl Leading {
         me: Node,
         group: &ReplicaGroup,
         own_settings: Settings,
-        last_master: LastMaster,
+        last_master: &LastMaster,
         ledger: &mut Ledger,
         now: Now,
     ) -> Result<Self, StoreError> {

@@ -433,7 +433,7 @@ impl Ledger {
         Err(io::Error::from(io::ErrorKind::StorageFull).into())
     }
 
-    pub fn truncate(&mut self, cut: Position) -> Result<(), StoreError> {
+    pub fn truncate(&mut self, cut: Position, forced_epoch: Epoch) -> Result<(), StoreError> {
         let dropped_bytes = self.store.written() - cut;
         if dropped_bytes == 0 {
             return Ok(());
@@ -443,11 +443,14 @@ impl Ledger {
             dropped_bytes,
             "dropping a tail that the master does not have"
         );
-        match self.store.truncate(cut)? {
+        // The commit point on disk is a moment old, and only a forced master can lack what was
+        // committed since.
+        let may_be_committed = self.store.last_epoch() < forced_epoch;
+        match self.store.truncate(cut, may_be_committed)? {
             0 => {}
             sends => tracing::warn!(
                 sends,
-                "dropped sends that may have been answered early; they are saved in discarded/"
+                "dropped sends that may have been answered; they are saved in discarded/"
             ),
         }
         if self.reached() > cut && !Bug::KeepStateAfterTruncation.is_planted() {

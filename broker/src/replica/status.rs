@@ -29,6 +29,7 @@ pub struct Status {
     pub master_progress_age_ms: Option<u64>,
     pub master_stalled_ms: u64,
     pub master_loss: Option<MasterLoss>,
+    pub keeps_its_log: bool,
 }
 
 impl Status {
@@ -64,6 +65,7 @@ impl Status {
             master_progress_age_ms: self.master_progress_age_ms.map(|it| it.saturating_add(age_ms)),
             master_stalled_ms: self.master_stalled_ms,
             master_loss: self.master_loss.map(Into::into),
+            keeps_its_log: self.keeps_its_log,
             sync_ms: self.sync_ms + if age_ms >= HITCH_MS { age_ms } else { 0 },
         }
     }

@@ -209,7 +209,9 @@ impl Lane {
         match group {
             Some(group) if epoch.is_none() => {
                 let (name, cause) = (&group.name, &group.waiting_for);
-                self.set_trouble(Some(format!("replica group {name} has no master: {cause}")));
+                self.set_trouble(Some(format!(
+                    "replica group {name} has no master, and waits for {cause}"
+                )));
             }
             Some(_) => {}
             None => {

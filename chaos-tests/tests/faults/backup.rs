@@ -221,3 +221,25 @@ fn no_restart_ends_the_wait_after_a_stop_that_was_longer_than_the_retention() {
     cluster.start_node(STANDALONE);
     assert_kept_through_restarts(&mut cluster);
 }
+
+#[test]
+fn a_standalone_serves_the_backup_of_a_cluster() {
+    let (cluster, files) = (Cluster::start(), tempfile::tempdir().unwrap());
+    cluster.run("topic create orders");
+    cluster.cli_with_input(&["send", "orders"], "hello\n").success();
+    let backup = files.path().join("backup");
+    back_up(&cluster, "b2", &backup, &[]).success();
+    drop(cluster);
+
+    let mut lone = Cluster::standalone(&[]);
+    lone.kill(STANDALONE);
+    lone.wipe(STANDALONE);
+    let data_dir = lone.data_dir(STANDALONE);
+    let mut restore = lone.gimbal();
+    restore.arg("restore").arg(backup).args(["--id", "b1", "--data-dir"]).arg(&data_dir);
+    assert!(restore.output().unwrap().status.success());
+    std::fs::create_dir(data_dir.join("controller")).unwrap();
+    lone.start_node(STANDALONE);
+    lone.wait_for_master();
+    assert_eq!(lone.run("consume orders --group readers --count 1"), "hello\n");
+}

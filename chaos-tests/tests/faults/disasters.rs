@@ -8,6 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use self::runbook::{Disaster, OLD_SECRET};
+use crate::support::copy_folder;
 
 const ORDERS: &str = "first\nsecond\n";
 
@@ -46,6 +47,8 @@ rows! {
         after_losing_a_site, elect_the_observer_first, has_the_orders;
     most_controllers: "A majority of the controllers, and no broker",
         || after_losing(&["c1", "c2"]), recover_beside_the_old_controller, has_the_orders;
+    old_controllers: "The controllers' newest data, as when they were put back from a copy",
+        after_putting_back_the_controllers, recover_on_the_old_copy, has_the_later_topic;
     most_brokers: "All of a replica group's brokers but one, and no controller",
         after_losing_the_sync_set, elect_before_the_others_start, has_the_orders;
     one_group: "Every broker of one replica group, and no controller",
@@ -117,6 +120,101 @@ fn survivors_that_come_after_the_recovery_wait_and_lose_nothing() {
     assert_eq!(read_all(&it.cluster, "later"), ORDERS);
 }
 
+/// b3 has left the sync set, and is now the only one that runs.
+fn with_b3_behind(before_the_kill: fn(&Cluster)) -> Cluster {
+    let mut cluster = Cluster::start();
+    cluster.run("topic create orders --queues 1");
+    send(&cluster, "orders", ORDERS);
+    cluster.wait_for_identical_logs();
+    cluster.terminate("b3");
+    cluster.wait_until_out_of_sync("b3");
+    before_the_kill(&cluster);
+    cluster.kill_nodes(&["b1", "b2"]);
+    cluster.start_node("b3");
+    cluster
+}
+
+fn force(cluster: &Cluster, broker: &str) {
+    wait_for("a forced election", || {
+        let forced = ["force-election", "--to", broker, "--accept-loss"];
+        let output = cluster.cli_through(&[broker], &forced, "");
+        if output.status.success() { Ok(()) } else { Err(output.stderr) }
+    });
+}
+
+#[test]
+fn brokers_that_have_more_than_a_forced_master_are_named_and_can_be_elected_instead() {
+    let mut cluster = with_b3_behind(|cluster| {
+        send(cluster, "orders", "late\n");
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    });
+    force(&cluster, "b3");
+    cluster.start_nodes(&["b1", "b2"]);
+    wait_for("status to name them", || {
+        let text = cluster.cli_through(&["b3"], &["status"], "").stdout;
+        let advice = ["b1", "b2"].map(|id| format!("`gimbal force-election --to {id}`"));
+        if advice.iter().all(|it| text.contains(it)) { Ok(()) } else { Err(text) }
+    });
+    force(&cluster, "b1");
+    cluster.kill("b3");
+    cluster.wipe("b3");
+    cluster.start_node("b3");
+    cluster.wait_for_full_sync_set();
+    assert_eq!(read_all(&cluster, "orders"), format!("{ORDERS}late\n"));
+    assert_eq!(cluster.json_of("status")["waiting_brokers"], json!([]));
+}
+
+#[test]
+fn sends_of_the_last_moment_before_a_forced_election_are_saved() {
+    let mut cluster = with_b3_behind(|_| {});
+    // The commit point as a kill leaves it when it comes at once.
+    let marks = ["b1", "b2"].map(|node| cluster.data_dir(node).join("checkpoint"));
+    let earlier = marks.clone().map(|path| std::fs::read(path).unwrap());
+    cluster.terminate("b3");
+    cluster.start_nodes(&["b1", "b2"]);
+    cluster.wait_for_master();
+    send(&cluster, "orders", "late\n");
+    cluster.kill_nodes(&["b1", "b2"]);
+    marks.iter().zip(earlier).for_each(|(path, bytes)| std::fs::write(path, bytes).unwrap());
+    cluster.start_node("b3");
+    force(&cluster, "b3");
+    cluster.start_node("b1");
+    wait_until_told(&cluster, "b1", "saved in discarded/");
+}
+
+#[test]
+fn an_empty_broker_is_not_forced_beside_one_that_has_a_log() {
+    let mut it = after_losing_the_sync_set();
+    it.cluster.start_node("b1");
+    wait_for("the refusal", || {
+        let status = it.cluster.cli_through(&["b1"], &["status"], "").stdout;
+        if status.contains("empty") && status.matches("down").count() == 1 {
+            Ok(())
+        } else {
+            Err(status)
+        }
+    });
+    let forced = ["force-election", "--to", "b1", "--accept-loss", "--start-empty"];
+    let output = it.cluster.cli_through(&["b1"], &forced, "");
+    assert!(output.stderr.contains("elect that with --to b3"), "{output:?}");
+}
+
+#[test]
+fn a_running_group_does_not_make_way_for_a_restored_broker_that_has_stopped() {
+    let mut it = with_orders(Cluster::start());
+    it.back_up("b2");
+    it.lose(&["b2"]);
+    it.turn_to("Every broker of one replica group, and no controller");
+    it.follow(&[1, 2]);
+    it.expect_refusal(4, "add --set-aside");
+    it.cluster.terminate("b2");
+    let controllers = CONTROLLERS.map(|node| it.cluster.address(node)).join(",");
+    let late = format!("recover --controllers {controllers} --brokers b2 --yes --set-aside");
+    let output = it.cluster.cli(&Vec::from_iter(late.split(' ')));
+    assert!(!output.status.success(), "{output:?}");
+    assert_eq!(read_all(&it.cluster, "orders"), ORDERS);
+}
+
 fn live_through(row: &str, mut it: Disaster, order: fn(&mut Disaster), check: fn(&mut Disaster)) {
     it.turn_to(row);
     order(&mut it);
@@ -184,6 +282,26 @@ fn after_losing_a_site() -> Disaster {
     it.cluster.wait_for_identical_logs();
     it.lose(&[CONTROLLERS, BROKERS].concat());
     it.broker = "far";
+    it
+}
+
+fn after_putting_back_the_controllers() -> Disaster {
+    let mut it = with_orders(Cluster::start());
+    let (cluster, files) = (&mut it.cluster, it.files.path());
+    cluster.kill_nodes(&CONTROLLERS);
+    CONTROLLERS.iter().for_each(|node| copy_folder(&cluster.data_dir(node), &files.join(node)));
+    cluster.start_nodes(&CONTROLLERS);
+    cluster.run("topic create later --queues 1");
+    send(cluster, "later", ORDERS);
+    cluster.wait_for_identical_logs();
+    BROKERS.iter().for_each(|node| _ = cluster.terminate(node));
+    cluster.kill_nodes(&CONTROLLERS);
+    for node in CONTROLLERS {
+        cluster.wipe(node);
+        copy_folder(&files.join(node), &cluster.data_dir(node));
+    }
+    cluster.start_nodes(&[CONTROLLERS, BROKERS].concat());
+    BROKERS.iter().for_each(|node| wait_until_told(cluster, node, "an old copy"));
     it
 }
 
@@ -270,6 +388,7 @@ fn found_an_empty_cluster_first(it: &mut Disaster) {
     let status: serde_json::Value = status.parse().unwrap();
     let waiting = json!({
         "id": "b3", "replica_group": "g1", "reason": "its log is of another cluster",
+        "next_step": "see `gimbal recover`",
     });
     assert_eq!(status["waiting_brokers"], json!([waiting]));
     it.follow_with(4, "--set-aside");
@@ -297,6 +416,16 @@ fn recover_beside_the_old_controller(it: &mut Disaster) {
     it.follow(&[1]);
     it.expect_refusal(3, "stop it, and start it on an empty directory");
     it.follow(&[2, 3]);
+}
+
+fn recover_on_the_old_copy(it: &mut Disaster) {
+    it.expect_refusal(3, "start every controller on an empty directory");
+    it.follow(&[2, 1, 3]);
+}
+
+fn has_the_later_topic(it: &mut Disaster) {
+    has_the_orders(it);
+    assert_eq!(read_all(&it.cluster, "later"), ORDERS);
 }
 
 fn elect_before_the_others_start(it: &mut Disaster) {

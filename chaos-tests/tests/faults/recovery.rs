@@ -51,6 +51,11 @@ fn a_recovery_after_a_restart_finds_the_longest_log_and_every_setting_in_it() {
     let group = cluster.wait_for_full_sync_set();
     let (master, slaves) = (cluster.master_of(&group), cluster.slaves_of(&group));
     let (behind, ahead) = (slaves[0], slaves[1]);
+    // Until it has heard of a first commit, a recovery does not count on its log.
+    wait_for("its copy to be whole", || match cluster.data_dir(behind).join("copying").exists() {
+        true => Err("it still copies".into()),
+        false => Ok(()),
+    });
     cluster.kill(behind);
     cluster.wait_until_out_of_sync(behind);
     cluster.cli(&["topic", "create", "unused", "--queues", "3", "--flush", "async"]).success();
@@ -163,4 +168,23 @@ fn a_standalone_rebuilds_an_emptied_controller_from_its_log() {
     cluster.start_node(node);
     cluster.wait_for_full_sync_set();
     assert_eq!(cluster.run("consume orders --group readers --count 1"), "hello\n");
+}
+
+#[test]
+fn a_standalone_refuses_a_controller_that_is_older_than_its_log() {
+    let mut cluster = Cluster::standalone(&[]);
+    let (node, copy) = (cluster.brokers()[0], tempfile::tempdir().unwrap());
+    let controller = cluster.data_dir(node).join("controller");
+    cluster.terminate(node);
+    crate::support::copy_folder(&controller, copy.path());
+    cluster.start_node(node);
+    cluster.wait_for_master();
+    cluster.run("topic create orders");
+    cluster.terminate(node);
+    crate::support::copy_folder(copy.path(), &controller);
+    let mut standalone = cluster.gimbal();
+    standalone.args(["standalone", "--listen", "127.0.0.1:0", "--data-dir"]);
+    let output = standalone.arg(cluster.data_dir(node)).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("an old copy") && said.contains("leave an empty folder"), "{said}");
 }

@@ -76,3 +76,8 @@ pub fn get(address: &str, path: &str) -> Result<String, String> {
     socket.read_to_string(&mut reply).unwrap();
     Ok(reply)
 }
+
+pub fn copy_folder(from: &std::path::Path, to: &std::path::Path) {
+    let copied = std::process::Command::new("cp").arg("-aT").args([from, to]).status();
+    assert!(copied.unwrap().success());
+}

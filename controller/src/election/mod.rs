@@ -13,11 +13,11 @@ use std::time::Duration;
 
 use gimbal_proto::v1::{Code, Failure, ReplicaGroup, Report, WaitingBroker};
 
-use crate::metadata::{Command, Metadata, Process, out_of_epochs};
+use crate::metadata::{Broker, Command, Metadata, Process, out_of_epochs};
 use policy::{Situation, Timers};
 use roster::Roster;
 pub use roster::{Liveness, StreamId};
-use waiting::Waiting;
+use waiting::{Waiting, keeping_its_log};
 
 /// A broker that says nothing for this long is gone.
 const SILENCE: Duration = Duration::from_secs(1);
@@ -81,7 +81,15 @@ impl Elector {
     }
 
     pub fn waiting_brokers(&self, metadata: &Metadata, now: Duration) -> Vec<WaitingBroker> {
-        self.waiting.list(metadata, now)
+        let mut waiting = self.waiting.list(metadata, now);
+        for (name, group) in metadata.groups() {
+            for Broker { process, .. } in group.brokers.values() {
+                if self.roster.live(process, now).is_some_and(|it| it.report.keeps_its_log) {
+                    waiting.push(keeping_its_log(process, name));
+                }
+            }
+        }
+        waiting
     }
 
     /// The stream broke.

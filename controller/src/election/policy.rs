@@ -9,6 +9,8 @@ use crate::metadata::{Broker, Command, Election, Group, Metadata, Note, Process,
 use gimbal_planted::Bug;
 use gimbal_proto::v1::{MasterLoss, Report};
 
+const OPERATOR: &str = "an operator's `gimbal force-election` or restore";
+
 pub(super) struct Situation<'a> {
     pub metadata: &'a Metadata,
     pub name: &'a str,
@@ -239,9 +241,9 @@ impl Situation<'_> {
     fn wait_for_any_member(&self) -> Verdict {
         let members = names(self.undamaged_members().filter(|member| !member.observer));
         Verdict::Wait(if self.group.members().all(|member| member.observer) {
-            "an operator: no broker that may be elected is known to hold the whole log".to_owned()
+            format!("{OPERATOR}: no broker that may be elected is known to hold the whole log")
         } else if members.is_empty() {
-            "an operator: every member of the sync set has lost data that it had fsynced".to_owned()
+            format!("{OPERATOR}: every member of the sync set has lost data that it had fsynced")
         } else {
             format!("a member of the sync set to return: {members}")
         })

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gimbal_proto::v1::{Report, WaitingBroker};
 
-use crate::metadata::{MAX_BROKERS, Metadata, Standing};
+use crate::metadata::{MAX_BROKERS, Metadata, OLD_COPY, Process, REBUILD, Standing};
 
 /// Such a broker calls every second.
 const KEPT_FOR: Duration = Duration::from_secs(10);
@@ -33,14 +33,19 @@ impl Waiting {
     pub fn list(&self, metadata: &Metadata, now: Duration) -> Vec<WaitingBroker> {
         let mut waiting = Vec::new();
         for (report, heard_at) in self.reports.values() {
+            let (reason, next_step) = match metadata.standing(report) {
+                Standing::AwaitsRecovery(reason) => (reason, "see `gimbal recover`"),
+                Standing::Ahead => (OLD_COPY, REBUILD),
+                _ => continue,
+            };
             if now < *heard_at + KEPT_FOR
-                && let Standing::AwaitsRecovery(reason) = metadata.standing(report)
                 && let Some(registration) = &report.registration
             {
                 waiting.push(WaitingBroker {
                     member: registration.member.clone(),
                     replica_group: registration.replica_group.clone(),
                     reason: reason.to_owned(),
+                    next_step: next_step.to_owned(),
                 });
             }
         }
@@ -64,5 +69,19 @@ impl Waiting {
             None if now < self.listens_until => Some("any broker that has a log to call".into()),
             None => None,
         }
+    }
+}
+
+/// A registered broker that does not follow the master which an operator or a recovery has chosen.
+pub(super) fn keeping_its_log(process: &Process, group: &str) -> WaitingBroker {
+    WaitingBroker {
+        member: Some(process.into()),
+        replica_group: group.to_owned(),
+        reason: "its log has committed records that the master's lacks".to_owned(),
+        next_step: format!(
+            "while the group does not serve, `gimbal force-election --to {}` goes on from that log; \
+             to do without it, move its data directory away and start it empty",
+            process.broker
+        ),
     }
 }

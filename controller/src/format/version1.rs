@@ -213,6 +213,7 @@ fn metadata(bytes: &[u8]) -> io::Result<Vec<u8>> {
             brokers: old.brokers.into_values().map(broker).collect(),
             witnesses: old.witnesses.into_iter().map(|broker| replica((broker, 0))).collect(),
             first_epoch: 0,
+            forced_epoch: 0,
             recovered_log: None,
         }));
     }

@@ -15,6 +15,8 @@ pub struct Group {
     pub epoch: u32,
     /// The epoch in which it started with empty logs; 0 if that is not known.
     pub first_epoch: u32,
+    /// The last one whose master an operator or a recovery chose.
+    pub forced_epoch: u32,
     /// Always a registered process.
     pub master: Option<Process>,
     pub sync_set_version: u64,
@@ -214,6 +216,7 @@ impl Group {
             name: name.to_owned(),
             number: self.number,
             epoch: self.epoch,
+            forced_epoch: self.forced_epoch,
             master: self.master.as_ref().map(Member::from),
             sync_set_version: self.sync_set_version,
             sync_set: self.sync_set.iter().map(Member::from).collect(),

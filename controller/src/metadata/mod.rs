@@ -30,7 +30,7 @@ pub use history::Note;
 pub(crate) use registration::MAX_BROKERS;
 use revisions::Revisions;
 pub use standing::Standing;
-pub(crate) use standing::{check_ids_are_free, note_displaced};
+pub(crate) use standing::{OLD_COPY, REBUILD, check_ids_are_free, note_displaced};
 
 /// The replicated state: replica groups, their brokers, topics and consumer groups.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -103,7 +103,12 @@ impl Metadata {
                 self.open_epoch(&election.group, &election.note, |it| it.elect(election))?
             }
             Command::Force { group, epoch, broker, note } => {
-                self.open_epoch(group, note, |it| it.force(*epoch, broker))?
+                self.open_epoch(group, note, |it| it.force(*epoch, broker))?;
+                // Likewise.
+                if self.format_version >= 2 {
+                    self.group_mut(group)?.forced_epoch = epoch + 1;
+                }
+                true
             }
             Command::ChangeSyncSet(change) => {
                 let group = self.group_mut(&change.replica_group)?;

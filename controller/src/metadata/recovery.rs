@@ -9,7 +9,7 @@ use gimbal_proto::v1::{
 };
 
 use super::registration::MAX_REPLICA_GROUPS;
-use super::{Metadata, Replica, Standing, refusal};
+use super::{Metadata, OLD_COPY, REBUILD, Replica, Standing, refusal};
 
 /// The lost controllers may have gone further than any broker here has heard.
 pub(super) const EPOCH_MARGIN: u32 = 1000;
@@ -50,6 +50,9 @@ impl Metadata {
             self.deletions = (!is_version_1).then(Default::default);
         }
         (self.cluster_id, self.version) = (view.cluster_id, view.version.max(self.version + 1));
+        if !is_version_1 {
+            self.revisions.begin_at(self.version);
+        }
         view.elections.iter().for_each(|election| self.history.push(election.clone()));
         for member in view.waiting_brokers.iter().filter_map(|it| it.member.as_ref()) {
             self.displace(member.directory);
@@ -99,6 +102,11 @@ impl Metadata {
         testimonies: impl Iterator<Item = &'a Testimony>,
     ) -> Result<Recovery, Failure> {
         let mut witnesses = Vec::from_iter(testimonies.filter_map(Witness::new));
+        let ahead = witnesses.iter().find(|it| self.standing(it.report) == Standing::Ahead);
+        if let Some(member) = ahead.and_then(|it| it.registration.member.as_ref()) {
+            let id = &member.broker;
+            return Err(refusal(format!("broker {id:?} waits, since {OLD_COPY}; {REBUILD}")));
+        }
         witnesses.retain(|it| matches!(self.standing(it.report), Standing::AwaitsRecovery(_)));
         if witnesses.is_empty() {
             return Err(refusal(
@@ -141,12 +149,18 @@ impl Metadata {
         // New controllers have drawn an id, which the recovered cluster's is about to replace. From
         // then on, the epochs that they skipped stand for it.
         let random = if is_partial { self.retired_epoch.into() } else { self.cluster_id };
+        // The newest view may be of controllers that ran from an old copy of their data.
+        let is_in_heard_logs = |topic: &Topic| {
+            let is_heard =
+                |name: &String| elected.iter().any(|it| it.registration.replica_group == *name);
+            !topic.replica_groups.is_empty() && topic.replica_groups.iter().all(is_heard)
+        };
         let mut view = ClusterView {
             cluster_id,
             version: version + VERSION_MARGIN,
             replica_groups: replica_groups(&witnesses, &views, random),
-            topics: surviving::<Topic>(&views, &deleted_topics),
-            consumer_groups: surviving::<ConsumerGroup>(&views, &deleted_groups),
+            topics: surviving(&views, &deleted_topics, is_in_heard_logs),
+            consumer_groups: surviving::<ConsumerGroup>(&views, &deleted_groups, |_| false),
             elections: views[0].elections.clone(),
             waiting_brokers: passed_over.iter().map(waiting).collect(),
             ..ClusterView::default()
@@ -364,10 +378,15 @@ impl Definition for ConsumerGroup {
     }
 }
 
-/// The newest view is the whole truth up to its version. Only the logs know what came later.
-fn surviving<T: Definition>(views: &[&ClusterView], deleted: &BTreeMap<&str, u64>) -> Vec<T> {
+/// The logs know what came after the newest view. Of what that view lacks and is older, only that
+/// survives whose deletion the logs would show.
+fn surviving<T: Definition>(
+    views: &[&ClusterView],
+    deleted: &BTreeMap<&str, u64>,
+    would_show: impl Fn(&T) -> bool,
+) -> Vec<T> {
     let later = views[1..].iter().flat_map(|view| T::all(view));
-    let later = later.filter(|it| it.revision() > views[0].version);
+    let later = later.filter(|it| it.revision() > views[0].version || would_show(it));
     let mut found = Vec::from_iter(T::all(views[0]).iter().chain(later));
     found.sort_by_key(|it| (it.name(), Reverse(it.revision())));
     found.dedup_by_key(|it| it.name());

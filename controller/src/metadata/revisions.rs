@@ -5,7 +5,7 @@ use std::io;
 
 use gimbal_proto::consensus::revision::Subject;
 use gimbal_proto::consensus::{self as schema, Revision};
-use gimbal_proto::v1::{Code, Failure};
+use gimbal_proto::v1::{Code, Definition, Failure};
 
 use super::{Command, Metadata};
 use crate::format::Encoded;
@@ -29,6 +29,24 @@ impl Revisions {
         if self.recent.len() > KEPT {
             self.forgotten = self.recent.pop_front().map_or(0, |it| it.version);
         }
+    }
+
+    /// A recovery has led to `version`, with definitions that others have made.
+    pub fn begin_at(&mut self, version: u64) {
+        *self = Self { recent: VecDeque::new(), forgotten: version };
+    }
+
+    /// Whether the change that led to that version is known to have been of something else.
+    pub fn contradict(&self, Definition { name, revision }: &Definition) -> bool {
+        let is_it = |it: &Revision| {
+            let defined = match &it.subject {
+                Some(Subject::Topic(name) | Subject::ConsumerGroup(name)) => Some(name),
+                _ => None,
+            };
+            (it.version, defined) == (*revision, Some(name))
+        };
+        self.recent.front().is_some_and(|oldest| oldest.version <= *revision)
+            && !self.recent.iter().any(is_it)
     }
 
     fn may_have_changed(&self, subject: &Subject, seen_version: u64) -> bool {

@@ -5,12 +5,18 @@ use gimbal_proto::v1::{ClusterView, Failure, RecoveredLog, Recovery, Report};
 use super::recovery::EPOCH_MARGIN;
 use super::{MAX_BROKERS, Metadata, refusal};
 
+pub(crate) const OLD_COPY: &str = "it knows of changes that these controllers lack, as if they ran from an old copy of their data";
+pub(crate) const REBUILD: &str = "start every controller on an empty directory, restart the brokers, \
+                                  and run `gimbal recover`";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     /// Its log is no obstacle to registering.
     Fits,
     /// Its log may be the only copy of what an operator is looking for. Says why it does not fit.
     AwaitsRecovery(&'static str),
+    /// The controllers have gone back in time. To follow them would delete what they have forgotten.
+    Ahead,
     /// A recovery has chosen another log, so it must set its own aside.
     Displaced,
     /// A recovery is about to elect among logs, and another directory has one under its id.
@@ -20,6 +26,30 @@ pub enum Standing {
 impl Metadata {
     /// `report` is the first of a stream.
     pub fn standing(&self, report: &Report) -> Standing {
+        match self.standing_of_log(report) {
+            Standing::Fits if self.is_behind(report) => Standing::Ahead,
+            standing => standing,
+        }
+    }
+
+    fn is_behind(&self, report: &Report) -> bool {
+        let registration = report.registration.as_ref();
+        let Some(registration) = registration.filter(|it| it.cluster_id == self.cluster_id) else {
+            return false;
+        };
+        let Some(group) = self.groups.get(&registration.replica_group) else { return false };
+        // It has yet to hear of a recovery, so what it knows is of the controllers before that.
+        if group.recovered_log.as_ref().is_some_and(|it| report.epoch < it.next_epoch) {
+            return false;
+        }
+        let member = registration.member.as_ref();
+        let is_member = member.is_some_and(|it| group.sync_set.contains(&it.into()));
+        let newest = registration.newest_definition.as_ref();
+        is_member && report.epoch > group.epoch
+            || newest.is_some_and(|it| it.revision > self.version || self.revisions.contradict(it))
+    }
+
+    fn standing_of_log(&self, report: &Report) -> Standing {
         let Some(registration) = &report.registration else { return Standing::Fits };
         let Some(member) = &registration.member else { return Standing::Fits };
         let is_foreign = ![0, self.cluster_id].contains(&registration.cluster_id);

@@ -88,10 +88,10 @@ function* clusterConcerns(view) {
     yield concern('bad', 'The controllers do not answer: no master can be elected until they do.');
   for (const { id } of view.controllers.filter((it) => isKnown && !it.live))
     yield concern('warn', `Controller ${id} is down.`);
-  for (const { member, replica_group, reason } of view.waiting_brokers)
+  for (const { member, replica_group, reason, next_step } of view.waiting_brokers)
     yield concern(
       'bad',
-      `Broker ${member.broker} of ${replica_group} waits for gimbal recover, since ${reason}.`,
+      `Broker ${member.broker} of ${replica_group} waits, since ${reason}. ${sentence(next_step)}`,
     );
   for (const group of view.replica_groups) {
     if (group.trouble)

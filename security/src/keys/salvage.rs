@@ -67,6 +67,10 @@ fn without_other_comments(mut text: &str) -> String {
 fn first_comment_mark(text: &str) -> Option<usize> {
     for token in Source::new(text).lex().filter(|it| it.kind() == TokenKind::Atom) {
         let (start, end) = (token.span().start(), token.span().end());
+        // Within a word, it may be part of a key's name.
+        if text[start..end].starts_with("--") {
+            return Some(start);
+        }
         if let Some(at) = COMMENT_MARKS.iter().filter_map(|it| text[start..end].find(it)).min() {
             return Some(start + at);
         }
@@ -230,7 +234,7 @@ mod tests {
     #[test]
     fn a_comment_in_the_style_of_another_language_withdraws_too() {
         let secret = format!("secret = '{SHOP}'");
-        for mark in [";", "; ", "//", "// ", "/* "] {
+        for mark in [";", "; ", "//", "// ", "/* ", "-- "] {
             let key = file().replacen('\n', &format!("\n{mark}"), 2);
             assert_eq!(after(format!("{mark}{key}")), "ops: ops admin", "{mark}");
             for withdrawn in [

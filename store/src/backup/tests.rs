@@ -70,7 +70,9 @@ fn a_backup_has_what_was_committed_even_if_that_expires_meanwhile() {
     let [b1, backup, b2] = ["b1", "backup", "b2"].map(|name| root.path().join(name));
     let added_controllers = vec!["old:1".to_owned()];
     let brokers = vec!["b1".to_owned()];
-    Bearings { replica_group_number: Some(3), brokers, added_controllers }.save(&b1).unwrap();
+    Bearings { replica_group_number: Some(3), brokers, added_controllers, ..Bearings::default() }
+        .save(&b1)
+        .unwrap();
     let committed = store.shape();
     write(&mut store);
     let source = Source::open(&b1).unwrap();

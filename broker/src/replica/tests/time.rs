@@ -109,3 +109,21 @@ fn a_request_that_a_master_aborted_over_is_refused_by_the_next() {
     assert_eq!(group.answers[&fatal], Err(Denial::Quarantined));
     assert!(group.is_answered(other));
 }
+
+#[test]
+fn a_takeover_that_a_full_disk_puts_off_still_knows_a_leap_for_one() {
+    let mut group = Group::new(true, true);
+    let delayed = Outgoing { delay_ms: 3_600_000, content: "later".into(), ..Outgoing::default() };
+    group.send_one(delayed);
+    group.pass(1000);
+    group.disks[B].set_free_bytes(Some(0));
+    group.elect(B, &[A, B, C]);
+    group.pass(500);
+    assert!(group.replicas[B].log_time(group.now()).is_none());
+    group.clock_ahead_ms = DAY_MS;
+    group.disks[B].set_free_bytes(None);
+    group.pass(1500);
+    [A, C].into_iter().for_each(|slave| group.connect(slave));
+    group.pass(3000);
+    assert!(group.read("g").is_empty());
+}

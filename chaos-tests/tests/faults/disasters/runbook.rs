@@ -155,6 +155,17 @@ impl Disaster {
                     self.cluster.start_node(other);
                 }
             }
+            "Stop every controller, and start it on an empty directory." => {
+                self.cluster.kill_nodes(&CONTROLLERS);
+                CONTROLLERS.iter().for_each(|node| self.cluster.wipe(node));
+                self.cluster.start_nodes(&CONTROLLERS);
+            }
+            "Restart every broker." => {
+                for broker in self.cluster.brokers() {
+                    self.cluster.terminate(broker);
+                    self.cluster.start_node(broker);
+                }
+            }
             "Have every broker running that still has its data." => {
                 self.cluster.start_nodes(&std::mem::take(&mut self.stopped));
             }

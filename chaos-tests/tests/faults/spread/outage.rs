@@ -99,3 +99,13 @@ fn try_to_hold(cluster: &Cluster, broker: &str, attempt: usize) -> Option<(u32, 
         }
     })
 }
+
+#[test]
+fn consume_does_not_take_a_part_that_is_down_for_empty() {
+    let (mut cluster, _client) = two_groups();
+    let drain = ["consume", TOPIC, "--group", GROUP, "--idle-exit", "1s"];
+    cluster.cli_through(&["b1"], &drain, "").success();
+    cluster.kill("b4");
+    let output = cluster.cli_through(&["b1"], &drain, "");
+    assert!(!output.status.success() && output.stderr.contains("g2 does not answer"), "{output:?}");
+}

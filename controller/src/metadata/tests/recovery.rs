@@ -1,4 +1,4 @@
-use gimbal_proto::v1::{Deletion, ReplicaGroup, Testimony};
+use gimbal_proto::v1::{Definition, Deletion, ReplicaGroup, Testimony};
 
 use super::*;
 
@@ -36,12 +36,40 @@ fn a_stale_view_brings_back_nothing_that_was_deleted() {
     lost.apply(&Command::CreateTopic(topic("only-logged", 1))).unwrap();
     let restarted = ClusterView { topics: lost.view().topics, ..ClusterView::default() };
 
-    let testimonies = [("a", stale), ("b", newest), ("observer", restarted)]
+    let deletion = Deletion { name: "deleted".into(), revision: stale.topics[0].created };
+    let mut testimonies = [("a", stale), ("b", newest), ("observer", restarted)]
         .map(|(broker, view)| testimony(broker, "g1", view));
+    testimonies[1].deleted_topics.push(deletion);
     assert!(Metadata::default().plan_recovery(testimonies.iter()).unwrap().missing.is_empty());
     let new = recovered(Metadata::default(), &testimonies);
     assert_eq!((new.view().topics, &new.history), (lost.view().topics, &lost.history));
     assert_eq!(witnesses(&new), ["a", "b"]);
+}
+
+#[test]
+fn an_old_copy_takes_no_broker_that_knows_more_however_far_it_has_gone_on() {
+    let mut current = started(&["a", "b", "c"], 2);
+    current.apply(&Command::Upgrade { format_version: 2 }).unwrap();
+    let mut old = current.clone();
+    current.apply(&Command::CreateTopic(topic("later", 1))).unwrap();
+    let logged = current.view();
+    let definition = Definition { name: "later".into(), revision: logged.topics[0].revision };
+    let report = hello(&first("a"), |it| {
+        (it.cluster_id, it.newest_definition) = (old.cluster_id, Some(definition));
+    });
+    current.apply(&Command::DeleteTopic { name: "later".into(), created: 0 }).unwrap();
+    assert_eq!(current.standing(&report), Standing::Fits);
+    assert_eq!(old.standing(&report), Standing::Ahead);
+    old.apply(&Command::CreateTopic(topic("other", 1))).unwrap();
+    register(&mut old, &first("d"), |_| {});
+    assert_eq!(old.standing(&report), Standing::Ahead);
+    let later_epoch =
+        Report { epoch: 2, ..hello(&first("a"), |it| it.cluster_id = old.cluster_id) };
+    assert_eq!(old.standing(&later_epoch), Standing::Ahead);
+
+    let testimonies = [testimony("a", "g1", logged), testimony("c", "g1", old.view())];
+    let topics = recovered(Metadata::default(), &testimonies).view().topics;
+    assert_eq!(Vec::from_iter(topics.iter().map(|it| &it.name)), ["later", "other"]);
 }
 
 #[test]
