@@ -299,6 +299,14 @@ fn logs_part_where_their_newest_shared_epoch_first_ends() {
 }
 
 #[test]
+fn an_epoch_that_begins_in_two_places_is_not_shared() {
+    let (stale, real) = (shape(&[(1, 0), (2, 100)], 160), shape(&[(1, 0), (2, 130)], 900));
+    assert_eq!([common_end(&stale, &real), common_end(&real, &stale)], [Some(100); 2]);
+    let expired = LogShape { start: 140, ..shape(&[(2, 140)], 900) };
+    assert_eq!(common_end(&stale, &expired), Some(160));
+}
+
+#[test]
 fn a_slave_keeps_what_it_knows_committed() {
     let welcome = ToSlave::Welcome(shape(&[(1, 0), (2, 60)], 200));
     let result = Slave::new(0).on_message(welcome, || (shape(&[(1, 0)], 90), 70), 0, &mut vec![]);

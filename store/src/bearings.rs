@@ -21,6 +21,8 @@ pub struct Bearings {
     /// The revision and name of the topic or consumer group that changed last. Controllers that
     /// lack it run from an old copy.
     pub newest_definition: Option<(u64, String)>,
+    /// The group's last forced epoch, which tells whether that is from before a recovery.
+    pub forced_epoch: u32,
 }
 
 impl Bearings {

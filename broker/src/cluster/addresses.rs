@@ -57,8 +57,9 @@ impl Addresses {
     }
 
     pub fn newest_definition(&self) -> Option<Definition> {
-        let (revision, name) = self.bearings.borrow().newest_definition.clone()?;
-        Some(Definition { name, revision })
+        let bearings = self.bearings.borrow();
+        let (revision, name) = bearings.newest_definition.clone()?;
+        Some(Definition { name, revision, forced_epoch: bearings.forced_epoch })
     }
 
     /// Each controller names the added ones. It may be behind, so none is dropped until a view says so.
@@ -87,10 +88,14 @@ impl Addresses {
                 if seen == saved {
                     continue;
                 }
-                saved = seen.clone();
                 let data_dir = data_dir.clone();
-                if let Ok(Err(error)) = spawn_blocking(move || seen.save(&data_dir)).await {
-                    tracing::warn!(%error, "cannot write cluster.json; keep --controllers current");
+                let saving = spawn_blocking(move || seen.save(&data_dir).map(|()| seen));
+                match saving.await {
+                    Ok(Ok(seen)) => saved = seen,
+                    Ok(Err(error)) => {
+                        tracing::warn!(%error, "cannot write cluster.json; keep --controllers current")
+                    }
+                    Err(_stopping) => return,
                 }
             }
         }
@@ -105,6 +110,7 @@ fn bearings_in(view: &ClusterView, replica_group: &str) -> Bearings {
     let newest = topics.chain(view.consumer_groups.iter().map(|it| (it.revision, &it.name))).max();
     Bearings {
         newest_definition: newest.map(|(revision, name)| (revision, name.clone())),
+        forced_epoch: group.map_or(0, |group| group.forced_epoch),
         replica_group_number: group.map(|group| group.number),
         brokers: participants.filter_map(|info| Some(info.member.clone()?.broker)).collect(),
         added_controllers: added.map(|controller| controller.address.clone()).collect(),

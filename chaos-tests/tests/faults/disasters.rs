@@ -291,17 +291,25 @@ fn after_putting_back_the_controllers() -> Disaster {
     cluster.kill_nodes(&CONTROLLERS);
     CONTROLLERS.iter().for_each(|node| copy_folder(&cluster.data_dir(node), &files.join(node)));
     cluster.start_nodes(&CONTROLLERS);
+    // The copy has b3 in the sync set, and b3 knows of nothing newer.
+    cluster.wait_for_identical_logs();
+    cluster.terminate("b3");
+    cluster.wait_until_out_of_sync("b3");
     cluster.run("topic create later --queues 1");
     send(cluster, "later", ORDERS);
-    cluster.wait_for_identical_logs();
-    BROKERS.iter().for_each(|node| _ = cluster.terminate(node));
+    ["b1", "b2"].iter().for_each(|node| _ = cluster.terminate(node));
     cluster.kill_nodes(&CONTROLLERS);
     for node in CONTROLLERS {
         cluster.wipe(node);
         copy_folder(&files.join(node), &cluster.data_dir(node));
     }
-    cluster.start_nodes(&[CONTROLLERS, BROKERS].concat());
-    BROKERS.iter().for_each(|node| wait_until_told(cluster, node, "an old copy"));
+    cluster.start_nodes(&[&CONTROLLERS[..], &["b1", "b2"]].concat());
+    ["b1", "b2"].iter().for_each(|node| wait_until_told(cluster, node, "an old copy"));
+    cluster.start_node("b3");
+    wait_for("the election to wait", || {
+        let text = cluster.cli_through(&["b3"], &["status"], "").stdout;
+        if text.contains("knows more than they do") { Ok(()) } else { Err(text) }
+    });
     it
 }
 

@@ -161,6 +161,11 @@ impl Elector {
             {
                 verdict = Verdict::Wait(obstacle);
             }
+            if verdict != Verdict::Keep
+                && let Some(obstacle) = self.waiting.obstacle_to_electing(group, metadata, now)
+            {
+                verdict = Verdict::Wait(obstacle);
+            }
             if verdict != Verdict::Keep && !metadata.has_epochs_left(name) {
                 verdict = Verdict::Wait(format!("an operator: {}", out_of_epochs(name)));
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gimbal_proto::v1::{Report, WaitingBroker};
 
-use crate::metadata::{MAX_BROKERS, Metadata, OLD_COPY, Process, REBUILD, Standing};
+use crate::metadata::{Group, MAX_BROKERS, Metadata, OLD_COPY, Process, REBUILD, Standing};
 
 /// Such a broker calls every second.
 const KEPT_FOR: Duration = Duration::from_secs(10);
@@ -50,6 +50,24 @@ impl Waiting {
             }
         }
         waiting
+    }
+
+    /// What an election in `group` waits for. If one of its brokers knows more than the controllers,
+    /// their sync set may be long outdated.
+    pub fn obstacle_to_electing(
+        &self,
+        group: &Group,
+        metadata: &Metadata,
+        now: Duration,
+    ) -> Option<String> {
+        let is_registered = |(id, directory): &(String, u64)| {
+            group.brokers.get(id).is_some_and(|it| it.process.directory == *directory)
+        };
+        let mut callers = self.reports.iter().filter(|(caller, _)| is_registered(caller));
+        let ((id, _), _) = callers.find(|(_, (report, heard_at))| {
+            now < *heard_at + KEPT_FOR && metadata.standing(report) == Standing::Ahead
+        })?;
+        Some(format!("a recovery of the controllers, since broker {id} knows more than they do"))
     }
 
     /// What `group`, which has never started, waits for. New controllers start no group at all.

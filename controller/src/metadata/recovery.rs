@@ -126,6 +126,7 @@ impl Metadata {
         let elected = longest_logs(&witnesses);
         let deleted_topics = deletions(&elected, |it| &it.deleted_topics);
         let deleted_groups = deletions(&elected, |it| &it.deleted_groups);
+        check_topics_agree(&witnesses, &deleted_topics)?;
 
         let revisions = views.iter().flat_map(|view| {
             let topics = view.topics.iter().map(|it| it.revision);
@@ -214,6 +215,33 @@ fn check_ids_differ(witnesses: &[Witness]) -> Result<(), Failure> {
                  one, or restore with another --id, and try again in ten seconds",
                 member.broker
             )));
+        }
+    }
+    Ok(())
+}
+
+/// Controllers that ran from an old copy may have made a topic again. Whichever the catalog got, a
+/// log would delete or hide the other.
+fn check_topics_agree(witnesses: &[Witness], deleted: &BTreeMap<&str, u64>) -> Result<(), Failure> {
+    let mut held = BTreeMap::new();
+    for Witness { registration, view, .. } in
+        witnesses.iter().filter(|it| !it.registration.restored)
+    {
+        let Registration { replica_group: group, member, .. } = registration;
+        let id = member.as_ref().map_or("", |it| &it.broker);
+        for Topic { name, created, replica_groups, .. } in &view.topics {
+            let last_deleted = deleted.get(name.as_str()).copied().unwrap_or(0);
+            if *created <= last_deleted || !replica_groups.contains(group) {
+                continue;
+            }
+            let (other, other_created) = *held.entry((group, name)).or_insert((id, created));
+            if other_created != created {
+                return Err(refusal(format!(
+                    "brokers {other:?} and {id:?} know different topics named {name:?}; stop the \
+                     one whose log is not wanted (`gimbal inspect` shows each), and try again in \
+                     ten seconds"
+                )));
+            }
         }
     }
     Ok(())

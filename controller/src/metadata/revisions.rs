@@ -37,7 +37,7 @@ impl Revisions {
     }
 
     /// Whether the change that led to that version is known to have been of something else.
-    pub fn contradict(&self, Definition { name, revision }: &Definition) -> bool {
+    pub fn contradict(&self, Definition { name, revision, .. }: &Definition) -> bool {
         let is_it = |it: &Revision| {
             let defined = match &it.subject {
                 Some(Subject::Topic(name) | Subject::ConsumerGroup(name)) => Some(name),

@@ -28,6 +28,10 @@ impl Metadata {
     pub fn standing(&self, report: &Report) -> Standing {
         match self.standing_of_log(report) {
             Standing::Fits if self.is_behind(report) => Standing::Ahead,
+            // Controllers that were never recovered have made every definition of their cluster.
+            Standing::AwaitsRecovery(_) if self.deletions.is_none() && self.is_behind(report) => {
+                Standing::Ahead
+            }
             standing => standing,
         }
     }
@@ -37,15 +41,16 @@ impl Metadata {
         let Some(registration) = registration.filter(|it| it.cluster_id == self.cluster_id) else {
             return false;
         };
-        let Some(group) = self.groups.get(&registration.replica_group) else { return false };
-        // It has yet to hear of a recovery, so what it knows is of the controllers before that.
-        if group.recovered_log.as_ref().is_some_and(|it| report.epoch < it.next_epoch) {
-            return false;
-        }
+        let group = self.groups.get(&registration.replica_group);
         let member = registration.member.as_ref();
-        let is_member = member.is_some_and(|it| group.sync_set.contains(&it.into()));
+        let is_in_later_epoch = group.zip(member).is_some_and(|(group, member)| {
+            group.sync_set.contains(&member.into()) && report.epoch > group.epoch
+        });
+        // What it knows from before a recovery is of other controllers.
+        let recovered_at = group.and_then(|it| it.recovered_log.as_ref()).map(|it| it.next_epoch);
         let newest = registration.newest_definition.as_ref();
-        is_member && report.epoch > group.epoch
+        let newest = newest.filter(|it| Some(it.forced_epoch) >= recovered_at);
+        is_in_later_epoch
             || newest.is_some_and(|it| it.revision > self.version || self.revisions.contradict(it))
     }
 

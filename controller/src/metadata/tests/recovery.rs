@@ -53,7 +53,8 @@ fn an_old_copy_takes_no_broker_that_knows_more_however_far_it_has_gone_on() {
     let mut old = current.clone();
     current.apply(&Command::CreateTopic(topic("later", 1))).unwrap();
     let logged = current.view();
-    let definition = Definition { name: "later".into(), revision: logged.topics[0].revision };
+    let definition =
+        Definition { name: "later".into(), revision: logged.topics[0].revision, forced_epoch: 0 };
     let report = hello(&first("a"), |it| {
         (it.cluster_id, it.newest_definition) = (old.cluster_id, Some(definition));
     });
@@ -67,9 +68,23 @@ fn an_old_copy_takes_no_broker_that_knows_more_however_far_it_has_gone_on() {
         Report { epoch: 2, ..hello(&first("a"), |it| it.cluster_id = old.cluster_id) };
     assert_eq!(old.standing(&later_epoch), Standing::Ahead);
 
-    let testimonies = [testimony("a", "g1", logged), testimony("c", "g1", old.view())];
-    let topics = recovered(Metadata::default(), &testimonies).view().topics;
-    assert_eq!(Vec::from_iter(topics.iter().map(|it| &it.name)), ["later", "other"]);
+    let mut of_new_group = Report { log_epoch: 1, log_end: 60, ..report.clone() };
+    of_new_group.registration.as_mut().unwrap().replica_group = "g2".into();
+    assert_eq!(old.standing(&of_new_group), Standing::Ahead);
+
+    let testimonies = [testimony("a", "g1", logged.clone()), testimony("c", "g1", old.view())];
+    let new = recovered(Metadata::default(), &testimonies);
+    assert_eq!(Vec::from_iter(new.view().topics.iter().map(|it| &it.name)), ["later", "other"]);
+    let mut displaced = Report { epoch: new.groups["g1"].epoch + 1, ..report };
+    let registration = displaced.registration.as_mut().unwrap();
+    registration.cluster_id = new.cluster_id;
+    registration.newest_definition.as_mut().unwrap().revision = u64::MAX;
+    assert_eq!(new.standing(&displaced), Standing::Fits, "it is from before the recovery");
+
+    old.apply(&Command::CreateTopic(topic("later", 1))).unwrap();
+    let rivals = [testimony("a", "g1", logged), testimony("c", "g1", old.view())];
+    let refusal = Metadata::default().plan_recovery(rivals.iter()).unwrap_err();
+    assert!(refusal.message.contains("different topics named \"later\""), "{refusal:?}");
 }
 
 #[test]
