@@ -204,7 +204,9 @@ impl World {
         let lost = &queue.messages[queue.start.min(start) as usize..start as usize];
         queue.start = queue.start.max(start);
         let (retention, error) = (self.workload.settings.retention, &self.wall_error);
-        if let Some(newest) = lost.last().filter(|_| retention.bytes.is_none()) {
+        // A full disk gets back early what was purged or redriven.
+        let newest = lost.iter().rfind(|it| !it.is_removed);
+        if let Some(newest) = newest.filter(|_| retention.bytes.is_none()) {
             let age_ms = at.true_ms - newest.true_ms;
             assert!(
                 age_ms + BATCH_MS + error.ahead_ms() + error.behind_ms() >= retention.age_ms,
