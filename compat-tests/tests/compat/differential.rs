@@ -1,0 +1,1 @@
+//! What applications see on Gimbal, compared with what they saw on RocketMQ.

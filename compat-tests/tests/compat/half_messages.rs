@@ -1,0 +1,1 @@
+//! The recipe for half messages in the manual, with the official clients and a real database.

@@ -1,0 +1,1 @@
+//! Namespaces keep applications apart, in both protocols.
