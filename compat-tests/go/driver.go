@@ -63,6 +63,11 @@ func (d *driver) perform(r request) (object, error) {
 		return object{"id": id}, err
 	case "receive":
 		views, err := consumer().Receive(ctx, r.Max, invisible)
+		// Only this client shows an empty poll's status to its application.
+		status, ok := rocketmq.AsErrRpcStatus(err)
+		if ok && status.Code == int32(schema.Code_MESSAGE_NOT_FOUND) {
+			err = nil
+		}
 		deliveries := []object{}
 		for _, view := range views {
 			deliveries = append(deliveries, d.delivery(view))
@@ -172,6 +177,7 @@ func (d *driver) delivery(view *rocketmq.MessageView) object {
 func config(r request) *rocketmq.Config {
 	return &rocketmq.Config{
 		Endpoint:      r.Endpoints,
+		NameSpace:     r.Namespace,
 		ConsumerGroup: r.Group,
 		Credentials:   &credentials.SessionCredentials{AccessKey: r.AccessKey, AccessSecret: r.Secret},
 	}

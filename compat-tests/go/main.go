@@ -24,6 +24,7 @@ type request struct {
 	Endpoints     string
 	AccessKey     string `json:"access_key"`
 	Secret        string
+	Namespace     string
 	Topic         string
 	Group         string
 	Filter        string

@@ -26,6 +26,7 @@ import schema from 'rocketmq-client-nodejs/proto/apache/rocketmq/v2/definition_p
  * @property {string} endpoints
  * @property {string} access_key
  * @property {string} secret
+ * @property {string} namespace
  * @property {string} topic
  * @property {string} group
  * @property {string} filter
@@ -145,7 +146,7 @@ function connection(request) {
   // Given several addresses, the client would join them and look the result up in DNS.
   const endpoints = request.endpoints.split(';')[0];
   const sslEnabled = 'GIMBAL_TEST_TLS' in process.env;
-  const options = { endpoints, namespace: '', sslEnabled };
+  const options = { endpoints, namespace: request.namespace, sslEnabled };
   const sessionCredentials = { accessKey: request.access_key, accessSecret: request.secret };
   return request.access_key ? { ...options, sessionCredentials } : options;
 }

@@ -168,7 +168,7 @@ class Callbacks(rocketmq.MessageListener, rocketmq.TransactionChecker):  # type:
 
 def configuration(request: Json) -> Any:
     credentials = rocketmq.Credentials(request["access_key"], request["secret"])
-    return rocketmq.ClientConfiguration(request["endpoints"], credentials)
+    return rocketmq.ClientConfiguration(request["endpoints"], credentials, request["namespace"])
 
 
 def subscription(request: Json) -> Json:

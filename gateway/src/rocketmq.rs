@@ -11,6 +11,7 @@ mod filter;
 mod held;
 mod lease;
 mod names;
+mod namespace;
 mod node_ips;
 mod outgoing;
 mod push;

@@ -57,7 +57,7 @@ public final class Driver {
       long id, String op, String endpoints, String topic, String group, String filter,
       String filter_type, int wait_s, int client, Fields message, boolean transactional,
       int transaction, String recall_handle, int max, int invisible_s, int delivery, int call,
-      String answer, String access_key, String secret) {}
+      String answer, String access_key, String secret, String namespace) {}
 
   private record Fields(
       String topic, String body, String tag, Collection<String> keys,
@@ -224,6 +224,7 @@ public final class Driver {
 
   private static ClientConfiguration configuration(Request request) {
     var builder = ClientConfiguration.newBuilder().setEndpoints(request.endpoints);
+    builder.setNamespace(request.namespace);
     if (!request.access_key.isEmpty()) {
       builder.setCredentialProvider(
           new StaticSessionCredentialsProvider(request.access_key, request.secret));

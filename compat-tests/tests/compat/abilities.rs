@@ -11,6 +11,11 @@ impl Language {
         self != Rust
     }
 
+    /// Otherwise the application has to write the prefix into each name.
+    pub fn has_namespaces(self) -> bool {
+        self != Rust
+    }
+
     /// Otherwise a message is retried only when the time that it was received for runs out.
     pub fn changes_invisible_time(self) -> bool {
         self != Rust

@@ -33,6 +33,7 @@ pub struct Driver {
     numbers: AtomicU64,
     /// An access key and its secret, or two empty strings.
     credentials: Mutex<[String; 2]>,
+    namespace: Mutex<String>,
     recipients: Arc<Mutex<Recipients>>,
 }
 
@@ -66,12 +67,18 @@ impl Driver {
         let (output, shared) = (child.stdout.take().unwrap(), Arc::clone(&recipients));
         thread::spawn(move || distribute(output, &shared));
         let (numbers, credentials) = (AtomicU64::new(1), Mutex::default());
-        Self { language, home, process: Mutex::new(child), numbers, credentials, recipients }
+        let (process, namespace) = (Mutex::new(child), Mutex::default());
+        Self { language, home, process, numbers, credentials, namespace, recipients }
     }
 
     /// For the clients that are started from now on.
     pub fn sign_with(&self, access_key: &str, secret: &str) {
         *self.credentials.lock().unwrap() = [access_key.into(), secret.into()];
+    }
+
+    /// For the clients that are started from now on.
+    pub fn use_namespace(&self, namespace: &str) {
+        *self.namespace.lock().unwrap() = namespace.into();
     }
 
     /// The client's schema, as encoded `FileDescriptorProto`s.
@@ -130,6 +137,7 @@ impl Driver {
         request["client"] = number.into();
         [request["access_key"], request["secret"]] =
             self.credentials.lock().unwrap().clone().map(Value::from);
+        request["namespace"] = self.namespace.lock().unwrap().clone().into();
         self.ask(request)?;
         Ok(Client::new(self, number, calls))
     }

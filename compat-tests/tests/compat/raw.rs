@@ -122,7 +122,7 @@ impl Raw {
                 Content::DeliveryTimestamp(_) => {}
             }
         }
-        assert_eq!(codes, [Code::Ok]);
+        assert_eq!(codes, [if messages.is_empty() { Code::MessageNotFound } else { Code::Ok }]);
         messages
     }
 }

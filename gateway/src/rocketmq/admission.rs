@@ -25,20 +25,17 @@ pub trait Admission {
     fn admit(&self, caller: &Caller) -> Result<(), Status>;
 }
 
-pub fn name(resource: &Option<Resource>) -> &str {
-    resource.as_ref().map_or("", |resource| &resource.name)
-}
-
-/// A route is checked first, since asking for one may create its topic.
 impl Admission for v2::QueryRouteRequest {
     fn admit(&self, caller: &Caller) -> Result<(), Status> {
-        caller.check(Need::Topic(name(&self.topic)))
+        caller.check(Need::Topic(&caller.unchecked_name(self.topic.as_ref())))
     }
 }
 
 impl Admission for v2::QueryAssignmentRequest {
     fn admit(&self, caller: &Caller) -> Result<(), Status> {
-        caller.check(Need::Consume { topic: name(&self.topic), group: name(&self.group) })
+        let topic = caller.unchecked_name(self.topic.as_ref());
+        let group = caller.unchecked_name(self.group.as_ref());
+        caller.check(Need::Consume { topic: &topic, group: &group })
     }
 }
 
@@ -56,7 +53,7 @@ impl Admission for v2::NotifyClientTerminationRequest {
 
 impl Admission for v2::EndTransactionRequest {
     fn admit(&self, caller: &Caller) -> Result<(), Status> {
-        caller.check(Need::Send(name(&self.topic)))
+        caller.check(Need::Send(&caller.unchecked_name(self.topic.as_ref())))
     }
 }
 
@@ -82,7 +79,7 @@ impl Admission for v2::RecallMessageRequest {
 
 /// A producer names none.
 fn check_any_group(caller: &Caller, group: &Option<Resource>) -> Result<(), Status> {
-    match name(group) {
+    match caller.unchecked_name(group.as_ref()).as_str() {
         "" => Ok(()),
         group => caller.check(Need::Group(group)),
     }

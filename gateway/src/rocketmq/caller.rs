@@ -10,7 +10,7 @@ use gimbal_security::Need;
 use hyper::HeaderMap;
 
 use super::quirks::{self, Language};
-use super::status;
+use super::{names, namespace, status};
 use crate::arrival::Arrival;
 use crate::gate::Gate;
 use crate::{DEFAULT_HOLD, Gateway, MAX_HOLD, grpc};
@@ -27,7 +27,8 @@ pub struct Caller {
     /// How long the client waits for the answer.
     pub timeout: Option<Duration>,
     pub arrival: Arrival,
-    namespace: String,
+    /// From the header. A resource's own field wins over it.
+    pub namespace: String,
 }
 
 impl Caller {
@@ -62,6 +63,22 @@ impl Caller {
         Err(Status::new(Code::ClientIdRequired, cause))
     }
 
+    /// The broker's name for a topic that the client names. Every call takes its topic from here.
+    pub fn topic_name(&self, topic: Option<&Resource>) -> Result<String, Status> {
+        names::topic(topic, &self.namespace)
+    }
+
+    pub fn group_name(&self, group: Option<&Resource>) -> Result<String, Status> {
+        names::group(group, &self.namespace)
+    }
+
+    /// The broker's name for a topic or group, whether or not it is legal. Empty if there is none.
+    pub fn unchecked_name(&self, resource: Option<&Resource>) -> String {
+        resource.map_or_else(String::new, |resource| {
+            namespace::qualified(namespace::of(resource, &self.namespace), &resource.name)
+        })
+    }
+
     /// A group that nobody has defined has the default settings.
     pub fn group(&self, name: &str) -> ConsumerGroup {
         self.gateway.broker.view().consumer_group(name).cloned().unwrap_or_default().with_defaults()
@@ -80,9 +97,10 @@ impl Caller {
         self.gate.call(request, self.deadline(wait)).await.map_err(status::of_failure)
     }
 
-    /// A topic as this client knows it. Namespaces are echoed, and play no part in a lookup.
+    /// A topic as this client knows it.
     pub fn echo(&self, resource: Resource) -> Resource {
-        quirks::with_namespace(resource, &self.namespace)
+        let resource_namespace = namespace::of(&resource, &self.namespace).to_owned();
+        Resource { resource_namespace, ..resource }
     }
 
     pub fn status(&self, refusal: Option<Status>) -> Status {

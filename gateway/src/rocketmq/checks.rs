@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::clients::{Clients, Outlet, Role};
-use super::{outgoing, standby, status};
+use super::{namespace, outgoing, standby, status};
 use crate::DEFAULT_HOLD;
 use crate::gate::Gate;
 
@@ -69,7 +69,8 @@ impl Checker {
 
 /// The checks that were written to a stream that is still open.
 async fn write(outlet: &Outlet, topic: &str, due: &[Transaction]) -> Vec<ReachedCheck> {
-    let topic = Resource { resource_namespace: outlet.namespace.clone(), name: topic.to_owned() };
+    let name = namespace::unqualified(&outlet.namespace, topic);
+    let topic = Resource { resource_namespace: outlet.namespace.clone(), name };
     let deadline = Instant::now() + WRITE_WITHIN;
     let mut reached = Vec::new();
     for transaction in due {
@@ -122,14 +123,15 @@ mod tests {
                         panic!("another command");
                     };
                     let message = check.message.unwrap();
-                    assert_eq!(message.topic.unwrap().resource_namespace, "space");
+                    let Resource { resource_namespace, name } = message.topic.unwrap();
+                    assert_eq!([resource_namespace, name], ["space", "orders"]);
                     let system = message.system_properties.unwrap();
                     assert_eq!(system.message_type(), MessageType::Transaction);
                     assert!(system.body_digest.is_some());
                 }
                 stays_open.then_some(outbox)
             };
-            let (reached, _outbox) = tokio::join!(write(&outlet, "orders", &due), client);
+            let (reached, _outbox) = tokio::join!(write(&outlet, "space%orders", &due), client);
             Vec::from_iter(reached.iter().map(|it| format!("{}{}", it.transaction_id, it.checks)))
         };
         assert_eq!(reached(2, true).await, ["a3", "b3"]);

@@ -10,7 +10,7 @@ use gimbal_proto::v1::{Ack, ChangeInvisible, Nack, RefusedHandle, Reply, Request
 
 use super::caller::Caller;
 use super::status::{self, Unbuilt};
-use super::{Response, names, push, time};
+use super::{Response, push, time};
 
 pub async fn ack(caller: Caller, request: AckMessageRequest) -> AckMessageResponse {
     let count = request.entries.len();
@@ -69,8 +69,8 @@ async fn settle(
         return Err(Unbuilt::Lite.into());
     }
     let ack = Ack {
-        topic: names::topic(request.topic.as_ref())?,
-        group: names::group(request.group.as_ref())?,
+        topic: caller.topic_name(request.topic.as_ref())?,
+        group: caller.group_name(request.group.as_ref())?,
         receipt_handles: request.entries.iter().map(|it| it.receipt_handle.clone()).collect(),
     };
     match caller.call(Request::Ack(ack)).await? {
@@ -84,8 +84,8 @@ async fn change(caller: &Caller, request: &ChangeInvisibleDurationRequest) -> Re
         return Err(Unbuilt::Lite.into());
     }
     let change = ChangeInvisible {
-        topic: names::topic(request.topic.as_ref())?,
-        group: names::group(request.group.as_ref())?,
+        topic: caller.topic_name(request.topic.as_ref())?,
+        group: caller.group_name(request.group.as_ref())?,
         receipt_handle: request.receipt_handle.clone(),
         invisible_ms: invisible_ms(request.invisible_duration)?,
     };
@@ -102,9 +102,9 @@ async fn nack(
     if !request.lite_topic().is_empty() {
         return Err(Unbuilt::Lite.into());
     }
-    let group = names::group(request.group.as_ref())?;
+    let group = caller.group_name(request.group.as_ref())?;
     let nack = Nack {
-        topic: names::topic(request.topic.as_ref())?,
+        topic: caller.topic_name(request.topic.as_ref())?,
         give_up: push::may_give_up(request.max_delivery_attempts, &caller.group(&group)),
         group,
         receipt_handle: request.receipt_handle,

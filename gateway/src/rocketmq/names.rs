@@ -1,6 +1,9 @@
-//! Names that RocketMQ keeps for itself. The broker checks everything else about a name.
+//! The names in a request, as the broker knows them. Those that RocketMQ keeps for itself are
+//! refused here, and the broker checks everything else about a name.
 
 use gimbal_proto::rocketmq::{Code, Resource, Status};
+
+use super::namespace;
 
 const SYSTEM_TOPIC_PREFIX: &str = "rmq_sys_";
 const SYSTEM_GROUP_PREFIX: &str = "CID_RMQ_SYS_";
@@ -20,12 +23,13 @@ const SYSTEM_PROPERTIES: [&str; 52] = [
     "__BORNHOST", "__CRC32#", "__OFFSET",
 ];
 
-pub fn topic(resource: Option<&Resource>) -> Result<String, Status> {
-    name(resource, "topic", SYSTEM_TOPIC_PREFIX, Code::IllegalTopic)
+/// `header` is the call's `x-mq-namespace`.
+pub fn topic(resource: Option<&Resource>, header: &str) -> Result<String, Status> {
+    name(resource, header, "topic", SYSTEM_TOPIC_PREFIX, Code::IllegalTopic)
 }
 
-pub fn group(resource: Option<&Resource>) -> Result<String, Status> {
-    name(resource, "consumer group", SYSTEM_GROUP_PREFIX, Code::IllegalConsumerGroup)
+pub fn group(resource: Option<&Resource>, header: &str) -> Result<String, Status> {
+    name(resource, header, "consumer group", SYSTEM_GROUP_PREFIX, Code::IllegalConsumerGroup)
 }
 
 pub fn is_reserved(property: &str) -> bool {
@@ -42,6 +46,7 @@ pub fn check_property(name: &str) -> Result<(), Status> {
 
 fn name(
     resource: Option<&Resource>,
+    header: &str,
     kind: &str,
     reserved: &str,
     code: Code,
@@ -51,7 +56,14 @@ fn name(
         Some(resource) if resource.name.starts_with(reserved) => {
             format!("RocketMQ reserves {kind} names that start with {reserved}: choose another")
         }
-        Some(resource) => return Ok(resource.name.clone()),
+        Some(resource) => {
+            let namespace = namespace::of(resource, header);
+            // Or `a` and `a%b` could name the same topic.
+            if !namespace.contains(namespace::SEPARATOR) {
+                return Ok(namespace::qualified(namespace, &resource.name));
+            }
+            "the namespace has a '%', which ends a namespace in a name: choose another".to_owned()
+        }
     };
     Err(Status::new(code, cause))
 }

@@ -8,7 +8,7 @@ use gimbal_proto::rocketmq::{
 use gimbal_proto::v1::{self, Delivery, Transaction};
 
 use super::read::decode;
-use super::{names, quirks, status, time};
+use super::{names, namespace, quirks, status, time};
 
 pub fn delivered(topic: &Resource, delivery: Delivery) -> Result<Message, Status> {
     let mut message = message(topic, delivery.message, delivery.stored_at_ms)?;
@@ -18,7 +18,7 @@ pub fn delivered(topic: &Resource, delivery: Delivery) -> Result<Message, Status
     system.queue_offset = Some(delivery.offset as i64);
     system.delivery_attempt = Some(delivery.attempt.try_into().unwrap_or(i32::MAX));
     system.dead_letter_queue = delivery.origin.map(|origin| DeadLetterQueue {
-        topic: origin.topic,
+        topic: namespace::unqualified(&topic.resource_namespace, &origin.topic),
         message_id: system.message_id.clone(),
     });
     Ok(message)

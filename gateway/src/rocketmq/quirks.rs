@@ -7,7 +7,7 @@ use std::time::Duration;
 use gimbal_proto::rocketmq::retry_policy::Strategy;
 use gimbal_proto::rocketmq::{
     Address, AddressScheme, Code, Digest, DigestType, Endpoints, ExponentialBackoff, MessageType,
-    Resource, RetryPolicy, Status,
+    RetryPolicy, Status,
 };
 use gimbal_proto::v1::Sign;
 use hyper::HeaderMap;
@@ -115,14 +115,6 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a [u8] {
     headers.get_all(name).iter().next_back().map_or(&[], |value| value.as_bytes())
 }
 
-/// Node names its namespace only in a header, and Rust only in the field.
-pub fn with_namespace(mut resource: Resource, header: &str) -> Resource {
-    if resource.resource_namespace.is_empty() {
-        header.clone_into(&mut resource.resource_namespace);
-    }
-    resource
-}
-
 /// Go's SimpleConsumer leaves the poll time out, so it is worked back from the call's timeout.
 pub fn implied_wait(timeout: Option<Duration>) -> Duration {
     timeout.map_or(Duration::ZERO, |it| it.saturating_sub(REQUEST_TIMEOUT).max(it / 2))
@@ -188,15 +180,6 @@ mod tests {
         headers.append("x-mq-client-id", "second".parse().unwrap());
         assert_eq!(header(&headers, "x-mq-client-id"), b"second");
         assert_eq!(header(&headers, "x-mq-language"), b"");
-    }
-
-    #[test]
-    fn the_namespace_field_wins_over_the_header() {
-        let namespace = |field: &str| {
-            let topic = Resource { resource_namespace: field.into(), name: "orders".into() };
-            with_namespace(topic, "header").resource_namespace
-        };
-        assert_eq!([namespace("field"), namespace("")], ["field", "header"]);
     }
 
     #[test]

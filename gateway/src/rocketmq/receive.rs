@@ -13,7 +13,7 @@ use gimbal_proto::v1::{Confirm, Delivery, Hold, Nack, Receive, Reply, Request};
 
 use super::caller::Caller;
 use super::held::{Held, UNCONFIRMED_MS};
-use super::{filter, lease, names, outgoing, push, quirks, reply, status, time};
+use super::{filter, lease, outgoing, push, quirks, reply, status, time};
 use crate::grpc::{self, HttpResponse};
 use crate::{DEFAULT_HOLD, MAX_HOLD};
 
@@ -27,10 +27,17 @@ pub fn status_frame(status: Status) -> ReceiveMessageResponse {
 }
 
 async fn answer(caller: &Caller, request: ReceiveMessageRequest) -> Result<HttpResponse, Status> {
-    let echoed = request.message_queue.as_ref().and_then(|queue| queue.topic.clone());
-    let echoed = caller.echo(echoed.unwrap_or_default());
+    let named = request.message_queue.as_ref().and_then(|queue| queue.topic.clone());
+    let topic = caller.topic_name(named.as_ref())?;
+    let group = caller.group_name(request.group.as_ref())?;
+    let echoed = caller.echo(named.unwrap_or_default());
     let is_push = request.auto_renew;
-    let mut receive = to_receive(request, caller.client_id.clone(), caller.timeout)?;
+    let mut receive = Receive {
+        topic: topic.clone(),
+        group: group.clone(),
+        client_id: caller.client_id.clone(),
+        ..terms(request, caller.timeout)?
+    };
     if caller.language.keeps_to_one_connection() {
         receive.instance = caller.gateway.link.id();
     }
@@ -42,7 +49,6 @@ async fn answer(caller: &Caller, request: ReceiveMessageRequest) -> Result<HttpR
             receive.max_messages = 1;
         }
     }
-    let (topic, group) = (receive.topic.clone(), receive.group.clone());
     let attempt_id = receive.attempt_id.clone();
     let (broker, link) = (caller.gateway.broker.clone(), caller.gateway.link.clone());
     link.note_poll(&caller.client_id, &topic, &attempt_id);
@@ -78,11 +84,8 @@ async fn answer(caller: &Caller, request: ReceiveMessageRequest) -> Result<HttpR
     })
 }
 
-fn to_receive(
-    request: ReceiveMessageRequest,
-    client_id: String,
-    timeout: Option<Duration>,
-) -> Result<Receive, Status> {
+/// All of a receive but the names in it.
+fn terms(request: ReceiveMessageRequest, timeout: Option<Duration>) -> Result<Receive, Status> {
     if request.batch_size < 1 {
         return Err(Status::new(Code::BadRequest, "the batch size is below 1: ask for 1 or more"));
     }
@@ -99,22 +102,18 @@ fn to_receive(
         false => (Hold::Timed, lease::invisible_ms(request.invisible_duration)?),
     };
     Ok(Receive {
-        topic: names::topic(request.message_queue.unwrap_or_default().topic.as_ref())?,
-        group: names::group(request.group.as_ref())?,
         max_messages: request.batch_size.unsigned_abs(),
         invisible_ms,
         wait_ms: wait.as_millis().min(MAX_WAIT_MS.into()) as u32,
         attempt_id: request.attempt_id.unwrap_or_default(),
-        start: None,
-        client_id,
         filter: request.filter_expression.map(filter::translate).transpose()?,
         hold: hold.into(),
-        instance: 0,
+        ..Receive::default()
     })
 }
 
-/// The messages, then the time (Python drops a batch without it), then the status. An empty poll
-/// is OK, since Go reports MESSAGE_NOT_FOUND as an error.
+/// The messages, then the time (Python drops a batch without it), then the status. C++ takes a
+/// poll that is OK and empty for a broken connection, so that is MESSAGE_NOT_FOUND, as on RocketMQ.
 ///
 /// Each message is made when the client has room for it, as a body may expand a thousandfold.
 fn frames(
@@ -125,7 +124,7 @@ fn frames(
     let start = Some((deliveries.into_iter(), topic, give_back, false));
     let contents = stream::unfold(start, |state| async move {
         let (mut deliveries, topic, give_back, delivered) = state?;
-        let mut status = status::ok();
+        let mut status = Status::new(Code::MessageNotFound, "no new message");
         while let Some(delivery) = deliveries.next() {
             let (queue, offset) = (delivery.queue, delivery.offset);
             let (receipt_handle, encoded) =
@@ -166,7 +165,6 @@ mod tests {
     use std::cell::RefCell;
 
     use bytes::Bytes;
-    use gimbal_proto::rocketmq::MessageQueue;
     use gimbal_proto::v1::{self, Codec};
     use prost::Message as _;
 
@@ -192,8 +190,8 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_empty_poll_is_ok_and_has_a_time() {
-        assert_eq!(transcript(vec![]).await, ["time", "20000"]);
+    async fn an_empty_poll_says_so_and_has_a_time() {
+        assert_eq!(transcript(vec![]).await, ["time", "40401"]);
     }
 
     #[tokio::test]
@@ -219,19 +217,15 @@ mod tests {
     #[test]
     fn a_push_poll_needs_no_invisible_time_and_is_held_once_confirmed() {
         let poll = |auto_renew| {
-            let name = Some(Resource { name: "name".into(), ..Resource::default() });
             let request = ReceiveMessageRequest {
-                group: name.clone(),
-                message_queue: Some(MessageQueue { topic: name, ..MessageQueue::default() }),
                 batch_size: 1,
                 auto_renew,
                 ..ReceiveMessageRequest::default()
             };
-            to_receive(request, "client".into(), None)
+            terms(request, None)
         };
         let pushed = poll(true).unwrap();
         assert_eq!((pushed.hold(), pushed.invisible_ms), (Hold::OnceConfirmed, 10_000));
-        assert_eq!(pushed.client_id, "client");
         assert_eq!(poll(false).unwrap_err().code, 40011);
     }
 }

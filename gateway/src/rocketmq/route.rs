@@ -14,7 +14,7 @@ use gimbal_proto::v1::{ClusterView, ReplicaGroup};
 use super::caller::Caller;
 use super::clients::Role;
 use super::quirks::{self, Language};
-use super::{Response, names, node_ips, standby, status};
+use super::{Response, node_ips, standby, status};
 use crate::gate::check_in_time;
 
 pub async fn query(caller: Caller, request: QueryRouteRequest) -> QueryRouteResponse {
@@ -24,7 +24,7 @@ pub async fn query(caller: Caller, request: QueryRouteRequest) -> QueryRouteResp
     };
     // A producer's settings would name the topic too, but up to 5 minutes later.
     if caller.gateway.clients.has_role(&caller.client_id, Role::Producer) {
-        caller.gateway.clients.learn(&caller, [route.topic.name.as_str()]);
+        caller.gateway.clients.learn(&caller, [route.name.as_str()]);
     }
     let mut message_queues = vec![route.queue()];
     let standbys = standby::endpoints(&caller, route.listed.as_ref(), &route.endpoints);
@@ -39,7 +39,7 @@ pub async fn query(caller: Caller, request: QueryRouteRequest) -> QueryRouteResp
 /// Every member gets the same, always: a client restarts its polls when an assignment changes.
 pub async fn assign(caller: Caller, request: QueryAssignmentRequest) -> QueryAssignmentResponse {
     let route = async {
-        names::group(request.group.as_ref())?;
+        caller.group_name(request.group.as_ref())?;
         Route::find(&caller, request.topic, request.endpoints).await
     };
     match route.await {
@@ -52,7 +52,9 @@ pub async fn assign(caller: Caller, request: QueryAssignmentRequest) -> QueryAss
 }
 
 struct Route {
+    /// The topic as the client names it, and as the broker does.
     topic: Resource,
+    name: String,
     broker: String,
     endpoints: Endpoints,
     /// The nodes, unless `endpoints` is the client's own access point.
@@ -65,7 +67,7 @@ impl Route {
         topic: Option<Resource>,
         access_point: Option<Endpoints>,
     ) -> Result<Self, Status> {
-        let name = names::topic(topic.as_ref())?;
+        let name = caller.topic_name(topic.as_ref())?;
         let broker = &caller.gateway.broker;
         let deadline = caller.deadline(Duration::ZERO);
         if broker.view().topic(&name).is_none() {
@@ -79,6 +81,7 @@ impl Route {
             topic: caller.echo(topic.unwrap_or_default()),
             endpoints: endpoints(listed.as_ref(), caller.language, access_point)?,
             listed,
+            name,
             broker: replica_groups.swap_remove(0),
         })
     }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use gimbal_proto::rocketmq::{
-    Code, Encoding, Message, MessageType, SendMessageResponse, SendResultEntry, Status,
+    Code, Encoding, Message, MessageType, Resource, SendMessageResponse, SendResultEntry, Status,
     SystemProperties,
 };
 use gimbal_proto::v1::{self, Codec, Half, Property, Publish, Reply, Request, SendReceipt};
@@ -21,7 +21,7 @@ pub async fn send(caller: Caller, encoded: Vec<Bytes>) -> SendMessageResponse {
         .into_iter()
         .map(read::message)
         .inspect(|it| ids.push(it.as_ref().ok().and_then(id)));
-    let publish = publish(&mut messages, &caller.client_id);
+    let publish = publish(&mut messages, &caller.client_id, |topic| caller.topic_name(topic));
     // Those after a refused one have entries too.
     messages.for_each(drop);
     let (receipts, refusal) = match async { store(&caller, publish?).await }.await {
@@ -62,16 +62,17 @@ async fn store(caller: &Caller, publish: Publish) -> Result<Vec<SendReceipt>, St
 fn publish(
     mut messages: impl Iterator<Item = Result<Message, Status>>,
     client_id: &str,
+    name_of: impl Fn(Option<&Resource>) -> Result<String, Status>,
 ) -> Result<Publish, Status> {
     let Some(first) = messages.next().transpose()? else {
         return Err(Status::new(Code::MessageCorrupted, "the send holds no message: add one"));
     };
-    let topic = names::topic(first.topic.as_ref())?;
+    let (topic, named) = (name_of(first.topic.as_ref())?, first.topic.clone());
     let half = half_of(&first, client_id)?;
     let mut encoded = Vec::new();
     for message in [Ok(first)].into_iter().chain(messages) {
         let message = message?;
-        if message.topic.as_ref().is_none_or(|other| other.name != topic) {
+        if message.topic != named {
             let cause = "the messages of one send name different topics: send each topic's apart";
             return Err(Status::new(Code::MessageCorrupted, cause));
         }
@@ -176,13 +177,11 @@ fn check_supported(message_type: MessageType) -> Result<(), Unbuilt> {
 
 #[cfg(test)]
 mod tests {
-    use gimbal_proto::rocketmq::Resource;
-
     use super::*;
     use crate::body_tests::gzip;
 
     fn publish(messages: Vec<Message>) -> Result<Publish, Status> {
-        super::publish(messages.into_iter().map(Ok), "producer")
+        super::publish(messages.into_iter().map(Ok), "producer", |topic| names::topic(topic, ""))
     }
 
     fn message(topic: &str, change: impl FnOnce(&mut SystemProperties)) -> Message {
@@ -205,6 +204,10 @@ mod tests {
     #[test]
     fn a_batch_has_one_topic() {
         let mixed = vec![message("orders", |_| {}), message("refunds", |_| {})];
+        assert_eq!(publish(mixed).unwrap_err().code, 40016);
+        let mut elsewhere = message("orders", |_| {});
+        elsewhere.topic.as_mut().unwrap().resource_namespace = "test".into();
+        let mixed = vec![message("orders", |_| {}), elsewhere];
         assert_eq!(publish(mixed).unwrap_err().code, 40016);
         assert_eq!(publish(vec![]).unwrap_err().code, 40016);
     }

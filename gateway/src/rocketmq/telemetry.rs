@@ -11,7 +11,7 @@ use gimbal_proto::limits::{MAX_BODY_BYTES, MAX_TOPIC_NAME_BYTES, MAX_TOPICS};
 use gimbal_proto::rocketmq::settings::PubSub;
 use gimbal_proto::rocketmq::telemetry_command::Command;
 use gimbal_proto::rocketmq::{
-    ClientType, Code, Metric, Settings, Status, Subscription, TelemetryCommand,
+    ClientType, Code, Metric, Resource, Settings, Status, Subscription, TelemetryCommand,
 };
 use gimbal_proto::v1::{ConsumerGroup, Request, Subscribe};
 use gimbal_security::{Need, Throttle};
@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use super::caller::Caller;
 use super::clients::{Outlet, Role};
 use super::quirks::{self, Language};
-use super::{Response, admission, filter, names, push, read, refuse, session, standby, status};
+use super::{Response, filter, namespace, push, read, refuse, session, standby, status};
 use crate::arrival::{self, Arrival};
 use crate::grpc::{self, HttpRequest, HttpResponse};
 
@@ -40,7 +40,7 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
         return refuse::<TelemetryCommand>(refusal);
     }
     let (commands, mut outbox) = mpsc::channel(1);
-    let outlet = Outlet::new(commands, caller.echo(Default::default()).resource_namespace);
+    let outlet = Outlet::new(commands, caller.namespace.clone());
     // Python reopens a broken stream without settings, and still answers checks on it.
     caller.gateway.clients.attach(&caller.client_id, &outlet, Role::Unknown);
     let topics = caller.gateway.link.take_early_halves(&caller.client_id);
@@ -93,7 +93,9 @@ impl Session {
 
     async fn take_settings(&mut self, settings: Settings, arrival: Arrival) -> Result<(), Status> {
         self.admit(&settings)?;
-        let agreed = agree(settings, self.caller.language, |name| self.caller.group(name))?;
+        let caller = &self.caller;
+        let group_of = |group: Option<&Resource>| caller.group(&caller.unchecked_name(group));
+        let agreed = agree(settings, caller.language, group_of)?;
         let (clients, client_id) =
             (self.caller.gateway.clients.clone(), self.caller.client_id.clone());
         let mut topics = Vec::new();
@@ -107,7 +109,11 @@ impl Session {
                 self.subscribe(subscription, arrival).await;
             }
             Some(PubSub::Publishing(publishing)) => {
-                topics.extend(publishing.topics.iter().map(|topic| topic.name.clone()));
+                let named = publishing.topics.iter();
+                topics.extend(named.flat_map(|topic| self.caller.topic_name(Some(topic))));
+                if let Some(topic) = publishing.topics.first() {
+                    self.outlet.namespace = namespace::of(topic, &self.caller.namespace).into();
+                }
             }
             None => {}
         }
@@ -128,11 +134,12 @@ impl Session {
     fn admit(&self, settings: &Settings) -> Result<(), Status> {
         match &settings.pub_sub {
             Some(PubSub::Subscription(subscription)) => {
-                self.caller.check(Need::Group(admission::name(&subscription.group)))
+                let group = self.caller.unchecked_name(subscription.group.as_ref());
+                self.caller.check(Need::Group(&group))
             }
             Some(PubSub::Publishing(publishing)) => {
-                let verdicts =
-                    publishing.topics.iter().map(|it| self.caller.check(Need::Send(&it.name)));
+                let names = publishing.topics.iter().map(|it| self.caller.unchecked_name(Some(it)));
+                let verdicts = names.map(|topic| self.caller.check(Need::Send(&topic)));
                 verdicts.reduce(Result::or).unwrap_or(Ok(()))
             }
             None => Ok(()),
@@ -142,14 +149,15 @@ impl Session {
     /// Only the first mention of a topic counts. A push consumer goes on polling with the filter
     /// that it started with, whatever its later settings say.
     async fn subscribe(&mut self, subscription: &Subscription, arrival: Arrival) {
-        let Ok(group) = names::group(subscription.group.as_ref()) else { return };
+        let Ok(group) = self.caller.group_name(subscription.group.as_ref()) else { return };
         let (gateway, client_id) = (&self.caller.gateway, &self.caller.client_id);
         let deadline = arrival.deadline(SUBSCRIBE_HOLD);
         let mut calls = Vec::new();
         for entry in &subscription.subscriptions {
             // Its polls are refused with the reason, where an application can see it.
             let filter = entry.expression.clone().map(filter::translate);
-            let (Ok(topic), Some(Ok(filter))) = (names::topic(entry.topic.as_ref()), filter) else {
+            let topic = self.caller.topic_name(entry.topic.as_ref());
+            let (Ok(topic), Some(Ok(filter))) = (topic, filter) else {
                 continue;
             };
             let fits = topic.len() <= MAX_TOPIC_NAME_BYTES && self.subscribed.len() < MAX_TOPICS;
@@ -182,7 +190,7 @@ impl Drop for Session {
 fn agree(
     mut settings: Settings,
     language: Language,
-    group_named: impl Fn(&str) -> ConsumerGroup,
+    group_of: impl Fn(Option<&Resource>) -> ConsumerGroup,
 ) -> Result<Settings, Status> {
     let client_type = session::client_type(settings.client_type.unwrap_or_default())?;
     match &mut settings.pub_sub {
@@ -192,7 +200,7 @@ fn agree(
             settings.backoff_policy = Some(quirks::send_retry_policy());
         }
         Some(PubSub::Subscription(subscription)) if client_type == ClientType::PushConsumer => {
-            let group = group_named(subscription.group.as_ref().map_or("", |it| &it.name));
+            let group = group_of(subscription.group.as_ref());
             settings.backoff_policy = Some(push::configure(subscription, language, &group));
         }
         Some(PubSub::Subscription(subscription)) => subscription.fifo = Some(false),

@@ -7,14 +7,14 @@ use gimbal_proto::rocketmq::{
 use gimbal_proto::v1::{EndTransaction, Recall, Reply, Request};
 
 use super::caller::Caller;
-use super::{Response, names, status};
+use super::{Response, status};
 
 pub async fn end_transaction(
     caller: Caller,
     request: EndTransactionRequest,
 ) -> EndTransactionResponse {
     let ended = async {
-        match decision(request)? {
+        match decision(caller.topic_name(request.topic.as_ref())?, request)? {
             Some(end) => caller.call(Request::EndTransaction(end)).await.map(drop),
             None => Ok(()),
         }
@@ -24,7 +24,7 @@ pub async fn end_transaction(
 
 pub async fn recall(caller: Caller, request: RecallMessageRequest) -> RecallMessageResponse {
     let recalled = async {
-        let topic = names::topic(request.topic.as_ref())?;
+        let topic = caller.topic_name(request.topic.as_ref())?;
         let recall = Recall { topic, recall_handle: request.recall_handle };
         match caller.call(Request::Recall(recall)).await? {
             Reply::Recalled(recalled) => Ok(recalled.message_id),
@@ -38,8 +38,10 @@ pub async fn recall(caller: Caller, request: RecallMessageRequest) -> RecallMess
 }
 
 /// `None` if the producer does not know yet, which is how Go, Python and Rust answer a check.
-fn decision(request: EndTransactionRequest) -> Result<Option<EndTransaction>, Status> {
-    let topic = names::topic(request.topic.as_ref())?;
+fn decision(
+    topic: String,
+    request: EndTransactionRequest,
+) -> Result<Option<EndTransaction>, Status> {
     let transaction_id = request.transaction_id;
     if transaction_id.trim().is_empty() {
         let cause = "the transaction id is blank: pass the one that the send returned";
@@ -58,17 +60,17 @@ fn decision(request: EndTransactionRequest) -> Result<Option<EndTransaction>, St
 
 #[cfg(test)]
 mod tests {
-    use gimbal_proto::rocketmq::Resource;
-
     use super::*;
 
     #[test]
     fn only_commit_and_rollback_decide() {
         let commits = |id: &str, resolution| {
-            let (topic, transaction_id) = (Some(Resource::default()), id.into());
+            let transaction_id = id.into();
             let request =
-                EndTransactionRequest { topic, transaction_id, resolution, ..Default::default() };
-            decision(request).map(|end| end.map(|it| it.commit)).map_err(|status| status.code)
+                EndTransactionRequest { transaction_id, resolution, ..Default::default() };
+            decision("orders".into(), request)
+                .map(|end| end.map(|it| it.commit))
+                .map_err(|status| status.code)
         };
         let wanted = [Ok(None), Ok(Some(true)), Ok(Some(false)), Err(40000)];
         assert_eq!([0, 1, 2, 3].map(|resolution| commits("id", resolution)), wanted);
