@@ -19,6 +19,13 @@
           <groupId>org.apache.rocketmq</groupId>
           <artifactId>rocketmq-tools</artifactId>
           <version>${classic}</version>
+          <exclusions>
+            <!-- The gRPC client has its own classes of the same names. -->
+            <exclusion>
+              <groupId>org.apache.rocketmq</groupId>
+              <artifactId>rocketmq-proto</artifactId>
+            </exclusion>
+          </exclusions>
         </dependency>
         <dependency>
           <groupId>org.apache.rocketmq</groupId>
