@@ -66,6 +66,8 @@ public final class Scene extends Transcript implements AutoCloseable {
     client.setNamesrvAddr(Server.ADDRESS);
     client.setInstanceName(PROCESS + "-" + SERIAL.incrementAndGet());
     client.setMqClientApiTimeout(PATIENCE_MS);
+    // Or it would learn of its retry topic after 30 s.
+    client.setPollNameServerInterval(3000);
     if (client instanceof DefaultMQProducer sender) {
       sender.setSendMsgTimeout(PATIENCE_MS);
     }

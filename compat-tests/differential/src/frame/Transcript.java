@@ -65,6 +65,11 @@ public class Transcript {
     });
   }
 
+  /** Replaces a line that was written, whose value depends on what else the broker is doing. */
+  public final synchronized void relate(String key, String relation) {
+    lines.put(key, "<" + relation + ">");
+  }
+
   /** From now on this value is written as {@code <name>}, also inside a text. */
   public final synchronized <T> T alias(T value, String name) {
     relations.alias(value.toString(), name);
