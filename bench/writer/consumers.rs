@@ -93,7 +93,7 @@ pub fn keys(pair: &mut Pair) {
     pair.row("a reset");
     park(pair);
     pair.ask(Request::Presence { client: mark("c"), sign: Sign::Closed });
-    let offset = QueueRequest::Offset { queue: 0, subscribe: true };
+    let offset = QueueRequest::Offset { queue: 0, subscribe: true, client: None };
     pair.ask(to_group("t", "g", GroupRequest::Queue(offset)));
     pair.row("classic consumers take the group over");
     park(pair);

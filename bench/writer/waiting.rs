@@ -81,7 +81,14 @@ pub fn pulls(pair: &mut Pair) {
     };
     let pull = |number: u64, queue: u16, offset: u64| {
         let (from, client) = (Slot { queue, offset }, Some(client_of(number)));
-        let pull = Pull { from, max_messages: 32, filter: None, client, wait_ms: WAIT_MS };
+        let pull = Pull {
+            from,
+            max_messages: 32,
+            filter: None,
+            client,
+            wait_ms: WAIT_MS,
+            ..Pull::default()
+        };
         to_group("t", &group_of(number), GroupRequest::Queue(QueueRequest::Pull(pull)))
     };
     pair.ask(topic("t", 1024));

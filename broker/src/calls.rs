@@ -204,7 +204,11 @@ pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
             );
             return Failure::new(Code::TopicNotFound, problem);
         }
-        Refusal::TopicReplaced | Refusal::ClockInDoubt => Code::Unavailable,
+        Refusal::TooManySubscriptions(_) | Refusal::MembersDisagree => Code::InUse,
+        Refusal::KeepsOwnOffsets => Code::BadRequest,
+        Refusal::TopicReplaced | Refusal::ClockInDoubt | Refusal::UnknownMember => {
+            Code::Unavailable
+        }
         Refusal::StaleHandle => Code::InvalidReceiptHandle,
         Refusal::Limit { .. } => Code::Overloaded,
         Refusal::IllegalFilter(_) => Code::IllegalFilter,

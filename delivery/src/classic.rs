@@ -2,7 +2,7 @@
 //! and share the queues out among themselves.
 
 use gimbal_store::Spot;
-use gimbal_store::record::{ClientKey, CrewMember, FilterText, Slot};
+use gimbal_store::record::{ClientKey, CrewMember, FilterKey, FilterText, Slot};
 use serde::{Deserialize, Serialize};
 
 use crate::Stored;
@@ -24,6 +24,8 @@ pub enum CrewRequest {
         seen: Option<u64>,
         wait_ms: u64,
     },
+    /// The members with which this one shares the queues.
+    Subgroup(Option<ClientKey>),
     SendBack(SendBack),
     Progress,
 }
@@ -42,12 +44,19 @@ pub struct SendBack {
     pub retry: Retry,
     /// In place of the group's setting.
     pub max_attempts: Option<u32>,
+    /// The mark of a topic that its sender has the right to read.
+    pub readable_topic: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Retry {
     AsTheGroup,
     AfterMs(u64),
+    /// An orderly consumer has made these attempts by itself, and given up. Any other consumer
+    /// comes this way only because its send-back failed.
+    UnlessOrderly {
+        attempts: u32,
+    },
     Never,
 }
 
@@ -58,8 +67,9 @@ pub enum QueueRequest {
     Offset {
         queue: u16,
         subscribe: bool,
+        client: Option<ClientKey>,
     },
-    Commit(Slot),
+    Commit(Commit),
     Lock {
         client: ClientKey,
         queues: Vec<u16>,
@@ -70,14 +80,34 @@ pub enum QueueRequest {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pull {
     pub from: Slot,
     pub max_messages: u32,
     /// Without one, the member's own applies, or else those of its group.
     pub filter: Option<FilterText>,
     pub client: Option<ClientKey>,
+    pub read_under: Option<ReadUnder>,
+    /// Its consumer reads no retry queue, so what is due again comes with the queue's own messages.
+    pub takes_retries: bool,
     pub wait_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Commit {
+    pub slot: Slot,
+    pub client: Option<ClientKey>,
+    pub read_under: Option<ReadUnder>,
+    /// It comes from a tool, and tells of no consumer's progress.
+    pub is_by_tool: bool,
+}
+
+/// What a consumer's offset in a queue goes with. It means nothing in another topic of the same name,
+/// or among the offsets of another filter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadUnder {
+    pub created: u64,
+    pub filter: Option<FilterKey>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +119,8 @@ pub enum ClassicReply {
     Roll(Roll),
     Pulled(Pulled),
     Offset(Option<u64>),
+    /// To a commit: its consumer stands at a wrong place, and has not pulled to hear of that.
+    Misplaced,
     Locked(Vec<u16>),
     Bounds(Bounds),
     /// With its topic.
@@ -113,6 +145,10 @@ pub struct Pulled {
     pub end: u64,
     /// The consumer must forget where it was, and go on from `next`.
     pub is_moved: bool,
+    /// For its next pulls and commits, until it asks for the offset again.
+    pub read_under: ReadUnder,
+    /// The offset and the failures of the one message, if that is not the queue's next.
+    pub redelivered: Option<(u64, u32)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -41,8 +41,8 @@ use self::unfinished::{MAX_UNFINISHED, Progress, Task, Unfinished};
 use crate::notes::Notes;
 use crate::transactions::Asked;
 use crate::{
-    CallerId, CrewRequest, GroupRequest, Lifetime, Member, Refusal, Reply, Request, Sign, State,
-    TopicRequest, Turn, effort,
+    CallerId, CrewRequest, GroupRequest, Lifetime, Member, Receive, Refusal, Reply, Request, Sign,
+    State, TopicRequest, Turn, effort,
 };
 
 /// While a duration runs, the log time is written this often, so that a failover loses little of it.
@@ -322,8 +322,13 @@ impl Dispatcher {
                 return Ok(None);
             }
             Request::Group { topic, group, request } => {
-                if matches!(request, GroupRequest::Receive(_) | GroupRequest::Subscribe(_)) {
+                if let GroupRequest::Receive(Receive { member, .. })
+                | GroupRequest::Subscribe(member) = request
+                {
                     definitions::await_dead_letters(topic, turn)?;
+                    if let Some(start) = member.start {
+                        classic::place_the_unplaced(topic, group, start, turn)?;
+                    }
                     classic::make_way(group, turn)?;
                 }
                 let topic = definitions::topic_id(topic, turn.state)?;

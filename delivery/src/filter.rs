@@ -80,6 +80,17 @@ impl Filter {
         }
     }
 
+    /// Whether it is known to match every message that the other matches.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Rule::All, _) => true,
+            (Rule::Tags(own), Rule::Tags(marks)) => {
+                marks.iter().all(|mark| own.binary_search(mark).is_ok())
+            }
+            _ => false,
+        }
+    }
+
     /// About the most that [`Self::matches`] takes.
     pub(crate) fn effort(&self) -> u64 {
         let Rule::Sql(_, length) = self.0 else { return effort::VISIT };

@@ -192,8 +192,10 @@ impl<'a> Turn<'a> {
                 changes.subscriptions.extend(state.subscriptions_of(group).map(|it| it.0))
             }
             // Retries may have been waiting for someone to take them.
-            Record::Crew(group, CrewChange::Joined(_, CrewMember { style: Style::Push, .. }))
-                if state.crews.get(&group).is_none_or(|crew| !crew.has_push_consumer()) =>
+            Record::Crew(group, CrewChange::Joined(_, CrewMember { style, .. }))
+                if state.crews.get(&group).is_none_or(|crew| {
+                    !crew.has_push_consumer() && (style == Style::Push || !crew.has_pull_consumer())
+                }) =>
             {
                 changes.subscriptions.extend(state.subscriptions_of(group).map(|it| it.0))
             }

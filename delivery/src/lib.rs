@@ -36,8 +36,8 @@ mod window;
 
 pub use catalog::{DEAD_LETTER_PREFIX, RETRY_PREFIX};
 pub use classic::{
-    Bounds, ClassicReply, CrewRequest, Line, Progress, Pull, Pulled, QueueRequest, Retry, Roll,
-    SendBack,
+    Bounds, ClassicReply, Commit, CrewRequest, Line, Progress, Pull, Pulled, QueueRequest,
+    ReadUnder, Retry, Roll, SendBack,
 };
 pub use dispatcher::{Dispatcher, Retention, Settings};
 pub use filter::{Attributes, Filter, FilterError};

@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use gimbal_store::record::SubscriptionId;
+use gimbal_store::record::{ClientKey, FilterKey, SubscriptionId};
 
 use crate::followers::KeyIndex;
 
@@ -16,4 +16,26 @@ pub(crate) struct Notes {
     /// Queues are about to be trimmed, and what was passed must not be counted as unread.
     pub is_trimming: bool,
     pub key_index: RefCell<KeyIndex>,
+    pub pulling: BTreeMap<SubscriptionId, Pulling>,
+}
+
+/// What the pulls of classic consumers have shown. Without it they may repeat messages, and miss none.
+#[derive(Default)]
+pub(crate) struct Pulling {
+    /// For each queue, the generation of the last reset that a consumer has been told of.
+    pub told: BTreeMap<u16, u64>,
+    /// How far a consumer that was moved has pulled since.
+    pub pulled: BTreeMap<u16, u64>,
+    /// Until when a subgroup counts as reading a queue.
+    pub reading_until_ms: BTreeMap<(u16, u64), u64>,
+    /// Since when no member has had a filter whose offsets are still kept.
+    pub deserted_ms: BTreeMap<FilterKey, u64>,
+    /// In a retry queue, the last to pull it. Elsewhere, the last to take its retries in the topic's own queues.
+    pub retry_taker: Option<ClientKey>,
+}
+
+impl Notes {
+    pub fn pulling_mut(&mut self, id: SubscriptionId) -> &mut Pulling {
+        self.pulling.entry(id).or_default()
+    }
 }

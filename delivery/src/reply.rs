@@ -232,6 +232,26 @@ pub enum Refusal {
          and try again in 10 to 30 s"
     )]
     ClockInDoubt,
+    #[error(
+        "the group's members differ in what they subscribe to, and this one has not said who it is; \
+         its next heartbeat will"
+    )]
+    UnknownMember,
+    #[error(
+        "the group's members already have {0} different sets of topics and filters; give them the \
+         same, or give this one another group"
+    )]
+    TooManySubscriptions(usize),
+    #[error(
+        "not done: the group's consumers broadcast, and keep their offsets in their own files; stop \
+         each, delete its file under ~/.rocketmq_offsets, and start it with CONSUME_FROM_TIMESTAMP"
+    )]
+    KeepsOwnOffsets,
+    #[error(
+        "not done: the topic's consumers in this group differ in their topics or filters, and some \
+         could miss the move; finish the deploy or stop them, and try again"
+    )]
+    MembersDisagree,
 }
 
 impl Reply {

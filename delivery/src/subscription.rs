@@ -129,6 +129,10 @@ impl Subscription {
             Consumption::SentBack { message, attempts, retry_ms, .. } => {
                 self.take_sent_back(message, attempts, retry_ms)
             }
+            Consumption::FilterAdded(text) => self.add_filter(&text),
+            Consumption::FilterRemoved(filter) => self.remove_filter(filter, starts),
+            Consumption::CommittedFor { filters, slot } => self.commit_for(&filters, slot, starts),
+            Consumption::Doubted { queue, doubt } => self.doubt(queue, doubt),
         }
         None
     }
@@ -166,8 +170,13 @@ impl Subscription {
         self.reset_after = ticket;
         self.generation += 1;
         if let Some(offsets) = &mut self.offsets {
-            cursors.iter().for_each(|it| _ = offsets.unplaced.remove(&it.queue));
-            offsets.moved.extend(cursors.iter().map(|it| it.queue));
+            for &slot in cursors {
+                offsets.unplaced.remove(&slot.queue);
+                offsets.doubts.remove(&slot.queue);
+                offsets.moved.insert(slot.queue);
+                offsets.place(slot);
+            }
+            self.effort += (cursors.len() * offsets.by_filter.len()) as u64 * effort::VISIT;
         }
         let mut forgotten = BTreeMap::new();
         for &Slot { queue, offset } in cursors {

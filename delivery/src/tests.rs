@@ -1,5 +1,6 @@
 mod administration;
 mod classic;
+mod consumers;
 mod costs;
 mod expiry;
 mod filters;

@@ -175,9 +175,11 @@ pub enum CrewChange {
     Left(ClientKey),
     /// Takes or renews these locks.
     Locked(ClientKey, Vec<QueueId>),
+    /// Only version 1 wrote this. It gave a queue no more than one owner.
     Unlocked(Vec<QueueId>),
     /// The group has gone over to leases.
     Disbanded,
+    UnlockedBy(ClientKey, Vec<QueueId>),
 }
 
 /// A classic consumer, which reads queues by offset.
@@ -274,6 +276,27 @@ pub enum Consumption {
         retry_ms: u64,
         request: u64,
     },
+    /// The classic consumers with this filter get offsets of their own, which begin at the group's.
+    /// The group's are the lowest of any filter from then on.
+    FilterAdded(FilterText),
+    FilterRemoved(FilterKey),
+    CommittedFor {
+        filters: Vec<FilterKey>,
+        slot: Slot,
+    },
+    Doubted {
+        queue: u16,
+        doubt: Option<Doubt>,
+    },
+}
+
+/// Why a pull consumer's commits may not say how far it has got in a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Doubt {
+    /// It was moved, and repeats its old offset until it has consumed something at the new place.
+    Moved,
+    /// While it stood at `resume` it was given earlier messages, up to `last`, and commits their offsets.
+    Redelivered { last: u64, resume: u64 },
 }
 
 impl Record {

@@ -14,14 +14,14 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use gimbal_delivery::{self as delivery, ClassicReply, DEAD_LETTER_PREFIX, Stored};
-pub use gimbal_delivery::{Bounds, Line, RETRY_PREFIX, Retry, Roll};
+pub use gimbal_delivery::{Bounds, Line, RETRY_PREFIX, ReadUnder, Retry, Roll};
 use gimbal_proto::v1::{ClusterView, Failure, Origin};
 use gimbal_store::Spot;
 pub use gimbal_store::record::{Beginning, CrewMember, FilterText, Style};
 
 pub use self::checks::Check;
 pub use self::crews::{Heard, Progress};
-pub use self::queues::{Pull, Pulled, Queue};
+pub use self::queues::{Commit, Pull, Pulled, Queue};
 use super::locator::Locator;
 use super::parts::Numbering;
 use super::stored::Published;
@@ -45,6 +45,8 @@ pub struct Located {
     pub stored_at_ms: u64,
     /// Of a retry or a dead letter.
     pub origin: Option<Origin>,
+    /// How often its group has failed it, unless that is what its producer says.
+    pub failures: Option<u32>,
 }
 
 impl Classic {
@@ -129,6 +131,7 @@ fn located(
         offset,
         classic_offset: Locator::of_record(view, replica_group, *spot).encode(),
         stored_at_ms: stored_ms,
+        failures: origin.as_ref().map(|origin| origin.attempts),
         origin,
     })
 }

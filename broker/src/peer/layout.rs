@@ -23,6 +23,7 @@ fn records_and_frames_keep_their_layout() {
     use gimbal_delivery::*;
     use gimbal_store::record::*;
     let records = layout!(
+        Doubt,
         OnExhausted,
         Start,
         Reason,

@@ -392,7 +392,7 @@ fn a_pull_of_committed_messages_waits_for_no_commit_and_tells_of_none() {
     group.send("uncommitted");
     let mut pull = |max_messages| {
         let (from, filter) = (Slot { queue: 0, offset: 0 }, Some(FilterText::All));
-        let pull = Pull { from, max_messages, filter, client: None, wait_ms: 0 };
+        let pull = Pull { from, max_messages, filter, client: None, wait_ms: 0, ..Pull::default() };
         let request = GroupRequest::Queue(QueueRequest::Pull(pull));
         group.ask(Request::Group { topic: "t".into(), group: String::new(), request })
     };

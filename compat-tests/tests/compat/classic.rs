@@ -2,6 +2,7 @@
 
 pub mod bare;
 mod clocks;
+mod consumers;
 mod failover;
 mod meeting;
 mod program;

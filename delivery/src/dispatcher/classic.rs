@@ -1,10 +1,14 @@
 //! Classic consumers. `docs/classic.md` states the rules.
 
 mod attendance;
+mod consumer;
 mod locks;
+mod moving;
 mod offsets;
 mod pulls;
+mod redelivery;
 pub(super) mod retries;
+mod subgroups;
 
 use gimbal_store::record::{
     Cause, ClientKey, GroupId, Location, Origin, QueueId, Record, Slot, TopicId,
@@ -12,7 +16,8 @@ use gimbal_store::record::{
 use gimbal_store::{Cold, Seek, Spot};
 
 use self::attendance::Attendance;
-pub(super) use self::offsets::make_way;
+pub(super) use self::moving::check_movable;
+pub(super) use self::offsets::{make_way, place_the_unplaced};
 use self::pulls::Pulls;
 use super::{Decided, Settings, Stop, definitions};
 use crate::{
@@ -66,7 +71,12 @@ impl Classic {
                 self.attendance.watch(caller, group, seen, wait_ms, turn)?;
                 return Ok(None);
             }
-            CrewRequest::SendBack(send_back) => retries::send_back(group, send_back, turn)?,
+            CrewRequest::Subgroup(client) => {
+                Reply::Classic(ClassicReply::Roll(subgroups::roll(group, client, turn)?))
+            }
+            CrewRequest::SendBack(send_back) => {
+                retries::send_back(group, send_back, settings, turn)?
+            }
             CrewRequest::Progress => Reply::Classic(offsets::progress(group, turn)?),
         }))
     }
@@ -90,22 +100,22 @@ impl Classic {
         let topic = definitions::topic_id(topic, turn.state)?;
         let queues = match request {
             QueueRequest::Pull(pull) => std::slice::from_ref(&pull.from.queue),
-            QueueRequest::Offset { queue, .. } | QueueRequest::Commit(Slot { queue, .. }) => {
-                std::slice::from_ref(queue)
-            }
+            QueueRequest::Offset { queue, .. } => std::slice::from_ref(queue),
+            QueueRequest::Commit(commit) => std::slice::from_ref(&commit.slot.queue),
             QueueRequest::Lock { queues, .. } | QueueRequest::Unlock { queues, .. } => queues,
         };
         queues.iter().try_for_each(|queue| check_queue(topic, *queue, turn))?;
         Ok(Some(match *request {
             QueueRequest::Pull(ref pull) => {
-                self.pulls.add(caller, topic, group, pull, turn)?;
+                self.pulls.add(caller, topic, group, pull, settings, turn)?;
                 return Ok(None);
             }
-            QueueRequest::Offset { queue, subscribe } => {
-                let offset = offsets::query(topic, group, queue, subscribe, settings, turn)?;
+            QueueRequest::Offset { queue, subscribe, client } => {
+                let offset =
+                    offsets::query(topic, group, queue, (subscribe, client), settings, turn)?;
                 Reply::Classic(ClassicReply::Offset(offset))
             }
-            QueueRequest::Commit(slot) => offsets::commit(topic, group, slot, settings, turn)?,
+            QueueRequest::Commit(commit) => offsets::commit(topic, group, commit, settings, turn)?,
             QueueRequest::Lock { client, .. } => {
                 let group = definitions::group_on_first_use(group, settings, turn)?;
                 Reply::Classic(ClassicReply::Locked(locks::lock(

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use gimbal_store::record::{Consumption, Record, Slot, Start, SubscriptionId, TopicId};
+use gimbal_store::record::{Consumption, Reading, Record, Slot, Start, SubscriptionId, TopicId};
 use gimbal_store::{Position, Seek};
 
-use super::{Stop, definitions, lag};
+use super::{Stop, classic, definitions, lag};
 use crate::catalog::Topic;
 use crate::{Move, Refusal, Reply, SubscriptionReport, Target, Turn};
 
@@ -18,6 +18,7 @@ pub(super) fn reset(
 ) -> Result<Reply, Stop> {
     let (group, _) = turn.state.groups.find(group).ok_or(Refusal::UnknownGroup(group.into()))?;
     let id = SubscriptionId { group, topic };
+    classic::check_movable(id, turn.state)?;
     let cursors = cursors_at(topic, to, turn)?;
     let (known, ends) = (turn.state.subscriptions.get(&id), turn.state.topics[topic].ends.clone());
     let (report, unsettled) = match known {
@@ -52,6 +53,10 @@ pub(super) fn reset(
         if known.is_none() {
             definitions::check_room_to_subscribe(turn.state)?;
             turn.log(Record::Subscribed { subscription: id, cursors: unsettled }, &[]);
+            // Where the other queues start is still for the first consumer to say.
+            if cursors.len() < ends.len() {
+                turn.consume(id, Consumption::Switched(Reading::OffsetsToCome));
+            }
         }
         turn.consume(id, Consumption::Reset { cursors, ticket: turn.state.last_ticket, request });
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gimbal_planted::Bug;
 use gimbal_store::record::{
-    FilterKey, Followers, Handout, OnExhausted, Placed, Slot, SubscriptionId,
+    FilterKey, Followers, Handout, OnExhausted, Placed, Policy, Slot, SubscriptionId,
 };
 use gimbal_store::{Cold, Entry};
 
@@ -66,11 +66,7 @@ pub(super) fn select(
         until_ms,
         holder,
         filter: poll.reader.filter_key,
-        last_attempt: if policy.on_exhausted == OnExhausted::RetryForever {
-            u32::MAX
-        } else {
-            policy.max_attempts
-        },
+        last_attempt: last_attempt(policy),
         ..Handout::default()
     };
     let mut selection = Selection {
@@ -92,6 +88,10 @@ pub(super) fn select(
     handout.cursors = cursors.into_iter().map(|(queue, offset)| Slot { queue, offset }).collect();
     handout.deferred = deferred.into_values().collect();
     ((handout != blank).then_some(handout), halt)
+}
+
+pub(super) fn last_attempt(policy: &Policy) -> u32 {
+    if policy.on_exhausted == OnExhausted::RetryForever { u32::MAX } else { policy.max_attempts }
 }
 
 impl Selection<'_, '_> {

@@ -7,7 +7,7 @@ use gimbal_store::record::{CrewMember, FilterText, GroupId, SubscriptionId, Topi
 use super::schema;
 use crate::catalog::{Group, Ranges, Topic};
 use crate::clock::Clock;
-use crate::crew::Crew;
+use crate::crew::{Crew, CrewFilter};
 use crate::losses::{Loss, Losses};
 use crate::producers::Session;
 use crate::subscription::{Cause, Key, Lease, Offsets, Open, Phase, Subscription};
@@ -97,15 +97,37 @@ pub(super) fn subscription(
         receives: subscription.receives,
         members: clients.collect(),
         counts: schema::Counts { delivered, delivered_bytes, acknowledged, dead_lettered, expired },
-        offsets: subscription.offsets.clone().map(|Offsets { unplaced, moved }| schema::Offsets {
-            unplaced: unplaced.into_iter().collect(),
-            moved: moved.into_iter().collect(),
-        }),
+        offsets: subscription.offsets.as_ref().map(offsets),
         generation: subscription.generation,
         leases: granted.collect(),
         lease_of_request: leases.by_request.clone().into_iter().collect(),
         superseded: superseded.collect(),
         reset_after: subscription.reset_after,
+    }
+}
+
+fn offsets(offsets: &Offsets) -> schema::Offsets {
+    let Offsets { unplaced, moved, doubts, by_filter } = offsets.clone();
+    let by_filter =
+        by_filter.into_values().map(|(filter, own)| (filter.text.clone(), own.to_vec()));
+    schema::Offsets {
+        unplaced: unplaced.into_iter().collect(),
+        moved: moved.into_iter().collect(),
+        doubts: doubts.into_iter().collect(),
+        by_filter: by_filter.collect(),
+    }
+}
+
+fn restore_offsets(row: schema::Offsets) -> Offsets {
+    let by_filter = row.by_filter.into_iter().map(|(text, own)| {
+        let filter = CrewFilter::new(&text);
+        (filter.key, (filter, Arc::new(own)))
+    });
+    Offsets {
+        unplaced: row.unplaced.into_iter().collect(),
+        moved: row.moved.into_iter().collect(),
+        doubts: row.doubts.into_iter().collect(),
+        by_filter: by_filter.collect(),
     }
 }
 
@@ -235,10 +257,7 @@ impl State {
             row.counts;
         subscription.counts =
             Counts { delivered, delivered_bytes, acknowledged, dead_lettered, expired };
-        subscription.offsets = row.offsets.map(|schema::Offsets { unplaced, moved }| Offsets {
-            unplaced: unplaced.into_iter().collect(),
-            moved: moved.into_iter().collect(),
-        });
+        subscription.offsets = row.offsets.map(restore_offsets);
         subscription.keys.last_turn = row.last_turn;
         subscription.skipped = row.skipped.into_iter().collect();
         subscription.receives = row.receives;

@@ -2,7 +2,7 @@
 //! out whatever can be worked out from the rest.
 
 use gimbal_store::record::{
-    ClientKey, CrewMember, FilterKey, FilterText, Fingerprint, GroupDefinition, GroupId,
+    ClientKey, CrewMember, Doubt, FilterKey, FilterText, Fingerprint, GroupDefinition, GroupId,
     GroupSettings, Location, LostPlace, Marks, QueueId, Reason, SendOutcome, Slot, SubscriptionId,
     Ticket, TopicDefinition, TopicId, Withheld,
 };
@@ -157,6 +157,8 @@ pub(super) struct Counts {
 pub(super) struct Offsets {
     pub unplaced: Vec<u16>,
     pub moved: Vec<u16>,
+    pub doubts: Vec<(u16, Doubt)>,
+    pub by_filter: Vec<(FilterText, Vec<u64>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -238,6 +240,7 @@ fn snapshots_keep_their_layout() {
     }
     trace!(
         Beginning,
+        Doubt,
         LostPlace,
         OnExhausted,
         Start,

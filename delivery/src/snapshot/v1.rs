@@ -60,7 +60,8 @@ struct Subscription {
     /// Each with the number of its clients.
     filters: BTreeMap<FilterKey, (FilterText, u64)>,
     counts: schema::Counts,
-    offsets: Option<schema::Offsets>,
+    /// The unplaced queues, and the moved ones.
+    offsets: Option<(Vec<u16>, Vec<u16>)>,
     generation: u64,
     /// Each with the number of messages that it holds.
     leases: Vec<(schema::Lease, u64)>,
@@ -154,7 +155,12 @@ impl From<Subscription> for schema::Subscription {
             receives: old.receives,
             members: old.clients.into_iter().map(with_text).collect(),
             counts: old.counts,
-            offsets: old.offsets,
+            offsets: old.offsets.map(|(unplaced, moved)| schema::Offsets {
+                unplaced,
+                moved,
+                doubts: Vec::new(),
+                by_filter: Vec::new(),
+            }),
             generation: old.generation,
             leases: old.leases.into_iter().map(|(lease, _)| lease).collect(),
             lease_of_request: old.lease_of_request,

@@ -155,6 +155,7 @@ impl State {
     fn delete_subscription(&mut self, id: SubscriptionId) {
         self.spend(2 * effort::CHANGE);
         self.notes.passed.remove(&id);
+        self.notes.pulling.remove(&id);
         let it = self.subscriptions.remove(id);
         let entries = it.open.len() + it.keys.by_id.len() + it.members.clients.len();
         if entries + it.leases.superseded.len() > FREED_AT_ONCE {

@@ -4,9 +4,9 @@ use gimbal_store::record::*;
 use super::rig::*;
 use crate::*;
 
-const RETRIES: &str = "%RETRY%g";
+pub const RETRIES: &str = "%RETRY%g";
 
-fn crew(rig: &mut Rig, request: CrewRequest) -> Result<Reply, Refusal> {
+pub fn crew(rig: &mut Rig, request: CrewRequest) -> Result<Reply, Refusal> {
     rig.call(Request::Crew { group: "g".into(), request })
 }
 
@@ -20,7 +20,7 @@ fn join(rig: &mut Rig, client_id: &str) -> Result<Reply, Refusal> {
     crew(rig, CrewRequest::Heartbeat { member, line: Line { connection: 1, door: 0 } })
 }
 
-fn leave(rig: &mut Rig, client_id: &str) {
+pub fn leave(rig: &mut Rig, client_id: &str) {
     crew(rig, CrewRequest::Leave { client: mark(client_id), connection: None }).unwrap();
 }
 
@@ -31,7 +31,7 @@ fn members(rig: &mut Rig) -> Vec<String> {
     }
 }
 
-fn ask(rig: &mut Rig, topic: &str, request: QueueRequest) -> Option<ClassicReply> {
+pub fn ask(rig: &mut Rig, topic: &str, request: QueueRequest) -> Option<ClassicReply> {
     let request = GroupRequest::Queue(request);
     match rig.call(Request::Group { topic: topic.into(), group: "g".into(), request }).unwrap() {
         Reply::Classic(reply) => Some(reply),
@@ -40,13 +40,7 @@ fn ask(rig: &mut Rig, topic: &str, request: QueueRequest) -> Option<ClassicReply
 }
 
 fn pull(rig: &mut Rig, topic: &str, offset: u64) -> Pulled {
-    let pull = Pull {
-        from: Slot { queue: 0, offset },
-        max_messages: 9,
-        filter: None,
-        client: None,
-        wait_ms: 0,
-    };
+    let pull = Pull { from: Slot { queue: 0, offset }, max_messages: 9, ..Pull::default() };
     let Some(ClassicReply::Pulled(pulled)) = ask(rig, topic, QueueRequest::Pull(pull)) else {
         panic!()
     };
@@ -54,22 +48,30 @@ fn pull(rig: &mut Rig, topic: &str, offset: u64) -> Pulled {
 }
 
 fn offset(rig: &mut Rig) -> Option<u64> {
-    let reply = ask(rig, "t", QueueRequest::Offset { queue: 0, subscribe: true });
+    let reply = ask(rig, "t", QueueRequest::Offset { queue: 0, subscribe: true, client: None });
     let Some(ClassicReply::Offset(offset)) = reply else { panic!() };
     offset
 }
 
 fn commit(rig: &mut Rig, offset: u64) {
-    ask(rig, "t", QueueRequest::Commit(Slot { queue: 0, offset }));
+    ask(
+        rig,
+        "t",
+        QueueRequest::Commit(Commit { slot: Slot { queue: 0, offset }, ..Commit::default() }),
+    );
 }
 
-fn locks(rig: &mut Rig, client_id: &str) -> bool {
+pub fn locks(rig: &mut Rig, client_id: &str) -> bool {
     let lock = QueueRequest::Lock { client: mark(client_id), queues: vec![0] };
     ask(rig, "t", lock) == Some(ClassicReply::Locked(vec![0]))
 }
 
-fn send_back(rig: &mut Rig, spot: Spot) {
-    let send_back = SendBack { spot, retry: Retry::AsTheGroup, max_attempts: None };
+pub fn send_back(rig: &mut Rig, spot: Spot) {
+    send_back_as(rig, spot, Retry::AsTheGroup);
+}
+
+pub fn send_back_as(rig: &mut Rig, spot: Spot, retry: Retry) {
+    let send_back = SendBack { spot, retry, max_attempts: None, readable_topic: None };
     crew(rig, CrewRequest::SendBack(send_back)).unwrap();
 }
 
@@ -141,7 +143,8 @@ fn a_reset_stands_against_late_commits_until_it_is_pulled_from() {
 fn a_pull_waits_for_a_commit_if_it_skips_messages_or_its_groups_place_is_uncommitted() {
     let pull = |filter: FilterText| {
         let (from, filter) = (Slot { queue: 0, offset: 0 }, Some(filter));
-        let pull = Pull { from, max_messages: 9, filter, client: None, wait_ms: 0 };
+        let pull =
+            Pull { from, max_messages: 9, filter, client: None, wait_ms: 0, ..Pull::default() };
         to_group("g", GroupRequest::Queue(QueueRequest::Pull(pull)))
     };
     let mut rig = reading();
@@ -151,6 +154,7 @@ fn a_pull_waits_for_a_commit_if_it_skips_messages_or_its_groups_place_is_uncommi
 
     let reset = GroupRequest::Reset { to: Target::Every(Start::Earliest), request: Some(7) };
     rig.call(to_group("g", reset)).unwrap();
+    assert_eq!(offset(&mut rig), Some(0));
     assert_eq!(rig.early_answers(|| pull(FilterText::All)), [false; 2]);
     assert_eq!(rig.early_answers(|| pull(FilterText::All)), [true; 2]);
 }
@@ -208,12 +212,17 @@ fn a_consumer_that_asks_before_its_heartbeat_is_not_sent_past_a_backlog() {
 }
 
 #[test]
-fn what_is_sent_back_from_a_locked_queue_is_dead_at_once() {
+fn an_orderly_consumer_may_send_back_and_what_it_gives_up_is_dead_at_once() {
     let mut rig = reading();
     assert!(locks(&mut rig, "a"));
-    let spot = pull(&mut rig, "t", 0).messages[0].0;
-    send_back(&mut rig, spot);
-    assert_eq!(rig.dead_letters("g").len(), 1);
+    let messages = pull(&mut rig, "t", 0).messages;
+    send_back_as(&mut rig, messages[0].0, Retry::AfterMs(10));
+    send_back_as(&mut rig, messages[1].0, Retry::UnlessOrderly { attempts: 2 });
+    rig.pass(10);
+    let [(_, retried)] = &pull(&mut rig, RETRIES, 0).messages[..] else { panic!() };
+    assert_eq!(rig.body(retried), "x");
+    let [(body, _, origin)] = &rig.dead_letters("g")[..] else { panic!() };
+    assert_eq!((&**body, origin.attempts), ("y", 2));
 }
 
 #[test]

@@ -94,7 +94,14 @@ fn a_send_wakes_only_the_pulls_of_its_queue() {
         let mut rig = Rig::new(8);
         let mut pull = |queue| {
             let (from, filter) = (Slot { queue, offset: 0 }, Some(FilterText::All));
-            let pull = Pull { from, max_messages: 9, filter, client: None, wait_ms: 20_000 };
+            let pull = Pull {
+                from,
+                max_messages: 9,
+                filter,
+                client: None,
+                wait_ms: 20_000,
+                ..Pull::default()
+            };
             rig.start(to_group("g", GroupRequest::Queue(QueueRequest::Pull(pull))))
         };
         let woken = pull(0);

@@ -27,6 +27,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 /// A client asks for the members once for each of its topics.
 const DROPPING: Duration = Duration::from_millis(500);
 const LOCK_RETRY: Duration = Duration::from_millis(500);
+const NOTICE_SPREAD: Duration = Duration::from_millis(400);
 
 static SHARED_IDS: Throttle = Throttle::new();
 static REFUSALS: Throttle = Throttle::new();
@@ -231,7 +232,7 @@ pub fn attend(call: &Call, group: &str) -> Result<(), Refusal> {
     let _watcher = Task::spawn(watch(call.session.clone(), call.classic.clone(), group.to_owned()));
     groups.insert(
         group.to_owned(),
-        Group { _watcher, is_member: false, filters: BTreeMap::new(), pulls },
+        Group { _watcher, is_member: false, filters: BTreeMap::new(), pulls, notice_due: None },
     );
     Ok(())
 }
@@ -286,7 +287,8 @@ pub fn consumer_list(call: Call) -> Started {
     if must_drop_its_queues(&call.session, &group) {
         return at_once(success().with_body(json!({"consumerIdList": ["another"]})));
     }
-    let roll = call.classic.roll(group, None, 0, call.deadline(HOLD));
+    let client_id = call.session.known().client_id.clone();
+    let roll = call.classic.subgroup(group, client_id.as_deref(), call.deadline(HOLD));
     later(async {
         match roll.await?.client_ids {
             // Given an empty list, Java would drop its queues.
@@ -297,6 +299,19 @@ pub fn consumer_list(call: Call) -> Started {
             ids => Ok(success().with_body(json!({"consumerIdList": ids}))),
         }
     })
+}
+
+/// It then asks for each queue's offset again.
+pub async fn have_it_drop_its_queues(session: &Session, group: &str) {
+    let is_news = session.known().groups.get_mut(group).is_some_and(|Group { pulls, .. }| {
+        // It commits once more as it drops them.
+        let has_just_done_so =
+            matches!(*pulls, Pulls::Dropping(until) if until + HOLD > Instant::now());
+        !has_just_done_so && std::mem::replace(pulls, Pulls::Stranded) != Pulls::Stranded
+    });
+    if is_news {
+        rebalance(session, group).await;
+    }
 }
 
 fn must_drop_its_queues(session: &Arc<Session>, group: &str) -> bool {
@@ -327,22 +342,27 @@ pub fn lock_or_unlock(call: Call) -> Started {
         let unlocked = call.classic.unlock(group, &client_id, queues, call.deadline(HOLD));
         return later(async { Ok(unlocked.await.map(|()| success())?) });
     }
+    attend(&call, &group)?;
     let locked = call.classic.lock(group.clone(), &client_id, queues, call.deadline(LOCK_HOLD));
     later(async move {
         let locked = BTreeSet::from_iter(locked.await?);
         if locked.len() < mq_set.len() {
-            have_it_try_again(&call.session, group);
+            // A queue's new owner often asks a moment before the old one lets go, and would wait 20 s.
+            rebalance_once_after(LOCK_RETRY, &call.session, group);
         }
         mq_set.retain(|it| locked.contains(&it.queue()));
         Ok(success().with_body(json!({"lockOKMQSet": mq_set})))
     })
 }
 
-/// A queue's new owner often asks a moment before the old one lets go, and would wait 20 s.
-fn have_it_try_again(session: &Arc<Session>, group: String) {
-    let due = &mut session.known().lock_notice_due;
-    if due.is_none_or(|due| due <= Instant::now()) {
-        *due = Some(Instant::now() + LOCK_RETRY);
-        rebalance_after(LOCK_RETRY, session.clone(), group);
+/// One notice serves all that ask for it at about the same time.
+pub fn rebalance_once_after(pause: Duration, session: &Arc<Session>, group: String) {
+    let (due, mut known) = (Instant::now() + pause, session.known());
+    let last_due = known.groups.get_mut(&group).map(|it| &mut it.notice_due);
+    let last_due =
+        last_due.filter(|it| it.is_none_or(|last| last.max(due) - last.min(due) >= NOTICE_SPREAD));
+    if let Some(last_due) = last_due {
+        *last_due = Some(due);
+        rebalance_after(pause, session.clone(), group);
     }
 }

@@ -48,6 +48,7 @@ pub fn query(call: Call) -> Started {
                 if found.topic == topic && times.contains(&(it.stored_at_ms as i64)) =>
             {
                 Some(Located {
+                    failures: None,
                     message: found.message,
                     queue: it.queue,
                     offset: it.offset,

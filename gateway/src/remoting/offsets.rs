@@ -1,19 +1,27 @@
 //! A group's offsets, and those of a queue.
 
-use gimbal_broker::classic::RETRY_PREFIX;
+use gimbal_broker::classic::{Commit, Outcome, Queue, RETRY_PREFIX};
 use gimbal_security::Need;
 
-use super::call::{Call, Started, frame, later, success};
+use super::call::{Call, Started, at_once, frame, later, success};
 use super::codes::{request, result};
 use super::groups;
 use super::quirks::{HOLD, LONG_HOLD};
+use super::wire::ONE_WAY;
 
 pub fn query(call: Call) -> Started {
     let queue = call.queue()?;
     let group = call.consumer_group(&queue.topic)?;
     // Only a tool that looks on says this.
     let subscribe = call.optional("setZeroIfNotFound") != Some("false");
-    let offset = call.classic.offset(queue, group, subscribe, call.deadline(LONG_HOLD));
+    let client_id = {
+        let mut known = call.session.known();
+        let reading = known.reading(&group, &queue);
+        known.forget_pulls(reading);
+        known.client_id.clone()
+    };
+    let deadline = call.deadline(LONG_HOLD);
+    let offset = call.classic.offset(queue, group, client_id.as_deref(), subscribe, deadline);
     later(async {
         Ok(offset
             .await?
@@ -22,12 +30,41 @@ pub fn query(call: Call) -> Started {
 }
 
 pub fn commit(call: Call) -> Started {
-    let queue = call.queue()?;
-    let group = call.consumer_group(&queue.topic)?;
-    groups::attend(&call, &group)?;
-    let committed =
-        call.classic.commit(queue, group, call.number("commitOffset")?, call.deadline(LONG_HOLD));
-    later(async { Ok(committed.await.map(|()| success())?) })
+    let (queue, group) = (call.queue()?, call.text("consumerGroup")?.to_owned());
+    // `cloneGroupOffset` copies this too, though no other group can read it.
+    if queue.topic.strip_prefix(RETRY_PREFIX).is_some_and(|owner| owner != group) {
+        call.gate.check(Need::Group(&group))?;
+        return at_once(success());
+    }
+    call.check_consumer(&queue.topic, &group)?;
+    // Consumers wait for no answer, unless their application commits by hand.
+    let is_by_tool =
+        call.frame.flag & ONE_WAY == 0 && !call.session.known().groups.contains_key(&group);
+    if !is_by_tool {
+        groups::attend(&call, &group)?;
+    }
+    let committed = pass_on(&call, queue, group.clone(), call.number("commitOffset")?, is_by_tool);
+    later(async move {
+        if committed.await? {
+            groups::have_it_drop_its_queues(&call.session, &group).await;
+        }
+        Ok(success())
+    })
+}
+
+pub fn pass_on(
+    call: &Call,
+    queue: Queue,
+    group: String,
+    offset: u64,
+    is_by_tool: bool,
+) -> Outcome<bool> {
+    let (client_id, read_under) = {
+        let known = call.session.known();
+        (known.client_id.clone(), known.read_under(known.reading(&group, &queue)))
+    };
+    let commit = Commit { queue, group, offset, client_id, read_under, is_by_tool };
+    call.classic.commit(commit, call.deadline(LONG_HOLD))
 }
 
 pub fn bounds(call: Call) -> Started {

@@ -9,14 +9,15 @@ use gimbal_security::Need;
 
 use super::call::{Call, Refusal, Started, frame, later, success};
 use super::codes::result;
-use super::groups;
-use super::quirks::{self, DEFAULT_RETRIES, HOLD, LONG_HOLD, MAX_PULL_WAIT_MS};
+use super::quirks::{self, DEFAULT_RETRIES, HOLD, MAX_PULL_WAIT_MS};
 use super::record::Reader;
 use super::wire::Frame;
+use super::{groups, offsets};
 
 const COMMITS: u32 = 1;
 const MAY_WAIT: u32 = 2;
 const HAS_FILTER: u32 = 4;
+const IS_LITE: u32 = 16;
 /// Bodies that are expanded for the client can be far larger than they are stored.
 const FULL_REPLY_BYTES: usize = 1 << 20;
 
@@ -33,12 +34,7 @@ pub fn pull(call: Call) -> Started {
     let charge = call.session.door.load.admit_poll()?;
     groups::attend(&call, &group)?;
     if let (COMMITS, Ok(committed)) = (flags & COMMITS, call.number("commitOffset")) {
-        drop(call.classic.commit(
-            queue.clone(),
-            group.clone(),
-            committed,
-            call.deadline(LONG_HOLD),
-        ));
+        drop(offsets::pass_on(&call, queue.clone(), group.clone(), committed, false));
     }
     let wait_ms = match flags & MAY_WAIT {
         0 => 0,
@@ -49,26 +45,36 @@ pub fn pull(call: Call) -> Started {
     let (topic, client_id) = (queue.topic.clone(), call.session.known().client_id.clone());
     let told = || call.session.known().groups.get(&group)?.filters.get(&topic).cloned();
     let filter = (flags & HAS_FILTER != 0).then(filter).or_else(told);
+    let reading = call.session.known().reading(&group, &queue);
+    let read_under = call.session.known().read_under(reading);
     let pull = Pull {
         queue,
-        group,
+        group: group.clone(),
         offset,
         max_messages: call.number("maxMsgNums")?,
         filter,
         client_id,
+        read_under,
+        takes_retries: flags & IS_LITE != 0,
         wait_ms,
     };
     let pulled =
         call.classic.pull(pull, call.deadline(Duration::from_millis(wait_ms.into()) + HOLD));
     let reader = Reader { dialect: call.dialect, store_host: call.session.store_host };
+    let session = call.session;
     later(async move {
         let _held = (turn, charge);
-        Ok(reply(pulled.await?, &topic, offset, reader)?)
+        let pulled = pulled.await?;
+        session.known().note_pull(reading, pulled.read_under);
+        if let Some(pause) = reader.dialect.pause_after_move().filter(|_| pulled.is_moved) {
+            groups::rebalance_once_after(pause, &session, group);
+        }
+        Ok(reply(pulled, &topic, offset, reader)?)
     })
 }
 
 fn reply(pulled: Pulled, topic: &str, asked_offset: u64, reader: Reader) -> Result<Frame, Failure> {
-    let Pulled { messages, mut next, start, end, is_moved } = pulled;
+    let Pulled { messages, mut next, start, end, is_moved, .. } = pulled;
     let mut body = BytesMut::with_capacity(messages.iter().map(|it| it.message.len() + 256).sum());
     for message in &messages {
         if body.len() >= FULL_REPLY_BYTES {
@@ -90,24 +96,24 @@ fn reply(pulled: Pulled, topic: &str, asked_offset: u64, reader: Reader) -> Resu
 pub fn send_back(call: Call) -> Started {
     let (group, offset) = (call.text("group")?, call.number("offset")?);
     let (level, retries) = (call.number("delayLevel")?, call.number_or("maxReconsumeTimes", -1)?);
-    let sent = retry(&call, group, offset, level, retries)?;
-    later(async { Ok(sent.await.map(|()| success())?) })
-}
-
-/// Level 0 and the default number of `retries` leave the choice to the group's settings.
-pub fn retry(
-    call: &Call,
-    group: &str,
-    classic_offset: u64,
-    level: i64,
-    retries: i64,
-) -> Result<Outcome<()>, Refusal> {
-    call.gate.check(Need::Group(group))?;
-    let retry = match quirks::delay_ms(level) {
+    let when = match quirks::delay_ms(level) {
         Some(delay_ms) => Retry::AfterMs(delay_ms),
         None if level < 0 => Retry::Never,
         None => Retry::AsTheGroup,
     };
+    let sent = retry(&call, group, offset, when, retries)?;
+    later(async { Ok(sent.await.map(|()| success())?) })
+}
+
+/// The default number of `retries` leaves the choice to the group's settings.
+pub fn retry(
+    call: &Call,
+    group: &str,
+    classic_offset: u64,
+    retry: Retry,
+    retries: i64,
+) -> Result<Outcome<()>, Refusal> {
+    call.gate.check(Need::Group(group))?;
     let chosen = u32::try_from(retries).ok().filter(|retries| *retries != DEFAULT_RETRIES);
     let max_attempts = chosen.map(|retries| retries.saturating_add(1));
     Ok(call.classic.send_back(
@@ -115,6 +121,7 @@ pub fn retry(
         classic_offset,
         retry,
         max_attempts,
+        call.optional("originTopic").filter(|topic| call.check_consumer(topic, group).is_ok()),
         call.deadline(HOLD),
     ))
 }

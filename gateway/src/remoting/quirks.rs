@@ -73,6 +73,12 @@ impl Dialect {
         matches!(self, Self::Go | Self::Java(..JAVA_5_1_4))
     }
 
+    /// Told that its offset has moved, it gives the queue up after this, and takes it again only when
+    /// it next rebalances.
+    pub fn pause_after_move(self) -> Option<Duration> {
+        (!matches!(self, Self::Java(JAVA_5..))).then_some(Duration::from_millis(10_500))
+    }
+
     /// Go calls every filter in a pull a list of tags.
     pub fn filter_in_pull(self, kind: Option<&str>, expression: &str) -> FilterText {
         let sql = FilterText::Sql(expression.to_owned());

@@ -75,7 +75,7 @@ impl Reader {
         put_host(born_host, out);
         out.put_u64(located.stored_at_ms);
         put_host(self.store_host, out);
-        out.put_u32(located.origin.as_ref().map_or(message.retry_count, |origin| origin.attempts));
+        out.put_u32(located.failures.unwrap_or(message.retry_count));
         out.put_u64(0);
         out.put_u32(body.len() as u32);
         out.put_slice(&body);

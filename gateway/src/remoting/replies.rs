@@ -88,6 +88,8 @@ async fn follow(
             max_messages: 256,
             filter: Some(FilterText::Tags(tag.to_owned())),
             client_id: None,
+            read_under: None,
+            takes_retries: false,
             wait_ms: MAX_PULL_WAIT_MS,
         };
         let pulled = classic

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
-use gimbal_broker::classic::RETRY_PREFIX;
+use gimbal_broker::classic::{RETRY_PREFIX, Retry};
 use gimbal_proto::limits::{DEFAULT_QUEUES, MAX_BATCH_MESSAGES};
 use gimbal_proto::v1::{
     Code, Codec, Failure, Half, Message, Property, Publish, Reply, Request, SendReceipt,
@@ -240,7 +240,8 @@ fn send_back(header: &Header<'_>, group: &str, properties: &Properties<'_>) -> S
     })?;
     let retries = header.call.number_or(header.name("l", "maxReconsumeTimes"), -1)?;
     // The level that it names is only its copy of the default ladder.
-    let sent = pull::retry(header.call, group, offset, 0, retries)?;
+    let attempts = header.number("j", "reconsumeTimes")?.clamp(0, i32::MAX.into()) as u32;
+    let sent = pull::retry(header.call, group, offset, Retry::UnlessOrderly { attempts }, retries)?;
     let id = offset_id(header.call.session.store_host, offset);
     later(async move { Ok(sent.await.map(|()| receipt(id, &SendReceipt::default()))?) })
 }

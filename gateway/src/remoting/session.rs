@@ -1,11 +1,12 @@
 //! What a node knows of one classic connection. None of it is needed to serve another.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::BuildHasher;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use gimbal_broker::classic::{FilterText, Line};
+use gimbal_broker::classic::{FilterText, Line, Queue, ReadUnder};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -18,6 +19,7 @@ use crate::gate::Door;
 /// Of consumers, and likewise of producers.
 pub const MAX_GROUPS: usize = 1000;
 const MAX_PULLS: usize = 4096;
+const MAX_READ_QUEUES: usize = 16 * MAX_PULLS;
 const MAX_WARNINGS: usize = 16;
 
 pub struct Session {
@@ -47,8 +49,31 @@ pub struct Known {
     /// The correlation ids of its requests, and until when each waits.
     pub awaited_replies: HashMap<String, Instant>,
     pub reply_reader: Option<Task>,
-    pub lock_notice_due: Option<Instant>,
+    /// By the hash of a group and a queue.
+    read_under: HashMap<u64, ReadUnder>,
     unsupported: BTreeSet<i32>,
+}
+
+impl Known {
+    /// Names a group's reading of a queue to the next three.
+    pub fn reading(&self, group: &str, queue: &Queue) -> u64 {
+        self.read_under.hasher().hash_one((group, &queue.topic, queue.number))
+    }
+
+    pub fn read_under(&self, reading: u64) -> Option<ReadUnder> {
+        self.read_under.get(&reading).copied()
+    }
+
+    pub fn note_pull(&mut self, reading: u64, read_under: ReadUnder) {
+        if self.read_under.len() >= MAX_READ_QUEUES {
+            self.read_under.clear();
+        }
+        self.read_under.insert(reading, read_under);
+    }
+
+    pub fn forget_pulls(&mut self, reading: u64) {
+        self.read_under.remove(&reading);
+    }
 }
 
 pub struct Group {
@@ -58,6 +83,8 @@ pub struct Group {
     /// From that heartbeat, by topic. A log that was down may not have heard it.
     pub filters: BTreeMap<String, FilterText>,
     pub pulls: Pulls,
+    /// When the client was last to be told to rebalance, after a pause.
+    pub notice_due: Option<Instant>,
 }
 
 /// Those that the client sent on an earlier connection.

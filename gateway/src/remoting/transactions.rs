@@ -127,8 +127,15 @@ impl Checker {
 
     fn question(&self, check: Check) -> Result<Frame, Failure> {
         let Check { topic, message, classic_offset, ticket, stored_at_ms, checks } = check;
-        let half =
-            Located { message, queue: 0, offset: 0, classic_offset, stored_at_ms, origin: None };
+        let half = Located {
+            message,
+            queue: 0,
+            offset: 0,
+            classic_offset,
+            stored_at_ms,
+            origin: None,
+            failures: None,
+        };
         let (id, count, mut body) =
             (record::decode(&half)?.id, (checks + 1).to_string(), BytesMut::new());
         let extra =

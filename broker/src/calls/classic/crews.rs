@@ -78,12 +78,30 @@ impl Classic {
         wait_ms: u64,
         deadline: Deadline,
     ) -> Outcome<Roll> {
+        self.ask_for_roll(group, CrewRequest::Watch { seen, wait_ms }, deadline)
+    }
+
+    /// The members with which this one shares the queues: those that subscribe to the same.
+    pub fn subgroup(
+        &self,
+        group: String,
+        client_id: Option<&str>,
+        deadline: Deadline,
+    ) -> Outcome<Roll> {
+        self.ask_for_roll(group, CrewRequest::Subgroup(client_id.map(mark)), deadline)
+    }
+
+    fn ask_for_roll(
+        &self,
+        group: String,
+        request: CrewRequest,
+        deadline: Deadline,
+    ) -> Outcome<Roll> {
         self.when_known(None, deadline, move |calls| {
             names::check_group(&group)?;
             let routers = calls.every_router();
             let serving = routers.iter().find(|router| router.trouble().borrow().is_none());
             let router = serving.or(routers.first()).ok_or_else(no_controller)?;
-            let request = CrewRequest::Watch { seen, wait_ms };
             let asked = router.ask(delivery::Request::Crew { group, request }, deadline);
             Ok(expect(asked, |it| if let ClassicReply::Roll(it) = it { Some(it) } else { None }))
         })

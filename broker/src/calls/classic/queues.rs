@@ -15,7 +15,8 @@ use gimbal_store::Spot;
 use gimbal_store::record::Slot;
 
 use super::{
-    Bounds, Classic, FilterText, Located, Outcome, Retry, done, expect, located, owner_of,
+    Bounds, Classic, FilterText, Located, Outcome, ReadUnder, Retry, done, expect, located,
+    owner_of,
 };
 use crate::Deadline;
 use crate::calls::locator::Locator;
@@ -40,7 +41,21 @@ pub struct Pull {
     /// Without one, the member's own applies, or else those of its group.
     pub filter: Option<FilterText>,
     pub client_id: Option<String>,
+    /// From the last pull, unless the consumer has asked for the offset since.
+    pub read_under: Option<ReadUnder>,
+    /// Its consumer reads no retry queue.
+    pub takes_retries: bool,
     pub wait_ms: u32,
+}
+
+pub struct Commit {
+    pub queue: Queue,
+    pub group: String,
+    pub offset: u64,
+    pub client_id: Option<String>,
+    pub read_under: Option<ReadUnder>,
+    /// It tells of no consumer's progress, and counts whatever it says.
+    pub is_by_tool: bool,
 }
 
 pub struct Pulled {
@@ -50,6 +65,7 @@ pub struct Pulled {
     pub end: u64,
     /// The consumer must forget where it was, and go on from `next`.
     pub is_moved: bool,
+    pub read_under: ReadUnder,
 }
 
 /// A queue within its log.
@@ -61,7 +77,17 @@ struct Place {
 impl Classic {
     pub fn pull(&self, pull: Pull, deadline: Deadline) -> Outcome<Pulled> {
         self.when_known(Some(pull.queue.topic.clone()), deadline, move |calls| {
-            let Pull { queue, group, offset, max_messages, filter, client_id, wait_ms } = pull;
+            let Pull {
+                queue,
+                group,
+                offset,
+                max_messages,
+                filter,
+                client_id,
+                read_under,
+                takes_retries,
+                wait_ms,
+            } = pull;
             if !group.is_empty() {
                 names::check_group(&group)?;
             }
@@ -72,6 +98,8 @@ impl Classic {
                 max_messages: max_messages.clamp(1, MAX_RECEIVE_MESSAGES),
                 filter,
                 client: client_id.as_deref().map(mark),
+                read_under,
+                takes_retries,
                 wait_ms: wait_ms.min(MAX_WAIT_MS).into(),
             });
             let (asked, view) =
@@ -79,7 +107,15 @@ impl Classic {
             let pulled =
                 expect(asked, |it| if let ClassicReply::Pulled(it) = it { Some(it) } else { None });
             Ok(Box::pin(pulled.map(move |pulled| {
-                let delivery::Pulled { messages: stored, mut next, start, end, is_moved } = pulled?;
+                let delivery::Pulled {
+                    messages: stored,
+                    mut next,
+                    start,
+                    end,
+                    is_moved,
+                    read_under,
+                    redelivered,
+                } = pulled?;
                 let mut messages: Vec<Located> = Vec::with_capacity(stored.len());
                 for message in &stored {
                     match located(message, &queue.topic, router.replica_group(), &view) {
@@ -93,7 +129,12 @@ impl Classic {
                         }
                     }
                 }
-                Ok(Pulled { messages, next, start, end, is_moved })
+                // Its record may be a dead letter or a retry, which has a place of its own.
+                if let (Some((offset, failures)), [message]) = (redelivered, &mut messages[..]) {
+                    (message.queue, message.offset) = (queue.number, offset);
+                    (message.origin, message.failures) = (None, Some(failures));
+                }
+                Ok(Pulled { messages, next, start, end, is_moved, read_under })
             })))
         })
     }
@@ -109,32 +150,33 @@ impl Classic {
         &self,
         queue: Queue,
         group: String,
+        client_id: Option<&str>,
         subscribe: bool,
         deadline: Deadline,
     ) -> Outcome<Option<u64>> {
+        let client = client_id.map(mark);
         self.when_known(Some(queue.topic.clone()), deadline, move |calls| {
             names::check_group(&group)?;
             let Some(Place { router, own }) = place(calls, &queue)? else {
                 return Ok(ready(Ok(Some(0))).boxed());
             };
-            let request = QueueRequest::Offset { queue: own, subscribe };
+            let request = QueueRequest::Offset { queue: own, subscribe, client };
             let asked = ask(&router, &queue.topic, &group, request, deadline);
             Ok(expect(asked, |it| if let ClassicReply::Offset(it) = it { Some(it) } else { None }))
         })
     }
 
-    pub fn commit(
-        &self,
-        queue: Queue,
-        group: String,
-        offset: u64,
-        deadline: Deadline,
-    ) -> Outcome<()> {
-        self.when_known(Some(queue.topic.clone()), deadline, move |calls| {
+    /// Says whether its consumer must be made to take its queues anew.
+    pub fn commit(&self, commit: Commit, deadline: Deadline) -> Outcome<bool> {
+        self.when_known(Some(commit.queue.topic.clone()), deadline, move |calls| {
+            let Commit { queue, group, offset, client_id, read_under, is_by_tool } = commit;
             names::check_group(&group)?;
             let Place { router, own } = place(calls, &queue)?.ok_or_else(no_log)?;
-            let request = QueueRequest::Commit(Slot { queue: own, offset });
-            Ok(done(ask(&router, &queue.topic, &group, request, deadline)))
+            let (slot, client) = (Slot { queue: own, offset }, client_id.as_deref().map(mark));
+            let request =
+                QueueRequest::Commit(delivery::Commit { slot, client, read_under, is_by_tool });
+            let asked = ask(&router, &queue.topic, &group, request, deadline);
+            Ok(asked.map_ok(|it| it == delivery::Reply::Classic(ClassicReply::Misplaced)).boxed())
         })
     }
 
@@ -212,12 +254,15 @@ impl Classic {
         classic_offset: u64,
         retry: Retry,
         max_attempts: Option<u32>,
+        readable_topic: Option<&str>,
         deadline: Deadline,
     ) -> Outcome<()> {
+        let readable_topic = readable_topic.map(mark);
         self.when_known(None, deadline, move |calls| {
             names::check_group(&group)?;
             let (router, spot) = log_of(calls, classic_offset)?;
-            let request = CrewRequest::SendBack(SendBack { spot, retry, max_attempts });
+            let request =
+                CrewRequest::SendBack(SendBack { spot, retry, max_attempts, readable_topic });
             Ok(done(router.ask(delivery::Request::Crew { group, request }, deadline)))
         })
     }

@@ -18,7 +18,7 @@ impl World {
     pub(super) fn judge_lock(&mut self, change: CrewChange, at: Moment) {
         let (client, queues) = match change {
             CrewChange::Locked(client, queues) => (Some(client), queues),
-            CrewChange::Unlocked(queues) => (None, queues),
+            CrewChange::UnlockedBy(_, queues) => (None, queues),
             _ => return,
         };
         for queue in queues.into_iter().map(|it| it.queue) {

@@ -4,7 +4,7 @@ import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.util.HashMap;
 import java.util.Map;
-import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
@@ -19,7 +19,8 @@ final class Remote {
   private static final int KEYS = 24;
 
   private final Clients clients = new Clients();
-  private final Map<String, DefaultMQPushConsumer> consumers = new HashMap<>();
+  private final Map<String, Runnable> shutdowns = new HashMap<>();
+  private final Map<String, DefaultLitePullConsumer> pollers = new HashMap<>();
   private volatile boolean isStreaming = true;
 
   public static void main(String[] arguments) throws Exception {
@@ -44,8 +45,9 @@ final class Remote {
       case "send" -> producer.send(new Message(words[1], words[2].getBytes(UTF_8)));
       case "stream" -> new Thread(() -> stream(producer, words[1], words[2].equals("keyed"))).start();
       case "dam" -> isStreaming = false;
-      case "consume" -> consume(words[1], words[2], words[3], words[4]);
-      case "close" -> consumers.remove(words[1]).shutdown();
+      case "consume" -> consume(words[1], words[2], words[3], words[4], words.length > 5 ? words[5] : "*");
+      case "poll" -> poll(words[1], Integer.parseInt(words[2]));
+      case "close" -> shutdowns.remove(words[1]).run();
       default -> throw new IllegalArgumentException(words[0]);
     }
   }
@@ -66,12 +68,23 @@ final class Remote {
     report("dammed " + topic);
   }
 
-  private void consume(String name, String topic, String group, String way) throws Exception {
+  private void consume(String name, String topic, String group, String way, String tags) throws Exception {
+    if (way.equals("lite")) {
+      var poller = clients.litePullConsumer(group);
+      poller.subscribe(topic, tags);
+      poller.start();
+      pollers.put(name, poller);
+      shutdowns.put(name, poller::shutdown);
+      return;
+    }
     var consumer = clients.pushConsumer(topic, group);
+    consumer.subscribe(topic, tags);
     if (way.equals("orderly")) {
       consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
         messages.forEach(message -> got(name, message));
-        return ConsumeOrderlyStatus.SUCCESS;
+        return Clients.text(messages.get(0)).equals("poison")
+            ? ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT
+            : ConsumeOrderlyStatus.SUCCESS;
       });
     } else {
       consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
@@ -82,7 +95,19 @@ final class Remote {
       });
     }
     consumer.start();
-    consumers.put(name, consumer);
+    shutdowns.put(name, consumer::shutdown);
+  }
+
+  // The later client calls it `commit`.
+  @SuppressWarnings("deprecation")
+  private void poll(String name, int count) {
+    var poller = pollers.get(name);
+    for (int left = count; left > 0; ) {
+      var messages = poller.poll(100);
+      messages.forEach(message -> got(name, message));
+      left -= messages.size();
+    }
+    poller.commitSync();
   }
 
   private static void got(String name, MessageExt message) {

@@ -4,7 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gimbal_store::record::{ClientKey, CrewChange, CrewMember, GroupId, Record};
+use imbl::OrdMap;
 
+use super::subgroups::MAX_SUBGROUPS;
+use crate::crew::subgroup_key;
 use crate::dispatcher::patrol::Patrol;
 use crate::{CallerId, ClassicReply, Line, Refusal, Reply, Roll, Turn, effort, mark};
 
@@ -73,9 +76,14 @@ impl Attendance {
             return Err(Refusal::limit(MAX_MEMBERS, "classic consumers"));
         }
         if known.is_none_or(|known| **known != *member) {
+            let subgroups = turn.state.crews.get(&group).map(|crew| &crew.subgroups);
+            let is_full = |(all, key): (&OrdMap<_, _>, _)| {
+                all.len() >= MAX_SUBGROUPS && !all.contains_key(&key)
+            };
+            if subgroups.zip(subgroup_key(member)).is_some_and(is_full) {
+                return Err(Refusal::TooManySubscriptions(MAX_SUBGROUPS));
+            }
             turn.log(Record::Crew(group, CrewChange::Joined(client, member.clone())), &[]);
-        }
-        if !was_member {
             self.tell_watchers(group, turn);
         }
         let attendee = self.members.entry((group, client)).or_default();
@@ -161,7 +169,7 @@ impl Attendance {
         let crew = turn.state.groups.find(group).and_then(|(id, _)| turn.state.crews.get(&id));
         let hash = crew.map_or(0, |crew| crew.hash());
         if seen != Some(hash) {
-            let roll = crew.filter(|_| seen.is_none()).map(|crew| crew.roll());
+            let roll = crew.filter(|_| seen.is_none()).map(|crew| crew.roll(None));
             turn.spend(roll.as_ref().map_or(0, |it| it.client_ids.len() as u64 * effort::LOOKUP));
             answer(caller, roll.unwrap_or(Roll { hash, ..Roll::default() }), turn);
             return Ok(());

@@ -1,16 +1,19 @@
 //! Committed offsets, and how a group moves between them and leases.
 
+use std::sync::Arc;
+
 use gimbal_store::Cold;
 use gimbal_store::record::{
-    Beginning, Consumption, CrewChange, GroupId, Reading, Record, Slot, Start, Style,
+    Beginning, ClientKey, Consumption, CrewChange, Doubt, GroupId, Reading, Record, Slot, Start,
     SubscriptionId, TopicId,
 };
 
-use super::retries;
+use super::consumer::Consumer;
+use super::{moving, redelivery, retries, subgroups};
 use crate::dispatcher::{Settings, Stop, definitions, lag};
 use crate::journal::every;
 use crate::subscription::Subscription;
-use crate::{ClassicReply, Progress, RETRY_PREFIX, Refusal, Reply, State, Turn};
+use crate::{ClassicReply, Commit, Progress, RETRY_PREFIX, Refusal, Reply, State, Turn};
 
 const MAX_PROGRESS_QUEUES: usize = 20_000;
 
@@ -46,6 +49,32 @@ pub(in crate::dispatcher) fn make_way(group: &str, turn: &mut Turn<'_>) -> Resul
     Ok(())
 }
 
+/// For a consumer that takes leases, and says where its group starts.
+pub(in crate::dispatcher) fn place_the_unplaced(
+    topic: &str,
+    group: &str,
+    start: Start,
+    turn: &mut Turn<'_>,
+) -> Result<(), Cold> {
+    let state = &*turn.state;
+    let id = state.topic_id(topic).and_then(|topic| definitions::subscription(topic, group, state));
+    let unplaced =
+        id.and_then(|id| Some((id, &state.subscriptions[&id].offsets.as_ref()?.unplaced)));
+    let is_unread =
+        |id: SubscriptionId| state.crews.get(&id.group).is_none_or(|it| it.speaker(None).is_none());
+    let Some((id, unplaced)) = unplaced.filter(|(id, it)| !it.is_empty() && is_unread(*id)) else {
+        return Ok(());
+    };
+    let cursors = definitions::first_cursors(id, Some(start), turn)?;
+    for queue in unplaced.clone() {
+        turn.consume(
+            id,
+            Consumption::Committed(Slot { queue, offset: cursors[usize::from(queue)] }),
+        );
+    }
+    Ok(())
+}
+
 pub(super) fn read_by_offsets(id: SubscriptionId, turn: &mut Turn<'_>) -> Result<(), Cold> {
     if turn.state.subscriptions[&id].offsets.is_none() {
         turn.consume(id, Consumption::Switched(Reading::Offsets));
@@ -54,7 +83,7 @@ pub(super) fn read_by_offsets(id: SubscriptionId, turn: &mut Turn<'_>) -> Result
 }
 
 /// `reading` applies if the group has never read the topic.
-fn enter(
+pub(super) fn enter(
     topic: TopicId,
     group: &str,
     (start, reading): (Option<Start>, Reading),
@@ -74,13 +103,13 @@ pub(super) fn query(
     topic: TopicId,
     group: &str,
     queue: u16,
-    subscribe: bool,
+    (subscribe, client): (bool, Option<ClientKey>),
     settings: &Settings,
     turn: &mut Turn<'_>,
 ) -> Result<Option<u64>, Stop> {
     let state = &*turn.state;
     let crew = state.groups.find(group).and_then(|(id, _)| state.crews.get(&id));
-    let wish = crew.and_then(|crew| crew.speaker(None)).map(|it| it.beginning);
+    let wish = crew.and_then(|crew| crew.speaker(client)).map(|it| it.beginning);
     let beginning = match wish {
         Some(Beginning::Earliest) => (Some(Start::Earliest), Reading::Offsets),
         Some(Beginning::OwnTime) => (None, Reading::OffsetsToCome),
@@ -97,43 +126,95 @@ pub(super) fn query(
         if is_guess && skips && turn.state.groups[id.group].definition.start.is_none() {
             turn.consume(id, Consumption::Switched(Reading::OffsetsToCome));
         }
+        moving::note_question(id, queue, turn);
     }
     turn.log(Record::Barrier, &[]);
     let subscription = known.map(|id| &turn.state.subscriptions[&id]);
     let is_placed =
         |it: &Subscription| it.offsets.as_ref().is_none_or(|it| !it.unplaced.contains(&queue));
     let placed = subscription.filter(|it| wish == Some(Beginning::AsTheGroup) || is_placed(it));
-    Ok(placed.and(known).map(|id| turn.state.cursors(id)[usize::from(queue)]))
+    let filter = Consumer::of(topic, group, client, turn.state).filter;
+    let own = |(it, id): (&Arc<Subscription>, _)| {
+        it.offset_for(filter, queue).max(turn.state.cursors(id)[usize::from(queue)])
+    };
+    Ok(placed.zip(known).map(own))
 }
 
-/// Clients send these without waiting for an answer, so one that does not count is passed over.
+/// Consumers send these without waiting for an answer, so one that does not count is passed over.
 pub(super) fn commit(
     topic: TopicId,
     group: &str,
-    slot: Slot,
+    Commit { slot, client, read_under, is_by_tool }: Commit,
     settings: &Settings,
     turn: &mut Turn<'_>,
 ) -> Result<Reply, Stop> {
-    let id = enter(topic, group, (None, Reading::OffsetsToCome), settings, turn)?;
-    let (start, end) = turn.state.topics[topic].bounds(slot.queue);
-    let (subscription, crew) = (&turn.state.subscriptions[&id], turn.state.crews.get(&id.group));
-    let offsets = subscription.offsets.as_ref().expect("it was switched");
-    let (offset, cursor) = (slot.offset.max(start), subscription.cursors[usize::from(slot.queue)]);
-    let counts = match crew {
-        _ if offset > end => false,
-        _ if offsets.unplaced.contains(&slot.queue) => true,
-        // It tells of where its sender was before the reset.
-        _ if offsets.moved.contains(&slot.queue) => false,
-        // Only a queue's earlier owner, or a late repeat, is behind.
-        Some(crew) if crew.speaker(None).is_some_and(|it| it.style == Style::Push) => {
-            offset > cursor
-        }
-        _ => offset != cursor,
+    let consumer = Consumer::of(topic, group, client, turn.state);
+    // A push consumer that holds as much as it may does not pull, and would never hear of its move.
+    let misplaced = match consumer.is_push() {
+        true => Reply::Classic(ClassicReply::Misplaced),
+        false => Reply::Done,
     };
-    if counts {
-        turn.consume(id, Consumption::Committed(Slot { offset, ..slot }));
+    if !is_by_tool && moving::is_astray(topic, consumer, read_under, turn.state) {
+        return Ok(misplaced);
+    }
+    let id = enter(topic, group, (None, Reading::OffsetsToCome), settings, turn)?;
+    let (queue, (start, end)) = (slot.queue, turn.state.topics[topic].bounds(slot.queue));
+    let offsets = turn.state.subscriptions[&id].offsets.as_ref().expect("it was switched");
+    if is_by_tool || slot.offset <= end && offsets.unplaced.contains(&queue) {
+        turn.consume(
+            id,
+            Consumption::Committed(Slot { queue, offset: slot.offset.clamp(start, end) }),
+        );
+        return Ok(Reply::Done);
+    }
+    // It tells of where its sender was before the reset.
+    if offsets.moved.contains(&queue) {
+        return Ok(if moving::was_told(id, queue, turn.state) { Reply::Done } else { misplaced });
+    }
+    let Some(offset) = believed(id, consumer, slot, turn).filter(|it| *it <= end) else {
+        return Ok(Reply::Done);
+    };
+    subgroups::keep_offsets_apart(id, turn);
+    let (offset, own) =
+        (offset.max(start), turn.state.subscriptions[&id].offset_for(consumer.filter, queue));
+    // Of push consumers, only a queue's earlier owner or a late repeat is behind.
+    if (offset > own || offset < own && !consumer.is_push())
+        && let Some(commit) = subgroups::commit_of(id, consumer, Slot { queue, offset }, turn)
+    {
+        turn.consume(id, commit);
     }
     Ok(Reply::Done)
+}
+
+/// How far the consumer has got, if its commit tells.
+fn believed(
+    id: SubscriptionId,
+    consumer: Consumer,
+    slot: Slot,
+    turn: &mut Turn<'_>,
+) -> Option<u64> {
+    let (Slot { queue, offset }, subscription) = (slot, &turn.state.subscriptions[&id]);
+    let cursor = subscription.offset_for(consumer.filter, queue);
+    let acknowledge = |turn: &mut Turn<'_>| {
+        consumer.client.is_some_and(|client| redelivery::acknowledge(id, client, queue, turn))
+    };
+    let is_dispelled = match subscription.offsets.as_ref()?.doubts.get(&queue) {
+        None => false,
+        Some(Doubt::Moved) => moving::is_reached(id, slot, turn.state).then_some(true)?,
+        Some(&Doubt::Redelivered { resume, .. }) if offset > resume => acknowledge(turn),
+        Some(&Doubt::Redelivered { last, resume }) if offset == last + 1 => {
+            let holds_last = consumer.client.is_some_and(|client| {
+                let open = subscription.open.get(&Slot { queue, offset: last });
+                open.is_some_and(|it| subscription.holder_of(it.ticket) == Some(client))
+            });
+            return (holds_last && acknowledge(turn)).then_some(resume.max(cursor));
+        }
+        Some(Doubt::Redelivered { .. }) => return Some(offset.max(cursor)),
+    };
+    if is_dispelled {
+        turn.consume(id, Consumption::Doubted { queue, doubt: None });
+    }
+    Some(offset)
 }
 
 pub(super) fn progress(group: &str, turn: &Turn<'_>) -> Result<ClassicReply, Cold> {

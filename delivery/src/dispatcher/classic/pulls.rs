@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gimbal_store::record::{
-    Consumption, FilterText, QueueId, Record, Slot, Style, SubscriptionId, TopicId,
-};
+use gimbal_store::record::{FilterText, QueueId, Reading, Record, Slot, Start, Style, TopicId};
 use gimbal_store::{Cold, Position, Seek};
 
+use super::consumer::Consumer;
+use super::subgroups::{self, Share};
+use super::{moving, offsets, redelivery};
 use crate::crew::CrewFilter;
 use crate::dispatcher::agenda::Agenda;
-use crate::dispatcher::definitions;
+use crate::dispatcher::{Settings, Stop};
 use crate::reply::Page;
 use crate::{
     CallerId, ClassicReply, Filter, Pull, Pulled, RETRY_PREFIX, Refusal, Release, Reply, Signature,
@@ -41,8 +42,8 @@ pub(super) struct Pulls {
 
 pub(super) struct Waiting {
     topic: TopicId,
-    /// Unless the consumer keeps its own offsets.
-    subscription: Option<SubscriptionId>,
+    consumer: Consumer,
+    takes_retries: bool,
     queue: u16,
     max_messages: u32,
     filters: Vec<Arc<Filter>>,
@@ -59,9 +60,18 @@ impl Pulls {
         topic: TopicId,
         group: &str,
         pull: &Pull,
+        settings: &Settings,
         turn: &mut Turn<'_>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Stop> {
         let mut waiting = Waiting::new(topic, group, pull, turn)?;
+        if moving::is_astray(topic, waiting.consumer, pull.read_under, turn.state) {
+            waiting.begin_anew(group, pull, settings, turn)?;
+            if waiting.so_far.next != pull.from.offset || waiting.so_far.is_moved {
+                waiting.answer(caller, turn);
+                return Ok(());
+            }
+        }
+        redelivery::note_pull(waiting.consumer, pull.takes_retries, turn)?;
         match waiting.look(turn) {
             Ok(false) if pull.wait_ms > 0 => {}
             Ok(_) => {
@@ -82,7 +92,7 @@ impl Pulls {
             }
         }
         if self.waiting.len() >= MAX_PULLS {
-            return Err(Refusal::limit(MAX_PULLS, "waiting pulls"));
+            return Err(Refusal::limit(MAX_PULLS, "waiting pulls").into());
         }
         self.by_queue.insert((waiting.queue_id(), caller));
         self.deadlines.insert((waiting.deadline_ms, caller));
@@ -171,18 +181,54 @@ impl Waiting {
             return Err(Refusal::NoSubscription);
         }
         let filters = texts.iter().map(|text| text.parsed(turn)).collect::<Result<_, _>>();
-        let speaker = crew.and_then(|crew| crew.speaker(pull.client));
-        let is_broadcast = speaker.is_some_and(|member| member.style == Style::Broadcast);
+        let consumer = Consumer::of(topic, group, pull.client, state);
+        let wait_ms = match crew.is_some_and(|crew| crew.disagrees()) && consumer.is_push() {
+            true => pull.wait_ms.min(subgroups::MAX_WAIT_MS),
+            false => pull.wait_ms,
+        };
+        let read_under = moving::read_under(topic, consumer, state);
         Ok(Self {
             topic,
-            subscription: definitions::subscription(topic, group, state).filter(|_| !is_broadcast),
+            consumer,
+            takes_retries: pull.takes_retries,
             queue: pull.from.queue,
             max_messages: pull.max_messages,
             filters: filters.map_err(Refusal::IllegalFilter)?,
-            so_far: Pulled { next: pull.from.offset, ..Pulled::default() },
-            deadline_ms: turn.now_ms + pull.wait_ms,
+            so_far: Pulled { next: pull.from.offset, read_under, ..Pulled::default() },
+            deadline_ms: turn.now_ms + wait_ms,
             signature: turn.signature,
         })
+    }
+
+    /// For a consumer whose offset is of no use here.
+    fn begin_anew(
+        &mut self,
+        group: &str,
+        pull: &Pull,
+        settings: &Settings,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Stop> {
+        let (pulled, consumer) = (&mut self.so_far, &mut self.consumer);
+        (pulled.start, pulled.end) = turn.state.topics[self.topic].bounds(self.queue);
+        pulled.next = pulled.start;
+        turn.log(Record::Barrier, &[]);
+        match consumer.style {
+            // Told that it was moved, it would take the queue again at the offset in its own file.
+            Some(Style::Broadcast) => {}
+            None => pulled.is_moved = pulled.next != pull.from.offset,
+            Some(Style::Push | Style::Pull) => {
+                let beginning = (Some(Start::Earliest), Reading::Offsets);
+                let id = offsets::enter(self.topic, group, beginning, settings, turn)?;
+                consumer.subscription = Some(id);
+                pulled.next = moving::send_to_its_offset(id, *consumer, self.queue, turn);
+                pulled.is_moved = pulled.next != pull.from.offset;
+                // It goes on committing its old offset until it asks for the new one.
+                if pulled.is_moved && consumer.is_push() {
+                    pulled.read_under.created = u64::MAX;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn queue_id(&self) -> QueueId {
@@ -191,45 +237,61 @@ impl Waiting {
 
     /// Says whether it should be answered now.
     fn look(&mut self, turn: &mut Turn<'_>) -> Result<bool, Cold> {
-        if turn.state.is_busy_with(self.subscription.map(|id| id.group)) {
+        if turn.state.is_busy_with(self.consumer.subscription.map(|id| id.group)) {
             return Err(Cold);
         }
         let Some(topic) = turn.state.topics.items.get(&self.topic) else { return Ok(true) };
-        let pulled = &mut self.so_far;
+        let (consumer, pulled) = (self.consumer, &mut self.so_far);
         (pulled.start, pulled.end) = topic.bounds(self.queue);
         pulled.next = pulled.next.max(pulled.start);
-        if let Some(place) = self.rightful_place(turn) {
+        let from = Slot { queue: self.queue, offset: pulled.next };
+        let id = consumer.subscription.filter(|id| turn.state.subscriptions.contains_key(id));
+        let place = match id {
+            Some(id) => moving::correct(id, consumer, from, turn),
+            None if pulled.next <= pulled.end => None,
+            // It has not chosen this offset, so its file is from an earlier topic of this name.
+            None if consumer.style == Some(Style::Broadcast) => Some(pulled.start),
+            None => Some(pulled.end),
+        };
+        if let Some(place) = place {
             // A deposed master's log is short, and its word would move the consumer back.
             turn.log(Record::Barrier, &[]);
-            (self.so_far.next, self.so_far.is_moved) = (place, true);
+            (pulled.next, pulled.is_moved) = (place, true);
             return Ok(true);
         }
-        match self.scan(turn) {
+        let Some(id) = id else { return self.find(Share::All, turn) };
+        if let Some(client) = consumer.client.filter(|_| self.takes_retries)
+            && let Some((at, offset, failures)) = redelivery::lease(id, client, from, turn)
+        {
+            pulled.messages.push((turn.journal.spot(at), at.into()));
+            pulled.redelivered = Some((offset, failures));
+            return Ok(true);
+        }
+        let share = subgroups::share(id, consumer, self.queue, turn);
+        // Other subgroups may have done this part of its work.
+        if consumer.is_push() && subgroups::disagreeing(id, turn.state).is_some() {
+            let own = turn.state.subscriptions[&id].offset_for(consumer.filter, self.queue);
+            pulled.next = pulled.next.max(own);
+        }
+        let found = self.find(share, turn);
+        moving::note_pulled(id, Slot { offset: self.so_far.next, ..from }, turn);
+        found
+    }
+
+    /// Says whether it should be answered now.
+    fn find(&mut self, share: Share, turn: &Turn<'_>) -> Result<bool, Cold> {
+        if share == Share::Nothing {
+            return Ok(false);
+        }
+        match self.scan(share, turn) {
             Err(Cold) if self.so_far.messages.is_empty() => Err(Cold),
-            _ => Ok(!self.so_far.messages.is_empty() || self.so_far.next < self.so_far.end),
+            _ => Ok(!self.so_far.messages.is_empty()
+                || share == Share::All && self.so_far.next < self.so_far.end),
         }
     }
 
-    /// Where the consumer must go, if it cannot go on from where it is.
-    fn rightful_place(&self, turn: &mut Turn<'_>) -> Option<u64> {
-        let (queue, Pulled { next, start, end, .. }) = (self.queue, &self.so_far);
-        let known = self.subscription.and_then(|id| Some((id, turn.state.subscriptions.get(&id)?)));
-        let Some((id, subscription)) = known else { return (next > end).then_some(*start) };
-        let cursor = subscription.cursors[usize::from(queue)];
-        let (is_moved, is_unplaced) = subscription
-            .offsets
-            .as_ref()
-            .map_or((false, false), |it| (it.moved.contains(&queue), it.unplaced.contains(&queue)));
-        if next > end || is_moved && *next != cursor {
-            return Some(cursor);
-        }
-        if is_moved || is_unplaced {
-            turn.consume(id, Consumption::Committed(Slot { queue, offset: *next }));
-        }
-        None
-    }
-
-    fn scan(&mut self, turn: &Turn<'_>) -> Result<(), Cold> {
+    fn scan(&mut self, share: Share, turn: &Turn<'_>) -> Result<(), Cold> {
+        let crew = self.consumer.subscription.and_then(|id| subgroups::disagreeing(id, turn.state));
         let (pulled, removed) = (&mut self.so_far, &turn.state.topics[self.topic].removed);
         let mut page = Page::within(self.max_messages as usize, MAX_PULL_BYTES);
         let tired_at = turn.state.effort() + EFFORT;
@@ -243,6 +305,11 @@ impl Waiting {
                 turn.spend(effort::LOOKUP);
                 pulled.next += 1;
                 continue;
+            }
+            if let (Share::RetriesOf(own), Some(crew)) = (share, crew)
+                && subgroups::taker_of(crew, entry, turn)? != Some(own)
+            {
+                return Ok(());
             }
             let (mut is_wanted, mut attributes) = (false, None);
             for filter in &self.filters {

@@ -4,16 +4,16 @@
 
 use gimbal_store::record::{
     Cause, Consumption, GroupId, Marks, OnExhausted, Origin, Placed, QueueId, Reading, Reason,
-    Record, Slot, SubscriptionId,
+    Record, Slot, Style, SubscriptionId,
 };
 use gimbal_store::{Cold, Room};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Named, named, offsets};
+use super::{Named, named, offsets, redelivery};
 use crate::dispatcher::selection::{Halt, MAX_OPEN};
 use crate::dispatcher::sending::publish;
-use crate::dispatcher::{Stop, dead_letters, definitions};
-use crate::{RETRY_PREFIX, Refusal, Reply, Retry, SendBack, Turn};
+use crate::dispatcher::{Settings, Stop, dead_letters, definitions};
+use crate::{RETRY_PREFIX, Refusal, Reply, Retry, SendBack, Turn, mark};
 
 /// The group's reading of its retry queue.
 pub(super) fn subscribe(group: GroupId, turn: &mut Turn<'_>) -> SubscriptionId {
@@ -30,12 +30,20 @@ pub(super) fn subscribe(group: GroupId, turn: &mut Turn<'_>) -> SubscriptionId {
 
 pub(super) fn send_back(
     group: &str,
-    SendBack { spot, retry, max_attempts }: SendBack,
+    SendBack { spot, retry, max_attempts, readable_topic }: SendBack,
+    settings: &Settings,
     turn: &mut Turn<'_>,
 ) -> Result<Reply, Stop> {
-    let (group, _) = turn.state.groups.find(group).ok_or(Refusal::UnknownGroup(group.into()))?;
-    offsets::refuse_to_mix(group, turn.state)?;
+    if let Some((group, _)) = turn.state.groups.find(group) {
+        offsets::refuse_to_mix(group, turn.state)?;
+    }
     let named = named(spot, turn)?.ok_or(Refusal::NoSuchMessage)?;
+    // A pull consumer that keeps its own offsets has left no trace yet.
+    let topic = &turn.state.topics[named.topic].definition.name;
+    if readable_topic == Some(mark(topic)) && named.retry_of.is_none() {
+        offsets::enter(named.topic, group, (None, Reading::OffsetsToCome), settings, turn)?;
+    }
+    let (group, _) = turn.state.groups.find(group).ok_or(Refusal::UnknownGroup(group.into()))?;
     let (id, message, failures) = first_place(&named, group);
     match turn.state.subscriptions.get(&id) {
         // Its topic has been deleted.
@@ -52,13 +60,14 @@ pub(super) fn send_back(
     if turn.state.was_sent_back(request, turn.now_ms) {
         return Ok(Reply::Done);
     }
-    let (attempts, policy) = (failures + 1, &turn.state.groups[group].definition.policy);
-    // An orderly consumer counts its own attempts, and sends back only what it has given up on.
-    let (queue, clock_ms) = (QueueId { topic: named.topic, queue: named.slot.queue }, turn.now_ms);
-    let is_orderly =
-        turn.state.crews.get(&group).is_some_and(|it| it.owner(queue, clock_ms).is_some());
-    let is_exhausted = retry == Retry::Never
-        || is_orderly
+    let policy = &turn.state.groups[group].definition.policy;
+    let queue = QueueId { topic: named.topic, queue: named.slot.queue };
+    let owner = turn.state.crews.get(&group).and_then(|it| it.owner(queue, turn.now_ms));
+    let (attempts, is_given_up) = match retry {
+        Retry::UnlessOrderly { attempts } if owner.is_some() => (attempts.max(failures + 1), true),
+        _ => (failures + 1, retry == Retry::Never),
+    };
+    let is_exhausted = is_given_up
         || attempts >= max_attempts.unwrap_or(policy.max_attempts)
             && policy.on_exhausted != OnExhausted::RetryForever;
     let delay_ms = match retry {
@@ -97,9 +106,16 @@ fn request_id(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> u64 {
 
 pub(in crate::dispatcher) fn publish_due(id: SubscriptionId, turn: &mut Turn<'_>) -> Option<Halt> {
     turn.state.subscriptions[&id].offsets.as_ref()?;
-    turn.state.crews.get(&id.group).filter(|crew| crew.has_push_consumer())?;
+    // A pull consumer need not send any heartbeat.
+    turn.state.crews.get(&id.group).filter(|it| {
+        it.has_push_consumer() || it.speaker(None).is_none_or(|it| it.style == Style::Pull)
+    })?;
+    if redelivery::applies(id, turn.state) {
+        redelivery::wake_pulls(id, turn);
+        return None;
+    }
     loop {
-        let slot = turn.state.subscriptions[&id].first_due(turn.now_ms)?;
+        let slot = turn.state.subscriptions[&id].due_by(turn.now_ms).next()?;
         let open = turn.state.subscriptions[&id].open[&slot];
         let Ok(stored) = turn.read_to_copy(open.at, Room::Copies) else { return Some(Halt::Cold) };
         let topic_name = turn.state.topics[id.topic].definition.name.clone();
