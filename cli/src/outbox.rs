@@ -60,9 +60,7 @@ impl DatabaseArgs {
 
 pub async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Init { database, print: true } => {
-            output::line(Dialect::of_url(&database.url)?.schema().trim_end())
-        }
+        Command::Init { database, print: true } => print_tables(&database),
         Command::Init { database, .. } => init(database.url.trim()).await,
         Command::Relay(args) => relay::run(*args).await,
         Command::Status { database, json } => status(database.open()?.backlog().await?, json),
@@ -70,9 +68,20 @@ pub async fn run(command: Command) -> Result<()> {
     }
 }
 
+fn print_tables(database: &DatabaseArgs) -> Result<()> {
+    if database.url.contains('?') && database.open()?.search_path().is_some() {
+        bail!(
+            "the printed SQL names no schema, though the URL does; give --database postgres, and \
+             have the migration tool run the SQL in that schema"
+        );
+    }
+    output::line(Dialect::of_url(&database.url)?.schema().trim_end())
+}
+
 async fn init(url: &str) -> Result<()> {
     // Only here does SQLite make a missing file. Elsewhere that is a mistyped name.
     let mode = match Dialect::of_url(url)? {
+        Dialect::Sqlite if url.contains("?mode=") || url.contains("&mode=") => "",
         Dialect::Sqlite if url.contains('?') => "&mode=rwc",
         Dialect::Sqlite if !url.ends_with([':', '/']) && url.contains(':') => "?mode=rwc",
         _ => "",

@@ -2,54 +2,32 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::pool::PoolOptions;
-
 use crate::driver::{Connections, Row, Statement};
-use crate::{Backend, Dialect, Error, Result};
+use crate::{Dialect, Error, Result};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A connection to a machine that has vanished would otherwise be awaited for hours.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_CONNECTIONS: u32 = 4;
 
 /// The database that holds the tables: from an sqlx pool, or from a URL. Clones are cheap.
 #[derive(Clone)]
 pub struct Database {
     pub(crate) dialect: Dialect,
     pub(crate) connections: Arc<dyn Connections>,
+    /// PostgreSQL's. It goes with each statement, since a pooler refuses or drops it at login.
+    pub(crate) search_path: Option<Arc<str>>,
 }
 
 impl Database {
     /// Checks the URL, and connects when it is first used. Call this within a Tokio runtime.
+    ///
+    /// Each of the URL's parameters is applied, or else refused as [`Error::InvalidInput`].
     pub fn open(url: &str) -> Result<Self> {
-        let dialect = Dialect::of_url(url)?;
-        let rest = url.trim().split_once(':').map_or("", |(_, rest)| rest);
-        match dialect {
-            #[cfg(feature = "postgres")]
-            Dialect::Postgres => Self::pool::<sqlx::Postgres>("postgres", server_part(rest)?),
-            #[cfg(feature = "mysql")]
-            Dialect::MySql => Self::pool::<sqlx::MySql>("mysql", server_part(rest)?),
-            #[cfg(feature = "sqlite")]
-            Dialect::Sqlite if rest.trim_start_matches('/').is_empty() => {
-                Err(Error::InvalidInput("the URL names no file; give sqlite:FILE".into()))
-            }
-            #[cfg(feature = "sqlite")]
-            Dialect::Sqlite => Self::pool::<sqlx::Sqlite>("sqlite", rest),
-            #[allow(unreachable_patterns)]
-            _ => {
-                Err(Error::InvalidInput(format!("turn on gimbal-outbox's feature for {dialect:?}")))
-            }
-        }
+        crate::url::open(url)
     }
 
-    fn pool<DB: Backend>(scheme: &str, rest: &str) -> Result<Self> {
-        let options = PoolOptions::<DB>::new()
-            .max_connections(MAX_CONNECTIONS)
-            .acquire_timeout(CONNECT_TIMEOUT);
-        let pool = options.connect_lazy(&format!("{scheme}:{rest}"));
-        pool.map(Self::from).map_err(|error| {
-            Error::InvalidInput(format!("the database's URL cannot be read ({error}); {ESCAPING}"))
-        })
+    /// The PostgreSQL schemas that the URL names, if it does.
+    pub fn search_path(&self) -> Option<&str> {
+        self.search_path.as_deref()
     }
 
     /// Runs [`Dialect::schema`], and [`Self::add_inbox_topics`] if the database's user may. Rows that
@@ -77,7 +55,7 @@ impl Database {
 
     pub(crate) async fn add_topics_column(&self) -> Result<()> {
         let add = Statement::new(self.dialect.add_topics_column());
-        match in_time(self.connections.alter(add)).await {
+        match in_time(self.connections.alter(self.in_schema(add))).await {
             Err(error) if error.is_duplicate_column() => Ok(()),
             outcome => outcome,
         }
@@ -91,31 +69,23 @@ impl Database {
     }
 
     pub(crate) async fn execute(&self, statement: Statement) -> Result<u64> {
-        in_time(self.connections.execute(statement)).await
+        in_time(self.execute_without_timeout(statement)).await
+    }
+
+    pub(crate) async fn execute_without_timeout(&self, statement: Statement) -> Result<u64> {
+        self.connections.execute(self.in_schema(statement)).await
     }
 
     pub(crate) async fn fetch(&self, statement: Statement) -> Result<Vec<Row>> {
-        in_time(self.connections.fetch(statement)).await
+        in_time(self.connections.fetch(self.in_schema(statement))).await
     }
-}
 
-const ESCAPING: &str = "in a password, write / as %2F, ? as %3F, # as %23 and @ as %40";
-
-/// The rest of a password with a bare `/` would be taken for a database's name, and be shown.
-fn server_part(rest: &str) -> Result<&str> {
-    let Some(after_scheme) = rest.strip_prefix("//") else {
-        return Err(Error::InvalidInput("the database's URL lacks // after its scheme".into()));
-    };
-    if after_scheme.split_once(['/', '?', '#']).is_some_and(|(_, path)| path.contains('@')) {
-        let cause = format!("the database's URL has an @ after its host; {ESCAPING}");
-        return Err(Error::InvalidInput(cause));
+    fn in_schema(&self, statement: Statement) -> Statement {
+        match &self.search_path {
+            Some(schemas) => statement.setting("search_path", schemas),
+            None => statement,
+        }
     }
-    if rest.split('?').next().is_some_and(|before| before.to_lowercase().contains("password=")) {
-        return Err(Error::InvalidInput(
-            "in the database's URL, a ? must precede the parameters".into(),
-        ));
-    }
-    Ok(rest)
 }
 
 async fn in_time<T>(statement: impl Future<Output = Result<T>>) -> Result<T> {

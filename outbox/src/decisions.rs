@@ -10,10 +10,13 @@ use crate::inbox::{DEFAULT_KEEP, id_of};
 use crate::pruning::Pruner;
 use crate::{Backend, Database, Dialect, Error, Result};
 
+/// The property in which a message names its row. Unlike its ids, it reads alike in every client.
+pub(crate) const DECISION_PROPERTY: &str = "gimbal_decision";
 /// A check waits for an open transaction, and holds a connection of the pool meanwhile.
 const MAX_CHECKS: usize = 4;
 
-/// Decides half messages by what a database has committed.
+/// Decides half messages by what a database has committed. A [`HalfProducer`](crate::HalfProducer)
+/// takes these steps for you, and can share its topic with producers in other languages.
 ///
 /// The application and the checker each insert a row under the half message's ids, and the first to
 /// commit wins. So a checker never rolls back a message whose transaction commits later.
@@ -40,13 +43,21 @@ pub struct Decisions {
     database: Database,
     pruner: Pruner,
     checks: Arc<Semaphore>,
+    /// Whether a message without [`DECISION_PROPERTY`] may be taken for one of [`Self::record`].
+    expects_record: bool,
 }
 
 impl Decisions {
     /// Every producer of a topic must use the same database, since any of them may be asked.
     pub fn new(database: impl Into<Database>) -> Self {
         let pruner = Pruner::new("gimbal_decisions", "created_ms", DEFAULT_KEEP);
-        Self { database: database.into(), pruner, checks: Arc::new(Semaphore::new(MAX_CHECKS)) }
+        let checks = Arc::new(Semaphore::new(MAX_CHECKS));
+        Self { database: database.into(), pruner, checks, expects_record: true }
+    }
+
+    /// Never rolls back a message without [`DECISION_PROPERTY`], whose producer may keep no rows.
+    pub(crate) fn by_property(database: impl Into<Database>) -> Self {
+        Self { expects_record: false, ..Self::new(database) }
     }
 
     /// Records that the message is to be committed if the transaction is. Call it first in the
@@ -57,9 +68,15 @@ impl Decisions {
         transaction: &mut Transaction<'_, DB>,
         half: &Half,
     ) -> Result<()> {
-        let inserted =
-            DB::execute(transaction, marker(DB::DIALECT, half.message_id(), half.id(), true))
-                .await?;
+        self.record_row(transaction, Key::of_ids(half.message_id(), half.id())).await
+    }
+
+    pub(crate) async fn record_row<DB: Backend>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        key: Key<'_>,
+    ) -> Result<()> {
+        let inserted = DB::execute(transaction, key.insert(DB::DIALECT, true)).await?;
         self.pruner.nudge(&self.database);
         if inserted == 1 { Ok(()) } else { Err(Error::Aborted) }
     }
@@ -86,18 +103,29 @@ impl Decisions {
     }
 
     async fn check(&self, pending: &PendingTransaction) -> Result<Resolution> {
-        let id = id_of(&pending.message)?;
+        let age = pending.stored_at.elapsed().unwrap_or_default();
         // The row of an old message may have been pruned, so there its absence proves nothing.
-        if pending.stored_at.elapsed().unwrap_or_default() < self.pruner.keep / 2 {
-            self.database
-                .connections
-                .execute(marker(self.database.dialect, id, &pending.id, false))
-                .await?;
+        let is_young = age < self.pruner.keep / 2;
+        let ids = Key::of_ids(id_of(&pending.message)?, &pending.id);
+        let by_ids = self.decide(ids, is_young && self.expects_record).await?;
+        match pending.message.property(DECISION_PROPERTY) {
+            Some(property) if by_ids != Resolution::Commit => {
+                self.decide(Key::of_property(property), is_young).await
+            }
+            _ => Ok(by_ids),
+        }
+    }
+
+    /// With `may_roll_back` it waits for an open transaction, and bars one that has not begun.
+    pub(crate) async fn decide(&self, key: Key<'_>, may_roll_back: bool) -> Result<Resolution> {
+        if may_roll_back {
+            self.database.execute_without_timeout(key.insert(self.database.dialect, false)).await?;
         }
         let select = Statement::new(
             "SELECT is_commit FROM gimbal_decisions WHERE message_id = ? AND transaction_id = ?",
         );
-        Ok(match self.database.fetch(select.text(id).text(&*pending.id)).await?.first() {
+        let select = select.text(key.message_id).text(key.transaction_id);
+        Ok(match self.database.fetch(select).await?.first() {
             Some(row) if row.integer(0)? == 1 => Resolution::Commit,
             Some(_) => Resolution::Rollback,
             None => Resolution::Unknown,
@@ -105,9 +133,26 @@ impl Decisions {
     }
 }
 
-/// An application may give two half messages one message id.
-fn marker(dialect: Dialect, message_id: &str, transaction_id: &str, is_commit: bool) -> Statement {
-    let columns = "gimbal_decisions (message_id, transaction_id, is_commit)";
-    let row = format!("{columns} VALUES (?, ?, {})", u8::from(is_commit));
-    Statement::new(dialect.insert_new(&row)).text(message_id).text(transaction_id)
+/// Of a row in `gimbal_decisions`.
+#[derive(Clone, Copy)]
+pub(crate) struct Key<'a> {
+    message_id: &'a str,
+    transaction_id: &'a str,
+}
+
+impl<'a> Key<'a> {
+    /// An application may give two half messages one message id.
+    fn of_ids(message_id: &'a str, transaction_id: &'a str) -> Self {
+        Self { message_id, transaction_id }
+    }
+
+    pub fn of_property(value: &'a str) -> Self {
+        Self { message_id: value, transaction_id: "" }
+    }
+
+    fn insert(self, dialect: Dialect, is_commit: bool) -> Statement {
+        let columns = "gimbal_decisions (message_id, transaction_id, is_commit)";
+        let row = format!("{columns} VALUES (?, ?, {})", u8::from(is_commit));
+        Statement::new(dialect.insert_new(&row)).text(self.message_id).text(self.transaction_id)
+    }
 }

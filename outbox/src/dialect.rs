@@ -13,9 +13,9 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// By a URL's scheme, such as `postgres://…`, or by the scheme alone.
+    /// By a URL's scheme, such as `postgres://…`, or by the scheme alone. It may follow `jdbc:`.
     pub fn of_url(url: &str) -> crate::Result<Self> {
-        match url.trim().split(':').next().unwrap_or_default().to_lowercase().as_str() {
+        match crate::url::split_scheme(url).0.to_lowercase().as_str() {
             "postgres" | "postgresql" => Ok(Self::Postgres),
             "mysql" | "mariadb" => Ok(Self::MySql),
             "sqlite" => Ok(Self::Sqlite),
@@ -105,15 +105,6 @@ impl Dialect {
             Self::Postgres => "ALTER TABLE gimbal_inbox ADD COLUMN topics text",
             Self::MySql => "ALTER TABLE gimbal_inbox ADD COLUMN topics MEDIUMBLOB",
             Self::Sqlite => "ALTER TABLE gimbal_inbox ADD COLUMN topics TEXT",
-        }
-    }
-
-    /// While a change of a table waits for an open transaction, all others wait behind it.
-    pub(crate) fn limit_lock_waits(self) -> &'static str {
-        match self {
-            Self::Postgres => "SET lock_timeout = '5s'",
-            Self::MySql => "SET lock_wait_timeout = 5",
-            Self::Sqlite => "PRAGMA busy_timeout = 5000",
         }
     }
 

@@ -14,9 +14,15 @@ pub enum Error {
     /// The tables have not been created.
     #[error("{0}; create the tables with `gimbal outbox init`")]
     MissingTable(String),
-    /// A checker has rolled the half message back. Roll the transaction back too.
+    /// The half message is rolled back. If its transaction is still open, roll that back too.
     #[error("the half message has been rolled back; roll back, and begin again with a new one")]
     Aborted,
+    /// It is not known whether the transaction has committed. Its half message follows it either way.
+    #[error("it is unknown whether the transaction has committed ({0}); look before repeating it")]
+    OutcomeUnknown(String),
+    /// The broker has not confirmed a half message, so no transaction was begun.
+    #[error("{0}")]
+    Broker(gimbal_client::Error),
     /// Another consumer has claimed the message, and has not finished.
     #[error("another consumer is handling this message; let it be delivered again")]
     Busy,

@@ -1,11 +1,10 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use gimbal_client::Message;
+use sha2::{Digest, Sha256};
 use sqlx::Transaction;
-use tokio::sync::Mutex;
-use tokio::time::Instant;
 
 use crate::driver::Statement;
 use crate::pruning::Pruner;
@@ -45,8 +44,8 @@ pub struct Inbox {
 #[derive(Debug, Default)]
 struct TopicsColumn {
     exists: AtomicBool,
-    /// When adding it last failed. One caller at a time tries.
-    failed_at: Mutex<Option<Instant>>,
+    /// When adding it was last tried.
+    tried_at: Mutex<Option<Instant>>,
 }
 
 impl Inbox {
@@ -76,17 +75,80 @@ impl Inbox {
     ) -> Result<bool> {
         checked("the consumer's name", &self.consumer)?;
         let id = id_of(message)?;
-        let has_column = self.ensure_column(transaction).await?;
-        let changed = match message.topic() {
-            Some(topic) if has_column => self.record_with_topic(transaction, id, topic).await?,
-            _ => {
-                let row = "gimbal_inbox (consumer, message_id) VALUES (?, ?)";
-                let insert = Statement::new(DB::DIALECT.insert_new(row));
-                DB::execute(transaction, insert.text(&*self.consumer).text(id)).await?
+        let has_column = self.has_column(transaction).await?;
+        let is_new = match message.topic() {
+            None => self.insert(transaction, id).await?,
+            Some(topic) if has_column => {
+                self.record_with_topic(transaction, id, topic).await? == 1
+                    || (self.lists_no_topics(transaction, id).await?
+                        && self.insert_topic_row(transaction, id, topic).await?)
             }
+            Some(topic) => self.record_without_column(transaction, id, topic).await?,
         };
+        if !has_column {
+            self.add_column_later();
+        }
         self.pruner.nudge(&self.database);
-        Ok(changed == 1)
+        Ok(is_new)
+    }
+
+    async fn insert<DB: Backend>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        id: &str,
+    ) -> Result<bool> {
+        let insert = DB::DIALECT.insert_new("gimbal_inbox (consumer, message_id) VALUES (?, ?)");
+        let insert = Statement::new(insert).text(&*self.consumer).text(id);
+        Ok(DB::execute(transaction, insert).await? == 1)
+    }
+
+    /// Each topic of the id gets a row of its own. One more row, for the empty topic, marks the id
+    /// as recorded in this way.
+    async fn record_without_column<DB: Backend>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        id: &str,
+        topic: &str,
+    ) -> Result<bool> {
+        if self.insert(transaction, id).await? {
+            self.insert(transaction, &topic_row_id(id, "")).await?;
+        }
+        if self.insert_topic_row(transaction, id, topic).await? {
+            return Ok(true);
+        }
+        // Another consumer may have just added the column, and recorded the id there.
+        Ok(self.has_column(transaction).await?
+            && self.record_with_topic(transaction, id, topic).await? == 1)
+    }
+
+    /// Asked first, because MySQL would lock the gap in which it finds no mark.
+    async fn lists_no_topics<DB: Backend>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        id: &str,
+    ) -> Result<bool> {
+        // MySQL's snapshot may be older than the row, which this transaction has locked already.
+        let newest = if DB::DIALECT == Dialect::MySql { " FOR UPDATE" } else { "" };
+        let select = Statement::new(format!(
+            "SELECT 1 FROM gimbal_inbox WHERE consumer = ? AND message_id = ? AND topics IS NULL{newest}"
+        ));
+        Ok(!DB::fetch(transaction, select.text(&*self.consumer).text(id)).await?.is_empty())
+    }
+
+    /// Inserts nothing unless [`Self::record_without_column`] has marked the id.
+    async fn insert_topic_row<DB: Backend>(
+        &self,
+        transaction: &mut Transaction<'_, DB>,
+        id: &str,
+        topic: &str,
+    ) -> Result<bool> {
+        let insert = Statement::new(DB::DIALECT.insert_new(
+            "gimbal_inbox (consumer, message_id) \
+             SELECT consumer, ? FROM gimbal_inbox WHERE consumer = ? AND message_id = ?",
+        ));
+        let (row, mark) = (topic_row_id(id, topic), topic_row_id(id, ""));
+        let insert = insert.text(&*row).text(&*self.consumer).text(&*mark);
+        Ok(DB::execute(transaction, insert).await? == 1)
     }
 
     /// An id has one row, which lists its topics. So a consumer that records ids alone meets the
@@ -127,43 +189,43 @@ impl Inbox {
         }
     }
 
-    /// Adds the column `topics` to a table that lacks it, and says whether it can be used.
-    async fn ensure_column<DB: Backend>(
-        &self,
-        transaction: &mut Transaction<'_, DB>,
-    ) -> Result<bool> {
+    async fn has_column<DB: Backend>(&self, transaction: &mut Transaction<'_, DB>) -> Result<bool> {
         // In SQLite the caller may hold the only write lock, and a read before the first write
         // keeps that write from waiting its turn. There the column is added once it is missed.
         if DB::DIALECT == Dialect::Sqlite || self.column.exists.load(Ordering::Relaxed) {
             return Ok(true);
         }
-        let find = || Statement::new(DB::DIALECT.find_topics_column());
-        if DB::fetch(transaction, find()).await?.is_empty() {
-            let mut failed_at = self.column.failed_at.lock().await;
-            if self.column.exists.load(Ordering::Relaxed) {
-                return Ok(true);
-            }
-            if failed_at.is_some_and(|at| at.elapsed() < ALTER_AGAIN_AFTER) {
-                return Ok(false);
-            }
-            let added = self.database.add_topics_column().await;
-            // That ran on a connection of its own, which may see another schema.
-            if DB::fetch(transaction, find()).await?.is_empty() {
-                let cause = added.err().map_or("it does not show".into(), |it| it.to_string());
-                tracing::error!(
-                    "gimbal_inbox lacks its column topics, which cannot be added ({cause}), so two \
-                     topics' messages with one id count as one; run `gimbal outbox init` as the \
-                     table's owner"
-                );
-                *failed_at = Some(Instant::now());
-                return Ok(false);
-            }
-            self.column.exists.store(true, Ordering::Relaxed);
-            return Ok(true);
-        }
-        self.column.exists.store(true, Ordering::Relaxed);
-        Ok(true)
+        let find = Statement::new(DB::DIALECT.find_topics_column());
+        let exists = !DB::fetch(transaction, find).await?.is_empty();
+        self.column.exists.fetch_or(exists, Ordering::Relaxed);
+        Ok(exists)
     }
+
+    /// The change waits for the caller's transaction, which has used the table. The caller cannot
+    /// wait for the change instead: MySQL fails a transaction that is older than a change of its
+    /// table, and behind a pooler the caller may hold the last session.
+    fn add_column_later(&self) {
+        let mut tried_at = self.column.tried_at.lock().expect("nothing panics under it");
+        if tried_at.is_some_and(|at| at.elapsed() < ALTER_AGAIN_AFTER) {
+            return;
+        }
+        *tried_at = Some(Instant::now());
+        let database = self.database.clone();
+        tokio::spawn(async move {
+            if let Err(error) = database.add_topics_column().await {
+                tracing::warn!(
+                    "gimbal_inbox lacks its column topics, which cannot be added ({error}), so a \
+                     message takes three rows; run `gimbal outbox init` as the table's owner"
+                );
+            }
+        });
+    }
+}
+
+/// A digest, since the id alone may fill the column.
+fn topic_row_id(id: &str, topic: &str) -> String {
+    let digest = Sha256::digest(format!("{topic} {id}"));
+    digest.iter().fold("topic:".into(), |text, byte| format!("{text}{byte:02x}"))
 }
 
 pub(crate) fn id_of(message: &Message) -> Result<&str> {

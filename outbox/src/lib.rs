@@ -3,7 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Send a message if and only if a transaction commits | [`enqueue`] and a [`Relay`] |
-//! | Do the same with half messages | [`Decisions`] |
+//! | Do the same with half messages | [`HalfProducer`] |
 //! | Apply a message to a database once | [`Inbox`] |
 //! | Act on a message outside any database | `RedisInbox`, with the feature `redis` |
 //!
@@ -34,6 +34,7 @@ mod decisions;
 mod dialect;
 mod driver;
 mod error;
+mod half_producer;
 mod inbox;
 mod pruning;
 mod publisher;
@@ -41,6 +42,7 @@ mod publisher;
 mod redis_inbox;
 mod relay;
 mod row;
+mod url;
 
 pub use backlog::{Backlog, Problem};
 pub use database::Database;
@@ -48,6 +50,7 @@ pub use decisions::Decisions;
 pub use dialect::Dialect;
 pub use driver::Backend;
 pub use error::{Error, Result};
+pub use half_producer::{HalfProducer, HalfTransaction};
 pub use inbox::Inbox;
 pub use publisher::{PublishError, Publisher};
 #[cfg(feature = "redis")]

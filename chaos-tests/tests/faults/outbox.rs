@@ -3,76 +3,93 @@
 mod checker;
 mod command_line;
 mod inbox;
+mod mysql_login;
+mod pooler;
 mod redis;
 mod relay;
 mod servers;
 mod shop;
 mod topics;
+mod urls;
 
 use std::time::{Duration, Instant};
 
 use gimbal_chaos_tests::{Cluster, PATIENCE, block_on, wait_for};
 use gimbal_client::{Client, Delivery, Message, Start, TopicOptions};
-use gimbal_outbox::sqlx::{self, AssertSqlSafe, Pool, Transaction};
+use gimbal_outbox::sqlx::{self, AssertSqlSafe, Connection, Executor, Pool, Row, Transaction};
 use gimbal_outbox::{Backend, Database, Dialect};
 
-use self::servers::Server;
+use self::servers::{Product, Server, postgres_options};
 
 const BRIEF: Duration = Duration::from_millis(20);
 
+/// Its statements are not prepared, so they are safe behind a pooler.
 trait Db: Backend {
+    fn options(url: &str) -> <Self::Connection as Connection>::Options;
     /// Gives the first column.
     async fn run(on: &mut Self::Connection, sql: &str) -> sqlx::Result<Vec<i64>>;
     /// Gives the number of rows that it changed.
     async fn change(on: &mut Self::Connection, sql: &str) -> sqlx::Result<u64>;
 }
 
-macro_rules! on_each_database {
-    ($($(#[$stock:meta])? $name:ident: $database:ty),*) => {$(
+macro_rules! db {
+    ($database:ty, $options:expr) => {
         impl Db for $database {
+            fn options(url: &str) -> <Self::Connection as Connection>::Options {
+                $options(url)
+            }
+
             async fn run(on: &mut Self::Connection, sql: &str) -> sqlx::Result<Vec<i64>> {
-                sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false).fetch_all(on).await
+                on.fetch_all(AssertSqlSafe(sql)).await?.iter().map(|row| row.try_get(0)).collect()
             }
 
             async fn change(on: &mut Self::Connection, sql: &str) -> sqlx::Result<u64> {
-                let done = sqlx::query(AssertSqlSafe(sql)).persistent(false).execute(on).await?;
-                Ok(done.rows_affected())
+                Ok(on.execute(AssertSqlSafe(sql)).await?.rows_affected())
             }
         }
+    };
+}
+db!(sqlx::Postgres, postgres_options);
+db!(sqlx::MySql, |url: &str| url.parse().unwrap());
+db!(sqlx::Sqlite, |url: &str| url.parse().unwrap());
 
+macro_rules! on_each_database {
+    ($($(#[$stock:meta])? $name:ident: $database:ty = $product:expr),*) => {$(
         mod $name {
             use super::*;
 
             #[test]
             fn the_suite_passes() {
-                suite::<$database>();
+                suite::<$database>(|cluster| Server::start($product, cluster));
             }
 
             #[test]
             $(#[$stock])?
             fn the_stock_matches_the_orders_whatever_is_killed() {
-                shop::run::<$database>();
+                shop::run::<$database>($product);
             }
         }
     )*};
 }
 on_each_database!(
     #[ignore = "long: scripts/soak runs it"]
-    sqlite: sqlx::Sqlite,
-    postgres: sqlx::Postgres,
+    sqlite: sqlx::Sqlite = Product::Sqlite,
+    postgres: sqlx::Postgres = Product::Postgres,
     #[ignore = "long: scripts/soak runs it"]
-    mariadb: sqlx::MySql
+    mysql: sqlx::MySql = Product::MySql,
+    #[ignore = "long: scripts/soak runs it"]
+    mariadb: sqlx::MySql = Product::MariaDb
 );
 
 /// One server and one broker serve all, each test with a database and a topic of its own.
-fn suite<D: Db>() {
+fn suite<D: Db>(start_server: fn(&mut Cluster) -> Option<Server>) {
     let mut cluster = Cluster::standalone(&[
         "--auto-create-topics=false",
         "--transaction-first-check=200ms",
         "--transaction-check-interval=200ms",
         "--transaction-max-checks=1000",
     ]);
-    let Some(mut server) = Server::start(D::DIALECT, &mut cluster) else { return };
+    let Some(mut server) = start_server(&mut cluster) else { return };
     type Test<D> = (&'static str, fn(&Stage<D>));
     let tests: [Test<D>; _] = [
         ("committed", relay::what_commits_is_published_at_once_and_pruned),
@@ -94,6 +111,10 @@ fn suite<D: Db>() {
     }
     topics::an_inbox_without_topics_gains_them::<D>(&server, &cluster);
     relay::a_send_that_times_out_is_not_overtaken::<D>(&server, &mut cluster);
+    if server.product == Product::MySql {
+        mysql_login::the_relay_logs_in_again_after_a_restart(&mut server, &cluster);
+    }
+    urls::every_parameter_is_applied_or_refused::<D>(&server, &cluster);
     command_line::run::<D>(&mut cluster, &mut server);
 }
 
@@ -108,8 +129,8 @@ struct Stage<D: Db> {
 
 impl<D: Db> Stage<D> {
     fn new(name: &'static str, server: &Server, cluster: &Cluster) -> Self {
-        let (url, client) = (server.create_database::<D>(name), cluster.client());
-        let pool = block_on(Pool::<D>::connect(&url)).unwrap();
+        let (url, client) = (server.create_database(name), cluster.client());
+        let pool = block_on(Pool::<D>::connect_with(D::options(&url))).unwrap();
         if D::DIALECT == Dialect::Sqlite {
             let wal = sqlx::SqlitePool::connect(&url);
             block_on(async { sqlx::query("PRAGMA journal_mode = WAL").execute(&wal.await?).await })

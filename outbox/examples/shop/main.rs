@@ -10,7 +10,7 @@ mod orders;
 mod stock;
 
 use gimbal_client::{Client, HandlerError};
-use gimbal_outbox::sqlx::{self, AssertSqlSafe, Pool};
+use gimbal_outbox::sqlx::{self, AssertSqlSafe, Executor, Pool, Row};
 use gimbal_outbox::{Backend, Database, Dialect};
 
 const TOPIC: &str = "orders";
@@ -44,7 +44,8 @@ async fn run<DB: Sql>(words: &[String]) -> Result {
 
 /// Lets the example run on all three databases. A real service has one, and calls sqlx directly.
 trait Sql: Backend {
-    /// Gives the first column. The statements here hold numbers only.
+    /// Gives the first column. The statements here hold numbers only. They are not prepared, which
+    /// outside a transaction would be unsafe behind PgBouncer.
     fn run(on: &mut Self::Connection, sql: String)
     -> impl Future<Output = Result<Vec<i64>>> + Send;
 }
@@ -53,7 +54,8 @@ macro_rules! sql {
     ($($database:ty),*) => {$(
         impl Sql for $database {
             async fn run(on: &mut Self::Connection, sql: String) -> Result<Vec<i64>> {
-                Ok(sqlx::query_scalar(AssertSqlSafe(sql)).persistent(false).fetch_all(on).await?)
+                let rows = on.fetch_all(AssertSqlSafe(sql)).await?;
+                rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
             }
         }
     )*};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use gimbal_client::{Client, Message};
 use gimbal_outbox::sqlx::{Pool, Transaction};
-use gimbal_outbox::{Database, Decisions, Relay, enqueue};
+use gimbal_outbox::{Database, HalfProducer, Relay, enqueue};
 use tokio::time::sleep;
 
 use crate::{ITEMS, Result, Sql, TOPIC};
@@ -35,20 +35,14 @@ pub async fn with_outbox<DB: Sql>(pool: Pool<DB>, client: Client, count: i64) ->
 }
 
 pub async fn with_half_messages<DB: Sql>(pool: Pool<DB>, client: Client, count: i64) -> Result {
-    let decisions = Decisions::new(pool.clone());
-    let producer = client.producer(TOPIC).with_checker(decisions.checker());
-    // After any error, the checker decides the message.
+    let producer = HalfProducer::new(pool.clone(), &client, TOPIC);
     place_all(&pool, count, async |order| {
-        let half = producer.send_half(order.message()).await?;
-        let mut transaction = pool.begin().await?;
-        decisions.record(&mut transaction, &half).await?;
+        let mut transaction = producer.begin(order.message()).await?;
         order.save(&mut transaction).await?;
         if order.is_declined() {
-            transaction.rollback().await?;
-            return Ok(half.rollback().await?);
+            return Ok(transaction.rollback().await?);
         }
-        transaction.commit().await?;
-        Ok(half.commit().await?)
+        Ok(transaction.commit().await?)
     })
     .await?;
     // A service would run on. This one ends, so it first lets the checker finish.

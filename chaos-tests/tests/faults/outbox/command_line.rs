@@ -100,7 +100,7 @@ fn bad_urls_are_explained(cluster: &Cluster, server: &Server, dialect: Dialect) 
     }
 }
 
-fn refusal(cluster: &Cluster, url: &str) -> String {
+pub fn refusal(cluster: &Cluster, url: &str) -> String {
     let output = cluster.cli(&["outbox", "status", "--database", url]);
     assert!(!output.status.success() && !format!("{output:?}").contains(PASSWORD), "{output:?}");
     output.stderr

@@ -1,4 +1,6 @@
 //! Database servers and other programs beside a cluster. They die with it at the latest.
+//!
+//! The compatibility tests compile this file too.
 
 use std::fs::{self, File};
 use std::os::unix::fs::chown;
@@ -7,15 +9,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{env, thread};
 
-use gimbal_chaos_tests::skip;
+use gimbal_chaos_tests::{Cluster, block_on, skip, wait_for};
+use gimbal_outbox::Dialect;
+use gimbal_outbox::sqlx::{self, AssertSqlSafe, Connection, Executor};
 use rustix::process::{Pid, Signal, geteuid, kill_process};
-use sqlx::Connection;
 use tempfile::TempDir;
 
-use super::*;
-
 pub const PASSWORD: &str = "hunter2-secret";
-/// PostgreSQL refuses to run as root.
+/// PostgreSQL and PgBouncer refuse to run as root.
 const NOBODY: u32 = 65534;
 
 /// A program that can be killed and started again.
@@ -70,34 +71,78 @@ impl Drop for Process {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Product {
+    Postgres,
+    /// MySQL itself, without TLS.
+    MySql,
+    MariaDb,
+    Sqlite,
+}
+
 pub struct Server {
-    dialect: Dialect,
+    pub product: Product,
     /// SQLite has none.
     process: Option<Process>,
-    address: String,
+    pooler: Option<Process>,
+    /// The pooler's, if there is one.
+    pub address: String,
     root: TempDir,
 }
 
 impl Server {
     /// `None` if it is not installed.
-    pub fn start(dialect: Dialect, cluster: &mut Cluster) -> Option<Self> {
+    pub fn start(product: Product, cluster: &mut Cluster) -> Option<Self> {
         let (root, address) =
             (TempDir::with_prefix("gimbal-test-").unwrap(), cluster.spare_address());
-        let port = address.rsplit(':').next().unwrap();
-        let command = match dialect {
-            Dialect::Postgres => Some(postgres(root.path(), port)?),
-            Dialect::MySql => Some(mariadb(root.path(), port)?),
-            _ => None,
+        let command = match product {
+            Product::Postgres => Some(postgres(root.path(), port_of(&address))?),
+            Product::MySql => Some(mysql(root.path(), port_of(&address))?),
+            Product::MariaDb => Some(mariadb(root.path(), port_of(&address))?),
+            Product::Sqlite => None,
         };
         let process = command.map(|it| Process::start(it, cluster, root.path().join("server.log")));
-        let mut server = Self { dialect, process, address, root };
+        let mut server = Self { product, process, pooler: None, address, root };
         server.wait_until_up();
         // MariaDB's new files outlive a kill only after one clean stop.
-        if let (Dialect::MySql, Some(process)) = (dialect, &mut server.process) {
+        if let (Product::MariaDb, Some(process)) = (product, &mut server.process) {
             assert!(process.signal(Signal::TERM).success());
             server.wait_until_up();
         }
         Some(server)
+    }
+
+    /// PostgreSQL behind PgBouncer in transaction mode, with more `settings` for the latter.
+    pub fn start_pooled(cluster: &mut Cluster, settings: &str) -> Option<Self> {
+        let program = find("pgbouncer", "PgBouncer")?;
+        let (mut server, address) =
+            (Self::start(Product::Postgres, cluster)?, cluster.spare_address());
+        // Round robin gives a client another session whenever there is one.
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={}\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\n\
+             auth_type = plain\nauth_file = users\nmax_client_conn = 200\nserver_login_retry = 1\n\
+             pool_mode = transaction\nserver_round_robin = 1\n{settings}\n",
+            port_of(&server.address),
+            port_of(&address)
+        );
+        fs::write(server.file("pgbouncer.ini"), settings).unwrap();
+        let users = format!("\"app\" \"{PASSWORD}\"\n\"guest\" \"{PASSWORD}\"\n");
+        fs::write(server.file("users"), users).unwrap();
+        let mut command = unprivileged(&program, server.root.path());
+        command.arg("pgbouncer.ini");
+        server.pooler = Some(Process::start(command, cluster, server.file("pgbouncer.log")));
+        server.address = address;
+        server.wait_until_up();
+        Some(server)
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        match self.product {
+            Product::Postgres => Dialect::Postgres,
+            Product::MySql | Product::MariaDb => Dialect::MySql,
+            Product::Sqlite => Dialect::Sqlite,
+        }
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -105,60 +150,55 @@ impl Server {
     }
 
     pub fn url(&self, name: &str) -> String {
-        match self.dialect {
+        match self.dialect() {
             Dialect::Postgres => format!("postgres://app:{PASSWORD}@{}/{name}", self.address),
             Dialect::MySql => format!("mysql://app:{PASSWORD}@{}/{name}", self.address),
             _ => format!("sqlite:{}", self.file(name).display()),
         }
     }
 
-    pub fn create_database<D: Db>(&self, name: &str) -> String {
-        match self.dialect {
-            Dialect::Sqlite => drop(File::create(self.file(name)).unwrap()),
-            _ => block_on(async {
-                let mut connection = D::Connection::connect(&self.own_url()).await.unwrap();
-                D::run(
-                    &mut connection,
-                    &format!("CREATE DATABASE `{name}`").replace('`', self.quote()),
-                )
-                .await
-                .unwrap();
-            }),
+    /// Gives its URL.
+    pub fn create_database(&self, name: &str) -> String {
+        match self.dialect() {
+            Dialect::Postgres => self.run(&format!("CREATE DATABASE \"{name}\"")).unwrap(),
+            Dialect::MySql => self.run(&format!("CREATE DATABASE `{name}`")).unwrap(),
+            _ => drop(File::create(self.file(name)).unwrap()),
         }
         self.url(name)
     }
 
-    fn quote(&self) -> &str {
-        if self.dialect == Dialect::MySql { "`" } else { "\"" }
-    }
-
-    fn own_url(&self) -> String {
-        self.url(if self.dialect == Dialect::Postgres { "postgres" } else { "" })
+    /// On a new connection, outside the tests' databases.
+    pub fn run(&self, sql: &str) -> sqlx::Result<()> {
+        let sql = AssertSqlSafe(sql);
+        block_on(async {
+            if self.product == Product::Postgres {
+                let options = postgres_options(&self.url("postgres"));
+                sqlx::PgConnection::connect_with(&options).await?.execute(sql).await.map(drop)
+            } else {
+                sqlx::MySqlConnection::connect(&self.url("")).await?.execute(sql).await.map(drop)
+            }
+        })
     }
 
     pub fn kill(&mut self) {
-        self.process.iter_mut().for_each(Process::kill);
+        self.pooler.iter_mut().chain(&mut self.process).for_each(Process::kill);
     }
 
     /// Starts it if it is down. PostgreSQL refuses to until the children of a killed one have ended.
     pub fn wait_until_up(&mut self) {
-        let (url, dialect) = (self.own_url(), self.dialect);
-        let Some(process) = &mut self.process else { return };
-        wait_for("the database", || {
-            process.start_if_down();
-            let connected = match dialect {
-                Dialect::Postgres => block_on(sqlx::PgConnection::connect(&url)).map(drop),
-                _ => block_on(sqlx::MySqlConnection::connect(&url)).map(drop),
-            };
-            connected.map_err(|error| error.to_string())
-        });
+        if self.process.is_some() {
+            wait_for("the database", || {
+                self.process.iter_mut().chain(&mut self.pooler).for_each(Process::start_if_down);
+                self.run("SELECT 1").map_err(|error| error.to_string())
+            });
+        }
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         // Only so does it end its children, and free its shared memory.
-        if let (Dialect::Postgres, Some(process)) = (self.dialect, &mut self.process)
+        if let (Product::Postgres, Some(process)) = (self.product, &mut self.process)
             && process.exit().is_none()
         {
             process.signal(Signal::QUIT);
@@ -166,15 +206,30 @@ impl Drop for Server {
     }
 }
 
+/// PgBouncer's defaults refuse the startup parameter `extra_float_digits`.
+pub fn postgres_options(url: &str) -> sqlx::postgres::PgConnectOptions {
+    url.parse::<sqlx::postgres::PgConnectOptions>().unwrap().extra_float_digits(None)
+}
+
+fn port_of(address: &str) -> &str {
+    address.rsplit(':').next().unwrap()
+}
+
+fn unprivileged(program: &Path, root: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(root);
+    if geteuid().is_root() {
+        chown(root, Some(NOBODY), Some(NOBODY)).unwrap();
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
+}
+
 fn postgres(root: &Path, port: &str) -> Option<Command> {
     let initdb = find("initdb", "PostgreSQL")?;
     let command = |program: &Path| {
-        let mut command = Command::new(program);
-        command.current_dir(root).args(["-D", "data"]);
-        if geteuid().is_root() {
-            chown(root, Some(NOBODY), Some(NOBODY)).unwrap();
-            command.uid(NOBODY).gid(NOBODY);
-        }
+        let mut command = unprivileged(program, root);
+        command.args(["-D", "data"]);
         command
     };
     fs::write(root.join("password"), PASSWORD).unwrap();
@@ -185,6 +240,38 @@ fn postgres(root: &Path, port: &str) -> Option<Command> {
     server.args(["-h", "127.0.0.1", "-p", port, "-k", "", "-c", "dynamic_shared_memory_type=mmap"]);
     // Otherwise a start after a kill syncs each file in turn.
     server.args(["-c", "fsync=off"]);
+    Some(server)
+}
+
+fn mysql(root: &Path, port: &str) -> Option<Command> {
+    // MariaDB installs a `mysqld` too.
+    let is_mysql = |program: &PathBuf| {
+        let version = Command::new(program).arg("--version").output().unwrap().stdout;
+        !String::from_utf8_lossy(&version).contains("MariaDB")
+    };
+    let Some(program) = installed("mysqld").find(is_mysql) else {
+        skip("MySQL 8, whose mysqld is on the PATH");
+        return None;
+    };
+    let command = || {
+        let mut command = Command::new(&program);
+        command.args(["--no-defaults", "--skip-log-bin", "--performance-schema=OFF"]);
+        command.args(["--innodb-redo-log-capacity=16M", "--innodb-buffer-pool-size=64M"]);
+        command.args(["--innodb-flush-method=nosync", "--innodb-doublewrite=OFF"]);
+        command.arg(format!("--datadir={}", root.join("data").display()));
+        command.args(geteuid().is_root().then_some("--user=root"));
+        command
+    };
+    let user = format!(
+        "CREATE USER app IDENTIFIED BY '{PASSWORD}';\nGRANT ALL ON *.* TO app WITH GRANT OPTION;\n"
+    );
+    fs::write(root.join("user.sql"), user).unwrap();
+    let init_file = format!("--init-file={}", root.join("user.sql").display());
+    let made = command().args(["--initialize-insecure", &init_file]).output().unwrap();
+    assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+    let mut server = command();
+    server.args(["--bind-address=127.0.0.1", "--skip-name-resolve", "--socket=socket"]);
+    server.args(["--mysqlx=OFF", "--tls-version=", &format!("--port={port}")]);
     Some(server)
 }
 
@@ -204,16 +291,18 @@ fn mariadb(root: &Path, port: &str) -> Option<Command> {
     Some(server)
 }
 
-/// Debian keeps some servers off the `PATH`.
 pub fn find(program: &str, needed: &str) -> Option<PathBuf> {
-    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders = versions.map(|it| it.path().join("bin")).chain(env::split_paths(&path));
-    let found = folders
-        .chain(["/usr/sbin".into()])
-        .find_map(|it| it.join(program).canonicalize().ok().map(|_| it.join(program)));
+    let found = installed(program).next();
     if found.is_none() {
         skip(needed);
     }
     found
+}
+
+/// Debian keeps some servers off the `PATH`.
+fn installed(program: &str) -> impl Iterator<Item = PathBuf> {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let path = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    let folders = versions.map(|it| it.path().join("bin")).chain(path).chain(["/usr/sbin".into()]);
+    folders.map(move |folder| folder.join(program)).filter(|file| file.exists())
 }

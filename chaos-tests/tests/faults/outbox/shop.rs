@@ -30,7 +30,7 @@ const VICTIMS: [Victim; 6] = [
 const MAX_ORDERS_PER_KILL: i64 = 300;
 
 /// `GIMBAL_TEST_ORDERS` makes it longer.
-pub fn run<D: Db>() {
+pub fn run<D: Db>(product: Product) {
     let total: i64 = env::var("GIMBAL_TEST_ORDERS").map_or(600, |it| it.parse().unwrap());
     let shop = shop_binary();
     let checks = [
@@ -39,7 +39,7 @@ pub fn run<D: Db>() {
         "--transaction-max-checks=1000",
     ];
     let mut cluster = Cluster::start_with(&checks);
-    let Some(mut server) = Server::start(D::DIALECT, &mut cluster) else { return };
+    let Some(mut server) = Server::start(product, &mut cluster) else { return };
     let [orders, stock] = ["orders", "stock"].map(|name| Stage::<D>::new(name, &server, &cluster));
     block_on(orders.database.create_tables()).unwrap();
     let retries = GroupOptions::default().with_retry_delays([5 * BRIEF]).with_max_attempts(10_000);

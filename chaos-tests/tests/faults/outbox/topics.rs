@@ -107,6 +107,8 @@ pub fn an_inbox_without_topics_gains_them<D: Db>(server: &Server, cluster: &Clus
     let client = cluster.client();
     let [old, order] = ["old", "both"].map(|id| delivered(&client, "orders", id));
     let refund = delivered(&client, "refunds", "both");
+    let [paid, refunded, returned] =
+        ["orders", "refunds", "returns"].map(|topic| delivered(&client, topic, "meanwhile"));
 
     for name in ["by_init", "by_use", "by_owner"] {
         eprintln!("--- {name}");
@@ -116,29 +118,44 @@ pub fn an_inbox_without_topics_gains_them<D: Db>(server: &Server, cluster: &Clus
         stage.sql(&stage.insertion("k", "unsent"));
         let mut url = stage.url.clone();
         if name == "by_owner" {
-            // Of the three, only PostgreSQL checks rights here.
-            if D::DIALECT != Dialect::Postgres {
-                continue;
-            }
-            stage.sql(&format!("CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}'"));
+            let create = match server.product {
+                Product::Postgres => format!("CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}'"),
+                Product::MySql => format!("CREATE USER guest IDENTIFIED BY '{PASSWORD}'"),
+                // They check no rights here.
+                Product::MariaDb | Product::Sqlite => continue,
+            };
+            stage.sql(&create);
             stage.sql("GRANT SELECT, INSERT, UPDATE, DELETE ON gimbal_inbox TO guest");
             url = url.replace("//app:", "//guest:");
         }
         // The handler holds the only connection.
-        let pool = sqlx::pool::PoolOptions::<D>::new().max_connections(1).connect(&url);
-        let pool = block_on(pool).unwrap();
+        let pool = sqlx::pool::PoolOptions::<D>::new().max_connections(1);
+        let pool = block_on(pool.connect_with(D::options(&url))).unwrap();
         let inbox = Inbox::new(pool.clone(), "stock");
         let is_new = |message| block_on(handle(&pool, &inbox, message));
         let early = Message::new("x").with_id("early");
         if name == "by_owner" {
             assert!(!is_new(&old) && is_new(&early) && !is_new(&early));
+            assert!(is_new(&paid), "without the column");
+            assert!(is_new(&refunded), "without the column, an id hides that of another topic");
+            assert!(
+                !is_new(&paid) && !is_new(&refunded) && !is_new_without_topic(&stage, "meanwhile")
+            );
         }
         if name != "by_use" {
             cluster.cli(&["outbox", "init", "--database", &stage.url]).success();
             assert_eq!(stage.sql("SELECT COUNT(topics) FROM gimbal_inbox"), [0]);
         }
 
+        if name == "by_owner" {
+            assert!(
+                !is_new(&paid) && !is_new(&refunded) && is_new(&returned) && !is_new(&returned)
+            );
+        }
         assert!(!is_new(&old));
+        wait_for("the column", || {
+            stage.try_sql("SELECT COUNT(topics) FROM gimbal_inbox").map_err(|it| it.to_string())
+        });
         assert!(is_new(&order) && is_new(&refund) && !is_new(&order) && !is_new(&refund));
         assert!(!is_new_without_topic(&stage, "both") && is_new_without_topic(&stage, "later"));
         let relay = gimbal_outbox::Relay::builder(stage.pool.clone());
