@@ -336,3 +336,15 @@ tests:
             exp_annotations:
               summary: "b1 turns clients away. Raise its --max-connections and its limit on open files."
       - { alertname: GimbalConnectionsRefused, eval_time: 20m }
+
+  - interval: 1m
+    input_series:
+      - { series: 'gimbal_refused_clients{cluster="c", node_id="b1"}', values: "0 1x10" }
+    alert_rule_test:
+      - { alertname: GimbalRefusedClients, eval_time: 5m }
+      - alertname: GimbalRefusedClients
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster: c }
+            exp_annotations:
+              summary: "Clients are refused, and their applications may not know. `gimbal status` says why."

@@ -139,6 +139,13 @@ groups:
         annotations:
           summary: "A message of {{ $labels.topic }} has waited over 15 minutes for {{ $labels.consumer_group }}. The console names the cause."
 
+      - alert: GimbalRefusedClients
+        expr: max by (cluster) (gimbal_refused_clients) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Clients are refused, and their applications may not know. `gimbal status` says why."
+
       - alert: GimbalParkedKeys
         expr: sum by (cluster, topic, consumer_group) (gimbal_parked_keys) > 0
         for: 1m

@@ -23,12 +23,14 @@ pub fn topic(name: &str, queues: u16) -> Request {
         sync_acks: true,
         sync_flush: true,
         replica_groups: vec!["g".into()],
+        ..Default::default()
     })
 }
 
 pub fn group(name: &str, revision: u64, max_attempts: u32) -> Request {
     let (retry_delays_ms, on_exhausted) = (vec![10_000; 64], OnExhausted::Park);
-    let policy = Policy { max_attempts, retry_delays_ms, on_exhausted, batch_per_key: 1 };
+    let policy =
+        Policy { max_attempts, retry_delays_ms, on_exhausted, batch_per_key: 1, order: None };
     let start = Some(Start::Earliest);
     Request::DefineGroup(GroupDefinition { name: name.into(), revision, start, policy })
 }

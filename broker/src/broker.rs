@@ -212,6 +212,11 @@ impl Broker {
         self.0.calls.topic(name, deadline).await
     }
 
+    /// For a refusal that the client's library may keep from its application.
+    pub fn report_refusal(&self, client: crate::RefusedClient) {
+        self.0.calls.report_refusal(client);
+    }
+
     pub fn classic(&self) -> Classic {
         Classic::new(self.0.calls.clone())
     }

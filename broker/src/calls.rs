@@ -14,7 +14,9 @@ mod keys;
 mod locator;
 mod measuring;
 mod names;
+mod namespaces;
 mod parts;
+mod refusals;
 mod resetting;
 mod sending;
 mod spread_receive;
@@ -37,6 +39,7 @@ use gimbal_proto::v1::{Code, Empty, Failure, Reply, Request};
 
 pub(crate) use self::definitions::{consumer_group, group_definition, topic_definition, topic_of};
 pub(crate) use self::names::check_name;
+use self::refusals::Reported;
 use self::spread_receive::Reclaims;
 use self::topics::Unresolved;
 use crate::Deadline;
@@ -54,6 +57,7 @@ pub(crate) struct Calls {
     /// Calls to topics that are being looked up, in their order.
     unresolved: Mutex<HashMap<String, Vec<Unresolved>>>,
     reclaims: Reclaims,
+    reported: Reported,
 }
 
 type Answer = BoxFuture<'static, Result<Reply, Failure>>;
@@ -66,6 +70,7 @@ impl Calls {
             auto_create_topics,
             unresolved: Mutex::default(),
             reclaims: Reclaims::default(),
+            reported: Reported::default(),
         }
     }
 
@@ -113,6 +118,7 @@ impl Calls {
             }
             Request::DeleteGroup(it) => Ok(self.clone().delete_group(it.name, deadline).boxed()),
             Request::Measure(measure) => Ok(self.clone().measure(measure, deadline).boxed()),
+            Request::SettleNamespace(it) => Ok(self.clone().settle_namespace(it, deadline).boxed()),
             Request::Reset(reset) => Ok(self.clone().reset(reset, deadline).boxed()),
             Request::Find(find) => Ok(self.clone().find(find, deadline).boxed()),
             Request::RemoveBroker(it) => self.change_nodes(Change::RemoveBroker(it), deadline),
@@ -205,6 +211,7 @@ pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
             return Failure::new(Code::TopicNotFound, problem);
         }
         Refusal::TooManySubscriptions(_) | Refusal::MembersDisagree => Code::InUse,
+        Refusal::GroupExists(_) => Code::AlreadyExists,
         Refusal::KeepsOwnOffsets => Code::BadRequest,
         Refusal::TopicReplaced | Refusal::ClockInDoubt | Refusal::UnknownMember => {
             Code::Unavailable

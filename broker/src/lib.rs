@@ -19,6 +19,8 @@ mod setting_status;
 mod usage;
 mod writer;
 
+pub use gimbal_delivery::RefusedClient;
+
 pub use broker::{Broker, BrokerConfig, BrokerError, DEFAULT_SEGMENT_BYTES, TransactionChecks};
 pub use broker::{MIN_RETENTION, MIN_RETENTION_BYTES, check_node_name};
 pub use calls::classic;

@@ -6,7 +6,7 @@ mod reset;
 
 use anyhow::{Result, bail};
 use clap::{Subcommand, value_parser};
-use gimbal_client::{Client, Group, GroupOptions, OnExhausted, Start};
+use gimbal_client::{Client, Group, GroupOptions, OnExhausted, Order, Start};
 use serde_json::{Value, json};
 
 use crate::confirm::Confirmation;
@@ -80,6 +80,10 @@ pub struct SettingsArgs {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     batch_per_key: Option<u32>,
 
+    /// With `queue`, messages without a message group keep their order within each queue [new: key, until it has had an orderly classic consumer]
+    #[arg(long, value_name = "key|queue", value_parser = values::order)]
+    order: Option<Order>,
+
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -90,6 +94,7 @@ impl SettingsArgs {
             && self.max_attempts.or(self.batch_per_key).is_none()
             && self.retry_delays.is_none()
             && self.on_exhausted.is_none()
+            && self.order.is_none()
     }
 
     fn laid_over(&self, mut options: GroupOptions) -> GroupOptions {
@@ -97,6 +102,7 @@ impl SettingsArgs {
         options = self.max_attempts.into_iter().fold(options, GroupOptions::with_max_attempts);
         options = self.on_exhausted.into_iter().fold(options, GroupOptions::with_on_exhausted);
         options = self.batch_per_key.into_iter().fold(options, GroupOptions::with_batch_per_key);
+        options = self.order.into_iter().fold(options, GroupOptions::with_order);
         let delays = self.retry_delays.iter().map(|Durations(delays)| delays.clone());
         delays.fold(options, GroupOptions::with_retry_delays)
     }
@@ -185,6 +191,7 @@ fn settings_json(group: &Group) -> Value {
         "retry_delays_ms": delays.collect::<Value>(),
         "on_exhausted": group.on_exhausted.to_string(),
         "batch_per_key": group.batch_per_key,
+        "order": group.order.map(|order| order.to_string()),
     })
 }
 
@@ -198,10 +205,14 @@ fn settings_table(groups: &[Group]) -> String {
             group.max_attempts.to_string(),
             group.on_exhausted.to_string(),
             group.batch_per_key.to_string(),
+            group.order.map_or("default".to_owned(), |order| order.to_string()),
             delays.collect::<Vec<_>>().join(",").replace(' ', ""),
         ]
     });
-    output::table(["GROUP", "FROM", "ATTEMPTS", "THEN", "BATCH PER KEY", "RETRY DELAYS"], rows)
+    output::table(
+        ["GROUP", "FROM", "ATTEMPTS", "THEN", "BATCH PER KEY", "ORDER", "RETRY DELAYS"],
+        rows,
+    )
 }
 
 fn start_text(start: Start) -> String {

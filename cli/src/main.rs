@@ -26,6 +26,7 @@ mod progress;
 mod recall;
 mod records;
 mod recover;
+mod refused;
 mod send;
 mod server;
 mod settings;

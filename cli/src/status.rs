@@ -11,7 +11,7 @@ use gimbal_client::{BrokerStatus, ClusterStatus, ControllerStatus, ReplicaGroupS
 use serde_json::{Value, json};
 
 use crate::connect::ClientArgs;
-use crate::output;
+use crate::{output, refused};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -130,6 +130,7 @@ fn to_json(status: &ClusterStatus) -> Value {
         })
     });
     json!({
+        "refused_clients": refused::to_json(&status.refused_clients),
         "waiting_brokers": waiting.collect::<Value>(),
         "format_version": status.format_version,
         "controller_leader": status.controller_leader,
@@ -166,6 +167,7 @@ fn to_text(status: &ClusterStatus) -> String {
     }
     sections.extend(status.replica_groups.iter().map(group_text));
     sections.extend(security::alerts_text(status));
+    sections.extend(refused::to_text(&status.refused_clients));
     sections.join("\n\n")
 }
 

@@ -1,6 +1,7 @@
 //! `gimbal topic`.
 
 mod describe;
+mod namespace;
 
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Subcommand};
@@ -27,6 +28,8 @@ pub enum Command {
         #[command(flatten)]
         client: ClientArgs,
     },
+    /// Move topics from format version 1 into the namespace of their gRPC clients, or leave them
+    Namespace(namespace::Args),
     /// List the topics
     List(ClientArgs),
     /// Show a topic's settings, queues, retained messages and readers
@@ -91,6 +94,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Delete { name, confirmation, client } => {
             delete(&name, confirmation, &client).await
         }
+        Command::Namespace(args) => namespace::run(args).await,
         Command::Describe { name, client } => describe::run(&name, &client).await,
         Command::HotKeys { name, client } => hot_keys(&name, &client).await,
         Command::List(client) => {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, FixedOffset, NaiveDate};
 use gimbal_broker::{MIN_RETENTION, MIN_RETENTION_BYTES, check_node_name};
-use gimbal_client::{Mode, OnExhausted, Start};
+use gimbal_client::{Mode, OnExhausted, Order, Start};
 use gimbal_proto::address::Address;
 use gimbal_security::Scope;
 use tracing::level_filters::LevelFilter;
@@ -190,6 +190,12 @@ pub fn on_exhausted(text: &str) -> Parsed<OnExhausted> {
         .into_iter()
         .find(|action| action.to_string() == wanted)
         .ok_or("expected park, dead-letter or retry-forever".to_owned())
+}
+
+pub fn order(text: &str) -> Parsed<Order> {
+    let wanted = text.to_lowercase();
+    let order = [Order::Key, Order::Queue].into_iter().find(|order| order.to_string() == wanted);
+    order.ok_or("expected key or queue".to_owned())
 }
 
 /// Every unit is binary, with or without its `i`.

@@ -83,6 +83,9 @@ pub struct Group {
     pub on_exhausted: OnExhausted,
     /// How many messages of one message group a receive may get.
     pub batch_per_key: u32,
+    /// `None` is by key, until a classic consumer of the group has consumed in order.
+    /// [`Client::describe_group`] gives the one that is in force.
+    pub order: Option<Order>,
 }
 
 impl Group {
@@ -94,6 +97,7 @@ impl Group {
             retry_delays: Some(self.retry_delays.clone()),
             on_exhausted: self.on_exhausted,
             batch_per_key: Some(self.batch_per_key),
+            order: self.order,
         }
     }
 
@@ -105,6 +109,10 @@ impl Group {
                 v1::OnExhausted::DeadLetter => OnExhausted::DeadLetter,
                 v1::OnExhausted::RetryForever => OnExhausted::RetryForever,
             },
+            order: group.order.map(|_| match group.order() {
+                v1::Order::Key => Order::Key,
+                v1::Order::Queue => Order::Queue,
+            }),
             name: group.name,
             start: group.start.and_then(Start::from_wire),
             max_attempts: group.max_attempts,
@@ -123,6 +131,7 @@ pub struct GroupOptions {
     retry_delays: Option<Vec<Duration>>,
     on_exhausted: OnExhausted,
     batch_per_key: Option<u32>,
+    order: Option<Order>,
 }
 
 impl GroupOptions {
@@ -154,6 +163,11 @@ impl GroupOptions {
         Self { batch_per_key: Some(batch_per_key), ..self }
     }
 
+    /// Sets which messages keep their order. Without this, a group keeps the order that it has.
+    pub fn with_order(self, order: Order) -> Self {
+        Self { order: Some(order), ..self }
+    }
+
     fn into_wire(self, name: &str) -> Result<v1::ConsumerGroup> {
         // The broker would take each of these for "the default".
         if [self.max_attempts, self.batch_per_key].contains(&Some(0))
@@ -176,6 +190,29 @@ impl GroupOptions {
                 OnExhausted::RetryForever => v1::OnExhausted::RetryForever,
             }),
             batch_per_key: self.batch_per_key.unwrap_or(0),
+            order: self.order.map(|order| match order {
+                Order::Key => v1::Order::Key.into(),
+                Order::Queue => v1::Order::Queue.into(),
+            }),
+        })
+    }
+}
+
+/// Which of a group's messages wait for the ones before them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// Those with the same message group.
+    Key,
+    /// Also those without a message group that are in the same queue.
+    Queue,
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Key => "key",
+            Self::Queue => "queue",
         })
     }
 }

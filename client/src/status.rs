@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use gimbal_proto::v1::{self, ClusterView, Empty, Reply, Request, StatusQuery};
 
-use crate::{Client, ControllerStatus, Election, Error, Result, SecurityFile, SettingStatus};
+use crate::{
+    Client, ControllerStatus, Election, Error, RefusedClient, Result, SecurityFile, SettingStatus,
+};
 
 impl Client {
     /// The cluster as the connected broker knows it.
@@ -86,6 +88,8 @@ pub struct ClusterStatus {
     pub elections: Vec<Election>,
     /// Sorted by id.
     pub waiting_brokers: Vec<WaitingBroker>,
+    /// Up to 100, as the masters that answered know them.
+    pub refused_clients: Vec<RefusedClient>,
 }
 
 /// A broker that waits for an operator, with a log that may hold what the cluster lacks.
@@ -115,6 +119,11 @@ impl ClusterStatus {
         let waiting = view.waiting_brokers.into_iter().map(WaitingBroker::from_wire);
         Self {
             cluster_id: view.cluster_id,
+            refused_clients: view
+                .refused_clients
+                .into_iter()
+                .map(RefusedClient::from_wire)
+                .collect(),
             waiting_brokers: waiting.collect(),
             format_version: view.format_version,
             controller_leader: view.controller_leader,

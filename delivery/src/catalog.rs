@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use gimbal_store::Position;
-use gimbal_store::record::{GroupDefinition, Slot, TopicDefinition};
+use gimbal_store::record::{GroupDefinition, Order, Slot, TopicDefinition};
 use imbl::OrdMap;
 
 /// A group's dead letters are the topic of this name and the group's.
@@ -45,6 +45,18 @@ pub(crate) struct Group {
     pub definition: GroupDefinition,
     pub created_at: Position,
     pub created_ms: u64,
+    /// A classic consumer of it has consumed in order.
+    pub has_locked: bool,
+}
+
+impl Group {
+    pub fn order(&self) -> Order {
+        self.definition.policy.order.unwrap_or(if self.has_locked {
+            Order::Queue
+        } else {
+            Order::Key
+        })
+    }
 }
 
 /// A set of offsets, as the start and end of each run.
@@ -70,9 +82,20 @@ impl<T: Clone> Catalog<T> {
     }
 
     pub fn remove(&mut self, name: String, revision: u64) {
-        self.items.remove(&self.ids.remove(&name).expect("a record names only what exists"));
+        let id = self.give_up_name(name, revision);
+        self.items.remove(&id);
+    }
+
+    pub fn rename(&mut self, name: String, revision: u64, new_name: String) {
+        let id = self.give_up_name(name, revision);
+        self.ids.insert(new_name, id);
+    }
+
+    fn give_up_name(&mut self, name: String, revision: u64) -> u32 {
+        let id = self.ids.remove(&name).expect("a record names only what exists");
         self.deleted.push_back((name, revision));
         self.deleted.drain(..self.deleted.len().saturating_sub(MAX_DELETED));
+        id
     }
 
     /// Revision 0 is of what the log makes by itself, which may come back.

@@ -352,6 +352,11 @@ impl Dispatcher {
                 Reply::Group(reports::group(group, &self.presence, &self.classic, progress, turn)?)
             }
             Request::DeleteGroup { group, id } => definitions::delete_group(group, *id, turn)?,
+            Request::RenameGroup { group, to } => definitions::rename_group(group, to, turn)?,
+            Request::NoteRefusal(client) => {
+                turn.state.notes.refusals.note(client, turn.now_ms, turn.wall_ms);
+                Reply::Done
+            }
             Request::Measure { after } => reports::measure(*after, progress, turn)?,
             Request::Trace(records) => tracing::trace(records, progress, turn)?,
             Request::Presence { client, sign } => {

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use gimbal_store::record::{QueueId, Slot, SubscriptionId};
+use gimbal_store::record::{Marks, QueueId, Slot, SubscriptionId};
 use gimbal_store::{Cold, Entry, Seek};
 
+use crate::subscription::own_key;
 use crate::{Turn, effort};
 
 const OFFSET_BITS: u32 = 15;
@@ -59,7 +60,7 @@ impl Turn<'_> {
         if let Some(block) = index.blocks.get(&(queue, first))
             && block.covered.contains(&start)
         {
-            match block.next_candidate(key, start).filter(|offset| *offset < end) {
+            match block.next_candidate(own_key(key), start).filter(|offset| *offset < end) {
                 Some(offset) => (start, limit) = (offset, 1),
                 None => {
                     from.offset = block.covered.end.min(end);
@@ -69,14 +70,14 @@ impl Turn<'_> {
         }
         let left = end.min(first + BLOCK_ENTRIES) - start;
         let entries = self.journal.entries(queue, start)?;
-        let (passed, found) = entries.find_key(key, limit.min(left as usize));
+        let (passed, found) = entries.find_key(own_key(key), limit.min(left as usize));
         assert!(passed > 0 || found.is_some(), "a key's backlog lies before the cursor");
         from.offset = start + passed as u64;
         self.spend(passed as u64 * SCANNING_COST);
         if passed > SHORT_SCAN {
             index.note_scan(queue, first, passed as u64, self);
         }
-        Ok((passed, found))
+        Ok((passed, found.map(|entry| Entry { marks: Marks { key, ..entry.marks }, ..entry })))
     }
 }
 

@@ -17,6 +17,7 @@ mod journal;
 mod losses;
 mod notes;
 mod producers;
+mod refusals;
 mod reply;
 mod report;
 mod request;
@@ -43,6 +44,7 @@ pub use dispatcher::{Dispatcher, Retention, Settings};
 pub use filter::{Attributes, Filter, FilterError};
 pub use journal::{Clocks, Journal, Turn};
 pub use losses::{Casualty, Loss};
+pub use refusals::RefusedClient;
 pub use reply::{
     Answer, Delivery, KeyReport, Receipt, Refusal, Release, ReplicaReport, Reply, Stored, Survey,
     Undecided,

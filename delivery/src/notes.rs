@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use gimbal_store::record::{ClientKey, FilterKey, SubscriptionId};
 
 use crate::followers::KeyIndex;
+use crate::refusals::Refusals;
 
 #[derive(Default)]
 pub(crate) struct Notes {
@@ -16,6 +17,7 @@ pub(crate) struct Notes {
     /// Queues are about to be trimmed, and what was passed must not be counted as unread.
     pub is_trimming: bool,
     pub key_index: RefCell<KeyIndex>,
+    pub refusals: Refusals,
     pub pulling: BTreeMap<SubscriptionId, Pulling>,
 }
 

@@ -98,6 +98,8 @@ pub struct Survey {
     pub losses: Vec<Loss>,
     /// Those in force.
     pub settings: GroupSettings,
+    /// Each with the Unix time of its last refusal.
+    pub refused: Vec<(crate::RefusedClient, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -252,6 +254,10 @@ pub enum Refusal {
          could miss the move; finish the deploy or stop them, and try again"
     )]
     MembersDisagree,
+    #[error(
+        "there is a consumer group {0:?} already; delete it, or leave the topics where they are"
+    )]
+    GroupExists(String),
 }
 
 impl Reply {

@@ -12,7 +12,7 @@ use gimbal_store::record::{
 use gimbal_store::{Epoch, Position, Spot};
 use serde::{Deserialize, Serialize};
 
-use crate::{CrewRequest, Pull, QueueRequest};
+use crate::{CrewRequest, Pull, QueueRequest, RefusedClient};
 
 /// Names one request. Later requests have higher ids.
 pub type CallerId = u64;
@@ -85,6 +85,12 @@ pub enum Request {
         wait_ms: u64,
         reached: Vec<(Ticket, u32)>,
     },
+    /// Refused while it has members.
+    RenameGroup {
+        group: String,
+        to: String,
+    },
+    NoteRefusal(RefusedClient),
     #[serde(skip)]
     Trace(Vec<Location>),
 }
@@ -300,6 +306,7 @@ impl Request {
             Self::Group { group, .. }
             | Self::Crew { group, .. }
             | Self::DescribeGroup { group }
+            | Self::RenameGroup { group, .. }
             | Self::DeleteGroup { group, .. } => Some(group),
             _ => None,
         }

@@ -217,6 +217,9 @@ impl State {
             }
             Record::Crew(group, CrewChange::Disbanded) => self.disband(group),
             Record::Crew(group, change) => {
+                if matches!(change, CrewChange::Locked(..)) && !self.clock.is_version_1 {
+                    self.note_lock(group);
+                }
                 let now_ms = self.clock.log_ms;
                 let spent = self.change_crew(group, |crew| crew.apply(change, now_ms));
                 self.spend(spent);
@@ -233,6 +236,15 @@ impl State {
         self.locked_until_ms = 0;
         for group in Vec::from_iter(self.crews.keys().copied()) {
             self.change_crew(group, |crew| crew.convert_times(convert));
+            if self.crews[&group].locks().next().is_some() {
+                self.note_lock(group);
+            }
+        }
+    }
+
+    fn note_lock(&mut self, group: GroupId) {
+        if !self.groups[group].has_locked {
+            self.groups.get_mut(group).expect("it was just read").has_locked = true;
         }
     }
 
@@ -328,7 +340,10 @@ impl State {
         match self.topics.get_mut(id) {
             Some(topic) => {
                 assert_eq!(definition.queues, topic.definition.queues, "a topic keeps its queues");
-                topic.definition = definition;
+                let old = std::mem::replace(&mut topic.definition, definition.clone());
+                if old.name != definition.name {
+                    self.topics.rename(old.name, old.created, definition.name);
+                }
             }
             None => self.topics.add(definition.name.clone(), Topic::new(definition)),
         }
@@ -336,11 +351,18 @@ impl State {
 
     fn define_group(&mut self, id: GroupId, definition: GroupDefinition, logged: Logged) {
         match self.groups.get_mut(id) {
-            Some(group) => group.definition = definition,
+            Some(group) => {
+                let old = std::mem::replace(&mut group.definition, definition.clone());
+                if old.name != definition.name {
+                    self.groups.rename(old.name, old.revision, definition.name);
+                }
+            }
             None => {
                 let (created_at, created_ms) = (logged.at.position, logged.time_ms);
-                self.groups
-                    .add(definition.name.clone(), Group { definition, created_at, created_ms });
+                self.groups.add(
+                    definition.name.clone(),
+                    Group { definition, created_at, created_ms, has_locked: false },
+                );
             }
         }
     }

@@ -16,7 +16,7 @@ use gimbal_store::record::{
 use imbl::{OrdMap, OrdSet};
 use xxhash_rust::xxh3::xxh3_64;
 
-pub(crate) use self::keys::{Key, KeyId, Keys, key_of};
+pub(crate) use self::keys::{Key, KeyId, Keys, QUEUE_KEY, key_of, own_key};
 pub(crate) use self::leases::{Cause, Lease, Leases};
 pub(crate) use self::members::{Members, UNCLAIMED, filter_key};
 pub(crate) use self::offsets::Offsets;
@@ -419,6 +419,12 @@ impl Subscription {
         })
     }
 
+    /// The key that a message of the queue's index waits behind, if it waits.
+    pub fn key_for(&self, key: u64, queue: u16) -> Option<(KeyId, &Key)> {
+        let id = (if key == 0 { QUEUE_KEY } else { key }, queue);
+        Some((id, self.keys.by_id.get(&id)?))
+    }
+
     /// The filters that open messages are kept for.
     pub fn filters_owed(&self) -> impl Iterator<Item = FilterKey> {
         let first_from = |key| self.due.get_next(&(key, 0, Slot::default())).map(|entry| entry.0);
@@ -443,6 +449,11 @@ impl Open {
     pub fn version(&self) -> u64 {
         let parked_ms = if let Phase::Parked { since_ms, .. } = self.phase { since_ms } else { 0 };
         xxh3_64([self.at.position, parked_ms].map(u64::to_le_bytes).as_flattened()).max(1)
+    }
+
+    /// Those that it was sent with.
+    pub fn own_marks(&self) -> Marks {
+        Marks { key: own_key(self.marks.key), ..self.marks }
     }
 
     pub fn placed(&self, slot: Slot) -> Placed {

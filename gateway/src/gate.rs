@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use gimbal_broker::{Broker, Deadline, Visit};
+use gimbal_broker::{Broker, Deadline, RefusedClient, Visit};
 use gimbal_proto::limits::MAX_CLIENT_ID_BYTES;
 use gimbal_proto::v1::{ClientInfo, Code, Failure, Reply, Request};
 use gimbal_security::{AUTHORIZATION, Access, DATE_TIME, Denied, Identity, Need, Signed, Throttle};
@@ -91,6 +91,13 @@ impl Door {
         let identity = self.check_tls().and_then(|()| identify(&self.access));
         let identity = identity.map_err(|denied| self.refuse(denied))?;
         Ok(Gate { door: self.clone(), identity, listed })
+    }
+
+    /// For a refusal that the client's library may keep from its application. What is not known is empty.
+    pub fn report_refusal(&self, client_id: &str, group: &str, topic: &str, cause: &str) {
+        let [client_id, group, topic, cause] = [client_id, group, topic, cause].map(str::to_owned);
+        let host = self.visit.address().ip().to_string();
+        self.broker.report_refusal(RefusedClient { group, topic, client_id, host, cause });
     }
 
     async fn report(

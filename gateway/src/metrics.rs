@@ -65,6 +65,9 @@ pub async fn of_broker(id: &str, broker: &Broker) -> String {
     out.add_flag(Metric("gimbal_in_sync", "1 on a member of the sync set."), &[], is_member);
     if is_master {
         master::add_replicas(&mut out, group);
+        let refused =
+            Metric("gimbal_refused_clients", "Recent refusals that applications may not see.");
+        group.summary.iter().for_each(|_| out.add(refused, &[], view.refused_clients.len()));
         // A controller need not have an HTTP port.
         view.controllers.iter().for_each(|it| security::add_controller(&mut out, it));
         let measure =

@@ -17,6 +17,7 @@ mod route;
 mod send;
 mod session;
 mod transactions;
+mod unheard;
 mod wire;
 #[cfg(test)]
 mod wire_tests;

@@ -34,6 +34,7 @@ pub fn need(request: &Request) -> Need<'_> {
         | Request::CreateTopic(_)
         | Request::UpdateTopic(_)
         | Request::DeleteTopic(_)
+        | Request::SettleNamespace(_)
         | Request::DescribeTopic(_)
         | Request::CreateGroup(_)
         | Request::UpdateGroup(_)

@@ -11,7 +11,6 @@ mod filter;
 mod held;
 mod lease;
 mod names;
-mod namespace;
 mod node_ips;
 mod outgoing;
 mod push;
@@ -28,6 +27,7 @@ mod time;
 mod withheld;
 
 use futures_util::stream;
+use gimbal_proto::namespace;
 use gimbal_proto::rocketmq::{self as v2, Status};
 use prost::Message;
 
@@ -96,7 +96,10 @@ where
     F: Future<Output = R>,
 {
     let request = read::small::<Q>(&caller, request).await;
-    match request.and_then(|request| request.admit(&caller).map(|()| request)) {
+    // Clients ask for routes and assignments by themselves, and some give no reason when that fails.
+    let admit =
+        |request: &Q| request.admit(&caller).inspect_err(|it| caller.report_refusal("", "", it));
+    match request.and_then(|request| admit(&request).map(|()| request)) {
         Ok(request) => reply(flow(caller, request).await),
         Err(status) => refuse::<R>(status),
     }

@@ -5,6 +5,7 @@ pub mod body;
 pub mod consensus;
 mod flags;
 pub mod limits;
+pub mod namespace;
 pub mod rocketmq;
 pub mod v1;
 

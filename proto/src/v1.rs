@@ -35,6 +35,14 @@ impl ConsumerGroup {
     }
 }
 
+impl Topic {
+    /// Its name before any move into a namespace.
+    pub fn first_name(&self) -> &str {
+        let moved = self.name.split_once(crate::namespace::SEPARATOR);
+        moved.filter(|_| self.naming() == Naming::Moved).map_or(&self.name, |(_, bare)| bare)
+    }
+}
+
 impl Failure {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code: code.into(), message: message.into() }
@@ -115,6 +123,7 @@ impl ClusterView {
             controllers: self.controllers.clone(),
             format_version: self.format_version,
             waiting_brokers: self.waiting_brokers.clone(),
+            refused_clients: self.refused_clients.clone(),
             topics_left_out: self.topics_left_out.or(Some(self.topics.len() as u32)),
         }
     }

@@ -31,7 +31,7 @@ mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
-mod v1;
+pub mod v1;
 mod warmth;
 
 pub use batch::{BadBatch, Batch, Logged, StoredRecord, Times};

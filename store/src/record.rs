@@ -19,6 +19,7 @@ pub enum Record {
     EpochOpened {
         master: String,
     },
+    /// A known id with another name renames it, and likewise a group.
     TopicDefined {
         topic: TopicId,
         definition: TopicDefinition,
@@ -352,6 +353,18 @@ pub struct TopicDefinition {
     pub queues: u16,
     pub sync_acks: bool,
     pub sync_flush: bool,
+    pub naming: Naming,
+}
+
+/// Version 1 ignored the namespaces of gRPC clients, and kept their messages under the bare name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Naming {
+    #[default]
+    Settled,
+    /// It is from version 1, and no operator has said whose it is.
+    Unsettled,
+    /// It was given the namespace that its name begins with.
+    Moved,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -370,6 +383,15 @@ pub struct Policy {
     pub retry_delays_ms: Vec<u64>,
     pub on_exhausted: OnExhausted,
     pub batch_per_key: u32,
+    /// Without one it is by key, until a classic consumer of the group has locked a queue.
+    pub order: Option<Order>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Order {
+    Key,
+    /// The messages that have no key also keep their order within each queue.
+    Queue,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,8 +6,9 @@ use serde::Deserialize;
 
 use crate::index::{self, Stamps};
 use crate::record::{
-    self, ClientKey, Consumption, CrewChange, Digest, Fingerprint, GroupDefinition, GroupId, Marks,
-    Origin, Placed, QueueId, SendId, Slot, SubscriptionId, Ticket, TopicDefinition, TopicId,
+    self, ClientKey, Consumption, CrewChange, Digest, Fingerprint, GroupId, Marks, Naming,
+    OnExhausted, Origin, Placed, Policy, QueueId, SendId, Slot, Start, SubscriptionId, Ticket,
+    TopicId,
 };
 use crate::{Entry, EpochStart, Position};
 
@@ -53,6 +54,54 @@ enum Cause {
 #[derive(Deserialize)]
 struct Withheld(record::Withheld, Fingerprint);
 
+#[derive(Deserialize)]
+pub struct TopicDefinition {
+    name: String,
+    revision: u64,
+    created: u64,
+    replica_groups: Vec<String>,
+    queues: u16,
+    sync_acks: bool,
+    sync_flush: bool,
+}
+
+#[derive(Deserialize)]
+pub struct GroupDefinition {
+    name: String,
+    revision: u64,
+    start: Option<Start>,
+    max_attempts: u32,
+    retry_delays_ms: Vec<u64>,
+    on_exhausted: OnExhausted,
+    batch_per_key: u32,
+}
+
+impl From<TopicDefinition> for record::TopicDefinition {
+    fn from(old: TopicDefinition) -> Self {
+        let TopicDefinition {
+            name,
+            revision,
+            created,
+            replica_groups,
+            queues,
+            sync_acks,
+            sync_flush,
+        } = old;
+        let naming = Naming::Unsettled;
+        Self { name, revision, created, replica_groups, queues, sync_acks, sync_flush, naming }
+    }
+}
+
+impl From<GroupDefinition> for record::GroupDefinition {
+    fn from(old: GroupDefinition) -> Self {
+        let GroupDefinition { max_attempts, retry_delays_ms, on_exhausted, batch_per_key, .. } =
+            old;
+        let policy =
+            Policy { max_attempts, retry_delays_ms, on_exhausted, batch_per_key, order: None };
+        Self { name: old.name, revision: old.revision, start: old.start, policy }
+    }
+}
+
 /// Gives the record at the front of `bytes`, and the rest.
 pub(crate) fn decode_record(bytes: &[u8]) -> Option<(record::Record, &[u8])> {
     let (old, content) = postcard::take_from_bytes::<Record>(bytes).ok()?;
@@ -63,8 +112,12 @@ impl From<Record> for record::Record {
     fn from(old: Record) -> Self {
         match old {
             Record::EpochOpened { master } => Self::EpochOpened { master },
-            Record::TopicDefined { topic, definition } => Self::TopicDefined { topic, definition },
-            Record::GroupDefined { group, definition } => Self::GroupDefined { group, definition },
+            Record::TopicDefined { topic, definition } => {
+                Self::TopicDefined { topic, definition: definition.into() }
+            }
+            Record::GroupDefined { group, definition } => {
+                Self::GroupDefined { group, definition: definition.into() }
+            }
             Record::Subscribed { subscription, cursors } => {
                 Self::Subscribed { subscription, cursors }
             }

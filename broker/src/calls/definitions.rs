@@ -8,7 +8,7 @@ use gimbal_proto::v1::filter::Expression;
 use gimbal_proto::v1::start::At;
 use gimbal_proto::v1::{self, Code, ConsumerGroup, Empty, Failure, Mode, Topic};
 use gimbal_store::record::{
-    FilterText, GroupDefinition, OnExhausted, Policy, Start, TopicDefinition,
+    FilterText, GroupDefinition, Naming, OnExhausted, Order, Policy, Start, TopicDefinition,
 };
 
 use crate::clock::unix_ms;
@@ -25,6 +25,11 @@ pub(crate) fn topic_definition(topic: &Topic) -> TopicDefinition {
         queues: topic.queues as u16,
         sync_acks: topic.acks() == Mode::Sync,
         sync_flush: topic.flush() == Mode::Sync,
+        naming: match topic.naming() {
+            v1::Naming::Unsettled => Naming::Unsettled,
+            v1::Naming::Settled => Naming::Settled,
+            v1::Naming::Moved => Naming::Moved,
+        },
     }
 }
 
@@ -38,6 +43,11 @@ pub(crate) fn topic_of(definition: TopicDefinition) -> Topic {
         replica_groups: definition.replica_groups,
         created: definition.created,
         revision: definition.revision,
+        naming: i32::from(match definition.naming {
+            Naming::Unsettled => v1::Naming::Unsettled,
+            Naming::Settled => v1::Naming::Settled,
+            Naming::Moved => v1::Naming::Moved,
+        }),
     }
 }
 
@@ -48,10 +58,14 @@ pub(crate) fn group_definition(group: &ConsumerGroup) -> GroupDefinition {
         v1::OnExhausted::DeadLetter => OnExhausted::DeadLetter,
         v1::OnExhausted::RetryForever => OnExhausted::RetryForever,
     };
+    let order = group.order.map(|_| match group.order() {
+        v1::Order::Key => Order::Key,
+        v1::Order::Queue => Order::Queue,
+    });
     let ConsumerGroup {
         name, start, revision, max_attempts, retry_delays_ms, batch_per_key, ..
     } = group;
-    let policy = Policy { max_attempts, retry_delays_ms, on_exhausted, batch_per_key };
+    let policy = Policy { max_attempts, retry_delays_ms, on_exhausted, batch_per_key, order };
     GroupDefinition { name, revision, start: start_of(start), policy }
 }
 
@@ -65,7 +79,7 @@ pub(crate) fn consumer_group(
             Start::Time(time_ms) => At::TimeMs(time_ms),
         }),
     });
-    let Policy { max_attempts, retry_delays_ms, on_exhausted, batch_per_key } = policy;
+    let Policy { max_attempts, retry_delays_ms, on_exhausted, batch_per_key, order } = policy;
     let on_exhausted = i32::from(match on_exhausted {
         OnExhausted::Park => v1::OnExhausted::Park,
         OnExhausted::DeadLetter => v1::OnExhausted::DeadLetter,
@@ -80,6 +94,10 @@ pub(crate) fn consumer_group(
         retry_delays_ms,
         on_exhausted,
         batch_per_key,
+        order: order.map(|order| match order {
+            Order::Key => v1::Order::Key.into(),
+            Order::Queue => v1::Order::Queue.into(),
+        }),
     }
 }
 
@@ -99,6 +117,8 @@ pub(super) fn check_settings(group: &ConsumerGroup) -> Result<(), Failure> {
         )
     } else if v1::OnExhausted::try_from(group.on_exhausted).is_err() {
         "on-exhausted is park, dead-letter or retry-forever; choose one".into()
+    } else if group.order.is_some_and(|order| v1::Order::try_from(order).is_err()) {
+        "the order is by key or by queue; choose one".into()
     } else {
         return Ok(());
     };

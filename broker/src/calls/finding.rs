@@ -129,7 +129,11 @@ fn message_of(
         Place::Delayed { due_ms } => found_message::Place::DelayedUntilMs(due_ms),
         Place::Undecided { ticket, stored_ms, checks, exhausted } => {
             found_message::Place::Undecided(Transaction {
-                transaction_id: Codec::for_topic(replica_group, &topic).transaction_id(ticket),
+                transaction_id: Codec::for_topic(
+                    replica_group,
+                    view.topic(&topic).map_or(&topic, |it| it.first_name()),
+                )
+                .transaction_id(ticket),
                 stored_at_ms: stored_ms,
                 checks,
                 exhausted,

@@ -25,13 +25,16 @@ impl Calls {
     /// `change` creates or updates it.
     pub(super) async fn define_group(
         self: Arc<Self>,
-        group: ConsumerGroup,
+        mut group: ConsumerGroup,
         change: fn(ConsumerGroup) -> Change,
         deadline: Deadline,
     ) -> Result<Reply, Failure> {
         names::check_group(&group.name)?;
         check_settings(&group)?;
         let name = group.name.clone();
+        // A client that does not know this setting must not undo it.
+        group.order =
+            group.order.or(self.cluster.view().consumer_group(&name).and_then(|it| it.order));
         self.cluster.change(change(group.with_defaults()), deadline).await?;
         let group = self.cluster.view().consumer_group(&name).cloned();
         let group = group.ok_or_else(|| failure_of(&Refusal::UnknownGroup(name)))?;
@@ -137,12 +140,16 @@ impl Calls {
         }
     }
 
-    fn ask_each_master(&self, request: &delivery::Request, deadline: Deadline) -> Vec<Asked> {
+    pub(super) fn ask_each_master(
+        &self,
+        request: &delivery::Request,
+        deadline: Deadline,
+    ) -> Vec<Asked> {
         self.ask_every_master(request, deadline).into_iter().map(|(_, asked)| asked).collect()
     }
 }
 
-fn reports(replies: Vec<delivery::Reply>) -> Result<Vec<GroupReport>, Failure> {
+pub(super) fn reports(replies: Vec<delivery::Reply>) -> Result<Vec<GroupReport>, Failure> {
     let report = |reply| match reply {
         delivery::Reply::Group(report) => report.map(Ok),
         _ => Some(Err(unexpected_reply())),

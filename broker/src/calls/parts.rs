@@ -13,6 +13,8 @@ const DEAD_LETTERS_PER_PART: u64 = 1_000_000_000_000;
 #[derive(Clone)]
 pub(super) struct Parts {
     pub topic: String,
+    /// Of a namespace that the topic was moved into.
+    pub prefix_bytes: usize,
     pub created: u64,
     /// In each part.
     pub queues: u32,
@@ -38,6 +40,11 @@ pub(super) struct Numbering {
 }
 
 impl Parts {
+    /// For recall handles and transaction ids, which outlive a move into a namespace.
+    pub fn first_name(&self) -> &str {
+        &self.topic[self.prefix_bytes..]
+    }
+
     pub fn ask_topic(&self, part: &Part, request: TopicRequest) -> Asked {
         let topic = self.topic.clone();
         part.router.ask(delivery::Request::Topic { topic, request }, self.deadline)

@@ -114,7 +114,8 @@ fn send_to(
         outgoing
     };
     let messages = messages.into_iter().enumerate().map(outgoing).collect();
-    let (codec, numbering) = (Codec::for_topic(part.replica_group(), &parts.topic), part.numbering);
+    let (codec, numbering) =
+        (Codec::for_topic(part.replica_group(), parts.first_name()), part.numbering);
     let blank = SendReceipt::default;
     let receipt = move |(index, receipt)| match (receipt, delayed.get(&index)) {
         (

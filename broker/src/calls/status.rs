@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use gimbal_delivery::{self as delivery, Loss, Survey};
+use gimbal_delivery::{self as delivery, Loss, RefusedClient, Survey};
 use gimbal_proto::v1::{
     ClusterView, Condition, Failure, LostMessage, ReplicaGroup, Reply, StatusQuery, Summary,
 };
 use gimbal_store::record::LostPlace;
 
 use super::parts::Numbering;
-use super::{BRIEFLY, Calls};
+use super::{BRIEFLY, Calls, refusals};
 use crate::{Deadline, setting_status};
 
 impl Calls {
@@ -39,15 +39,22 @@ impl Calls {
             }
         }
         let deadline = deadline.within(BRIEFLY);
-        join_all(view.replica_groups.iter_mut().map(|group| self.survey(group, deadline))).await;
+        let surveys = view.replica_groups.iter_mut().map(|group| self.survey(group, deadline));
+        let refused = join_all(surveys).await;
+        view.refused_clients = refusals::merge(refused.into_iter().flatten());
         Ok(Reply::Status(view))
     }
 
-    async fn survey(&self, group: &mut ReplicaGroup, deadline: Deadline) {
+    /// Gives the refused clients that its master knows of.
+    async fn survey(
+        &self,
+        group: &mut ReplicaGroup,
+        deadline: Deadline,
+    ) -> Vec<(RefusedClient, u64)> {
         group.settings = setting_status::of(group, None);
         if group.master.is_none() {
             group.trouble = format!("it has no master, and waits for {}", group.waiting_for);
-            return;
+            return Vec::new();
         }
         let asked = self.ask_master(&group.name, delivery::Request::Survey, deadline).await;
         let Ok(delivery::Reply::Survey(Survey {
@@ -57,11 +64,12 @@ impl Calls {
             trouble,
             replicas,
             settings,
+            refused,
         })) = asked
         else {
             let seen = self.routers.of(&group.name).trouble().borrow().clone();
             group.trouble = seen.unwrap_or("its master does not answer".into());
-            return;
+            return Vec::new();
         };
         group.settings = setting_status::of(group, Some(&settings));
         group.summary = Some(summary_of(summary, log_bytes));
@@ -81,6 +89,7 @@ impl Calls {
                     clock_ahead_ms: it.clock_ahead_ms,
                 });
         }
+        refused
     }
 }
 

@@ -9,7 +9,7 @@ use gimbal_delivery::{self as delivery, TopicDetails, TopicRequest};
 use gimbal_proto::limits::{DEFAULT_QUEUES, MAX_QUEUES};
 use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
-    Code, Empty, Failure, Mode, Named, Queue, Reply, Topic, TopicDescription, TopicTraffic,
+    Code, Empty, Failure, Mode, Named, Naming, Queue, Reply, Topic, TopicDescription, TopicTraffic,
 };
 
 use super::definitions::topic_definition;
@@ -35,6 +35,7 @@ impl Calls {
         if topic.queues == 0 {
             topic.queues = DEFAULT_QUEUES;
         }
+        topic.set_naming(Naming::Settled);
         let name = topic.name.clone();
         self.cluster.change(Change::CreateTopic(topic), deadline).await?;
         self.define_topic(&name, deadline).await
@@ -47,12 +48,16 @@ impl Calls {
     ) -> Result<Reply, Failure> {
         check_topic(&topic)?;
         let name = topic.name.clone();
-        self.cluster.change(Change::UpdateTopic(topic), deadline).await?;
+        self.cluster.change(Change::UpdateTopic(Topic { naming: 0, ..topic }), deadline).await?;
         self.define_topic(&name, deadline).await
     }
 
     /// So that the logs know it, should the controllers be lost. Its next use does the same.
-    async fn define_topic(&self, name: &str, deadline: Deadline) -> Result<Reply, Failure> {
+    pub(super) async fn define_topic(
+        &self,
+        name: &str,
+        deadline: Deadline,
+    ) -> Result<Reply, Failure> {
         let topic = self.known_topic(name, true)?;
         let deadline = deadline.within(BRIEFLY);
         let define = |replica_group: &String| {

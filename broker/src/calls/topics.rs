@@ -6,7 +6,9 @@ use std::sync::{Arc, MutexGuard};
 use futures_util::FutureExt;
 use gimbal_proto::limits::DEFAULT_QUEUES;
 use gimbal_proto::v1::change_request::Change;
-use gimbal_proto::v1::{ClusterView, Code, DEAD_LETTER_PREFIX, Failure, ReplicaGroup, Topic};
+use gimbal_proto::v1::{
+    ClusterView, Code, DEAD_LETTER_PREFIX, Failure, Naming, ReplicaGroup, Topic,
+};
 use tokio::sync::oneshot;
 
 use super::parts::{Numbering, Part, Parts};
@@ -120,7 +122,14 @@ impl Calls {
         };
         let all = (0..).zip(&topic.replica_groups).map(part).collect();
         let Topic { name, created, queues, .. } = topic;
-        Parts { topic: name.clone(), created: *created, queues: *queues, all, deadline }
+        Parts {
+            topic: name.clone(),
+            prefix_bytes: name.len() - topic.first_name().len(),
+            created: *created,
+            queues: *queues,
+            all,
+            deadline,
+        }
     }
 
     pub(super) fn every_router(&self) -> Vec<Router> {
@@ -137,7 +146,9 @@ impl Calls {
         let is_fresh = self.cluster.refresh(deadline).await;
         let known = || self.known_topic(name, is_fresh);
         if known().is_err() && self.auto_create_topics && names::check_user_topic(name).is_ok() {
-            let topic = Topic { name: name.into(), queues: DEFAULT_QUEUES, ..Topic::default() };
+            let naming = Naming::Settled.into();
+            let topic =
+                Topic { name: name.into(), queues: DEFAULT_QUEUES, naming, ..Topic::default() };
             let created = self.cluster.change(Change::CreateTopic(topic), deadline).await;
             if let (Err(failure), Err(_)) = (created, known()) {
                 // Whatever became of the topic, the request that wanted it had no effect.

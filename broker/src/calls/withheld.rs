@@ -157,7 +157,7 @@ async fn read_page(parts: Parts, mut index: usize, mut after: Ticket) -> Result<
 }
 
 fn codec_of(parts: &Parts, part: &Part) -> Codec {
-    Codec::for_topic(part.replica_group(), &parts.topic)
+    Codec::for_topic(part.replica_group(), parts.first_name())
 }
 
 fn ticket_of(parts: &Parts, transaction_id: &str) -> Result<(usize, Ticket), Failure> {

@@ -24,6 +24,8 @@ fn records_and_frames_keep_their_layout() {
     use gimbal_store::record::*;
     let records = layout!(
         Doubt,
+        Naming,
+        Order,
         OnExhausted,
         Start,
         Reason,
@@ -39,6 +41,8 @@ fn records_and_frames_keep_their_layout() {
         Record
     );
     let forwarding = layout!(
+        Naming,
+        Order,
         OnExhausted,
         Start,
         Reason,

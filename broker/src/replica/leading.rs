@@ -487,6 +487,7 @@ impl Leading {
             replicas: slaves.chain([own]).collect(),
             losses: ledger.state.recent_losses().cloned().collect(),
             settings: self.agreement.in_force(),
+            refused: ledger.state.refused_clients(self.log_ms(now)),
         }
     }
 

@@ -79,7 +79,13 @@ impl World {
         };
         let group = |name: &str, on_exhausted, retry_ms, batch_per_key| {
             let retry_delays_ms = vec![retry_ms];
-            let policy = Policy { max_attempts: 2, retry_delays_ms, on_exhausted, batch_per_key };
+            let policy = Policy {
+                max_attempts: 2,
+                retry_delays_ms,
+                on_exhausted,
+                batch_per_key,
+                order: None,
+            };
             let name = name.into();
             Request::DefineGroup(GroupDefinition { name, revision: 1, start: None, policy })
         };

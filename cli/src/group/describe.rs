@@ -2,21 +2,31 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use gimbal_client::{Filter, GroupDescription, GroupMember, Subscription};
 use serde_json::{Value, json};
 
 use super::{settings_json, settings_table};
 use crate::connect::ClientArgs;
-use crate::{lag, output};
+use crate::{lag, output, refused};
 
 pub async fn run(name: &str, args: &ClientArgs) -> Result<()> {
-    let description = args.connect().await?.describe_group(name).await?;
+    let client = args.connect().await?;
+    let (description, status) = tokio::join!(client.describe_group(name), client.status());
+    let mut refused = status?.refused_clients;
+    refused.retain(|it| it.group.as_deref() == Some(name));
+    let alerts = refused::to_text(&refused).map(|text| format!("\n\n{text}")).unwrap_or_default();
+    // A group whose only consumer is refused has never been created.
+    let description = match description {
+        Err(error) if !refused.is_empty() => bail!("{error}{alerts}"),
+        description => description?,
+    };
     let mut json = settings_json(&description.group);
     json["dead_letters"] = description.dead_letters.into();
     json["topics"] = description.subscriptions.iter().map(subscription_json).collect();
     json["missing"] = json!(description.missing);
-    args.print(&json, &to_text(&description))?;
+    json["refused_clients"] = refused::to_json(&refused);
+    args.print(&json, &(to_text(&description) + &alerts))?;
     output::refuse_partial("replica group", &description.missing)
 }
 

@@ -1,6 +1,8 @@
 //! `released/1` is a data directory of format version 1. It must open, whole, for ever: never write it
 //! again, and add another beside it for a later version.
 
+mod namespaces;
+
 use std::fs;
 use std::process::Command;
 use std::time::Duration;
@@ -30,21 +32,27 @@ fn drain(cluster: &Cluster, topic: &str, group: &str, count: usize) -> Vec<Strin
     sorted((expected.unwrap_or_default() + &more).lines())
 }
 
+/// Without the folders that are `derived` from the log.
+pub fn open(derived: &[&str]) -> Cluster {
+    // A log that has rested for longer than an eighth of its retention is given time, too.
+    let mut cluster = Cluster::standalone(&["--retention=365d"]);
+    cluster.kill(STANDALONE);
+    cluster.wipe(STANDALONE);
+    let directory = cluster.data_dir(STANDALONE);
+    succeed(Command::new("cp").arg("-r").args([&source(FIXTURE), &directory]));
+    derived.iter().for_each(|folder| fs::remove_dir_all(directory.join(folder)).unwrap());
+    cluster.start_node(STANDALONE);
+    wait_for("the broker", || {
+        let described = cluster.cli(&["topic", "describe", "orders"]);
+        if described.status.success() { Ok(()) } else { Err(described.stderr) }
+    });
+    cluster
+}
+
 #[test]
 fn version_1_opens_from_its_snapshot_and_from_its_log_alone() {
     for derived in [&[][..], &["snapshots", "index", "lookup"]] {
-        // A log that has rested for longer than an eighth of its retention is given time, too.
-        let mut cluster = Cluster::standalone(&["--retention=365d"]);
-        cluster.kill(STANDALONE);
-        cluster.wipe(STANDALONE);
-        let directory = cluster.data_dir(STANDALONE);
-        succeed(Command::new("cp").arg("-r").args([&source(FIXTURE), &directory]));
-        derived.iter().for_each(|folder| fs::remove_dir_all(directory.join(folder)).unwrap());
-        cluster.start_node(STANDALONE);
-        wait_for("the broker", || {
-            let described = cluster.cli(&["topic", "describe", "orders"]);
-            if described.status.success() { Ok(()) } else { Err(described.stderr) }
-        });
+        let cluster = open(derived);
         assert_is_whole(&cluster);
         // The log would stand in here, but not once its start has expired.
         assert!(!cluster.log(STANDALONE).contains("damaged snapshot"));

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 
 use gimbal_proto::limits::{MAX_CONSUMER_GROUPS, MAX_FRAME_BYTES, MAX_TOPICS};
-use gimbal_proto::v1::{Code, ConsumerGroup, Failure, Mode, Topic, start};
+use gimbal_proto::v1::{Code, ConsumerGroup, Failure, Mode, Naming, Topic, start};
 use prost::Message;
 
 use super::{Group, refusal};
@@ -68,6 +68,7 @@ impl Catalog {
                 replica_groups: named.unwrap_or(&existing.replica_groups).clone(),
                 revision: existing.revision,
                 created: existing.created,
+                naming: existing.naming,
                 ..wanted.clone()
             };
             let what = format!("topic {:?}", wanted.name);
@@ -94,6 +95,25 @@ impl Catalog {
             return Ok(false);
         }
         self.put_topic(Topic { acks, flush, revision, ..existing.clone() })
+    }
+
+    /// `wanted` has the new name, if it moves. Returns whether the topic has changed.
+    pub fn settle_naming(&mut self, wanted: &Topic, revision: u64) -> Result<bool, Failure> {
+        if self.topic(&wanted.name, wanted.created).is_some_and(|it| it.naming == wanted.naming) {
+            return Ok(false);
+        }
+        let name = wanted.first_name();
+        let unsettled =
+            self.topic(name, wanted.created).filter(|it| it.naming() == Naming::Unsettled);
+        let is_free = name == wanted.name || !self.topics.contains_key(&wanted.name);
+        let Some(existing) = unsettled.filter(|_| is_free).cloned() else {
+            let message =
+                format!("topic {name:?} has changed meanwhile; look at it, and ask again");
+            return Err(Failure::new(Code::Changed, message));
+        };
+        let (naming, created) = (wanted.naming, existing.created);
+        self.put_topic(Topic { name: wanted.name.clone(), naming, revision, ..existing })?;
+        Ok(name == wanted.name || self.delete_topic(name, created))
     }
 
     /// Returns whether the topic was there.

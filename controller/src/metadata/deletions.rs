@@ -4,7 +4,7 @@
 //! deleted. A recovered catalog may lack what a newer log has, so there each deletion is noted.
 
 use gimbal_proto::consensus::Deleted;
-use gimbal_proto::v1::{ConsumerGroup, Topic};
+use gimbal_proto::v1::{ConsumerGroup, Failure, Topic};
 
 use super::Metadata;
 
@@ -20,6 +20,18 @@ impl Metadata {
             note(&mut deletions.topics, name, topic.created, topic.revision);
         }
         self.catalog.delete_topic(name, created)
+    }
+
+    /// A topic that moves gives up its bare name. Returns whether it has changed.
+    pub(super) fn settle_naming(&mut self, wanted: &Topic, revision: u64) -> Result<bool, Failure> {
+        let (name, has_changed) =
+            (wanted.first_name(), self.catalog.settle_naming(wanted, revision)?);
+        if let Some(deletions) =
+            self.deletions.as_mut().filter(|_| has_changed && name != wanted.name)
+        {
+            note(&mut deletions.topics, name, wanted.created, wanted.revision);
+        }
+        Ok(has_changed)
     }
 
     /// Returns whether the group was there.

@@ -125,6 +125,9 @@ impl Metadata {
             Command::CreateConsumerGroup(group) => {
                 self.catalog.create_consumer_group(group, next_version, created)?
             }
+            Command::UpdateTopic(topic) if topic.naming != 0 => {
+                self.settle_naming(topic, next_version)?
+            }
             Command::UpdateTopic(topic) => self.catalog.update_topic(topic, next_version)?,
             Command::UpdateConsumerGroup(group) => {
                 self.catalog.update_consumer_group(group, next_version, created)?
@@ -146,6 +149,7 @@ impl Metadata {
     /// The replicated part of a view: no broker is live in it, and no election waits.
     pub fn view(&self) -> ClusterView {
         ClusterView {
+            refused_clients: Vec::new(),
             cluster_id: self.cluster_id,
             version: self.version,
             controller_leader: None,

@@ -43,7 +43,7 @@ pub(super) fn add_read(
     let topic = define_dead_letters(&turn.state.groups[id.group].definition.name.clone(), turn);
     let topic_name = turn.state.topics[id.topic].definition.name.clone();
     let origin = Origin { subscription: id, topic_name, slot, attempts: open.attempt, reason };
-    publish(topic, 0, open.marks, Cause::DeadLettered(origin), content, turn);
+    publish(topic, 0, open.own_marks(), Cause::DeadLettered(origin), content, turn);
 }
 
 pub(super) fn list(topic: TopicId, from: u64, turn: &Turn<'_>) -> Result<Reply, Cold> {

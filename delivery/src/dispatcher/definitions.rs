@@ -1,7 +1,7 @@
 //! Topics, groups, and where a group starts.
 
 use gimbal_store::record::{
-    GroupDefinition, GroupId, Record, Start, SubscriptionId, TopicDefinition, TopicId,
+    GroupDefinition, GroupId, Naming, Record, Start, SubscriptionId, TopicDefinition, TopicId,
 };
 use gimbal_store::{Cold, Position, Seek};
 
@@ -26,9 +26,47 @@ pub(super) fn define_topic(definition: &TopicDefinition, turn: &mut Turn<'_>) {
             turn.state.topics.next_id
         }
         None if topics.was_deleted(&definition.name, definition.created) => return,
-        None => topics.next_id,
+        None => before_its_move(definition, turn.state).unwrap_or(topics.next_id),
     };
     turn.log(Record::TopicDefined { topic, definition: definition.clone() }, &[]);
+}
+
+/// The same topic under its bare name, if it has been moved into a namespace.
+fn before_its_move(definition: &TopicDefinition, state: &State) -> Option<TopicId> {
+    let (_, bare) =
+        definition.name.split_once('%').filter(|_| definition.naming == Naming::Moved)?;
+    let (id, topic) = state.topics.find(bare)?;
+    (topic.definition.created == definition.created).then_some(id)
+}
+
+/// With its dead letters and retries. A repeat finds nothing to do.
+pub(super) fn rename_group(name: &str, to: &str, turn: &mut Turn<'_>) -> Result<Reply, Stop> {
+    let Some(group) = turn.state.group_id(name) else { return Ok(Reply::Done) };
+    refuse_if_in_use(group, turn.state)?;
+    if turn.state.group_id(to).is_some() {
+        return Err(Refusal::GroupExists(to.to_owned()).into());
+    }
+    for prefix in [DEAD_LETTER_PREFIX, RETRY_PREFIX] {
+        let Some(topic) = turn.state.topic_id(&format!("{prefix}{name}")) else { continue };
+        let name = format!("{prefix}{to}");
+        // It has no group, and so no message.
+        if let Some(topic) = turn.state.topic_id(&name) {
+            turn.log(Record::TopicDeleted { topic }, &[]);
+            turn.await_chores(group)?;
+        }
+        let definition = TopicDefinition { name, ..turn.state.topics[topic].definition.clone() };
+        turn.log(Record::TopicDefined { topic, definition }, &[]);
+    }
+    let definition =
+        GroupDefinition { name: to.into(), ..turn.state.groups[group].definition.clone() };
+    turn.log(Record::GroupDefined { group, definition }, &[]);
+    Ok(Reply::Done)
+}
+
+fn refuse_if_in_use(group: GroupId, state: &State) -> Result<(), Refusal> {
+    let classic = state.crews.get(&group).and_then(|crew| crew.members.get_min());
+    let member = state.subscriptions.any_member(group).or(classic.map(|(_, it)| &it.client_id));
+    member.map_or(Ok(()), |client_id| Err(Refusal::GroupInUse(client_id.clone())))
 }
 
 /// Whether defining it would delete an earlier topic of its name.
@@ -48,11 +86,7 @@ pub(super) fn delete_group(name: &str, group: GroupId, turn: &mut Turn<'_>) -> R
     if turn.state.groups.ids.get(name) != Some(&group) {
         return Ok(Reply::Done);
     }
-    let classic = turn.state.crews.get(&group).and_then(|crew| crew.members.get_min());
-    let classic = classic.map(|(_, member)| &member.client_id);
-    if let Some(client_id) = turn.state.subscriptions.any_member(group).or(classic) {
-        return Err(Refusal::GroupInUse(client_id.clone()).into());
-    }
+    refuse_if_in_use(group, turn.state)?;
     for prefix in [DEAD_LETTER_PREFIX, RETRY_PREFIX] {
         if let Some(topic) = turn.state.topic_id(&format!("{prefix}{name}")) {
             turn.log(Record::TopicDeleted { topic }, &[]);

@@ -15,7 +15,7 @@ use gimbal_store::{Entry, Position, Room};
 use super::selection::Halt;
 use super::{dead_letters, withheld};
 use crate::Turn;
-use crate::subscription::{KeyId, Phase, UNCLAIMED};
+use crate::subscription::{KeyId, Phase, UNCLAIMED, own_key};
 use crate::timers::Timer;
 
 const QUEUES_PER_RECORD: usize = 4096;
@@ -199,7 +199,7 @@ impl Expiry {
             Phase::Leased { .. } => open.attempt > 1,
         };
         let policy = &turn.state.groups[self.subscription.group].definition.policy;
-        has_failed && policy.on_exhausted != OnExhausted::DeadLetter
+        has_failed && own_key(open.marks.key) != 0 && policy.on_exhausted != OnExhausted::DeadLetter
     }
 
     /// Looks further for the key's next follower, and opens it if it comes before `limit`.

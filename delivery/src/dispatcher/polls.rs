@@ -376,7 +376,7 @@ pub(super) fn leased_to(id: SubscriptionId, request: u64, turn: &Turn<'_>) -> Op
         .map(|(slot, open, _)| Delivery {
             handle: Handle { ticket, slot },
             attempt: open.attempt,
-            key: open.marks.key,
+            key: open.own_marks().key,
             stored: open.at.into(),
         })
         .collect();

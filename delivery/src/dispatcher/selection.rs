@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gimbal_planted::Bug;
 use gimbal_store::record::{
-    FilterKey, Followers, Handout, OnExhausted, Placed, Policy, Slot, SubscriptionId,
+    FilterKey, Followers, Handout, Marks, OnExhausted, Order, Placed, Policy, Slot, SubscriptionId,
 };
 use gimbal_store::{Cold, Entry};
 
@@ -12,7 +12,7 @@ use super::polls::Poll;
 use super::presence::Reader;
 use crate::catalog::Topic;
 use crate::reply::Page;
-use crate::subscription::{KeyId, Subscription, key_of};
+use crate::subscription::{KeyId, QUEUE_KEY, Subscription, key_of};
 use crate::{Hold, Turn, effort};
 
 /// A group with this many unsettled messages or blocked keys in a topic reads no further.
@@ -35,6 +35,7 @@ struct Selection<'a, 't> {
     subscription: &'a Subscription,
     reader: &'a Reader,
     batch_per_key: u32,
+    order: Order,
     page: Page,
     /// The effort at which it stops.
     tired_at: u64,
@@ -76,6 +77,7 @@ pub(super) fn select(
         subscription: &turn.state.subscriptions[&id],
         reader: &poll.reader,
         batch_per_key: policy.batch_per_key,
+        order: turn.state.groups[id.group].order(),
         page: Page::new(poll.max_messages.max(1) as usize),
         tired_at: turn.state.effort() + EFFORT,
         handout: blank.clone(),
@@ -143,7 +145,8 @@ impl Selection<'_, '_> {
 
     fn add_followers(&mut self) -> Result<(), Halt> {
         for &(id, _) in self.subscription.keys.ready.values() {
-            let (waiting, mut allowance) = (&self.subscription.keys.by_id[&id], self.batch_per_key);
+            let (waiting, mut allowance) =
+                (&self.subscription.keys.by_id[&id], self.full_allowance(id.0));
             let start =
                 Followers { key: id.0, next: Slot { queue: id.1, offset: waiting.next }, count: 0 };
             let mut followed = start;
@@ -224,7 +227,18 @@ impl Selection<'_, '_> {
         Ok(Some((at.position, Placed { slot, at, marks })))
     }
 
-    fn come_across(&mut self, message: Placed) -> Result<(), Halt> {
+    /// A consumer cannot tell which of the messages without a key it must handle one after another.
+    fn full_allowance(&self, key: u64) -> u32 {
+        if key == QUEUE_KEY { 1 } else { self.batch_per_key }
+    }
+
+    fn come_across(&mut self, mut message: Placed) -> Result<(), Halt> {
+        // Even if the order has changed since, a backlog must count all that the cursor passes.
+        let has_backlog =
+            || self.subscription.keys.by_id.contains_key(&(QUEUE_KEY, message.slot.queue));
+        if message.marks.key == 0 && (self.order == Order::Queue || has_backlog()) {
+            message.marks.key = QUEUE_KEY;
+        }
         let Some(key) = key_of(&message) else {
             let wanted_by = self.wanted_by(&message)?;
             return self.give(message, wanted_by).map(drop);
@@ -233,7 +247,7 @@ impl Selection<'_, '_> {
             Some(allowance) => *allowance,
             None if Bug::IgnoreKeyOrder.is_planted() => 1,
             None if self.subscription.keys.by_id.contains_key(&key) => 0,
-            None => self.batch_per_key,
+            None => self.full_allowance(key.0),
         };
         if allowance > 0 {
             let wanted_by = self.wanted_by(&message)?;
@@ -260,8 +274,12 @@ impl Selection<'_, '_> {
         wanted_by: Option<FilterKey>,
         allowance: &mut u32,
     ) -> Result<bool, Halt> {
+        if message.marks.key == QUEUE_KEY && self.order == Order::Key {
+            let marks = Marks { key: 0, ..message.marks };
+            return self.give(Placed { marks, ..message }, wanted_by).and(Ok(true));
+        }
         let is_for_another = wanted_by.is_some_and(|filter| filter != self.reader.filter_key);
-        let must_wait = is_for_another && *allowance < self.batch_per_key;
+        let must_wait = is_for_another && *allowance < self.full_allowance(message.marks.key);
         if !must_wait && self.give(message, wanted_by)? {
             *allowance -= 1;
         }

@@ -6,7 +6,7 @@ use gimbal_store::record::{Consumption, OnExhausted, Reason, Slot, SubscriptionI
 
 use super::unfinished::Progress;
 use super::{Stop, dead_letters};
-use crate::subscription::{Cause, Phase, Standing};
+use crate::subscription::{Cause, Phase, Standing, own_key};
 use crate::{Handle, Refusal, Reply, State, Turn, effort};
 
 /// `None` is a group that has never read the topic.
@@ -136,7 +136,7 @@ pub(super) fn fail(
     let is_exhausted =
         is_first && (reason == Reason::GaveUp || open.attempt >= policy.max_attempts);
     match policy.on_exhausted {
-        OnExhausted::Park if is_exhausted && open.marks.key != 0 => {
+        OnExhausted::Park if is_exhausted && own_key(open.marks.key) != 0 => {
             turn.consume(id, Consumption::Parked { slot, reason })
         }
         OnExhausted::Park | OnExhausted::DeadLetter

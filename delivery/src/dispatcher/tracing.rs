@@ -14,7 +14,7 @@ use super::{Stop, prefetch};
 use crate::journal::every;
 use crate::reply::{MAX_LISTED, Page};
 use crate::state::Ending;
-use crate::subscription::{Open, Phase, Subscription, key_of};
+use crate::subscription::{Open, Phase, Subscription};
 use crate::transactions::Stage;
 use crate::{Fate, Found, Place, Reply, Turn, effort};
 
@@ -257,7 +257,7 @@ fn withheld(
 
 fn fate(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<Fate, Cold> {
     let (subscription, slot) = (&*turn.state.subscriptions[&id], message.slot);
-    let key = key_of(&message).and_then(|key| Some((key, subscription.keys.by_id.get(&key)?)));
+    let key = subscription.key_for(message.marks.key, message.slot.queue);
     let head = key.and_then(|(key, _)| subscription.keys.head(key)).filter(|head| *head != slot);
     let parked =
         head.is_some_and(|it| matches!(subscription.open[&it].phase, Phase::Parked { .. }));

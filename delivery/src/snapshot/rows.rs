@@ -52,8 +52,8 @@ pub(super) fn topic((&id, topic): (&TopicId, &Arc<Topic>)) -> schema::Topic {
 }
 
 pub(super) fn group((&id, group): (&GroupId, &Arc<Group>)) -> schema::Group {
-    let Group { definition, created_at, created_ms } = Group::clone(group);
-    schema::Group { id, definition, created_at, created_ms }
+    let Group { definition, created_at, created_ms, has_locked } = Group::clone(group);
+    schema::Group { id, definition, created_at, created_ms, has_locked }
 }
 
 pub(super) fn subscription(
@@ -215,9 +215,11 @@ impl State {
     }
 
     pub(super) fn restore_group(&mut self, row: schema::Group) {
-        let schema::Group { id, definition, created_at, created_ms } = row;
+        let schema::Group { id, definition, created_at, created_ms, has_locked } = row;
         self.groups.ids.insert(definition.name.clone(), id);
-        self.groups.items.insert(id, Group { definition, created_at, created_ms }.into());
+        self.groups
+            .items
+            .insert(id, Group { definition, created_at, created_ms, has_locked }.into());
     }
 
     pub(super) fn restore_subscription(&mut self, row: schema::Subscription) {

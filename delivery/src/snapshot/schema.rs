@@ -95,6 +95,7 @@ pub(super) struct Group {
     pub definition: GroupDefinition,
     pub created_at: Position,
     pub created_ms: u64,
+    pub has_locked: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -233,7 +234,7 @@ pub(super) struct Outcome(pub Fingerprint, pub u64);
 /// `UPDATE_EXPECT=1 scripts/test layout` writes it anew.
 #[test]
 fn snapshots_keep_their_layout() {
-    use gimbal_store::record::{Beginning, OnExhausted, Start, Style};
+    use gimbal_store::record::{Beginning, Naming, OnExhausted, Order, Start, Style};
     let mut tracer = serde_reflection::Tracer::new(Default::default());
     macro_rules! trace {
         ($($name:ty),+) => { $(tracer.trace_simple_type::<$name>().unwrap();)+ };
@@ -242,7 +243,9 @@ fn snapshots_keep_their_layout() {
         Beginning,
         Doubt,
         LostPlace,
+        Naming,
         OnExhausted,
+        Order,
         Start,
         Style,
         FilterText,

@@ -7,6 +7,7 @@ use gimbal_store::Position;
 use gimbal_store::record::{
     ClientKey, FilterKey, FilterText, Fingerprint, Location, Slot, SubscriptionId, Ticket, Withheld,
 };
+use gimbal_store::v1::{GroupDefinition, TopicDefinition};
 use serde::Deserialize;
 
 use super::{rows, schema};
@@ -16,8 +17,8 @@ const CHUNK_OUTCOMES: u64 = 4096;
 /// The fields with an underscore follow from the others.
 #[derive(Deserialize)]
 struct State {
-    topics: Catalog<schema::Topic>,
-    groups: Catalog<schema::Group>,
+    topics: Catalog<Topic>,
+    groups: Catalog<Group>,
     subscriptions: Vec<Subscription>,
     crews: Vec<schema::Crew>,
     timers: Vec<Vec<schema::Timer>>,
@@ -42,6 +43,26 @@ struct Catalog<T> {
     _ids: Vec<(String, u32)>,
     next_id: u32,
     deleted: Vec<(String, u64)>,
+}
+
+#[derive(Deserialize)]
+struct Topic {
+    id: u32,
+    definition: TopicDefinition,
+    starts: Vec<u64>,
+    ends: Vec<u64>,
+    bytes: u64,
+    expired: u64,
+    first_stored_ms: Option<u64>,
+    removed: Vec<(u64, u64)>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    id: u32,
+    definition: GroupDefinition,
+    created_at: Position,
+    created_ms: u64,
 }
 
 #[derive(Deserialize)]
@@ -119,8 +140,25 @@ pub(super) fn decode(bytes: &[u8]) -> postcard::Result<crate::State> {
         deleted_groups: old.groups.deleted,
         sessions_complete_from_ms: 0,
     });
-    old.topics.items.into_iter().for_each(|row| state.restore_topic(row));
-    old.groups.items.into_iter().for_each(|row| state.restore_group(row));
+    for Topic { id, definition, starts, ends, bytes, expired, first_stored_ms, removed } in
+        old.topics.items
+    {
+        let definition = definition.into();
+        state.restore_topic(schema::Topic {
+            id,
+            definition,
+            starts,
+            ends,
+            bytes,
+            expired,
+            first_stored_ms,
+            removed,
+        });
+    }
+    for Group { id, definition, created_at, created_ms } in old.groups.items {
+        let (definition, has_locked) = (definition.into(), false);
+        state.restore_group(schema::Group { id, definition, created_at, created_ms, has_locked });
+    }
     old.subscriptions.into_iter().for_each(|old| state.restore_subscription(old.into()));
     old.crews.into_iter().for_each(|row| state.restore_crew(row));
     old.timers.into_iter().flatten().for_each(|row| state.restore_timer(row));

@@ -165,7 +165,7 @@ impl CopyEstimate {
                     return Some(());
                 }
                 self.step()?;
-                let key = subscription.keys.by_id.get(&(entry.marks.key, queue));
+                let key = subscription.key_for(entry.marks.key, queue).map(|it| it.1);
                 let is_follower = key.is_some_and(|it| it.backlog > 0 && it.next <= slot.offset);
                 if is_follower && subscription.members.may_want(entry.marks.tag) {
                     self.add_letter(entry.at, turn);

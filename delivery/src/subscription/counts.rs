@@ -3,7 +3,7 @@
 use gimbal_store::Entries;
 use gimbal_store::record::Slot;
 
-use super::{Phase, Subscription};
+use super::{Phase, Subscription, own_key};
 
 impl Subscription {
     pub fn rebuild_indexes(&mut self) {
@@ -79,7 +79,7 @@ impl Subscription {
             from.offset = stretch.start;
             let wanted = stretch.end.min(cursor).saturating_sub(stretch.start);
             for entry in entries(from).iter().take(wanted as usize) {
-                found += u64::from(entry.marks.key == key);
+                found += u64::from(entry.marks.key == own_key(key));
                 from.offset += 1;
             }
             if from.offset == stretch.start {

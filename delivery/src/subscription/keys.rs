@@ -38,6 +38,14 @@ pub(crate) struct Key {
     pub is_parked: bool,
 }
 
+/// The key of the messages that have none, in a group that keeps each queue's order.
+pub(crate) const QUEUE_KEY: u64 = u64::MAX;
+
+/// The key that the message was sent with, and has in the index.
+pub(crate) fn own_key(key: u64) -> u64 {
+    if key == QUEUE_KEY { 0 } else { key }
+}
+
 pub(crate) fn key_of(message: &Placed) -> Option<KeyId> {
     (message.marks.key != 0).then_some((message.marks.key, message.slot.queue))
 }

@@ -1,4 +1,4 @@
-use gimbal_store::record::{OnExhausted, Reason};
+use gimbal_store::record::{OnExhausted, Order, Policy, Reason};
 
 use super::rig::*;
 use crate::*;
@@ -127,4 +127,58 @@ fn hot_keys_stand_out_among_many() {
         rig.call(to_topic("t", TopicRequest::ListHotKeys)),
         Ok(Reply::HotKeys { messages: 0, .. })
     ));
+}
+
+fn in_order(order: Option<Order>) -> Rig {
+    let mut rig = Rig::new(1);
+    rig.define("g", None, Policy { order, ..policy(OnExhausted::Park, 4) });
+    rig.send(&["created", "paid", "k/own", "shipped", "billed"]);
+    rig
+}
+
+fn bodies_of(got: &[Got]) -> Vec<&str> {
+    got.iter().map(|it| &*it.body).collect()
+}
+
+#[test]
+fn by_queue_a_message_without_a_key_waits_for_the_one_before_it_and_is_never_parked() {
+    let mut rig = in_order(Some(Order::Queue));
+    let mut got = rig.receive("g", 9);
+    assert_eq!(bodies_of(&got), ["created", "k/own"]);
+    rig.take_snapshot();
+    rig.fail_over();
+    for next in ["created", "created", "paid"] {
+        assert!(rig.receive("g", 9).is_empty());
+        rig.nack("g", got[0].handle).unwrap();
+        rig.pass(300);
+        got = rig.receive("g", 9);
+        assert_eq!(bodies_of(&got), [next]);
+    }
+    assert_eq!(rig.dead_letters("g")[0].0, "created");
+    rig.check_counts();
+}
+
+#[test]
+fn a_group_that_goes_back_to_order_by_key_gets_all_that_waited() {
+    let mut rig = in_order(Some(Order::Queue));
+    let first = rig.receive("g", 9);
+    rig.define("g", None, Policy { order: Some(Order::Key), ..policy(OnExhausted::Park, 4) });
+    rig.send(&["late"]);
+    assert!(rig.receive("g", 9).is_empty());
+    rig.check_counts();
+    assert!(rig.ack("g", first[0].handle));
+    assert_eq!(bodies_of(&rig.receive("g", 9)), ["paid", "shipped", "billed", "late"]);
+    rig.check_counts();
+}
+
+#[test]
+fn a_group_that_has_locked_a_queue_keeps_its_order_unless_it_chose_otherwise() {
+    for (order, count) in [(None, 2), (Some(Order::Key), 5)] {
+        let mut rig = in_order(order);
+        assert!(super::classic::locks(&mut rig, "a"));
+        rig.take_snapshot();
+        rig.fail_over();
+        rig.pass(61_000);
+        assert_eq!(rig.receive("g", 9).len(), count);
+    }
 }

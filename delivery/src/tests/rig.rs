@@ -120,7 +120,13 @@ pub fn outgoing(body: &str, due_ms: u64) -> Outgoing {
 
 /// Three attempts, with waits of 100 and 300 ms.
 pub fn policy(on_exhausted: OnExhausted, batch_per_key: u32) -> Policy {
-    Policy { max_attempts: 3, retry_delays_ms: vec![100, 300], on_exhausted, batch_per_key }
+    Policy {
+        max_attempts: 3,
+        retry_delays_ms: vec![100, 300],
+        on_exhausted,
+        batch_per_key,
+        order: None,
+    }
 }
 
 pub fn member(client_id: &str, filter: FilterText) -> Member {
@@ -202,6 +208,7 @@ impl Rig {
             sync_flush: true,
             created: 1,
             replica_groups: Vec::new(),
+            ..Default::default()
         };
         rig.call(Request::DefineTopic(topic)).unwrap();
         rig

@@ -191,6 +191,7 @@ fn a_ticket_counts_only_under_its_own_topic() {
         sync_flush: true,
         created: 2,
         replica_groups: Vec::new(),
+        ..Default::default()
     };
     rig.call(Request::DefineTopic(other)).unwrap();
     let due_ms = rig.now + 500;

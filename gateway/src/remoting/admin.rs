@@ -5,7 +5,8 @@ use gimbal_broker::classic::{Beginning, FilterText, Queue, RETRY_PREFIX, Style};
 use gimbal_proto::v1::reset::To;
 use gimbal_proto::v1::start::At;
 use gimbal_proto::v1::{
-    Code, ConsumerGroup, Empty, ListGroups, Named, QueueOffset, Reply, Request, Reset, Start, Topic,
+    Code, ConsumerGroup, Empty, ListGroups, Named, Order, QueueOffset, Reply, Request, Reset,
+    Start, Topic,
 };
 use gimbal_security::Need;
 use serde::Deserialize;
@@ -66,9 +67,12 @@ pub fn update_group(call: Call) -> Started {
         group_name: String,
         consume_enable: bool,
         retry_max_times: u32,
+        #[serde(default)]
+        consume_message_orderly: bool,
     }
     call.gate.check(Need::Admin)?;
-    let Settings { group_name: name, consume_enable, retry_max_times } = call.json()?;
+    let Settings { group_name: name, consume_enable, retry_max_times, consume_message_orderly } =
+        call.json()?;
     if !consume_enable {
         let cause = "a group cannot be switched off; stop its consumers, or take away their right";
         return Err(Refusal::new(result::ERROR, cause));
@@ -76,8 +80,13 @@ pub fn update_group(call: Call) -> Started {
     let known = call.session.door.broker.view().consumer_group(&name).cloned();
     let request = if known.is_some() { Request::UpdateGroup } else { Request::CreateGroup };
     let max_attempts = retry_max_times.saturating_add(1);
+    // `mqadmin` sends false when it was told nothing, which must not undo an order that the group has learnt.
+    let order = match known.as_ref().and_then(|it| it.order) {
+        _ if consume_message_orderly => Some(Order::Queue.into()),
+        chosen => chosen.and(Some(Order::Key.into())),
+    };
     let defined =
-        call.ask(request(ConsumerGroup { name, max_attempts, ..known.unwrap_or_default() }));
+        call.ask(request(ConsumerGroup { name, max_attempts, order, ..known.unwrap_or_default() }));
     later(async { Ok(defined.await.map(|_| success())?) })
 }
 

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::codes::result;
 use super::quirks::Dialect;
 use super::session::{Session, Tasks};
+use super::unheard::Subject;
 use super::wire::{Frame, MAX_FRAME_BYTES, MAX_HEADER_BYTES, Malformed, ONE_WAY, RESPONSE};
 use super::{call, proxy};
 use crate::Port;
@@ -159,9 +160,15 @@ fn answer(
 ) -> impl Future<Output = Option<Frame>> + use<> {
     let Frame { is_binary, code, opaque, flag, .. } = frame;
     let dialect = Dialect::of(&frame);
+    let unheard = Subject::of(&frame).map(|subject| (subject, session.clone()));
     let started = super::start(session, frame, arrival);
+    let has_begun = started.is_ok();
     async move {
-        let reply = match async { started?.await }.await {
+        let outcome = async { started?.await }.await;
+        if let (Some((subject, session)), Err(refusal)) = (unheard, &outcome) {
+            subject.report(&session, refusal, has_begun);
+        }
+        let reply = match outcome {
             Ok(reply) => unless_oversized(reply),
             Err(refusal) if flag & ONE_WAY != 0 || dialect.would_misread(code, &refusal) => {
                 if !refusal.is_passing() && WARNINGS.is_due() {

@@ -27,6 +27,8 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 /// A client asks for the members once for each of its topics.
 const DROPPING: Duration = Duration::from_millis(500);
 const LOCK_RETRY: Duration = Duration::from_millis(500);
+/// Of a heartbeat whose sender may be anyone.
+const MAX_REPORTED_BYTES: usize = 64 << 10;
 const NOTICE_SPREAD: Duration = Duration::from_millis(400);
 
 static SHARED_IDS: Throttle = Throttle::new();
@@ -101,15 +103,36 @@ impl Subscription {
 }
 
 impl Consumer {
-    fn member(&self, call: &Call, client_id: &str) -> Result<CrewMember, Refusal> {
+    /// With the refusal of one of the topics that it is left without.
+    fn member(
+        &self,
+        call: &Call,
+        client_id: &str,
+    ) -> Result<(CrewMember, Option<Refusal>), Refusal> {
         call.gate.check(Need::Group(&self.group_name))?;
         let subscriptions = self.subscription_data_set.iter().flatten();
         let subscriptions = subscriptions.filter(|it| !it.topic.starts_with(RETRY_PREFIX));
-        let filter = |it: &Subscription| {
-            call.check_consumer(&it.topic, &self.group_name)
-                .map(|()| (it.topic.clone(), it.filter()))
-        };
-        Ok(CrewMember {
+        // One topic that is refused must not stop the others.
+        let (mut filters, mut refused) = (BTreeMap::new(), None);
+        for subscription in subscriptions {
+            let (group, topic, filter) =
+                (&self.group_name, &subscription.topic, subscription.filter());
+            let report =
+                |cause: &str| call.session.door.report_refusal(client_id, group, topic, cause);
+            let checked = call.check_consumer(topic, group);
+            if let Err(refusal) =
+                checked.and_then(|()| Ok(Classic::check_subscription(topic, &filter)?))
+            {
+                report(&refusal.cause);
+                refused = Some(refusal);
+                continue;
+            }
+            if let Some(absence) = call.classic.absence_of(topic) {
+                report(&absence.message);
+            }
+            filters.insert(topic.clone(), filter);
+        }
+        let member = CrewMember {
             client_id: client_id.to_owned(),
             style: match (self.message_model.to_ascii_uppercase().as_str(), &*self.consume_type) {
                 ("BROADCASTING", _) => Style::Broadcast,
@@ -122,9 +145,19 @@ impl Consumer {
                 // Nobody can tell "from the last offset" from having chosen nothing.
                 _ => Beginning::AsTheGroup,
             },
-            filters: subscriptions.map(filter).collect::<Result<_, _>>()?,
-        })
+            filters,
+        };
+        Ok((member, refused))
     }
+}
+
+/// The client's id and its consumer groups, in a heartbeat that has been refused.
+pub fn names_in(body: &[u8]) -> (String, Vec<String>) {
+    let read = (body.len() <= MAX_REPORTED_BYTES).then(|| serde_json::from_slice(body).ok());
+    let Some(Heartbeat { client_id, consumer_data_set, .. }) = read.flatten() else {
+        return Default::default();
+    };
+    (client_id, consumer_data_set.into_iter().flatten().map(|it| it.group_name).collect())
 }
 
 /// Each group is joined or refused by itself.
@@ -140,7 +173,8 @@ pub fn heartbeat(call: Call) -> Started {
     introduce(&call, &client_id, &consumers);
     transactions::answer_for_only(&call, producers.iter().map(|it| it.group_name.as_str()))?;
     let join = |consumer: &Consumer| {
-        let (group, member) = (consumer.group_name.clone(), consumer.member(&call, &client_id)?);
+        let (group, (member, refused)) =
+            (consumer.group_name.clone(), consumer.member(&call, &client_id)?);
         attend(&call, &group)?;
         call.session
             .known()
@@ -149,14 +183,22 @@ pub fn heartbeat(call: Call) -> Started {
             .and_modify(|it| (it.is_member, it.filters) = (true, member.filters.clone()));
         let heard =
             call.classic.heartbeat(group.clone(), member, call.session.line, call.deadline(HOLD));
-        Ok::<_, Refusal>((group, heard))
+        Ok::<_, Refusal>((heard, refused))
     };
-    let joins = Vec::from_iter(consumers.iter().map(join));
+    let joins = Vec::from_iter(consumers.iter().map(|it| (it.group_name.clone(), join(it))));
     later(async move {
-        let outcomes = joins.into_iter().map(async |join| {
-            let (group, heard) = join?;
-            on_heard(&call.session, &group, &client_id, heard.await?).await;
-            Ok::<_, Refusal>(())
+        let outcomes = joins.into_iter().map(async |(group, join)| {
+            let joined = async {
+                let (heard, refused) = join?;
+                on_heard(&call.session, &group, &client_id, heard.await?).await;
+                Ok(refused)
+            };
+            let refused = joined.await.inspect_err(|refusal: &Refusal| {
+                if !refusal.is_passing() {
+                    call.session.door.report_refusal(&client_id, &group, "", &refusal.cause);
+                }
+            })?;
+            refused.map_or(Ok(()), Err)
         });
         let outcome: Result<(), _> = join_all(Vec::from_iter(outcomes)).await.into_iter().collect();
         // Clients tell their applications nothing of this.

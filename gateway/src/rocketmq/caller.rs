@@ -5,7 +5,7 @@ use std::time::Duration;
 use gimbal_broker::Deadline;
 use gimbal_proto::limits::MAX_CLIENT_ID_BYTES;
 use gimbal_proto::rocketmq::{Code, Resource, Status};
-use gimbal_proto::v1::{ConsumerGroup, Reply, Request};
+use gimbal_proto::v1::{ConsumerGroup, Naming, Reply, Request};
 use gimbal_security::Need;
 use hyper::HeaderMap;
 
@@ -33,9 +33,12 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(gateway: Gateway, headers: &HeaderMap, arrival: Arrival) -> Result<Self, Status> {
-        let (gate, client_id) =
-            gateway.door.enter(headers, quirks::CLOCK_TOLERANCE).map_err(status::of_failure)?;
         let text = |name| String::from_utf8_lossy(quirks::header(headers, name));
+        let (gate, client_id) =
+            gateway.door.enter(headers, quirks::CLOCK_TOLERANCE).map_err(|failure| {
+                gateway.door.report_refusal(&text("x-mq-client-id"), "", "", &failure.message);
+                status::of_failure(failure)
+            })?;
         Ok(Self {
             gateway,
             gate,
@@ -65,7 +68,43 @@ impl Caller {
 
     /// The broker's name for a topic that the client names. Every call takes its topic from here.
     pub fn topic_name(&self, topic: Option<&Resource>) -> Result<String, Status> {
-        names::topic(topic, &self.namespace)
+        let name = names::topic(topic, &self.namespace)?;
+        match topic.filter(|own| own.name != name) {
+            Some(own) => self.check_settled(own).and(Ok(name)),
+            None => Ok(name),
+        }
+    }
+
+    /// Version 1 kept this client's messages under the bare name, and they must not be left there unseen.
+    fn check_settled(&self, topic: &Resource) -> Result<(), Status> {
+        let (view, name) = (self.gateway.broker.view(), &topic.name);
+        if view.cluster_id == 0 {
+            let cause = "this broker has not reached a controller yet: try again";
+            return Err(Status::new(Code::HaNotAvailable, cause));
+        }
+        if view.topic(name).is_none_or(|it| it.naming() != Naming::Unsettled) {
+            return Ok(());
+        }
+        let namespace = namespace::of(topic, &self.namespace);
+        let cause = format!(
+            "the topic {name} is from before namespaces were kept apart, and may hold this client's \
+             messages: run `gimbal topic namespace {name} --move-to {namespace}`, or with `--leave`"
+        );
+        self.gateway.door.report_refusal(&self.client_id, "", name, &cause);
+        Err(Status::new(Code::Forbidden, cause))
+    }
+
+    /// For a call that the client makes by itself, and whose refusal it only logs.
+    pub fn report_refusal(&self, group: &str, topic: &str, refusal: &Status) {
+        let passes = [
+            Code::HaNotAvailable,
+            Code::ProxyTimeout,
+            Code::TooManyRequests,
+            Code::MessageNotFound,
+        ];
+        if !passes.contains(&refusal.code()) {
+            self.gateway.door.report_refusal(&self.client_id, group, topic, &refusal.message);
+        }
     }
 
     pub fn group_name(&self, group: Option<&Resource>) -> Result<String, Status> {

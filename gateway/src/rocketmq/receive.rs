@@ -18,7 +18,15 @@ use crate::grpc::{self, HttpResponse};
 use crate::{DEFAULT_HOLD, MAX_HOLD};
 
 pub async fn receive(caller: Caller, request: ReceiveMessageRequest) -> HttpResponse {
+    let topic = request.message_queue.as_ref().and_then(|queue| queue.topic.as_ref());
+    // A simple consumer's application is told.
+    let of_push = request
+        .auto_renew
+        .then(|| [request.group.as_ref(), topic].map(|it| caller.unchecked_name(it)));
     let answer = answer(&caller, request).await;
+    if let (Some([group, topic]), Err(refusal)) = (&of_push, &answer) {
+        caller.report_refusal(group, topic, refusal);
+    }
     answer.unwrap_or_else(|refusal| reply(status_frame(caller.status(Some(refusal)))))
 }
 

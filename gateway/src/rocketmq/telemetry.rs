@@ -74,8 +74,14 @@ struct Session {
 
 impl Session {
     async fn take(&mut self, frame: Bytes, arrival: Arrival) {
+        let mut group = String::new();
         let taken = match read::decode::<TelemetryCommand>(frame).map(|it| it.command) {
-            Ok(Some(Command::Settings(settings))) => self.take_settings(settings, arrival).await,
+            Ok(Some(Command::Settings(settings))) => {
+                if let Some(PubSub::Subscription(subscription)) = &settings.pub_sub {
+                    group = self.caller.unchecked_name(subscription.group.as_ref());
+                }
+                self.take_settings(settings, arrival).await
+            }
             Ok(Some(Command::VerifyMessageResult(result))) => {
                 standby::accept(&self.caller, &self.outlet, &result.nonce);
                 Ok(())
@@ -87,6 +93,7 @@ impl Session {
             if WARNINGS.is_due() {
                 tracing::warn!("refused a client's settings: {}", refusal.message);
             }
+            self.caller.report_refusal(&group, "", &refusal);
             self.outlet.write(TelemetryCommand::of(refusal)).await;
         }
     }

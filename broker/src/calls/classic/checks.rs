@@ -53,7 +53,7 @@ impl Classic {
         };
         let view = self.0.cluster.view();
         let topic = view.topics.iter().find(|topic| topic.created == topic_created)?;
-        let codec = Codec::for_topic(topic.replica_groups.get(part as usize)?, &topic.name);
+        let codec = Codec::for_topic(topic.replica_groups.get(part as usize)?, topic.first_name());
         Some((topic.name.clone(), codec.transaction_id(Ticket(ticket))))
     }
 }

@@ -4,7 +4,9 @@ use futures_util::{FutureExt, TryFutureExt};
 use gimbal_delivery::{self as delivery, ClassicReply, CrewRequest, mark};
 use gimbal_proto::v1::{Code, Failure};
 
-use super::{Classic, CrewMember, Line, Outcome, Queue, Roll, done, expect, queue_number};
+use super::{
+    Classic, CrewMember, FilterText, Line, Outcome, Queue, Roll, done, expect, queue_number,
+};
 use crate::Deadline;
 use crate::calls::gathering::gather_some;
 use crate::calls::topics::no_controller;
@@ -29,6 +31,16 @@ pub struct Progress {
 }
 
 impl Classic {
+    pub fn check_subscription(topic: &str, filter: &FilterText) -> Result<(), Failure> {
+        names::check_topic(topic).and(Self::check_filter(filter))
+    }
+
+    /// Why a consumer gets nothing, if the topic does not exist and no send will create it.
+    pub fn absence_of(&self, topic: &str) -> Option<Failure> {
+        let known = self.0.known_topic(topic, true);
+        known.err().filter(|_| !self.creates_topics() && self.0.cluster.view().cluster_id != 0)
+    }
+
     pub fn heartbeat(
         &self,
         group: String,
@@ -152,7 +164,5 @@ fn check_member(CrewMember { client_id, filters, .. }: &CrewMember) -> Result<()
             "a consumer's topics and filters may take 64 KiB; spread them over more groups";
         return Err(Failure::new(Code::RequestTooLarge, problem));
     }
-    filters
-        .iter()
-        .try_for_each(|(topic, it)| names::check_topic(topic).and(Classic::check_filter(it)))
+    filters.iter().try_for_each(|(topic, filter)| Classic::check_subscription(topic, filter))
 }

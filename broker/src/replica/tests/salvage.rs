@@ -214,7 +214,8 @@ fn a_redriven_letter_that_is_destroyed_is_reported() {
     let mut group = alone();
     group.replicas[A].segment_bytes = 1 << 20;
     let (on_exhausted, retry_delays_ms) = (OnExhausted::DeadLetter, vec![1]);
-    let policy = Policy { max_attempts: 1, retry_delays_ms, on_exhausted, batch_per_key: 1 };
+    let policy =
+        Policy { max_attempts: 1, retry_delays_ms, on_exhausted, batch_per_key: 1, order: None };
     let (name, start) = ("g".into(), Some(Start::Earliest));
     group.ask(Request::DefineGroup(GroupDefinition { name, revision: 1, start, policy }));
     group.send("victim");

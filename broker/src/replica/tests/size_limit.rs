@@ -116,7 +116,8 @@ fn a_full_disk_keeps_the_dead_letters_that_expiry_made_until_they_are_purged() {
 fn a_few_large_dead_letters_among_many_small_messages_are_kept_too() {
     let mut group = Group::with_segments_of(700 * KIB);
     let (on_exhausted, retry_delays_ms) = (OnExhausted::DeadLetter, vec![1]);
-    let policy = Policy { max_attempts: 1, retry_delays_ms, on_exhausted, batch_per_key: 1 };
+    let policy =
+        Policy { max_attempts: 1, retry_delays_ms, on_exhausted, batch_per_key: 1, order: None };
     let (name, start) = ("stuck".into(), Some(Start::Earliest));
     group.ask(Request::DefineGroup(GroupDefinition { name, revision: 1, start, policy }));
     (0..4).for_each(|number| _ = group.send(&format!("{number}{}", "x".repeat(150 << 10))));

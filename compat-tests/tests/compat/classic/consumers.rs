@@ -4,9 +4,15 @@ use std::thread;
 use std::time::Duration;
 
 use gimbal_chaos_tests::{Cluster, STANDALONE, wait_for};
+use gimbal_proto::rocketmq::ReceiveMessageRequest;
+use serde_json::json;
 
 use super::Program;
+use super::bare::{self, Bare};
 use super::remote::Remote;
+use crate::TOPIC;
+use crate::access::Files;
+use crate::raw::{self, Raw};
 
 /// Longer than from one of a consumer's commits to the next.
 const COMMIT_PERIOD: Duration = Duration::from_secs(6);
@@ -131,4 +137,69 @@ fn orderly_members_with_different_tags_each_get_all_of_theirs() {
         }
         wait_for_no_lag(cluster);
     });
+}
+
+#[test]
+fn a_group_that_has_consumed_in_order_keeps_that_order_with_leases() {
+    let cluster = Cluster::standalone(&[]);
+    let mut client = Bare::connect(&cluster.remoting_address(STANDALONE)).unwrap();
+    for body in ["created", "paid", "shipped"] {
+        assert_eq!(client.ask(bare::SEND, bare::send(TOPIC, 0), body).code, 0);
+    }
+    for code in [bare::LOCK, bare::UNLOCK] {
+        assert_eq!(client.ask(code, json!({}), bare::lock("c", TOPIC, "learnt")).code, 0);
+    }
+    let settings = json!({"groupName": "set", "consumeEnable": true, "retryMaxTimes": 16, "consumeMessageOrderly": true});
+    assert_eq!(client.ask(200, json!({}), settings.to_string()).code, 0);
+    cluster.run("group create chosen --order queue");
+    cluster.run("group update chosen --max-attempts 3");
+
+    let grpc = Raw::connect(&cluster.address(STANDALONE));
+    for (group, order, count) in
+        [("learnt", "queue", 1), ("set", "queue", 1), ("chosen", "queue", 1), ("plain", "key", 3)]
+    {
+        let request =
+            ReceiveMessageRequest { group: raw::resource(group), batch_size: 9, ..raw::poll() };
+        assert_eq!(grpc.receive(request).len(), count, "{group}");
+        assert_eq!(cluster.json_of(&format!("group describe {group}"))["order"], order);
+    }
+}
+
+#[test]
+fn one_refused_topic_stops_no_other_and_the_operators_are_told() {
+    let cluster = Cluster::standalone(&[]);
+    send(&cluster, "any", "m\n");
+    let mut client = Bare::connect(&cluster.remoting_address(STANDALONE)).unwrap();
+    let subscriptions = json!([
+        {"topic": "bad", "subString": "amount >", "expressionType": "SQL92"},
+        {"topic": "t", "subString": "*"},
+    ]);
+    let consumers = ["g", "bad name"].map(|group| {
+        json!({
+            "groupName": group, "consumeType": "CONSUME_PASSIVELY", "messageModel": "CLUSTERING",
+            "subscriptionDataSet": subscriptions,
+        })
+    });
+    let heartbeat = json!({"clientID": "c", "consumerDataSet": consumers});
+    assert_ne!(client.ask(bare::HEARTBEAT, json!({}), heartbeat.to_string()).code, 0);
+    let members = client.ask(bare::CONSUMER_LIST, json!({"consumerGroup": "g"}), "");
+    assert_eq!(members.json()["consumerIdList"], json!(["c"]));
+
+    let described = cluster.run("group describe g");
+    assert!(
+        described.contains("the client c at 127.0.0.1 in group g for topic bad was refused"),
+        "{described}"
+    );
+    assert!(cluster.run("status").contains("in group bad name was refused"));
+}
+
+#[test]
+fn a_consumer_with_a_wrong_secret_shows_under_the_group_that_it_could_not_create() {
+    let files = Files::new();
+    let cluster = files.standalone(&[]);
+    let mut client = Bare::connect(&cluster.remoting_address(STANDALONE)).unwrap();
+    client.key = Some(("ops", "wrong".into()));
+    assert_ne!(client.ask(bare::HEARTBEAT, json!({}), bare::heartbeat("c", "t", "g")).code, 0);
+    let described = cluster.cli(&["group", "describe", "g"]);
+    assert!(described.stderr.contains("in group g was refused"), "{described:?}");
 }

@@ -121,7 +121,7 @@ pub(in crate::dispatcher) fn publish_due(id: SubscriptionId, turn: &mut Turn<'_>
         let topic_name = turn.state.topics[id.topic].definition.name.clone();
         let (attempts, reason) = (open.attempt, Reason::Failed);
         let cause = Cause::Retried(Origin { subscription: id, topic_name, slot, attempts, reason });
-        publish(subscribe(id.group, turn).topic, 0, open.marks, cause, &stored.content, turn);
+        publish(subscribe(id.group, turn).topic, 0, open.own_marks(), cause, &stored.content, turn);
         if turn.is_tired() {
             return Some(Halt::Tired);
         }

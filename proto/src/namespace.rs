@@ -1,8 +1,8 @@
 //! A namespace is a prefix of a topic's or group's name, `NS%name`. Classic clients write it
 //! themselves, and gRPC clients send it beside the name.
 
-use gimbal_proto::rocketmq::Resource;
-use gimbal_proto::v1::DEAD_LETTER_PREFIX;
+use crate::rocketmq::Resource;
+use crate::v1::DEAD_LETTER_PREFIX;
 
 pub const SEPARATOR: char = '%';
 /// These topics are named after a group, so the namespace goes in front of the group's name.
