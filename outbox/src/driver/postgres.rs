@@ -18,7 +18,6 @@ pub async fn execute(connection: &mut PgConnection, statement: Statement) -> Res
 }
 
 pub async fn fetch(connection: &mut PgConnection, statement: Statement) -> Result<Vec<Row>> {
-    // sqlx reads no other form of bytes.
     let sql = format!("SET LOCAL bytea_output = hex; {}", simple_query(&statement));
     let rows = connection.fetch_all(AssertSqlSafe(sql)).await?;
     Ok(rows.into_iter().map(|row| Box::new(row) as Row).collect())
@@ -68,9 +67,15 @@ impl Columns for PgRow {
         if value.is_null() {
             return Ok(Vec::new());
         }
-        if self.column(column).type_info().name() == "BYTEA" {
-            return Ok(self.try_get_unchecked(column)?);
+        let text = value.as_bytes().map_err(sqlx::Error::Decode)?;
+        if self.column(column).type_info().name() != "BYTEA" {
+            return Ok(text.to_vec());
         }
-        Ok(value.as_bytes().map_err(sqlx::Error::Decode)?.to_vec())
+        // sqlx's own decoder is slow enough to hold up the relay.
+        let digits = text.strip_prefix(br"\x").unwrap_or(text);
+        let mut bytes = vec![0; digits.len() / 2];
+        base16ct::lower::decode(digits, &mut bytes)
+            .map_err(|error| sqlx::Error::Decode(error.to_string().into()))?;
+        Ok(bytes)
     }
 }

@@ -240,6 +240,8 @@ fn postgres(root: &Path, port: &str) -> Option<Command> {
     server.args(["-h", "127.0.0.1", "-p", port, "-k", "", "-c", "dynamic_shared_memory_type=mmap"]);
     // Otherwise a start after a kill syncs each file in turn.
     server.args(["-c", "fsync=off"]);
+    // Settings of old, which change how values are written.
+    server.args(["-c", "bytea_output=escape", "-c", "backslash_quote=off"]);
     Some(server)
 }
 
