@@ -12,6 +12,8 @@ final class Payments {
         var client = new TransactionMQProducer(topic + "-producers");
         client.setNamesrvAddr(server);
         client.setSendMsgTimeout(30_000);
+        client.setPollNameServerInterval(1000);
+        client.setHeartbeatBrokerInterval(1000);
         producer = new ClassicHalfProducer(client, topic, decisions);
         messages = ThreadLocal.withInitial(() -> new Message(topic, new byte[0]));
     }

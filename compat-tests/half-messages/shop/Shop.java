@@ -32,8 +32,10 @@ public final class Shop {
             shop.pay();
             shop.dieAmidPayments();
         }
-        shop.database.admitsChecks = true;
+        shop.database.isSender.set(true);
         shop.decisions.prune();
+        shop.database.admitsChecks = true;
+        System.out.println("checking");
         hang();
     }
 

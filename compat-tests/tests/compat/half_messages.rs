@@ -9,7 +9,7 @@ mod servers;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use gimbal_chaos_tests::{Cluster, block_on, wait_for};
+use gimbal_chaos_tests::{Cluster, STANDALONE, block_on, wait_for};
 use gimbal_client::{Client, Start, TopicOptions};
 use gimbal_outbox::sqlx::{self, Connection};
 use gimbal_outbox::{Database, HalfProducer};
@@ -39,9 +39,21 @@ fn grpc_java_on_postgres() {
 }
 
 fn a_new_process_decides_what_a_dead_one_left(java: Java, product: Product) {
-    let Some(shop) = Shop::for_java(java, product) else { return };
+    let Some(mut shop) = Shop::for_java(java, product) else { return };
     java.pay_and_die(&shop);
-    let _checker = java.start(&shop, "check");
+    // Unlike a gRPC producer, a classic one starts without a broker, and must find it later.
+    let starts_alone = java != Java::Grpc;
+    if starts_alone {
+        shop.cluster.kill(STANDALONE);
+    }
+    let checker = java.start(&shop, "check");
+    wait_for("the checker", || {
+        let log = checker.log();
+        if log.contains("checking") { Ok(()) } else { Err(log) }
+    });
+    if starts_alone {
+        shop.cluster.start_node(STANDALONE);
+    }
     shop.assert_published(&COMMITTED);
 }
 
