@@ -78,5 +78,5 @@ pub(crate) fn farewell(id: String) -> Request {
 }
 
 fn presence(client_id: String, sign: Sign) -> Request {
-    Request::Presence(Presence { client_id, sign: sign.into() })
+    Request::Presence(Presence { client_id, sign: sign.into(), subscribed: None })
 }

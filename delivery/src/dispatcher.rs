@@ -259,7 +259,9 @@ impl Dispatcher {
     /// has not been through yet.
     fn must_wait(&self, request: &Request, state: &State) -> bool {
         match request {
-            Request::Presence { .. } | Request::Crew { request: CrewRequest::Leave { .. }, .. }
+            Request::Presence { .. }
+            | Request::Unsubscribe { .. }
+            | Request::Crew { request: CrewRequest::Leave { .. }, .. }
                 if self.takeover.is_some() =>
             {
                 true
@@ -364,6 +366,10 @@ impl Dispatcher {
                     return Err(Stop::Tired);
                 }
                 self.presence.note(*client, *sign, turn)?;
+                Reply::Done
+            }
+            Request::Unsubscribe { group, client, except } => {
+                self.presence.unsubscribe(*client, group, except, &self.polls, turn)?;
                 Reply::Done
             }
         }))

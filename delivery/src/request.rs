@@ -91,6 +91,12 @@ pub enum Request {
         to: String,
     },
     NoteRefusal(RefusedClient),
+    /// The client stops being a member of the group in all topics but these.
+    Unsubscribe {
+        group: String,
+        client: ClientKey,
+        except: Vec<String>,
+    },
     #[serde(skip)]
     Trace(Vec<Location>),
 }
@@ -307,6 +313,7 @@ impl Request {
             | Self::Crew { group, .. }
             | Self::DescribeGroup { group }
             | Self::RenameGroup { group, .. }
+            | Self::Unsubscribe { group, .. }
             | Self::DeleteGroup { group, .. } => Some(group),
             _ => None,
         }

@@ -18,7 +18,7 @@ pub fn tell(
     sign: Sign,
     arrival: Arrival,
 ) -> impl Future<Output = Result<Reply, Failure>> + use<> {
-    let presence = Presence { client_id, sign: sign.into() };
+    let presence = Presence { client_id, sign: sign.into(), subscribed: None };
     broker.call(Request::Presence(presence), arrival.deadline(HOLD))
 }
 

@@ -7,11 +7,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use gimbal_delivery::{self as delivery, GroupRequest, Handle, Member, mark};
 use gimbal_proto::limits::{
-    MAX_BATCH_MESSAGES, MAX_INVISIBLE_MS, MAX_RECEIVE_MESSAGES, MAX_WAIT_MS,
+    MAX_BATCH_MESSAGES, MAX_INVISIBLE_MS, MAX_RECEIVE_MESSAGES, MAX_TOPICS, MAX_WAIT_MS,
 };
 use gimbal_proto::v1::{
     self, Ack, Acked, ChangeInvisible, ClusterView, Code, Confirm, DEAD_LETTER_PREFIX, Delivery,
     Empty, Failure, Hold, Nack, Presence, Receive, Received, RefusedHandle, Reply, Sign, Subscribe,
+    SubscribedTopics,
 };
 
 use super::definitions::{filter_text, start_of};
@@ -126,7 +127,11 @@ impl Calls {
             Sign::Closed => delivery::Sign::Closed,
         };
         names::check_client(&presence.client_id)?;
-        let request = delivery::Request::Presence { client: mark(&presence.client_id), sign };
+        let client = mark(&presence.client_id);
+        let request = match presence.subscribed {
+            Some(subscribed) => unsubscribe(client, subscribed)?,
+            None => delivery::Request::Presence { client, sign },
+        };
         Ok(done_by_some(self.ask_every_master(&request, deadline)))
     }
 
@@ -278,6 +283,18 @@ fn stale_handles(reply: delivery::Reply, indexes: &[u32]) -> Result<Vec<RefusedH
 /// from the next receive.
 fn done_by_some(asked: Vec<(Router, Asked)>) -> Answer {
     gather_some(asked).map(|gathered| gathered.map(|_| Reply::Done(Empty {}))).boxed()
+}
+
+fn unsubscribe(client: u64, subscribed: SubscribedTopics) -> Result<delivery::Request, Failure> {
+    let SubscribedTopics { group, mut topics } = subscribed;
+    names::check_group(&group)?;
+    if topics.len() > MAX_TOPICS {
+        let problem = format!("a consumer reads at most {MAX_TOPICS} topics; list fewer");
+        return Err(Failure::new(Code::RequestTooLarge, problem));
+    }
+    // An illegal name is no topic's.
+    topics.retain(|topic| names::check_topic(topic).is_ok());
+    Ok(delivery::Request::Unsubscribe { group, client, except: topics })
 }
 
 fn member(

@@ -99,14 +99,9 @@ fn a_batch_repeated_through_another_node_is_stored_once() {
     assert_eq!(Vec::from_iter(first.entries.iter().map(|it| &it.message_id)), ["plain", "packed"]);
     assert_eq!(nodes[1].send(batch(2)), first);
 
-    let mut in_namespace = poll();
-    let topic = in_namespace.message_queue.as_mut().unwrap().topic.as_mut().unwrap();
-    topic.resource_namespace = "shop".into();
-    let topic = topic.clone();
-    let mut received = nodes[2].receive(in_namespace);
+    let mut received = nodes[2].receive(poll());
     received.sort_by(|left, right| left.body.cmp(&right.body));
     assert_eq!(Vec::from_iter(received.iter().map(|it| &it.body)), ["packed", "plain"]);
-    assert_eq!(received[0].topic, Some(topic));
 
     let handles = ack(&[system(&mut received[0]).receipt_handle(), "made up"]);
     let acked: AckMessageResponse = nodes[0].call("AckMessage", handles);

@@ -3,6 +3,7 @@
 mod checks;
 mod held;
 mod members;
+mod telemetry;
 
 use std::time::Duration;
 

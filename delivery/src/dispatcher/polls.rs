@@ -114,6 +114,12 @@ impl Polls {
         self.by_client.range((client, 0)..=(client, CallerId::MAX)).next().map(|it| it.1)
     }
 
+    /// Those in which the client has a receive waiting, with repeats.
+    pub fn awaited_by(&self, client: ClientKey) -> impl Iterator<Item = SubscriptionId> {
+        let callers = self.by_client.range((client, 0)..=(client, CallerId::MAX));
+        callers.map(|(_, caller)| self.polls[caller].subscription)
+    }
+
     /// Says whether it has finished.
     pub fn dismiss_client(&mut self, client: ClientKey, turn: &mut Turn<'_>) -> bool {
         self.dismiss_all(turn, |polls| polls.of_client(client))

@@ -123,6 +123,28 @@ impl Presence {
         Ok(())
     }
 
+    /// A receive that waits is later news than the list of topics, so its topic is kept too.
+    pub fn unsubscribe(
+        &mut self,
+        key: ClientKey,
+        group: &str,
+        except: &[String],
+        polls: &Polls,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Halt> {
+        let (Some(client), Some(group)) = (self.clients.get_mut(&key), turn.state.group_id(group))
+        else {
+            return Ok(());
+        };
+        let listed = except.iter().filter_map(|name| turn.state.topic_id(name));
+        let listed = listed.map(|topic| SubscriptionId { group, topic });
+        let kept = BTreeSet::from_iter(listed.chain(polls.awaited_by(key)));
+        turn.spend((except.len() + kept.len()) as u64 * effort::LOOKUP);
+        let dropped = client.subscriptions.difference(&kept).filter(|id| id.group == group);
+        let dropped = Vec::from_iter(dropped.copied());
+        client.leave(key, dropped, turn)
+    }
+
     pub fn end_the_silent(&mut self, polls: &Polls, turn: &mut Turn<'_>) {
         let now_ms = turn.now_ms;
         self.patrol.advance(now_ms);
@@ -160,20 +182,33 @@ impl Presence {
     fn end(&mut self, key: ClientKey, turn: &mut Turn<'_>) -> Result<(), Halt> {
         let Some(client) = self.clients.get_mut(&key) else { return Ok(()) };
         client.ends_ms = 0;
-        while let Some(&id) = client.subscriptions.first() {
+        client.leave(key, Vec::from_iter(client.subscriptions.iter().copied()), turn)?;
+        self.clients.remove(&key);
+        Ok(())
+    }
+}
+
+impl Client {
+    fn leave(
+        &mut self,
+        key: ClientKey,
+        ids: Vec<SubscriptionId>,
+        turn: &mut Turn<'_>,
+    ) -> Result<(), Halt> {
+        let mut ids = ids.into_iter().peekable();
+        while let Some(id) = ids.next() {
             if turn.state.is_busy_with(Some(id.group)) {
                 return Err(Halt::Cold);
             }
-            client.subscriptions.pop_first();
+            self.subscriptions.remove(&id);
             turn.spend(effort::CHANGE);
             if turn.state.subscriptions.contains_key(&id) {
                 turn.consume(id, Consumption::Left { client: key });
             }
-            if turn.is_tired() && !client.subscriptions.is_empty() {
+            if turn.is_tired() && ids.peek().is_some() {
                 return Err(Halt::Tired);
             }
         }
-        self.clients.remove(&key);
         Ok(())
     }
 }

@@ -60,6 +60,27 @@ fn what_was_kept_for_a_member_that_left_goes_to_whoever_wants_it() {
 }
 
 #[test]
+fn a_member_that_unsubscribes_holds_up_no_key_unless_it_still_polls() {
+    let mut rig = Rig::new(1);
+    let (gone, stays) = (member("gone", tags("b")), member("stays", tags("a")));
+    let unsubscribe = |rig: &mut Rig, except: &[&str]| {
+        let except = except.iter().map(|topic| topic.to_string()).collect();
+        let request = Request::Unsubscribe { group: "g".into(), client: mark("gone"), except };
+        rig.call(request).unwrap();
+        rig.report("g").members.iter().any(|(id, _)| id == "gone")
+    };
+    let waiting = Receive { member: gone, wait_ms: 500, ..rig.poll(9) };
+    rig.start(to_group("g", GroupRequest::Receive(waiting)));
+    assert!(unsubscribe(&mut rig, &[]), "its receive waits");
+    rig.fail_over();
+    rig.send(&["k/1#b", "k/2#a"]);
+    assert!(unsubscribe(&mut rig, &["t"]), "it lists the topic");
+    assert!(rig.receive_as(&stays, TIMED).is_empty());
+    assert!(!unsubscribe(&mut rig, &["other"]));
+    assert_eq!(bodies(&rig.receive_as(&stays, TIMED)), ["k/2#a"]);
+}
+
+#[test]
 fn a_malformed_filter_changes_no_member() {
     let mut rig = Rig::new(1);
     rig.receive_as(&member("one", tags("a")), TIMED);

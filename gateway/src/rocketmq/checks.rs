@@ -1,11 +1,18 @@
 //! Check-backs: asks one producer about the undecided transactions of one topic.
+//!
+//! A producer without a checker ignores a check, just as Java does when its checker does not know.
+//! So a check counts toward the limit only once its producer has shown that it uses transactions.
+//! Otherwise a topic's other producers would use up the checks while the one that knows is down.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use gimbal_broker::Deadline;
+use gimbal_broker::{Broker, Deadline};
 use gimbal_proto::rocketmq::telemetry_command::Command;
 use gimbal_proto::rocketmq::{RecoverOrphanedTransactionCommand, Resource, TelemetryCommand};
-use gimbal_proto::v1::{Code, PollChecks, ReachedCheck, Reply, Request, Transaction};
+use gimbal_proto::v1::{
+    ClusterView, Code, GroupSetting, PollChecks, ReachedCheck, Reply, Request, Transaction,
+};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -21,8 +28,11 @@ const WRITE_WITHIN: Duration = Duration::from_secs(2);
 const ARRIVES_WITHIN: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+/// A transaction past this many is asked about whenever the master hands it out.
+const MAX_UNCOUNTED: usize = 1024;
 
 pub struct Checker {
+    pub broker: Broker,
     pub gate: Gate,
     pub clients: Clients,
     pub client_id: String,
@@ -34,6 +44,7 @@ impl Checker {
     /// Runs until it is dropped, which is when the producer's last stream ends.
     pub async fn run(self) {
         let mut reached = Vec::new();
+        let mut uncounted = Uncounted::default();
         loop {
             let poll = PollChecks {
                 topic: self.topic.clone(),
@@ -44,7 +55,13 @@ impl Checker {
             let deadline = Deadline::after(POLL + DEFAULT_HOLD);
             match self.gate.call(Request::PollChecks(poll), deadline).await.map_err(|it| it.code())
             {
-                Ok(Reply::Transactions(due)) => reached = self.ask(&due.transactions).await,
+                Ok(Reply::Transactions(due)) => {
+                    let interval = check_interval(&self.broker.view());
+                    reached = self.ask(&uncounted.due_again(due.transactions, interval)).await;
+                    if !self.clients.is_transactional(&self.client_id) {
+                        uncounted.note(std::mem::take(&mut reached));
+                    }
+                }
                 Err(Code::Unavailable | Code::OutcomeUnknown) => sleep(PAUSE_AFTER_FAILURE).await,
                 _ => sleep(PAUSE_AFTER_REFUSAL).await,
             }
@@ -65,6 +82,32 @@ impl Checker {
         }
         reached
     }
+}
+
+/// When the producer was last asked about each transaction whose check did not count. The master
+/// hands such a check out again within seconds, which is too soon for the same producer.
+#[derive(Default)]
+struct Uncounted(HashMap<String, Instant>);
+
+impl Uncounted {
+    fn note(&mut self, reached: Vec<ReachedCheck>) {
+        for check in reached.into_iter().take(MAX_UNCOUNTED - self.0.len()) {
+            self.0.insert(check.transaction_id, Instant::now());
+        }
+    }
+
+    fn due_again(&mut self, mut due: Vec<Transaction>, interval: Duration) -> Vec<Transaction> {
+        self.0.retain(|_, asked_at| asked_at.elapsed() < interval);
+        due.retain(|transaction| !self.0.contains_key(&transaction.transaction_id));
+        due
+    }
+}
+
+/// The shortest that any broker was started with.
+fn check_interval(view: &ClusterView) -> Duration {
+    let brokers = view.replica_groups.iter().flat_map(|group| &group.brokers);
+    let flags = brokers.filter_map(|it| GroupSetting::TransactionCheckInterval.find(&it.flags));
+    flags.map(|flag| Duration::from_millis(flag.value)).min().unwrap_or_default()
 }
 
 /// The checks that were written to a stream that is still open.
@@ -105,6 +148,22 @@ mod tests {
     use tokio::sync::mpsc;
 
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_check_that_did_not_count_is_repeated_only_after_the_interval() {
+        let interval = Duration::from_secs(30);
+        let mut uncounted = Uncounted::default();
+        uncounted.note(vec![ReachedCheck { transaction_id: "a".into(), checks: 0 }]);
+        let mut asked = || {
+            let due = ["a", "b"]
+                .map(|id| Transaction { transaction_id: id.into(), ..Default::default() });
+            let due = uncounted.due_again(due.into(), interval);
+            String::from_iter(due.into_iter().map(|it| it.transaction_id))
+        };
+        assert_eq!(asked(), "b");
+        sleep(interval).await;
+        assert_eq!(asked(), "ab");
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_check_is_reached_only_if_a_stream_took_it_and_is_still_open() {

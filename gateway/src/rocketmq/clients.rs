@@ -32,6 +32,8 @@ pub struct Client {
     pub invitations: Invitations,
     /// A push consumer keeps the mode of its first settings.
     pub started_in_fifo: Option<bool>,
+    /// It has sent a half message, decided one or answered a check, so it has a checker.
+    is_transactional: bool,
     has_warned: bool,
     /// They end when this is dropped.
     polls: JoinSet<()>,
@@ -97,6 +99,14 @@ impl Clients {
         self.with(client_id, |client| client.outlet(role).is_some()) == Some(true)
     }
 
+    pub fn note_transactional(&self, client_id: &str) {
+        self.with(client_id, |client| client.is_transactional = true);
+    }
+
+    pub fn is_transactional(&self, client_id: &str) -> bool {
+        self.with(client_id, |client| client.is_transactional) == Some(true)
+    }
+
     /// Starts check-backs to the caller for these topics, if it has a stream here and may send.
     pub fn learn<'a>(&self, caller: &Caller, topics: impl IntoIterator<Item = &'a str>) {
         self.with(&caller.client_id, |client| {
@@ -122,6 +132,7 @@ impl Clients {
                 };
                 client.topics.insert(topic.to_owned());
                 let checker = Checker {
+                    broker: caller.gateway.broker.clone(),
                     gate: caller.gate.clone(),
                     clients: self.clone(),
                     client_id: caller.client_id.clone(),

@@ -58,6 +58,11 @@ impl Language {
         self != Self::Rust
     }
 
+    /// Rust names a topic in each receive, whatever its settings list.
+    pub fn lists_every_subscription(self) -> bool {
+        self != Self::Rust
+    }
+
     /// Rust 5.0.0 panics on a code that is newer than its schema.
     pub fn known_status(self, status: Status) -> Status {
         let newer = matches!(status.code, 40019..=40021 | 40404 | 41302 | 42901 | 42902);

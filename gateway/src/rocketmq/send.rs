@@ -53,6 +53,7 @@ async fn store(caller: &Caller, publish: Publish) -> Result<Vec<SendReceipt>, St
         if !caller.gateway.clients.is_attached(&caller.client_id) {
             caller.gateway.link.note_early_half(&caller.client_id, &topic);
         }
+        caller.gateway.clients.note_transactional(&caller.client_id);
         caller.gateway.clients.learn(caller, [topic.as_str()]);
         standby::invite(caller);
     }

@@ -13,7 +13,7 @@ use gimbal_proto::rocketmq::telemetry_command::Command;
 use gimbal_proto::rocketmq::{
     ClientType, Code, Metric, Resource, Settings, Status, Subscription, TelemetryCommand,
 };
-use gimbal_proto::v1::{ConsumerGroup, Request, Subscribe};
+use gimbal_proto::v1::{ConsumerGroup, Presence, Request, Subscribe, SubscribedTopics};
 use gimbal_security::{Need, Throttle};
 use http_body_util::BodyExt;
 use tokio::sync::mpsc;
@@ -45,6 +45,9 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
     caller.gateway.clients.attach(&caller.client_id, &outlet, Role::Unknown);
     let topics = caller.gateway.link.take_early_halves(&caller.client_id);
     caller.gateway.clients.learn(&caller, topics.iter().map(String::as_str));
+    if !topics.is_empty() {
+        caller.gateway.clients.note_transactional(&caller.client_id);
+    }
     let chunks = request.into_body().into_data_stream();
     let frames = arrival::frames(chunks, MAX_COMMAND_BYTES, &caller.gateway.intake, caller.arrival);
     let session = Session { caller, outlet, subscribed: HashSet::new() };
@@ -68,7 +71,7 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
 struct Session {
     caller: Caller,
     outlet: Outlet,
-    /// The topics that earlier settings listed.
+    /// The topics that the last settings listed.
     subscribed: HashSet<String>,
 }
 
@@ -158,26 +161,34 @@ impl Session {
     async fn subscribe(&mut self, subscription: &Subscription, arrival: Arrival) {
         let Ok(group) = self.caller.group_name(subscription.group.as_ref()) else { return };
         let (gateway, client_id) = (&self.caller.gateway, &self.caller.client_id);
-        let deadline = arrival.deadline(SUBSCRIBE_HOLD);
-        let mut calls = Vec::new();
-        for entry in &subscription.subscriptions {
-            // Its polls are refused with the reason, where an application can see it.
-            let filter = entry.expression.clone().map(filter::translate);
-            let topic = self.caller.topic_name(entry.topic.as_ref());
-            let (Ok(topic), Some(Ok(filter))) = (topic, filter) else {
-                continue;
-            };
-            let fits = topic.len() <= MAX_TOPIC_NAME_BYTES && self.subscribed.len() < MAX_TOPICS;
-            if !fits
-                || !self.subscribed.insert(topic.clone())
-                || gateway.link.has_polled(client_id, &topic)
-            {
+        let mut requests = Vec::new();
+        let mut listed = HashSet::new();
+        for entry in subscription.subscriptions.iter().take(MAX_TOPICS) {
+            // The polls of a bad entry are refused with the reason, where an application can see it.
+            let Ok(topic) = self.caller.topic_name(entry.topic.as_ref()) else { continue };
+            if topic.len() > MAX_TOPIC_NAME_BYTES || !listed.insert(topic.clone()) {
                 continue;
             }
-            let (group, client_id) = (group.clone(), client_id.clone());
-            let subscribe = Subscribe { topic, group, client_id, filter: Some(filter) };
-            calls.push(self.caller.gate.call(Request::Subscribe(subscribe), deadline));
+            let is_new =
+                !self.subscribed.contains(&topic) && !gateway.link.has_polled(client_id, &topic);
+            if is_new && let Some(Ok(filter)) = entry.expression.clone().map(filter::translate) {
+                let (group, client_id) = (group.clone(), client_id.clone());
+                let subscribe = Subscribe { topic, group, client_id, filter: Some(filter) };
+                requests.push(Request::Subscribe(subscribe));
+            }
         }
+        if self.caller.language.lists_every_subscription() {
+            // This is all that a client says of a topic that it has unsubscribed from.
+            let topics = listed.iter().cloned().collect();
+            let subscribed = Some(SubscribedTopics { group: group.clone(), topics });
+            let presence =
+                Presence { client_id: client_id.clone(), subscribed, ..Presence::default() };
+            requests.push(Request::Presence(presence));
+        }
+        self.subscribed = listed;
+
+        let deadline = arrival.deadline(SUBSCRIBE_HOLD);
+        let calls = requests.into_iter().map(|request| self.caller.gate.call(request, deadline));
         // Those that take longer go on without anyone waiting.
         let outcomes = timeout(SETTINGS_HOLD, join_all(calls)).await.unwrap_or_default();
         if let Some(failure) = outcomes.into_iter().find_map(Result::err)

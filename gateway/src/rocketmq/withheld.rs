@@ -13,6 +13,7 @@ pub async fn end_transaction(
     caller: Caller,
     request: EndTransactionRequest,
 ) -> EndTransactionResponse {
+    caller.gateway.clients.note_transactional(&caller.client_id);
     let ended = async {
         match decision(caller.topic_name(request.topic.as_ref())?, request)? {
             Some(end) => caller.call(Request::EndTransaction(end)).await.map(drop),

@@ -1,12 +1,13 @@
-//! Members that miss replies, or share an id. The official clients cannot be made to do either.
+//! Members that miss replies, share an id or unsubscribe, at moments that a test can choose.
 
 use std::collections::BTreeMap;
 
-use gimbal_chaos_tests::{Cluster, wait_for};
+use gimbal_chaos_tests::{Cluster, STANDALONE, wait_for};
+use gimbal_proto::rocketmq::settings::PubSub;
 use gimbal_proto::rocketmq::*;
 
-use super::{Raw, ack, message, poll, seconds, system};
-use crate::cluster;
+use super::{Raw, ack, message, poll, resource, seconds, system};
+use crate::{TOPIC, cluster};
 
 const KEYS: usize = 6;
 const PER_KEY: usize = 20;
@@ -84,6 +85,45 @@ fn two_consumers_with_one_id_are_named_and_share_no_message() {
         assert!(warning.contains(&format!("use the client id {id:?}")), "{warning}");
     }
     cluster.wait_for_identical_logs();
+}
+
+/// The official clients say so only in their next settings, which are five minutes apart.
+#[test]
+fn a_consumer_that_unsubscribes_stops_holding_up_the_keys_of_that_topic() {
+    let cluster = Cluster::standalone(&[]);
+    let address = cluster.address(STANDALONE);
+    let tags = |tags: &str| Some(FilterExpression { r#type: 0, expression: tags.into() });
+    let reading = |topics: &[&str]| {
+        let entry =
+            |it: &&str| SubscriptionEntry { topic: resource(it), expression: tags("refund") };
+        let subscriptions = topics.iter().map(entry).collect();
+        PubSub::Subscription(Subscription {
+            group: poll().group,
+            subscriptions,
+            ..Default::default()
+        })
+    };
+    let (leaving, staying) = (Raw::connect_as(&address, "leaving"), Raw::connect(&address));
+    let mut stream = leaving.open_telemetry();
+    stream.agree(ClientType::SimpleConsumer, reading(&[TOPIC, "other"]));
+    let keyed = ["refund", "paid"].map(|tag| {
+        let mut message = message(tag);
+        system(&mut message).set_message_type(MessageType::Fifo);
+        system(&mut message).message_group = Some("order-1".into());
+        system(&mut message).tag = Some(tag.into());
+        message
+    });
+    assert_eq!(staying.send(keyed.into()).status.unwrap().code(), Code::Ok);
+    let payments = || {
+        let received =
+            staying.receive(ReceiveMessageRequest { filter_expression: tags("paid"), ..poll() });
+        Vec::from_iter(received.into_iter().map(|it| it.body))
+    };
+
+    stream.agree(ClientType::SimpleConsumer, reading(&[TOPIC, "other"]));
+    assert_eq!(payments(), [""; 0], "the key waits for the member that wants its first message");
+    stream.agree(ClientType::SimpleConsumer, reading(&["other"]));
+    assert_eq!(payments(), ["paid"]);
 }
 
 fn warnings(cluster: &Cluster) -> Vec<String> {
