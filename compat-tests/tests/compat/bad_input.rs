@@ -42,7 +42,6 @@ const SENDS: &[Case<Message>] = &[
         system(it).body_digest =
             Some(Digest { r#type: DigestType::Crc32.into(), checksum: "1".into() });
     }),
-    ("normal with a group", 40014, |it| system(it).message_group = Some("key".into())),
     ("FIFO without a group", 40014, |it| system(it).set_message_type(MessageType::Fifo)),
     ("FIFO with a blank group", 40006, |it| {
         system(it).set_message_type(MessageType::Fifo);
@@ -50,7 +49,7 @@ const SENDS: &[Case<Message>] = &[
     }),
     ("delayed without a time", 40014, |it| system(it).set_message_type(MessageType::Delay)),
     ("delay beyond the limit", 40012, |it| delay(it, MAX_DELAY_MS + 3_600_000)),
-    ("delayed transaction", 40014, |it| {
+    ("delayed transaction", 40000, |it| {
         delay(it, 1000);
         system(it).set_message_type(MessageType::Transaction);
     }),
@@ -78,7 +77,6 @@ const POLLS: &[Case<ReceiveMessageRequest>] = &[
     ("zero invisible time", 40011, |it| it.invisible_duration = seconds(0)),
     ("negative invisible time", 40011, |it| it.invisible_duration = seconds(-1)),
     ("endless invisible time", 40011, |it| it.invisible_duration = seconds(i64::MAX)),
-    ("negative poll time", 40018, |it| it.long_polling_timeout = seconds(-1)),
     ("malformed filter", 40010, |it| filter(it, FilterType::Sql, "amount >".into())),
     ("empty SQL filter", 40010, |it| filter(it, FilterType::Sql, String::new())),
     ("long SQL filter", 40010, |it| {
@@ -260,7 +258,7 @@ fn bad_calls(raw: &mut Raw, check: &mut Check) {
     check.expect(
         "large route query",
         41300,
-        raw.status("QueryRoute", route(&"t".repeat(64 << 10))),
+        raw.status("QueryRoute", route(&"t".repeat(256 << 10))),
     );
     check.expect("unfinished request", 50002, raw.status_of_unfinished("SendMessage"));
     let stranger = HeartbeatRequest { group: None, client_type: 99 };

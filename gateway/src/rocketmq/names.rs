@@ -8,6 +8,14 @@ use super::namespace;
 const SYSTEM_TOPIC_PREFIX: &str = "rmq_sys_";
 const SYSTEM_GROUP_PREFIX: &str = "CID_RMQ_SYS_";
 
+/// RocketMQ keeps these among a message's properties, and shows them to gRPC clients too.
+pub const MESSAGE_GROUP: &str = "__SHARDINGKEY";
+pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
+pub const TRANSACTION_ID: &str = "__transactionId__";
+pub const CHECK_NUMBER: &str = "TRANSACTION_CHECK_TIMES";
+/// Marks a message that was sent in a transaction.
+pub const TRANSACTIONAL: &str = "TRAN_MSG";
+
 /// The classic protocol carries its own fields among the properties, under these names.
 #[rustfmt::skip]
 const SYSTEM_PROPERTIES: [&str; 52] = [

@@ -1,5 +1,8 @@
 //! A stored message as clients read it, in a delivery or a check-back.
 
+use std::collections::HashMap;
+use std::net::SocketAddr;
+
 use bytes::Bytes;
 use gimbal_proto::body;
 use gimbal_proto::rocketmq::{
@@ -26,7 +29,12 @@ pub fn delivered(topic: &Resource, delivery: Delivery) -> Result<Message, Status
 
 pub fn half(topic: &Resource, transaction: &Transaction) -> Result<Message, Status> {
     let mut message = message(topic, transaction.message.clone(), transaction.stored_at_ms)?;
-    message.system_properties.get_or_insert_default().set_message_type(MessageType::Transaction);
+    let system = message.system_properties.get_or_insert_default();
+    system.set_message_type(MessageType::Transaction);
+    system.delivery_attempt = Some(1);
+    let number = transaction.checks.saturating_add(1).to_string();
+    message.user_properties.insert(names::CHECK_NUMBER.into(), number);
+    message.user_properties.insert(names::TRANSACTION_ID.into(), system.message_id.clone());
     Ok(message)
 }
 
@@ -39,12 +47,30 @@ fn message(topic: &Resource, encoded: Bytes, stored_at_ms: u64) -> Result<Messag
     let body = body::expand(&stored.body, stored.codec()).map_err(status::of_failure)?;
     let filled = |text: String| (!text.is_empty()).then_some(text);
     let born_at_ms = if stored.born_at_ms == 0 { stored_at_ms } else { stored.born_at_ms };
-    // A committed message is like any other.
-    let message_type = match (stored.message_group.is_empty(), stored.deliver_at_ms) {
-        (false, _) => MessageType::Fifo,
-        (true, 0) => MessageType::Normal,
-        (true, _) => MessageType::Delay,
+    let message_type = if stored.properties.iter().any(|it| it.name == names::TRANSACTIONAL) {
+        MessageType::Transaction
+    } else if stored.deliver_at_ms != 0 {
+        MessageType::Delay
+    } else if !stored.message_group.is_empty() {
+        MessageType::Fifo
+    } else {
+        MessageType::Normal
     };
+    // Those of a classic producer's own would be refused if the consumer sent them on.
+    let own = stored.properties.into_iter().filter(|it| !names::is_reserved(&it.name));
+    let mut properties = HashMap::from_iter(own.map(|it| (it.name, it.value)));
+    let transaction_id = if message_type == MessageType::Transaction { &stored.id } else { "" };
+    for (name, value) in [
+        (names::MESSAGE_GROUP, stored.message_group.as_str()),
+        (names::TRACE_CONTEXT, &stored.trace_context),
+        (names::TRANSACTION_ID, transaction_id),
+    ] {
+        if !value.is_empty() {
+            properties.insert(name.to_owned(), value.to_owned());
+        }
+    }
+    // A classic producer's is stored with its port.
+    let born_ip = stored.born_host.parse().map(|host: SocketAddr| host.ip().to_string());
     let system = SystemProperties {
         tag: filled(stored.tag),
         keys: stored.keys,
@@ -53,19 +79,17 @@ fn message(topic: &Resource, encoded: Bytes, stored_at_ms: u64) -> Result<Messag
         body_encoding: Encoding::Identity.into(),
         message_type: message_type.into(),
         born_timestamp: Some(time::timestamp(born_at_ms)),
-        born_host: stored.born_host,
+        born_host: born_ip.unwrap_or(stored.born_host),
         store_timestamp: Some(time::timestamp(stored_at_ms)),
         delivery_timestamp: (stored.deliver_at_ms != 0)
             .then(|| time::timestamp(stored.deliver_at_ms)),
         message_group: filled(stored.message_group),
-        trace_context: filled(stored.trace_context),
+        trace_context: properties.get(names::TRACE_CONTEXT).cloned(),
         ..SystemProperties::default()
     };
-    // Those of a classic producer's own would be refused if the consumer sent them on.
-    let properties = stored.properties.into_iter().filter(|it| !names::is_reserved(&it.name));
     Ok(Message {
         topic: Some(topic.clone()),
-        user_properties: properties.map(|it| (it.name, it.value)).collect(),
+        user_properties: properties,
         system_properties: Some(system),
         body,
     })

@@ -13,7 +13,8 @@ use tokio::time::timeout_at;
 use super::caller::Caller;
 use crate::grpc::{self, HttpRequest};
 
-const MAX_SMALL_BYTES: usize = 64 << 10;
+/// Room for a receive with the longest filter.
+const MAX_SMALL_BYTES: usize = 256 << 10;
 const MAX_ACK_BYTES: usize = 4 << 20;
 /// All of a message but its body.
 const MAX_ENVELOPE_BYTES: usize = 64 << 10;

@@ -97,12 +97,8 @@ fn terms(request: ReceiveMessageRequest, timeout: Option<Duration>) -> Result<Re
     if request.batch_size < 1 {
         return Err(Status::new(Code::BadRequest, "the batch size is below 1: ask for 1 or more"));
     }
-    let wait = match request.long_polling_timeout.map(time::millis) {
-        Some(Some(millis)) => Duration::from_millis(millis),
-        Some(None) => {
-            let cause = "the long-polling time is negative: give 0 or more";
-            return Err(Status::new(Code::IllegalPollingTime, cause));
-        }
+    let wait = match request.long_polling_timeout {
+        Some(wait) => Duration::from_millis(time::millis(wait).unwrap_or(0)),
         None => quirks::implied_wait(timeout),
     };
     let (hold, invisible_ms) = match request.auto_renew {

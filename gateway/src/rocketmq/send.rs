@@ -28,16 +28,20 @@ pub async fn send(caller: Caller, encoded: Vec<Bytes>) -> SendMessageResponse {
         Ok(receipts) => (receipts, None),
         Err(refusal) => (Vec::new(), Some(refusal)),
     };
+    let is_stored = refusal.is_none();
     let status = Some(caller.status(refusal));
     let mut receipts = receipts.into_iter();
     let entries = ids.into_iter().map(|id| {
         let SendReceipt { offset, transaction_id, recall_handle, .. } =
             receipts.next().unwrap_or_default();
+        let message_id = id.unwrap_or_default();
+        // RocketMQ gives every message's id here, in a transaction or not.
+        let has_none = is_stored && transaction_id.is_empty();
         SendResultEntry {
             status: status.clone(),
-            message_id: id.unwrap_or_default(),
+            transaction_id: if has_none { message_id.clone() } else { transaction_id },
+            message_id,
             offset: offset as i64,
-            transaction_id,
             recall_handle,
         }
     });
@@ -99,9 +103,12 @@ fn half_of(message: &Message, client_id: &str) -> Result<Option<Half>, Status> {
     Ok(Some(Half { client_id: client_id.to_owned(), first_check_ms, by_group: false }))
 }
 
-fn to_stored(message: Message) -> Result<v1::Message, Status> {
-    let system = message.system_properties.unwrap_or_default();
-    check_supported(message_type(&system)?)?;
+fn to_stored(mut message: Message) -> Result<v1::Message, Status> {
+    let mut system = message.system_properties.unwrap_or_default();
+    let group_in_property = message.user_properties.remove(names::MESSAGE_GROUP);
+    system.message_group = system.message_group.filter(|it| !it.is_empty()).or(group_in_property);
+    check_type(&system)?;
+    let is_transactional = system.message_type() == MessageType::Transaction;
     if let Some(digest) = &system.body_digest {
         digest::verify(digest, &message.body)?;
     }
@@ -113,19 +120,16 @@ fn to_stored(message: Message) -> Result<v1::Message, Status> {
             return Err(Status::new(Code::MessageCorrupted, cause));
         }
     };
-    let deliver_at_ms = match system.delivery_timestamp.map(time::unix_ms) {
-        None => 0,
-        // A time in the past means at once, but 0 would mean that there is none.
-        Some(Some(unix_ms)) => unix_ms.max(1),
-        Some(None) => {
-            let cause = "the delivery time is before 1970: give the time when the message is due";
-            return Err(Status::new(Code::IllegalDeliveryTime, cause));
-        }
-    };
+    // A time in the past means at once, but 0 would mean that there is none.
+    let deliver_at_ms =
+        system.delivery_timestamp.map_or(0, |due| time::unix_ms(due).unwrap_or(0).max(1));
     let mut properties = Vec::with_capacity(message.user_properties.len());
     for (name, value) in message.user_properties {
         names::check_property(&name)?;
         properties.push(Property { name, value });
+    }
+    if is_transactional {
+        properties.push(Property { name: names::TRANSACTIONAL.into(), value: "true".into() });
     }
     // A map has no order, and a repeated send is recognised by its bytes.
     properties.sort_unstable_by(|left, right| left.name.cmp(&right.name));
@@ -145,35 +149,33 @@ fn to_stored(message: Message) -> Result<v1::Message, Status> {
     })
 }
 
-/// The declared type, which the message's fields must bear out; without one, the type they imply.
-fn message_type(system: &SystemProperties) -> Result<MessageType, Status> {
+/// The fields decide what is done with a message, as on RocketMQ. But a type whose field is missing
+/// is refused, since its sender counts on an order or a delay that it would not get.
+fn check_type(system: &SystemProperties) -> Result<(), Status> {
     let filled = |text: &Option<String>| text.as_ref().is_some_and(|text| !text.is_empty());
-    let mut implied = [
-        (filled(&system.message_group), MessageType::Fifo),
-        (system.delivery_timestamp.is_some(), MessageType::Delay),
-        (filled(&system.lite_topic), MessageType::Lite),
-        (system.priority.is_some(), MessageType::Priority),
-    ]
-    .into_iter()
-    .filter_map(|(present, implied)| present.then_some(implied));
-    match (MessageType::try_from(system.message_type), implied.next(), implied.next()) {
-        (Ok(MessageType::Unspecified), only, None) => Ok(only.unwrap_or(MessageType::Normal)),
-        (Ok(declared @ (MessageType::Normal | MessageType::Transaction)), None, _) => Ok(declared),
-        (Ok(declared), Some(only), None) if declared == only => Ok(declared),
-        _ => Err(Status::new(
-            Code::MessagePropertyConflictWithType,
-            "the message's type does not fit its message group, delivery time, lite topic or \
-             priority: set only the one that its type calls for",
-        )),
+    let declared = MessageType::try_from(system.message_type);
+    if declared == Ok(MessageType::Lite) || filled(&system.lite_topic) {
+        return Err(Unbuilt::Lite.into());
     }
-}
-
-fn check_supported(message_type: MessageType) -> Result<(), Unbuilt> {
-    match message_type {
-        MessageType::Lite => Err(Unbuilt::Lite),
-        MessageType::Priority => Err(Unbuilt::Priority),
-        _ => Ok(()),
+    if declared == Ok(MessageType::Priority) || system.priority.is_some() {
+        return Err(Unbuilt::Priority.into());
     }
+    let cause = match declared {
+        Ok(MessageType::Transaction) if system.delivery_timestamp.is_some() => {
+            let cause =
+                "a transactional message cannot be delayed: send it without a delivery time";
+            return Err(Status::new(Code::BadRequest, cause));
+        }
+        Ok(MessageType::Fifo) if !filled(&system.message_group) => {
+            "an ordered message has no message group: give it one"
+        }
+        Ok(MessageType::Delay) if system.delivery_timestamp.is_none() => {
+            "a delayed message has no delivery time: give it one"
+        }
+        Ok(_) => return Ok(()),
+        Err(_) => "the message's type is unknown: use NORMAL, FIFO, DELAY or TRANSACTION",
+    };
+    Err(Status::new(Code::MessagePropertyConflictWithType, cause))
 }
 
 #[cfg(test)]
@@ -231,12 +233,13 @@ mod tests {
         };
         for (fitting, field) in fields {
             let served = matches!(fitting, MessageType::Fifo | MessageType::Delay);
-            assert_eq!(code(fitting, field), (!served).then_some(50100));
-            assert_eq!(code(MessageType::Unspecified, field), code(fitting, field));
-            assert_eq!(code(MessageType::Normal, field), Some(40014));
-            assert_eq!(code(MessageType::Transaction, field), Some(40014));
-            assert_eq!(code(fitting, |_| {}), Some(40014));
+            for declared in [fitting, MessageType::Unspecified, MessageType::Normal] {
+                assert_eq!(code(declared, field), (!served).then_some(50100));
+            }
+            assert_eq!(code(fitting, |_| {}), Some(if served { 40014 } else { 50100 }));
         }
+        let in_transaction = fields.map(|(_, field)| code(MessageType::Transaction, field));
+        assert_eq!(in_transaction, [None, Some(40000), Some(50100), Some(50100)]);
         assert_eq!(code(MessageType::Transaction, |_| {}), None);
         assert_eq!(code(MessageType::Normal, |it| it.message_group = Some(String::new())), None);
     }
@@ -245,12 +248,16 @@ mod tests {
     fn the_group_and_the_delivery_time_are_stored() {
         let ordered = to_stored(message("orders", |it| it.message_group = Some("key".into())));
         assert_eq!(ordered.unwrap().message_group, "key");
+        let mut by_property = message("orders", |_| {});
+        by_property.user_properties = [(names::MESSAGE_GROUP.into(), "key".into())].into();
+        let stored = to_stored(by_property).unwrap();
+        assert_eq!((stored.message_group.as_str(), stored.properties.len()), ("key", 0));
         let due = |seconds, nanos| {
             let time = Some(prost_types::Timestamp { seconds, nanos });
             let stored = to_stored(message("orders", |it| it.delivery_timestamp = time));
             stored.map(|it| it.deliver_at_ms).map_err(|status| status.code)
         };
-        assert_eq!([due(5, 1_000_001), due(0, 0), due(-1, 0)], [Ok(5002), Ok(1), Err(40012)]);
+        assert_eq!([due(5, 1_000_001), due(0, 0), due(-1, 0)], [Ok(5002), Ok(1), Ok(1)]);
     }
 
     #[test]

@@ -3,7 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// The server adds these, as RocketMQ does. The differential suite compares them.
+const ADDED_PROPERTIES: [&str; 3] =
+    ["__SHARDINGKEY", "__transactionId__", "TRANSACTION_CHECK_TIMES"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
@@ -12,6 +16,7 @@ pub struct Message {
     pub body: Vec<u8>,
     pub tag: Option<String>,
     pub keys: BTreeSet<String>,
+    #[serde(deserialize_with = "own_properties")]
     pub properties: BTreeMap<String, String>,
     pub message_group: Option<String>,
     pub deliver_at_ms: Option<u64>,
@@ -54,6 +59,14 @@ impl Delivery {
 
 impl Filter {
     pub const ALL: Self = Self::Tag("*");
+}
+
+fn own_properties<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
+    let mut properties = BTreeMap::<String, String>::deserialize(from)?;
+    properties.retain(|name, _| !ADDED_PROPERTIES.contains(&name.as_str()));
+    Ok(properties)
 }
 
 /// Sorted, with any repeats.
