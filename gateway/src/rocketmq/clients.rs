@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use gimbal_proto::limits::MAX_TOPIC_NAME_BYTES;
+use gimbal_proto::limits::{MAX_TOPIC_NAME_BYTES, MAX_TOPICS};
 use gimbal_proto::rocketmq::TelemetryCommand;
 use gimbal_security::Need;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
@@ -13,9 +13,11 @@ use super::caller::Caller;
 use super::checks::Checker;
 use super::standby::Invitations;
 
-/// A producer is not asked about topics past either limit.
+/// A producer is not asked about topics past these limits.
+const MAX_CHECK_POLLS: usize = 32_768;
+/// For one that is not known to use transactions. It must not crowd out those that are.
 const MAX_TOPICS_PER_PRODUCER: usize = 1024;
-const MAX_CHECK_POLLS: usize = 16_384;
+const RESERVED_CHECK_POLLS: usize = MAX_CHECK_POLLS / 2;
 
 #[derive(Clone)]
 pub struct Clients {
@@ -117,15 +119,16 @@ impl Clients {
                 {
                     continue;
                 }
+                let may_poll = client.may_poll(self.polls.available_permits());
                 let permit = self.polls.clone().try_acquire_owned().ok();
-                let Some(permit) = permit.filter(|_| client.topics.len() < MAX_TOPICS_PER_PRODUCER)
-                else {
+                let Some(permit) = permit.filter(|_| may_poll) else {
                     if !std::mem::replace(&mut client.has_warned, true) {
                         tracing::warn!(
                             topic,
-                            "a producer gets no check-backs for this topic: the limits are \
-                             {MAX_TOPICS_PER_PRODUCER} topics per producer and {MAX_CHECK_POLLS} \
-                             per broker"
+                            "a producer gets no check-backs for this topic: a broker checks \
+                             {MAX_CHECK_POLLS} pairs of producer and topic, and \
+                             {MAX_TOPICS_PER_PRODUCER} topics of a producer that has used no \
+                             transaction"
                         );
                     }
                     return;
@@ -157,6 +160,13 @@ impl Clients {
 }
 
 impl Client {
+    fn may_poll(&self, free_polls: usize) -> bool {
+        if self.is_transactional {
+            return self.topics.len() < MAX_TOPICS;
+        }
+        self.topics.len() < MAX_TOPICS_PER_PRODUCER && free_polls > RESERVED_CHECK_POLLS
+    }
+
     pub fn outlet(&self, role: Role) -> Option<Outlet> {
         let outlets = self.outlets.borrow();
         outlets.iter().rfind(|(_, other)| *other == role).map(|(outlet, _)| outlet.clone())
@@ -192,6 +202,16 @@ impl PartialEq for Outlet {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn plain_topics_and_producers_leave_room_for_transactional_ones() {
+        let mut client = Client::default();
+        assert!(client.may_poll(MAX_CHECK_POLLS) && !client.may_poll(RESERVED_CHECK_POLLS));
+        client.topics.extend((0..MAX_TOPICS_PER_PRODUCER).map(|number| number.to_string()));
+        assert!(!client.may_poll(MAX_CHECK_POLLS));
+        client.is_transactional = true;
+        assert!(client.may_poll(1));
+    }
 
     #[test]
     fn a_client_lasts_as_long_as_any_of_its_streams_and_its_own_is_preferred() {

@@ -29,6 +29,8 @@ pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(15 * 60 * 60);
 /// What clients add to a poll's time to make its timeout, by default.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
+const GRPC_DEFAULT_FRAME_BYTES: usize = 4 << 20;
+
 /// The clients that need an answer of their own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -56,6 +58,11 @@ impl Language {
     /// Otherwise one consumer's polls take turns on several, as those of two consumers would.
     pub fn keeps_to_one_connection(self) -> bool {
         self != Self::Rust
+    }
+
+    /// Node and Rust leave gRPC's limit in place, and lose a whole batch over one larger frame.
+    pub fn max_frame_bytes(self) -> Option<usize> {
+        matches!(self, Self::Node | Self::Rust).then_some(GRPC_DEFAULT_FRAME_BYTES)
     }
 
     /// Rust names a topic in each receive, whatever its settings list.

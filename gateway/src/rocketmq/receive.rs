@@ -85,7 +85,8 @@ async fn answer(caller: &Caller, request: ReceiveMessageRequest) -> Result<HttpR
             drop(broker.call(Request::Nack(nack), Deadline::after(DEFAULT_HOLD)));
         }
     };
-    let response = grpc::respond(frames(echoed, received.deliveries, give_back).map(Ok));
+    let frames = frames(echoed, received.deliveries, caller.language.max_frame_bytes(), give_back);
+    let response = grpc::respond(frames.map(Ok));
     Ok(match held {
         Some(held) => held.confirm_on_arrival(response),
         None => response,
@@ -123,20 +124,22 @@ fn terms(request: ReceiveMessageRequest, timeout: Option<Duration>) -> Result<Re
 fn frames(
     topic: Resource,
     deliveries: Vec<Delivery>,
+    max_frame_bytes: Option<usize>,
     give_back: impl Fn(String),
 ) -> impl Stream<Item = ReceiveMessageResponse> {
     let start = Some((deliveries.into_iter(), topic, give_back, false));
-    let contents = stream::unfold(start, |state| async move {
+    let contents = stream::unfold(start, move |state| async move {
         let (mut deliveries, topic, give_back, delivered) = state?;
         let mut status = Status::new(Code::MessageNotFound, "no new message");
         while let Some(delivery) = deliveries.next() {
             let (queue, offset) = (delivery.queue, delivery.offset);
             let (receipt_handle, encoded) =
                 (delivery.receipt_handle.clone(), delivery.message.clone());
-            match outgoing::delivered(&topic, delivery) {
+            let content = outgoing::delivered(&topic, delivery).map(Content::Message);
+            match content.and_then(|content| check_size(content, max_frame_bytes)) {
                 Ok(message) => {
                     let rest = Some((deliveries, topic, give_back, true));
-                    return Some((vec![Content::Message(message)], rest));
+                    return Some((vec![message], rest));
                 }
                 // It will return, and its key's followers after it. Nothing else is held up.
                 Err(refusal) => {
@@ -164,6 +167,18 @@ fn frames(
     contents.flat_map(stream::iter).map(|content| ReceiveMessageResponse { content: Some(content) })
 }
 
+fn check_size(content: Content, max_bytes: Option<usize>) -> Result<Content, Status> {
+    let Some(max_bytes) = max_bytes.filter(|max| content.encoded_len() > *max) else {
+        return Ok(content);
+    };
+    let cause = format!(
+        "a message takes {} bytes with its envelope, and this client reads at most {max_bytes}: \
+         send smaller ones, or read it with another client",
+        content.encoded_len()
+    );
+    Err(Status::new(Code::MessageCorrupted, cause))
+}
+
 #[cfg(test)]
 mod tests {
     use std::cell::RefCell;
@@ -188,7 +203,8 @@ mod tests {
             Content::DeliveryTimestamp(_) => "time".to_owned(),
             Content::Status(status) => status.code.to_string(),
         };
-        let frames = frames(Resource::default(), deliveries, |_| write("given back".into()));
+        let frames =
+            frames(Resource::default(), deliveries, Some(1000), |_| write("given back".into()));
         frames.map(describe).map(write).count().await;
         lines.take()
     }
@@ -204,6 +220,12 @@ mod tests {
         let both = transcript(vec![bad.clone(), good]).await;
         assert_eq!(both, ["given back", "good", "time", "20000"]);
         assert_eq!(transcript(vec![bad]).await, ["given back", "time", "40016"]);
+    }
+
+    #[tokio::test]
+    async fn a_message_too_large_for_its_client_costs_no_other_an_attempt() {
+        let batch = vec![compressed(gzip(&[b'x'; 1000])), compressed(gzip(b"small"))];
+        assert_eq!(transcript(batch).await, ["given back", "small", "time", "20000"]);
     }
 
     #[tokio::test]

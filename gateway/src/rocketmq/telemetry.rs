@@ -44,10 +44,10 @@ pub fn telemetry(caller: Caller, request: HttpRequest) -> HttpResponse {
     // Python reopens a broken stream without settings, and still answers checks on it.
     caller.gateway.clients.attach(&caller.client_id, &outlet, Role::Unknown);
     let topics = caller.gateway.link.take_early_halves(&caller.client_id);
-    caller.gateway.clients.learn(&caller, topics.iter().map(String::as_str));
     if !topics.is_empty() {
         caller.gateway.clients.note_transactional(&caller.client_id);
     }
+    caller.gateway.clients.learn(&caller, topics.iter().map(String::as_str));
     let chunks = request.into_body().into_data_stream();
     let frames = arrival::frames(chunks, MAX_COMMAND_BYTES, &caller.gateway.intake, caller.arrival);
     let session = Session { caller, outlet, subscribed: HashSet::new() };
