@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use gimbal_broker::{Broker, Deadline, RefusedClient, Visit};
 use gimbal_proto::limits::MAX_CLIENT_ID_BYTES;
-use gimbal_proto::v1::{ClientInfo, Code, Failure, Reply, Request};
+use gimbal_proto::v1::{ChangeInvisible, ClientInfo, Code, Delivery, Failure, Reply, Request};
 use gimbal_security::{AUTHORIZATION, Access, DATE_TIME, Denied, Identity, Need, Signed, Throttle};
 use hyper::HeaderMap;
 use tokio::sync::Semaphore;
@@ -20,6 +20,8 @@ use crate::rocketmq::header;
 /// Calls of one second have one signature, so a busy connection costs one HMAC a second.
 const REMEMBERED_FOR: Duration = Duration::from_secs(2);
 const MAX_REMEMBERED_BYTES: usize = 512;
+/// Outlasts an election.
+const GIVE_BACK_WITHIN: Duration = Duration::from_secs(30);
 const MAX_LABEL_CHARS: usize = 32;
 /// Of one connection. A few bytes ask for each, and it may take megabytes until it is read.
 pub const MAX_REPORTS: usize = 8;
@@ -177,11 +179,57 @@ impl Gate {
             (Some(client), Request::Receive(poll)) => visit.note_consumption(client, &poll.group),
             _ => {}
         }
+        let poll = self.identity.key().and_then(|_| Poll::of(self, &request));
         let called = match is_report(&request) {
             true => self.door.clone().report(request, deadline).boxed().left_future(),
             false => broker.call(request, deadline).right_future(),
         };
-        called.inspect(|_| drop(charge)).right_future()
+        let finish = |reply: Result<Reply, Failure>| {
+            drop(charge);
+            match poll {
+                Some(poll) => poll.release(reply?),
+                None => reply,
+            }
+        };
+        called.map(finish).right_future()
+    }
+}
+
+/// A call that waits for messages. Its key may lose the right to them meanwhile.
+struct Poll {
+    gate: Gate,
+    topic: String,
+    /// Absent in a producer's wait for check-backs.
+    group: Option<String>,
+}
+
+impl Poll {
+    fn of(gate: &Gate, request: &Request) -> Option<Self> {
+        let (topic, group) = match request {
+            Request::Receive(receive) => (receive.topic.clone(), Some(receive.group.clone())),
+            Request::PollChecks(poll) => (poll.topic.clone(), None),
+            _ => return None,
+        };
+        Some(Self { gate: gate.clone(), topic, group })
+    }
+
+    /// What it may no longer have goes back to its group. An unreported check returns by itself.
+    fn release(self, reply: Reply) -> Result<Reply, Failure> {
+        let Self { gate, topic, group } = self;
+        let need = match &group {
+            Some(group) => Need::Consume { topic: &topic, group },
+            None => Need::Send(&topic),
+        };
+        let Err(refusal) = gate.check(need) else { return Ok(reply) };
+        if let (Reply::Received(received), Some(group)) = (reply, group) {
+            for Delivery { receipt_handle, .. } in received.deliveries {
+                let (topic, group) = (topic.clone(), group.clone());
+                let back = ChangeInvisible { topic, group, receipt_handle, invisible_ms: 0 };
+                let deadline = Deadline::after(GIVE_BACK_WITHIN);
+                drop(gate.door.broker.call(Request::ChangeInvisible(back), deadline));
+            }
+        }
+        Err(refusal)
     }
 }
 

@@ -3,6 +3,7 @@
 mod checks;
 mod held;
 mod members;
+mod rights;
 mod telemetry;
 
 use std::time::Duration;
