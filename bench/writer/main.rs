@@ -21,12 +21,13 @@ const LONGEST_STEP: Duration = Duration::from_millis(20);
 
 type Case = fn(&mut Pair);
 
-const CASES: [(&str, Case); 13] = [
+const CASES: [(&str, Case); 14] = [
     ("unsettled", consumers::unsettled),
     ("keys", consumers::keys),
     ("members", consumers::members),
     ("receives", waiting::receives),
     ("pulls", waiting::pulls),
+    ("subgroups", waiting::subgroups),
     ("held", waiting::held),
     ("catalog", catalog::catalog),
     ("queues", catalog::queues),

@@ -2,8 +2,8 @@
 
 use gimbal_broker::simulation::Event;
 use gimbal_delivery::{
-    CallerId, ClassicReply, CrewRequest, GroupRequest, Hold, Line, Outgoing, Pull, QueueRequest,
-    Reply, Request, Sign, mark,
+    CallerId, ClassicReply, Commit, CrewRequest, GroupRequest, Hold, Line, Outgoing, Pull,
+    QueueRequest, Reply, Request, Sign, mark,
 };
 use gimbal_store::record::{Beginning, CrewMember, FilterText, Marks, Slot, Style};
 
@@ -123,6 +123,52 @@ pub fn pulls(pair: &mut Pair) {
     pair.beside_a_snapshot(|pair| pair.pass(25_000));
     assert_eq!(count_answers(pair), members);
     pair.row("all fall silent, and 100,000 watches hear of it");
+}
+
+pub fn subgroups(pair: &mut Pair) {
+    let tags =
+        |count: u64| (0..count * 40).map(|tag| format!("tag-{tag}")).collect::<Vec<_>>().join("||");
+    let heartbeat = |number: u64, tags: String| {
+        let member = CrewMember {
+            client_id: number.to_string(),
+            style: Style::Push,
+            beginning: Beginning::Earliest,
+            filters: [("t".to_owned(), FilterText::Tags(tags))].into(),
+        };
+        let line = Line { connection: number, door: 0 };
+        Request::Crew { group: "g".into(), request: CrewRequest::Heartbeat { member, line } }
+    };
+    let each_queue = |request: fn(Option<u64>, u16) -> QueueRequest| {
+        (0..32 * 1024_u64).map(move |number| {
+            let client = Some(mark(&(number / 1024).to_string()));
+            to_group("t", "g", GroupRequest::Queue(request(client, (number % 1024) as u16)))
+        })
+    };
+    let commit = |client, queue| {
+        QueueRequest::Commit(Commit {
+            slot: Slot { queue, offset: 1 },
+            client,
+            ..Commit::default()
+        })
+    };
+    pair.ask(topic("t", 1024));
+    pair.send_many("t", 8 * 1024, |spread| Outgoing { spread: spread as u16, ..message() });
+    pair.ask_all((0..32).map(|number| heartbeat(number, tags(32 - number))));
+    pair.ask_all(each_queue(|client, queue| QueueRequest::Offset {
+        queue,
+        subscribe: true,
+        client,
+    }));
+    pair.ask_all(each_queue(|client, queue| {
+        QueueRequest::Pull(Pull {
+            from: Slot { queue, offset: 0 },
+            max_messages: 32,
+            client,
+            ..Pull::default()
+        })
+    }));
+    pair.ask_all(each_queue(commit));
+    pair.row("32 members with long, nested filters read 1,024 queues");
 }
 
 pub fn held(pair: &mut Pair) {

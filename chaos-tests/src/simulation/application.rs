@@ -84,7 +84,7 @@ impl World {
                 retry_delays_ms,
                 on_exhausted,
                 batch_per_key,
-                order: None,
+                order: (name == CONSUMER).then_some(self.workload.order),
             };
             let name = name.into();
             Request::DefineGroup(GroupDefinition { name, revision: 1, start: None, policy })

@@ -4,7 +4,7 @@
 use fastrand::Rng;
 use gimbal_broker::simulation::settings;
 use gimbal_delivery::{Retention, Settings};
-use gimbal_store::record::OnExhausted;
+use gimbal_store::record::{OnExhausted, Order};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode {
@@ -37,6 +37,7 @@ pub(super) struct Workload {
     pub lags: bool,
     pub retry_ms: u64,
     pub on_exhausted: OnExhausted,
+    pub order: Order,
     /// The operator also moves the consumer group.
     pub has_resets: bool,
     /// Two classic consumers compete for the queues' locks.
@@ -58,6 +59,7 @@ impl Workload {
             lags: false,
             retry_ms: 50,
             on_exhausted: OnExhausted::RetryForever,
+            order: Order::Key,
             has_resets: false,
             has_locks: false,
             has_stray_flags: false,
@@ -94,6 +96,7 @@ impl Workload {
             settings.expiry_effort = 64 << random.u32(..4);
         }
         workload.has_stray_flags = random.bool();
+        workload.order = if random.u8(..4) == 0 { Order::Queue } else { Order::Key };
         workload
     }
 

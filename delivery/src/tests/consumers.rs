@@ -1,5 +1,6 @@
 //! Classic consumers that keep their own place, as the official clients do.
 
+mod deploys;
 mod moving;
 mod redelivery;
 mod subgroups;

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use gimbal_store::record::{FilterText, OnExhausted, Policy, Ticket};
+use gimbal_store::record::{FilterText, OnExhausted, Order, Policy, Ticket};
 
 use super::rig::*;
 use crate::*;
@@ -29,6 +29,8 @@ enum Fate {
 #[derive(Debug)]
 struct Entry {
     body: String,
+    /// It waits for the earlier ones of the same line, unless this is empty.
+    line: String,
     fate: Fate,
     attempts: u32,
     handle: Option<Handle>,
@@ -37,6 +39,7 @@ struct Entry {
 struct Group {
     name: &'static str,
     policy: Policy,
+    queues: u16,
     /// Each with the tag that it wants, if it has a filter.
     members: Vec<(Member, Option<&'static str>)>,
     entries: Vec<Entry>,
@@ -49,8 +52,13 @@ impl Group {
 
     fn publish(&mut self, body: &str) {
         if (0..self.members.len()).any(|member| self.wants(member, body)) {
+            let line = match (key_of(body), self.policy.order) {
+                ("", Some(Order::Queue)) => format!("{}", outgoing(body, 0).spread % self.queues),
+                (key, _) => key.to_owned(),
+            };
             self.entries.push(Entry {
                 body: body.into(),
+                line,
                 fate: Fate::Fresh,
                 attempts: 0,
                 handle: None,
@@ -60,13 +68,13 @@ impl Group {
 
     /// The unsettled messages of this one's key, this one included.
     fn line_of(&self, index: usize) -> Vec<usize> {
-        let key = key_of(&self.entries[index].body);
+        let own = &self.entries[index].line;
         let in_line = |other: &usize| {
-            let Entry { body, fate, .. } = &self.entries[*other];
-            if key.is_empty() {
+            let Entry { line, fate, .. } = &self.entries[*other];
+            if own.is_empty() {
                 *other == index
             } else {
-                key_of(body) == key && !matches!(fate, Fate::Dead | Fate::Acked)
+                line == own && !matches!(fate, Fate::Dead | Fate::Acked)
             }
         };
         (0..self.entries.len()).filter(in_line).collect()
@@ -77,7 +85,8 @@ impl Group {
             Fate::Fresh => {
                 let line = self.line_of(*index);
                 let ahead = &line[..line.iter().position(|other| other == index).unwrap()];
-                ahead.len() < self.policy.batch_per_key as usize
+                let has_key = !key_of(&self.entries[*index].body).is_empty();
+                ahead.len() < if has_key { self.policy.batch_per_key as usize } else { 1 }
                     && ahead.iter().all(|it| self.entries[*it].fate == Fate::Fresh)
             }
             Fate::Out { until_ms, .. } | Fate::Waiting(until_ms) => {
@@ -150,11 +159,14 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (mut rig, is_chilled) = (Rig::new(random.u16(1..4)), seed.is_multiple_of(3));
+        let queues = random.u16(1..4);
+        let (mut rig, is_chilled) = (Rig::new(queues), seed.is_multiple_of(3));
         if is_chilled {
             rig.chill(seed);
         }
+        let by_queue = Policy { order: Some(Order::Queue), ..policy(OnExhausted::Park, 2) };
         let kinds = [
+            ("queue", by_queue, [Some("a"), Some("a")]),
             ("park", policy(OnExhausted::Park, 1), [None, None]),
             ("batch", policy(OnExhausted::DeadLetter, 3), [None, None]),
             ("forever", policy(OnExhausted::RetryForever, 2), [Some("a"), Some("a")]),
@@ -165,7 +177,7 @@ impl World {
             let members = (0..).zip(wanted).map(|(index, tag)| {
                 (member(&format!("{name} {index}"), tag.map_or(FilterText::All, tags)), tag)
             });
-            Group { name, policy, members: members.collect(), entries: Vec::new() }
+            Group { name, policy, queues, members: members.collect(), entries: Vec::new() }
         });
         let (timers, transactions, stale) = Default::default();
         let mut world = Self {
@@ -381,6 +393,7 @@ impl World {
             );
             let entry = group.entries.iter_mut().find(|entry| entry.body == *body).unwrap();
             (entry.fate, entry.attempts, entry.handle) = (Fate::Waiting(0), 0, None);
+            entry.line.clear();
         }
     }
 

@@ -2,7 +2,7 @@
 
 use gimbal_delivery::Decision;
 use gimbal_store::record::{
-    Cause, Consumption, OnExhausted, QueueId, Reason, Record, Slot, SubscriptionId, Ticket,
+    Cause, Consumption, OnExhausted, Order, QueueId, Reason, Record, Slot, SubscriptionId, Ticket,
 };
 
 use super::archive::{BATCH_MS, Entry, Moment};
@@ -41,7 +41,11 @@ impl World {
                 queue.push(Published { number, true_ms: at.true_ms, is_removed: false });
                 self.judge_publication(number, slot, cause, at);
                 if self.audit.topics.get(BUSINESS) == Some(&topic) {
-                    self.audit.progress.publish(slot, number, marks.key);
+                    let key = match (marks.key, self.workload.order) {
+                        (0, Order::Queue) => u64::MAX - u64::from(slot.queue),
+                        (key, _) => key,
+                    };
+                    self.audit.progress.publish(slot, number, key);
                 }
             }
             Record::Scheduled { .. } => self.judge_storing(number(), at),
