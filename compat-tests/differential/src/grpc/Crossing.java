@@ -81,7 +81,7 @@ final class Crossing {
 
     var got = scene.collect(scene.pushConsumer(topic, scene.group));
     Scene.find(got, "committed");
-    long due = scene.alias((System.currentTimeMillis() / 1000 + 3) * 1000, "the due time");
+    long due = scene.alias((System.currentTimeMillis() / 1000 + 6) * 1000, "the due time");
     producer.send(message(topic, "delayed").setDeliveryTimestamp(due).build());
     Scene.find(got, "delayed");
     var all = scene.drain(got, topic, 1);

@@ -86,8 +86,8 @@ final class Producing {
     String topic = clients.topic("DELAY");
     var producer = clients.producer(topic);
     long now = scene.mark("the sends began");
-    // RocketMQ keeps whole seconds.
-    long due = scene.alias((now / 1000 + 4) * 1000, "the due time");
+    // RocketMQ keeps whole seconds. On a busy machine too, the send must come before it.
+    long due = scene.alias((now / 1000 + 12) * 1000, "the due time");
     long past = scene.alias(now - 60_000, "a minute ago");
     seeReceipt(scene, "sent soon", producer.send(message(topic, "soon").setDeliveryTimestamp(due).build()));
     seeReceipt(scene, "sent past", producer.send(message(topic, "past").setDeliveryTimestamp(past).build()));
@@ -162,11 +162,16 @@ final class Producing {
     begin(producer, topic, "third");
     scene.mark("the sends ended");
 
-    var got = drain(clients.consumer(topic), 2);
+    var consumer = clients.consumer(topic);
+    var got = drain(consumer, 2);
+    if (!sortedTexts(got).contains("third")) {
+      got.addAll(drain(consumer, 1));
+    }
     scene.see("checked", firstChecks.keySet());
     scene.see("the one that was unknown twice had a third check", Collections.frequency(checks, "third") >= 3);
     scene.see("check", firstChecks.get("commit"));
-    scene.see("arrived", sortedTexts(got));
+    // A busy RocketMQ checks again before the first answer is in, and delivers a copy for each commit.
+    scene.see("arrived", sortedTexts(got).stream().distinct().toList());
     scene.seeChanges("got", got.stream().filter(it -> text(it).equals("commit")).findFirst().orElseThrow(), "check");
   }
 

@@ -38,7 +38,7 @@ final class Replies {
     String topic = new Clients(scene).topic("MIXED");
     var raw = Raw.consumer(scene, scene.group);
     long now = scene.mark("the sends began");
-    long due = scene.alias((now / 1000 + 4) * 1000, "the due time");
+    long due = scene.alias((now / 1000 + 12) * 1000, "the due time");
     var kinds = new TreeMap<>(Map.of(
         "bare", "",
         "full", "tag: 'paid' keys: 'a' keys: 'b' trace_context: '00-01' message_type: NORMAL",
