@@ -236,7 +236,7 @@ tests:
 
   - interval: 1m
     input_series:
-      - series: 'rocketmq_consumer_lag_latency{cluster="c", node_type="broker", node_id="b1", replica_group="g1", topic="orders", consumer_group="billing"}'
+      - series: 'rocketmq_consumer_lag_latency_milliseconds{cluster="c", node_type="broker", node_id="b1", replica_group="g1", topic="orders", consumer_group="billing"}'
         values: 0+60000x50
     alert_rule_test:
       - { alertname: GimbalConsumerLag, eval_time: 20m }
@@ -246,6 +246,32 @@ tests:
           - exp_labels: { severity: warning, cluster: c, topic: orders, consumer_group: billing }
             exp_annotations:
               summary: "A message of orders has waited over 15 minutes for billing. The console names the cause."
+
+  - interval: 1m
+    input_series:
+      - series: 'gimbal_longest_queue_stall_seconds{cluster="c", node_type="broker", node_id="b1", replica_group="g1", topic="orders", consumer_group="billing"}'
+        values: 0x9 0+60x40
+    alert_rule_test:
+      - { alertname: GimbalQueueStalled, eval_time: 13m }
+      - alertname: GimbalQueueStalled
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster: c, topic: orders, consumer_group: billing }
+            exp_annotations:
+              summary: "A queue of orders stands still for billing. `gimbal group describe` says which, and why."
+
+  - interval: 1m
+    input_series:
+      - series: 'gimbal_measured{cluster="c", node_type="broker", node_id="b1", replica_group="g1"}'
+        values: 1x9 0x40
+    alert_rule_test:
+      - { alertname: GimbalNotMeasured, eval_time: 14m }
+      - alertname: GimbalNotMeasured
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, cluster: c, replica_group: g1 }
+            exp_annotations:
+              summary: "The master of g1 reports no lag or traffic, so the alerts on those are blind. See `gimbal status`."
 
   - interval: 1m
     input_series:

@@ -133,7 +133,7 @@ groups:
           summary: "{{ $labels.node_id }} turns clients away. Raise its --max-connections and its limit on open files."
 
       - alert: GimbalConsumerLag
-        expr: max by (cluster, topic, consumer_group) (rocketmq_consumer_lag_latency) > 15 * 60 * 1000
+        expr: max by (cluster, topic, consumer_group) (rocketmq_consumer_lag_latency_milliseconds) > 15 * 60 * 1000
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -145,6 +145,20 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Clients are refused, and their applications may not know. `gimbal status` says why."
+
+      - alert: GimbalQueueStalled
+        expr: max by (cluster, topic, consumer_group) (gimbal_longest_queue_stall_seconds) > 120
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "A queue of {{ $labels.topic }} stands still for {{ $labels.consumer_group }}. `gimbal group describe` says which, and why."
+
+      - alert: GimbalNotMeasured
+        expr: max by (cluster, replica_group) (gimbal_measured) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The master of {{ $labels.replica_group }} reports no lag or traffic, so the alerts on those are blind. See `gimbal status`."
 
       - alert: GimbalParkedKeys
         expr: sum by (cluster, topic, consumer_group) (gimbal_parked_keys) > 0

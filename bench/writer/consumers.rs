@@ -36,7 +36,10 @@ pub fn unsettled(pair: &mut Pair) {
     pair.row("all the leases run out, twice, and become dead letters");
     for first in (0..count).step_by(1000) {
         let offsets = (first..first + 1000).collect();
-        pair.ask(to_topic("%DLQ%g", TopicRequest::RemoveDeadLetters { offsets, redrive: true }));
+        pair.ask(to_topic(
+            "%DLQ%g",
+            TopicRequest::RemoveDeadLetters { offsets, seen: Vec::new(), redrive: true },
+        ));
     }
     pair.row("they are redriven");
     pair.beside_a_snapshot(|pair| pair.reset("t", "g", Target::Every(Start::Earliest)));

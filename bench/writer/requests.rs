@@ -141,7 +141,15 @@ impl Pair {
         self.ask(to_topic(topic, TopicRequest::Describe));
         self.ask(to_topic(topic, TopicRequest::ListHotKeys));
         let (from_ms, until_ms) = (self.unix_ms() - 1, u64::MAX);
-        self.ask(to_topic(topic, TopicRequest::ListMessages { from_ms, until_ms, limit: 1000 }));
+        self.ask(to_topic(
+            topic,
+            TopicRequest::ListMessages {
+                from_ms,
+                until_ms,
+                browse: gimbal_delivery::Browse::From(0),
+                limit: 1000,
+            },
+        ));
         self.ask(Request::Search { topic: Some(topic.into()), term: "found".into(), limit: 100 });
         let mut after = None;
         while let Reply::Measured { next: Some(next), .. } = self.ask(Request::Measure { after }) {

@@ -212,6 +212,15 @@ impl Broker {
         self.0.calls.topic(name, deadline).await
     }
 
+    /// Creates nothing. `None` if the topic does not exist, but its first use would create it.
+    pub async fn find_topic(
+        &self,
+        name: &str,
+        deadline: Deadline,
+    ) -> Result<Option<Topic>, Failure> {
+        self.0.calls.find_topic(name, deadline).await
+    }
+
     /// For a refusal that the client's library may keep from its application.
     pub fn report_refusal(&self, client: crate::RefusedClient) {
         self.0.calls.report_refusal(client);

@@ -1,6 +1,7 @@
 //! Turns a client's call into a master's request, and the reply back. This work is done on
 //! whichever node the client chose, which takes it off the master.
 
+mod browsing;
 pub mod classic;
 mod consuming;
 mod dead_letters;
@@ -35,7 +36,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use gimbal_delivery::{self as delivery, Refusal, mark};
 use gimbal_proto::v1::change_request::Change;
-use gimbal_proto::v1::{Code, Empty, Failure, Reply, Request};
+use gimbal_proto::v1::{Code, DEAD_LETTER_PREFIX, Empty, Failure, Reply, Request};
 
 pub(crate) use self::definitions::{consumer_group, group_definition, topic_definition, topic_of};
 pub(crate) use self::names::check_name;
@@ -81,6 +82,15 @@ impl Calls {
     pub fn start(self: &Arc<Self>, request: Request, deadline: Deadline) -> Answer {
         let started = match request {
             Request::Send(send) => self.send(send, deadline),
+            Request::Receive(receive) if receive.topic.starts_with(DEAD_LETTER_PREFIX) => self
+                .read_dead_letters(receive.topic.clone(), deadline, move |calls| {
+                    calls.receive(receive.clone(), deadline)
+                }),
+            Request::Subscribe(subscribe) if subscribe.topic.starts_with(DEAD_LETTER_PREFIX) => {
+                self.read_dead_letters(subscribe.topic.clone(), deadline, move |calls| {
+                    calls.subscribe(subscribe.clone(), deadline)
+                })
+            }
             Request::Receive(receive) => self.receive(receive, deadline),
             Request::Ack(ack) => self.ack(ack, deadline),
             Request::ChangeInvisible(change) => self.change_invisible(change, deadline),
@@ -116,7 +126,7 @@ impl Calls {
             Request::UpdateGroup(group) => {
                 Ok(self.clone().define_group(group, Change::UpdateGroup, deadline).boxed())
             }
-            Request::DeleteGroup(it) => Ok(self.clone().delete_group(it.name, deadline).boxed()),
+            Request::DeleteGroup(it) => Ok(self.clone().delete_group(it, deadline).boxed()),
             Request::Measure(measure) => Ok(self.clone().measure(measure, deadline).boxed()),
             Request::SettleNamespace(it) => Ok(self.clone().settle_namespace(it, deadline).boxed()),
             Request::Reset(reset) => Ok(self.clone().reset(reset, deadline).boxed()),
@@ -227,7 +237,8 @@ pub(crate) fn failure_of(refusal: &Refusal) -> Failure {
         Refusal::Late => return router::unknown(&refusal.to_string()),
         Refusal::OutOfOrder => Code::OutOfOrder,
         Refusal::SessionForgotten => Code::SessionForgotten,
-        Refusal::ParkedAnew => Code::Changed,
+        Refusal::ParkedAnew | Refusal::HeadMoved => Code::Changed,
+        Refusal::UnknownOwner(_) => Code::TopicNotFound,
         Refusal::NotParked => Code::KeyNotParked,
         Refusal::UnknownGroup(_) | Refusal::NoSubscription => Code::GroupNotFound,
         Refusal::GroupInUse(_) | Refusal::MixedProtocols(_) => Code::InUse,

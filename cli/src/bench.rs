@@ -130,29 +130,65 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let client = args.client.connect().await?;
     let topics = find_or_create_topics(&client, &args).await?;
-    let producers: Vec<_> = topics.iter().map(|topic| client.producer(&topic.name)).collect();
-    let bodies = Bodies::new(args.size);
-    let consumers = match args.consumers {
+    let (bodies, mut signals) = (Bodies::new(args.size), StopSignals::catch()?);
+    let clock = bodies.clock();
+    let reader = match args.consumers {
         0 => None,
-        _ => Some(Consumers::start(&args, bodies.clock()).await?),
+        _ => Some(args.client.connect().await?),
     };
-    let meter = CpuMeter::start(&client, &args.client).await?;
+    let report = measure(&args, &client, reader.as_ref(), &topics, bodies, &mut signals).await;
+    if let Some(reader) = reader {
+        // Should this fail, the consumers' membership runs out.
+        let _ = reader.close().await;
+        if args.group.is_none() {
+            delete_groups(&client, &consumers::groups(&args, clock)).await;
+        }
+    }
 
-    let mut signals = StopSignals::catch()?;
-    let sends = load::generate(&args, &producers, bodies, &mut signals).await?;
-    let received = match consumers {
-        Some(consumers) => Some(consumers.finish(sends.messages, &mut signals).await),
-        None => None,
-    };
-    let cpu = meter.finish().await;
-
-    let report = Report::new(&args, &topics[0], sends, received, cpu);
+    let report = report?;
     if args.client.json {
         output::json(&report)?;
     } else {
         output::line(&report.to_text())?;
     }
     report.verdict()
+}
+
+async fn measure(
+    args: &Args,
+    client: &Client,
+    reader: Option<&Client>,
+    topics: &[Topic],
+    bodies: Bodies,
+    signals: &mut StopSignals,
+) -> Result<Report> {
+    let producers: Vec<_> = topics.iter().map(|topic| client.producer(&topic.name)).collect();
+    let consumers = match reader {
+        Some(reader) => Some(Consumers::start(args, reader, bodies.clock()).await?),
+        None => None,
+    };
+    let meter = CpuMeter::start(client, &args.client).await?;
+    let sends = load::generate(args, &producers, bodies, signals).await?;
+    let received = match consumers {
+        Some(consumers) => Some(consumers.finish(sends.messages, signals).await),
+        None => None,
+    };
+    Ok(Report::new(args, &topics[0], sends, received, meter.finish().await))
+}
+
+/// The run's own groups would otherwise lag behind every later run, and raise alerts.
+async fn delete_groups(client: &Client, groups: &[String]) {
+    let mut progress = Progress::items("Groups deleted");
+    for (index, some) in groups.chunks(TOPICS_AT_ONCE).enumerate() {
+        if let Err(error) = try_join_all(some.iter().map(|group| client.delete_group(group))).await
+        {
+            let left = output::some_of(&groups[index * TOPICS_AT_ONCE..]);
+            return output::note(&format!(
+                "warning: {error}; remove {left} with `gimbal group delete`"
+            ));
+        }
+        progress.update((index * TOPICS_AT_ONCE + some.len()) as u64, Some(groups.len() as u64));
+    }
 }
 
 async fn find_or_create_topics(client: &Client, args: &Args) -> Result<Vec<Topic>> {

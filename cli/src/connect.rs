@@ -66,7 +66,8 @@ impl ClientArgs {
         &self,
         addresses: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<ClientBuilder> {
-        let mut builder = Client::builder(addresses).with_timeout(self.timeout);
+        let mut builder =
+            Client::builder(addresses).with_timeout(self.timeout).with_partial_lists(true);
         match (&self.access_key, &self.secret_file, &self.secret_key) {
             (None, None, None) => {}
             (Some(key), Some(path), None) => {

@@ -3,6 +3,7 @@
 mod selection;
 mod view;
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
 
@@ -115,15 +116,20 @@ impl Letters {
             }
             Ok(ControlFlow::Continue(()))
         };
-        self.selection.visit(&client, &self.group, take).await?;
+        let missing = self.selection.visit(&client, &self.group, take).await?;
         let mut text = match parts.is_empty() {
-            true => format!("Group {} has no such dead letter.", self.group),
+            true => output::none_or_unknown(
+                format!("Group {} has no such dead letter.", self.group),
+                &missing,
+            ),
             false => join(parts),
         };
         if more {
             text += "\nThere are more; raise --limit, or narrow the selection.";
         }
-        self.client.print(&json!({ "dead_letters": records, "more": more }), &text)
+        self.client
+            .print(&json!({ "dead_letters": records, "more": more, "missing": missing }), &text)?;
+        output::refuse_partial("replica group", &missing)
     }
 }
 
@@ -148,18 +154,18 @@ async fn export(letters: &Letters) -> Result<()> {
         count += 1;
         Ok(ControlFlow::Continue(()))
     };
-    letters.selection.visit(&client, &letters.group, write).await?;
+    let missing = letters.selection.visit(&client, &letters.group, write).await?;
     stdout.flush().context(INCOMPLETE)?;
     output::note(&format!("Exported {}.", output::count(count, "dead letter")));
-    Ok(())
+    output::refuse_partial("replica group", &missing)
 }
 
 async fn remove(Removal { letters, all, dry_run }: Removal, action: Action) -> Result<()> {
     let Letters { group, selection, client: args } = letters;
     match (all, selection.is_everything()) {
         (false, true) => bail!(
-            "say which dead letters, with --offset, --id, --topic, --key, --tag, --since or \
-             --until, or give --all"
+            "say which dead letters, with --offset, --id, --topic, --key, --message-group, \
+             --tag, --since or --until, or give --all"
         ),
         (true, false) => bail!("--all contradicts a selection; give one or the other"),
         _ => {}
@@ -167,16 +173,23 @@ async fn remove(Removal { letters, all, dry_run }: Removal, action: Action) -> R
 
     // All are chosen before any is touched, so one that is redriven and fails again stays.
     let client = args.connect().await?;
-    let mut offsets = Vec::new();
+    let (mut chosen, mut key_matches) = (Vec::new(), BTreeSet::new());
     let choose = |letter: &DeadLetter| {
-        offsets.push(letter.offset);
+        chosen.push((letter.offset, letter.version));
+        key_matches.extend(selection.key_matches(letter));
         Ok(ControlFlow::Continue(()))
     };
-    selection.visit(&client, &group, choose).await?;
-    let selected = output::count(offsets.len() as u64, "dead letter");
+    let missing = selection.visit(&client, &group, choose).await?;
+    if key_matches.len() > 1 {
+        bail!(
+            "nothing was changed: --key selects other letters as a business key than as a message \
+             group; give --business-key or --message-group in its place"
+        );
+    }
+    let selected = output::count(chosen.len() as u64, "dead letter");
     if let Action::Purge(confirmation) = action
         && !dry_run
-        && !offsets.is_empty()
+        && !chosen.is_empty()
     {
         confirmation.ask(&format!("This purges {selected} of group {group} for good.")).await?;
     }
@@ -185,22 +198,46 @@ async fn remove(Removal { letters, all, dry_run }: Removal, action: Action) -> R
         Action::Purge(_) => ("purge", "Purged"),
         Action::Redrive => ("redrive", "Redrove"),
     };
-    let (mut removed, mut progress) = (0, Progress::items(done));
-    for page in offsets.chunks(REMOVED_PER_CALL).filter(|_| !dry_run) {
+    let (mut removed, mut gone, mut without_topic) = (0, 0, 0);
+    let mut progress = Progress::items(done);
+    for page in chosen.chunks(REMOVED_PER_CALL).filter(|_| !dry_run) {
         let outcome = match action {
-            Action::Purge(_) => client.purge_dead_letters(&group, page).await,
-            Action::Redrive => client.redrive_dead_letters(&group, page).await,
+            Action::Purge(_) => client.purge_seen_dead_letters(&group, page).await,
+            Action::Redrive => client.redrive_seen_dead_letters(&group, page).await,
         };
-        removed += u64::from(outcome.with_context(|| {
+        let outcome = outcome.with_context(|| {
             format!("the {verb} stopped after {removed} of {selected}; run it again for the rest")
-        })?);
-        progress.update(removed, Some(offsets.len() as u64));
+        })?;
+        removed += u64::from(outcome.count);
+        gone += u64::from(outcome.gone);
+        without_topic += u64::from(outcome.without_topic);
+        progress.update(removed, Some(chosen.len() as u64));
     }
     drop(progress);
-    let text = match dry_run {
+    let mut text = match dry_run {
         true => format!("Would {verb} {selected}."),
-        false if removed == offsets.len() as u64 => format!("{done} {selected}."),
-        false => format!("{done} {removed} of {selected}; the others were gone already."),
+        false if removed == chosen.len() as u64 => format!("{done} {selected}."),
+        false => format!("{done} {removed} of {selected}."),
     };
-    args.print(&json!({ "selected": offsets.len(), "removed": removed, "dry_run": dry_run }), &text)
+    if chosen.is_empty() && missing.is_empty() {
+        text += &format!(" Group {group} has no such dead letter.");
+    }
+    if gone > 0 {
+        text += &format!("\nRedriven, purged or expired before: {gone}.");
+    }
+    if without_topic > 0 {
+        text += &format!(
+            "\nKept, since their topic has been deleted: {without_topic}. Export or purge them."
+        );
+    }
+    let json = json!({
+        "selected": chosen.len(),
+        "removed": removed,
+        "gone": gone,
+        "without_topic": without_topic,
+        "dry_run": dry_run,
+        "missing": missing,
+    });
+    args.print(&json, &text)?;
+    output::refuse_partial("replica group", &missing)
 }

@@ -7,19 +7,19 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use clap::{ArgGroup, value_parser};
-use gimbal_client::{Client, Found, FoundMessage, Place, Search, Stage, Standing};
+use gimbal_client::{Client, Found, FoundMessage, Place, Search, Standing};
 use serde_json::{Value, json};
 
-use self::story::Deserted;
+use self::story::Surroundings;
 use crate::connect::ClientArgs;
 use crate::records::{MessageRecord, OriginRecord};
 use crate::{output, values};
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("what").args(["term", "since", "until"]).required(true).multiple(true))]
+#[command(group = ArgGroup::new("what").args(["term", "since", "until", "newest", "cursor"]).required(true).multiple(true))]
 pub struct Args {
     /// A whole message id, business key or message group
-    #[arg(value_name = "ID|KEY", value_parser = NonEmpty::new(), conflicts_with_all = ["since", "until"])]
+    #[arg(value_name = "ID|KEY", value_parser = NonEmpty::new(), conflicts_with_all = ["since", "until", "newest", "cursor"])]
     term: Option<String>,
 
     /// Look only in this topic; a search by time needs it
@@ -34,6 +34,14 @@ pub struct Args {
     #[arg(long, value_name = "TIME", requires = "topic", value_parser = values::time_or_age)]
     until: Option<SystemTime>,
 
+    /// List the last messages of that time, and not the first
+    #[arg(long, requires = "topic")]
+    newest: bool,
+
+    /// List the page that an earlier list of the same time named
+    #[arg(long, requires = "topic", value_parser = NonEmpty::new())]
+    cursor: Option<String>,
+
     /// Show at most this many
     #[arg(long, value_name = "N", default_value = "20", value_parser = value_parser!(u32).range(1..=100))]
     limit: u32,
@@ -42,13 +50,17 @@ pub struct Args {
     client: ClientArgs,
 }
 
-pub async fn run(Args { term, topic, since, until, limit, client: args }: Args) -> Result<()> {
+pub async fn run(
+    Args { term, topic, since, until, newest, cursor, limit, client: args }: Args,
+) -> Result<()> {
     if since.zip(until).is_some_and(|(since, until)| since >= until) {
         bail!("--since is not before --until, so nothing could match; swap them");
     }
     let search = match &term {
         Some(term) => topic.into_iter().fold(Search::term(term), Search::with_topic),
-        None => Search::stored(topic.unwrap_or_default(), since.unwrap_or(UNIX_EPOCH), until),
+        None => Search::stored(topic.unwrap_or_default(), since.unwrap_or(UNIX_EPOCH), until)
+            .with_newest(newest)
+            .with_cursor(cursor.unwrap_or_default()),
     };
     let client = args.connect().await?;
     let mut found = client.find(search.with_limit(limit)).await?;
@@ -57,21 +69,31 @@ pub async fn run(Args { term, topic, since, until, limit, client: args }: Args) 
         output::note(&format!("note: {term:?} begins or ends with white space"));
     }
     found.messages.truncate(limit as usize);
-    let Found { messages, missing, cut, .. } = found;
+    let Found { messages, missing, cut, older, newer, .. } = found;
 
     if args.json {
         let list: Value = messages.iter().map(record).collect();
-        output::json(&json!({ "messages": list, "missing": missing, "cut": cut }))?;
+        output::json(
+            &json!({ "messages": list, "missing": missing, "cut": cut, "older": older, "newer": newer }),
+        )?;
     } else {
         let mut text = match &term {
+            _ if messages.is_empty() && !missing.is_empty() => {
+                output::none_or_unknown("", &missing)
+            }
             Some(term) => stories(&client, term, &messages).await?,
             None => list(&messages),
         };
         if cut {
             text += "\n\nThis is cut short: a search gives at most 3 MiB, and 1,000 groups for a \
                      message. Narrow the search to see the rest.";
-        } else if messages.len() == limit as usize {
+        } else if term.is_some() && messages.len() == limit as usize {
             text += "\n\nThere may be more; raise --limit, or narrow the search.";
+        }
+        for (which, cursor) in [("older", older), ("newer", newer)] {
+            text.extend(
+                cursor.map(|cursor| format!("\nFor {which} messages, add --cursor {cursor}")),
+            );
         }
         output::line(&text)?;
     }
@@ -86,17 +108,8 @@ async fn stories(client: &Client, term: &str, messages: &[FoundMessage]) -> Resu
              match, in letter case too."
         ));
     }
-    let mut standings = messages.iter().flat_map(|found| match &found.place {
-        Place::Queued(queued) => queued.standings.as_slice(),
-        _ => &[],
-    });
-    let mut deserted = Deserted::new();
-    if standings.any(|it| it.stage != Stage::Done) {
-        let subscriptions = client.lag().await?.subscriptions.into_iter();
-        deserted
-            .extend(subscriptions.filter(|it| it.member_count == 0).map(|it| (it.topic, it.group)));
-    }
-    let stories: Vec<_> = messages.iter().map(|found| story::tell(found, &deserted)).collect();
+    let surroundings = Surroundings::of(messages, client).await?;
+    let stories: Vec<_> = messages.iter().map(|found| story::tell(found, &surroundings)).collect();
     Ok(stories.join("\n\n"))
 }
 

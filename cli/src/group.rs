@@ -2,11 +2,13 @@
 
 mod describe;
 mod keys;
+mod queues;
 mod reset;
+mod unpark;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Subcommand, value_parser};
-use gimbal_client::{Client, Group, GroupOptions, OnExhausted, Order, Start};
+use gimbal_client::{Client, Group, GroupList, GroupOptions, OnExhausted, Order, Start};
 use serde_json::{Value, json};
 
 use crate::confirm::Confirmation;
@@ -45,14 +47,9 @@ pub enum Command {
     /// List the keys with the longest backlogs
     Keys(keys::BacklogArgs),
     /// Give a parked key's failing message fresh attempts
-    Release(keys::UnparkArgs),
-    /// Make a parked key's failing message a dead letter, so that the key goes on
-    Skip {
-        #[command(flatten)]
-        key: keys::UnparkArgs,
-        #[command(flatten)]
-        confirmation: Confirmation,
-    },
+    Release(unpark::ReleaseArgs),
+    /// Make a dead letter of the message that holds up a parked key, or a classic consumer's queue
+    Skip(unpark::SkipArgs),
 }
 
 #[derive(clap::Args)]
@@ -124,22 +121,30 @@ pub async fn run(command: Command) -> Result<()> {
             delete(&name, confirmation, &client).await
         }
         Command::List(client) => {
-            let groups = client.connect().await?.groups().await?;
-            let json = json!({ "groups": groups.iter().map(settings_json).collect::<Value>() });
-            client.print(&json, &settings_table(&groups))
+            let GroupList { groups, missing, .. } = client.connect().await?.list_groups().await?;
+            let list: Value = groups.iter().map(settings_json).collect();
+            client
+                .print(&json!({ "groups": list, "missing": missing }), &settings_table(&groups))?;
+            output::refuse_partial("replica group", &missing)
         }
         Command::Describe { name, client } => describe::run(&name, &client).await,
         Command::Reset(args) => reset::run(args).await,
         Command::Parked(args) => keys::parked(args).await,
         Command::Keys(args) => keys::backlogs(args).await,
-        Command::Release(args) => keys::release(args).await,
-        Command::Skip { key, confirmation } => keys::skip(key, confirmation).await,
+        Command::Release(args) => unpark::release(args).await,
+        Command::Skip(args) => unpark::skip(args).await,
     }
 }
 
 pub async fn find(client: &Client, name: &str) -> Result<Group> {
-    let groups = client.groups().await?;
+    let GroupList { groups, missing, .. } = client.list_groups().await?;
     let Some(group) = groups.iter().find(|group| group.name == name) else {
+        if !missing.is_empty() {
+            bail!(
+                "no answer from replica group {}, and no other knows a consumer group {name:?}; see `gimbal status`",
+                missing.join(", ")
+            );
+        }
         let hint = settings::hint("group", name, groups.iter().map(|it| &*it.name));
         bail!("there is no consumer group {name:?}; {hint}");
     };
@@ -169,6 +174,8 @@ async fn delete(name: &str, confirmation: Confirmation, args: &ClientArgs) -> Re
     let client = args.connect().await?;
     find(&client, name).await?;
     let description = client.describe_group(name).await?;
+    output::refuse_partial("replica group", &description.missing)
+        .context("nothing is deleted, since the group could not be counted")?;
     let lag = description.subscriptions.iter().map(|it| it.lag()).sum();
     let consequence = format!(
         "This deletes group {name} for good, with {} and its place in {}, where it has not \
@@ -178,7 +185,7 @@ async fn delete(name: &str, confirmation: Confirmation, args: &ClientArgs) -> Re
         output::count(lag, "message"),
     );
     confirmation.ask(&consequence).await?;
-    client.delete_group(name).await?;
+    client.delete_seen_group(&description).await?;
     args.print(&json!({ "deleted": name }), &format!("Deleted group {name}."))
 }
 

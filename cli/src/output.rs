@@ -1,5 +1,6 @@
 //! What commands print.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -99,6 +100,23 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// A count that lacks the part of a replica group: "at least 3", or "unknown" in place of 0.
+pub fn lower_bound(number: u64, is_partial: bool) -> String {
+    match (is_partial, number) {
+        (false, _) => number.to_string(),
+        (true, 0) => "unknown".to_owned(),
+        (true, _) => format!("at least {number}"),
+    }
+}
+
+/// What stands for an empty list. `none` is true only if every replica group has answered.
+pub fn none_or_unknown(none: impl Into<String>, missing: &[String]) -> String {
+    match missing {
+        [] => none.into(),
+        _ => format!("Unknown: nothing was found, but {} did not answer.", missing.join(", ")),
+    }
+}
+
 /// "a, b, c and 97 more".
 pub fn some_of(names: &[String]) -> String {
     match names.split_at_checked(3) {
@@ -122,7 +140,8 @@ pub fn shell_word(text: &str) -> String {
 /// Fails after an answer has been printed that lacks the part of these nodes.
 pub fn refuse_partial(kind: &str, missing: &[String]) -> Result<()> {
     if !missing.is_empty() {
-        let names = missing.join(", ");
+        let names =
+            Vec::from_iter(BTreeSet::from_iter(missing.iter().map(String::as_str))).join(", ");
         bail!("this is incomplete: no answer from {kind} {names}; see `gimbal status`");
     }
     Ok(())

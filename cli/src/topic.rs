@@ -171,18 +171,21 @@ async fn hot_keys(name: &str, args: &ClientArgs) -> Result<()> {
         "messages": hot.messages,
         "span_ms": hot.span.as_millis() as u64,
         "keys": keys.collect::<Value>(),
+        "missing": hot.missing,
     });
     let rows = hot.keys.iter().map(|it| {
         let share = 100.0 * it.messages as f64 / hot.messages.max(1) as f64;
         [it.key.clone(), it.messages.to_string(), format!("{share:.1}%")]
     });
     let text = format!(
-        "{} with a message group in the last {} s\n{}",
+        "{}{} with a message group in the last {} s\n{}",
+        if hot.missing.is_empty() { "" } else { "At least " },
         output::count(hot.messages, "message"),
         hot.span.as_secs_f64().ceil(),
-        output::table(["KEY", "AT LEAST", "SHARE"], rows),
+        output::table(["MESSAGE GROUP", "AT LEAST", "SHARE"], rows),
     );
-    args.print(&json, &text)
+    args.print(&json, &text)?;
+    output::refuse_partial("replica group", &hot.missing)
 }
 
 fn topic_json(topic: &Topic) -> Value {

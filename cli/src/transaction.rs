@@ -1,8 +1,10 @@
 //! `gimbal transaction`.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use clap::Subcommand;
-use gimbal_client::PendingTransaction;
+use gimbal_client::{PendingTransaction, TransactionPage};
 use serde_json::{Value, json};
 
 use crate::confirm::Confirmation;
@@ -79,15 +81,23 @@ async fn list(name: &str, only_exhausted: bool, args: &ClientArgs) -> Result<()>
     let client = args.connect().await?;
     topic::find(&client, name).await?;
     let (mut records, mut rows, mut after) = (Vec::new(), Vec::new(), None::<String>);
+    let mut missing = BTreeSet::new();
     loop {
-        let page = client.transactions(name, after.as_deref()).await?;
+        let TransactionPage { transactions: page, missing: passed, .. } =
+            client.transaction_page(name, after.as_deref()).await?;
+        missing.extend(passed);
         let Some(last) = page.last() else { break };
         after = Some(last.id.clone());
         let wanted = page.iter().filter(|it| it.exhausted || !only_exhausted);
         if args.json { records.extend(wanted.map(record)) } else { rows.extend(wanted.map(row)) }
     }
     let header = ["TRANSACTION", "STATE", "STORED", "CHECKS", "MESSAGE", "KEYS"];
-    args.print(&json!({ "transactions": records }), &output::table(header, rows))
+    let missing = Vec::from_iter(missing);
+    args.print(
+        &json!({ "transactions": records, "missing": missing }),
+        &output::table(header, rows),
+    )?;
+    output::refuse_partial("replica group", &missing)
 }
 
 fn state(transaction: &PendingTransaction) -> &'static str {

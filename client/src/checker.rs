@@ -101,7 +101,13 @@ impl Checks {
                 Ok(checks) => checks.into_iter().for_each(|pending| self.accept(pending)),
                 Err(error) if error.kind() == ErrorKind::Closed => return,
                 Err(error) => {
-                    tracing::warn!("cannot poll {:?} for transaction checks: {error}", self.topic);
+                    // A topic has no transactions until its first send has made it.
+                    if error.kind() != ErrorKind::NotFound {
+                        tracing::warn!(
+                            "cannot poll {:?} for transaction checks: {error}",
+                            self.topic
+                        );
+                    }
                     sleep(PAUSE_AFTER_ERROR).await;
                 }
             }

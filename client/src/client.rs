@@ -40,6 +40,7 @@ struct Shared {
     id: String,
     members: Members,
     timeout: Duration,
+    partial_lists: bool,
 }
 
 impl Client {
@@ -55,6 +56,7 @@ impl Client {
             addresses: addresses.into_iter().map(Into::into).collect(),
             timeout: Duration::from_secs(10),
             discovery: true,
+            partial_lists: false,
             credentials: None,
             tls: None,
         }
@@ -84,6 +86,10 @@ impl Client {
 
     pub(crate) fn members(&self) -> &Members {
         &self.0.members
+    }
+
+    pub(crate) fn takes_partial_lists(&self) -> bool {
+        self.0.partial_lists
     }
 
     pub(crate) fn new_id(&self) -> String {
@@ -205,6 +211,7 @@ pub struct ClientBuilder {
     addresses: Vec<String>,
     timeout: Duration,
     discovery: bool,
+    partial_lists: bool,
     credentials: Option<(String, Secret)>,
     tls: Option<Tls>,
 }
@@ -220,6 +227,12 @@ impl ClientBuilder {
     /// advertise. It does by default; turn it off behind a load balancer.
     pub fn with_discovery(self, discovery: bool) -> Self {
         Self { discovery, ..self }
+    }
+
+    /// Sets whether lists of keys, dead letters and transactions do without a replica group that is
+    /// down, and name it in their `missing`. By default they fail when they reach it.
+    pub fn with_partial_lists(self, partial_lists: bool) -> Self {
+        Self { partial_lists, ..self }
     }
 
     /// Signs with this access key. The secret itself is never sent.
@@ -254,6 +267,7 @@ impl ClientBuilder {
             ids,
             members,
             timeout: self.timeout,
+            partial_lists: self.partial_lists,
         })))
     }
 }

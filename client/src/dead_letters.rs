@@ -31,39 +31,85 @@ impl Client {
         from_offset: u64,
         end_offset: u64,
     ) -> Result<DeadLetterPage> {
-        let list = ListDeadLetters { group: group.to_owned(), from_offset, end_offset };
+        let list = ListDeadLetters {
+            group: group.to_owned(),
+            from_offset,
+            end_offset,
+            partial: self.takes_partial_lists(),
+        };
         let Reply::DeadLetters(page) = self.call(Request::ListDeadLetters(list)).await? else {
             return Err(Error::unreadable_answer());
         };
         let letters = page.letters.into_iter().map(DeadLetter::from_wire).collect::<Result<_>>()?;
-        Ok(DeadLetterPage { letters, next_offset: page.next_offset, end_offset: page.end_offset })
+        Ok(DeadLetterPage {
+            letters,
+            next_offset: page.next_offset,
+            end_offset: page.end_offset,
+            missing: page.missing,
+        })
     }
 
     /// Discards up to 1,000 dead letters, and counts them. Those that are gone already are passed
     /// over, so after a failover the count may be too low.
     pub async fn purge_dead_letters(&self, group: &str, offsets: &[u64]) -> Result<u32> {
-        self.remove_dead_letters(group, offsets, false).await
+        Ok(self.remove_dead_letters(group, offsets.into(), Vec::new(), false).await?.count)
     }
 
     /// As [`purge_dead_letters`](Self::purge_dead_letters), but each is delivered again, to this
     /// group alone and with fresh attempts.
     pub async fn redrive_dead_letters(&self, group: &str, offsets: &[u64]) -> Result<u32> {
-        self.remove_dead_letters(group, offsets, true).await
+        Ok(self.remove_dead_letters(group, offsets.into(), Vec::new(), true).await?.count)
+    }
+
+    /// Discards up to 1,000 dead letters that a listing showed, each named by its
+    /// [`offset`](DeadLetter::offset) and [`version`](DeadLetter::version). A letter of a later group
+    /// of that name stays.
+    pub async fn purge_seen_dead_letters(
+        &self,
+        group: &str,
+        seen: &[(u64, u64)],
+    ) -> Result<Removed> {
+        let (offsets, versions) = seen.iter().copied().unzip();
+        self.remove_dead_letters(group, offsets, versions, false).await
+    }
+
+    /// As [`purge_seen_dead_letters`](Self::purge_seen_dead_letters), but each is delivered again.
+    pub async fn redrive_seen_dead_letters(
+        &self,
+        group: &str,
+        seen: &[(u64, u64)],
+    ) -> Result<Removed> {
+        let (offsets, versions) = seen.iter().copied().unzip();
+        self.remove_dead_letters(group, offsets, versions, true).await
     }
 
     async fn remove_dead_letters(
         &self,
         group: &str,
-        offsets: &[u64],
+        offsets: Vec<u64>,
+        seen: Vec<u64>,
         redrive: bool,
-    ) -> Result<u32> {
-        let remove =
-            RemoveDeadLetters { group: group.to_owned(), offsets: offsets.into(), redrive };
+    ) -> Result<Removed> {
+        let remove = RemoveDeadLetters { group: group.to_owned(), offsets, redrive, seen };
         match self.call(Request::RemoveDeadLetters(remove)).await? {
-            Reply::Removed(removed) => Ok(removed.count),
+            Reply::Removed(v1::Removed { count, gone, without_topic }) => {
+                Ok(Removed { count, gone, without_topic })
+            }
             _ => Err(Error::unreadable_answer()),
         }
     }
+}
+
+/// What became of the dead letters that a purge or redrive named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Removed {
+    /// Purged or redriven by this call.
+    pub count: u32,
+    /// Purged, redriven or expired before. After a failover these may include the call's own.
+    pub gone: u32,
+    /// These stay, since their topic has been deleted and a redrive has nowhere to put them.
+    pub without_topic: u32,
 }
 
 /// Part of a group's dead letters.
@@ -74,6 +120,8 @@ pub struct DeadLetterPage {
     pub letters: Vec<DeadLetter>,
     /// Where the next page begins; absent after the last.
     pub next_offset: Option<u64>,
+    /// Replica groups that this page has [done without](crate::ClientBuilder::with_partial_lists).
+    pub missing: Vec<String>,
     /// Where the listing of the present replica group ends.
     end_offset: u64,
 }
@@ -88,13 +136,15 @@ pub struct DeadLetter {
     pub message: Message,
     /// Where it failed.
     pub origin: Origin,
+    /// Tells it from a letter at this offset of a later group of the same name.
+    pub version: u64,
 }
 
 impl DeadLetter {
     fn from_wire(letter: v1::DeadLetter) -> Result<Self> {
         let origin = Origin::from_wire(letter.origin.ok_or_else(Error::unreadable_answer)?);
         let message = Message::decode(letter.message)?.of_topic(origin.topic.as_str().into());
-        Ok(Self { offset: letter.offset, message, origin })
+        Ok(Self { offset: letter.offset, message, origin, version: letter.version })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Consumer groups.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
@@ -31,10 +32,21 @@ impl Client {
         self.call_for_done(Request::DeleteGroup(Named { name: name.to_owned(), created: 0 })).await
     }
 
-    /// All consumer groups, those created on first use included. One that was created so is absent
-    /// while no replica group in which it reads answers.
+    /// As [`delete_group`](Self::delete_group), but fails as [`Changed`](crate::ErrorKind::Changed)
+    /// if another group has taken this one's name since it was described.
+    pub async fn delete_seen_group(&self, seen: &GroupDescription) -> Result<()> {
+        let named = Named { name: seen.group.name.clone(), created: seen.created };
+        self.call_for_done(Request::DeleteGroup(named)).await
+    }
+
+    /// The groups of [`list_groups`](Self::list_groups), which also says whether any may be absent.
     pub async fn groups(&self) -> Result<Vec<Group>> {
-        let mut groups = Vec::<Group>::new();
+        Ok(self.list_groups().await?.groups)
+    }
+
+    /// All consumer groups, those created on first use included.
+    pub async fn list_groups(&self) -> Result<GroupList> {
+        let (mut groups, mut missing) = (Vec::<Group>::new(), BTreeSet::new());
         loop {
             let after = groups.last().map(|last| last.name.clone()).unwrap_or_default();
             let Reply::Groups(page) = self.call(Request::ListGroups(ListGroups { after })).await?
@@ -42,8 +54,9 @@ impl Client {
                 return Err(Error::unreadable_answer());
             };
             groups.extend(page.groups.into_iter().map(Group::from_wire));
+            missing.extend(page.missing);
             if !page.more {
-                return Ok(groups);
+                return Ok(GroupList { groups, missing: missing.into_iter().collect() });
             }
         }
     }
@@ -56,15 +69,27 @@ impl Client {
                 subscriptions,
                 dead_letters,
                 missing,
+                created,
             }) => Ok(GroupDescription {
                 group: Group::from_wire(group),
                 subscriptions: subscriptions.into_iter().map(Subscription::from_wire).collect(),
                 dead_letters,
                 missing,
+                created,
             }),
             _ => Err(Error::unreadable_answer()),
         }
     }
+}
+
+/// What [`Client::list_groups`] finds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GroupList {
+    /// Sorted by name.
+    pub groups: Vec<Group>,
+    /// Replica groups whose master did not answer. Only they may know a group made on first use.
+    pub missing: Vec<String>,
 }
 
 /// A consumer group and its settings, which [`GroupOptions`] explains.
@@ -253,6 +278,7 @@ pub struct GroupDescription {
     pub dead_letters: u64,
     /// Replica groups whose master did not answer, and whose messages are not counted.
     pub missing: Vec<String>,
+    created: u64,
 }
 
 /// Where a consumer group begins in a topic that it has never read.

@@ -10,20 +10,26 @@ impl Client {
     /// The keys that have a message out or waiting for `group`, the longest backlog first. It
     /// passes over the first `skip`, and gives up to 1,000.
     pub async fn keys(&self, topic: &str, group: &str, skip: u32) -> Result<KeyPage> {
-        self.list_keys(topic, group, false, skip).await
+        self.list_keys(topic, group, "", false, skip).await
     }
 
     /// As [`keys`](Self::keys), for the parked ones alone.
     pub async fn parked_keys(&self, topic: &str, group: &str, skip: u32) -> Result<KeyPage> {
-        self.list_keys(topic, group, true, skip).await
+        self.list_keys(topic, group, "", true, skip).await
     }
 
-    /// Gives a parked key's failing message fresh attempts.
+    /// As [`parked_keys`](Self::parked_keys), for one key. The page is empty unless it is parked.
+    pub async fn parked_key(&self, topic: &str, group: &str, key: &str) -> Result<KeyPage> {
+        self.list_keys(topic, group, key, true, 0).await
+    }
+
+    /// Gives fresh attempts to whichever message the key is parked at.
     pub async fn release_key(&self, topic: &str, group: &str, key: &str) -> Result<()> {
         self.unpark(topic, group, key, false, 0).await
     }
 
-    /// Makes a parked key's failing message a dead letter, so that the key goes on without it.
+    /// Makes a dead letter of whichever message the key is parked at, so that the key goes on without
+    /// it. Prefer [`skip_seen_key`](Self::skip_seen_key), which is safe to call again.
     pub async fn skip_key(&self, topic: &str, group: &str, key: &str) -> Result<()> {
         self.unpark(topic, group, key, true, 0).await
     }
@@ -42,7 +48,7 @@ impl Client {
 
     /// The keys that were sent to most in the last minute or two, on the current master.
     pub async fn hot_keys(&self, topic: &str) -> Result<HotKeys> {
-        let list = ListHotKeys { topic: topic.to_owned() };
+        let list = ListHotKeys { topic: topic.to_owned(), partial: self.takes_partial_lists() };
         let Reply::HotKeys(hot) = self.call(Request::ListHotKeys(list)).await? else {
             return Err(Error::unreadable_answer());
         };
@@ -51,6 +57,7 @@ impl Client {
             keys: keys.collect(),
             messages: hot.messages,
             span: Duration::from_millis(hot.span_ms),
+            missing: hot.missing,
         })
     }
 
@@ -58,15 +65,23 @@ impl Client {
         &self,
         topic: &str,
         group: &str,
+        key: &str,
         only_parked: bool,
         skip: u32,
     ) -> Result<KeyPage> {
-        let list = ListKeys { topic: topic.to_owned(), group: group.to_owned(), only_parked, skip };
+        let list = ListKeys {
+            topic: topic.to_owned(),
+            group: group.to_owned(),
+            key: key.to_owned(),
+            only_parked,
+            skip,
+            partial: self.takes_partial_lists(),
+        };
         let Reply::Keys(page) = self.call(Request::ListKeys(list)).await? else {
             return Err(Error::unreadable_answer());
         };
         let keys = page.keys.into_iter().map(KeyStatus::from_wire).collect::<Result<_>>()?;
-        Ok(KeyPage { keys, total: page.total })
+        Ok(KeyPage { keys, total: page.total, missing: page.missing })
     }
 
     async fn unpark(
@@ -78,7 +93,8 @@ impl Client {
         seen: u64,
     ) -> Result<()> {
         let (topic, group, key) = (topic.to_owned(), group.to_owned(), key.to_owned());
-        let unpark = Unpark { topic, group, key, skip, seen, request_id: id::random() };
+        let unpark =
+            Unpark { topic, group, key, skip, seen, request_id: id::random(), queue: None };
         self.call_for_done(Request::Unpark(unpark)).await
     }
 }
@@ -91,6 +107,8 @@ pub struct KeyPage {
     pub keys: Vec<KeyStatus>,
     /// The length of the whole list.
     pub total: u32,
+    /// Replica groups that the list has [done without](crate::ClientBuilder::with_partial_lists).
+    pub missing: Vec<String>,
 }
 
 /// Where one consumer group stands with one key.
@@ -134,6 +152,8 @@ pub struct HotKeys {
     pub messages: u64,
     /// The time that was counted.
     pub span: Duration,
+    /// Replica groups that the list has [done without](crate::ClientBuilder::with_partial_lists).
+    pub missing: Vec<String>,
 }
 
 /// A key that many messages were sent to.

@@ -1,17 +1,18 @@
 //! How far consumer groups are behind, and why.
 
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use gimbal_proto::v1::{self, Measure, Reply, Request};
 
 use crate::client::from_unix_ms;
-use crate::{Client, Error, Filter, Result};
+use crate::{Client, Error, Filter, QueueProgress, Result};
 
 impl Client {
     /// Where every consumer group stands in each topic that it reads, without the members.
     pub async fn lag(&self) -> Result<Lag> {
-        let mut lag = Lag { subscriptions: Vec::new(), missing: Vec::new() };
+        let mut lag =
+            Lag { subscriptions: Vec::new(), without_progress: Vec::new(), missing: Vec::new() };
         loop {
             let mut measure = Measure::default();
             if let Some(last) = lag.subscriptions.last() {
@@ -22,6 +23,10 @@ impl Client {
                 return Err(Error::unreadable_answer());
             };
             lag.subscriptions.extend(page.subscriptions.into_iter().map(Subscription::from_wire));
+            lag.without_progress.extend(page.groups_without_progress.into_iter().map(|wire| {
+                let v1::GroupWithoutProgress { group, member_count, broadcasts } = wire;
+                GroupWithoutProgress { group, member_count, broadcasts }
+            }));
             lag.missing.extend(page.missing);
             if !page.more {
                 lag.missing.sort();
@@ -38,8 +43,22 @@ impl Client {
 pub struct Lag {
     /// One for each pair of group and topic.
     pub subscriptions: Vec<Subscription>,
+    /// The groups that have no such pair in any replica group that answered.
+    pub without_progress: Vec<GroupWithoutProgress>,
     /// Replica groups whose master did not answer, and whose messages are not counted.
     pub missing: Vec<String>,
+}
+
+/// A consumer group that has no place in any topic, so that its lag is not known.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GroupWithoutProgress {
+    /// The name.
+    pub group: String,
+    /// How many members are live.
+    pub member_count: u32,
+    /// Its consumers keep their own offsets. Otherwise it has not started to read.
+    pub broadcasts: bool,
 }
 
 /// Where a consumer group stands in one topic.
@@ -77,6 +96,14 @@ pub struct Subscription {
     /// From [`Client::describe_group`] alone. Up to 1,000 are listed, and fewer if their filters
     /// are long.
     pub members: Vec<GroupMember>,
+    /// A replica group that holds a part of the topic did not answer, so each count is a lower bound.
+    pub partial: bool,
+    /// From [`Client::describe_group`] alone, while classic consumers read the topic.
+    pub queues: Vec<QueueProgress>,
+    /// The queues that stand still although classic consumers are live.
+    pub stalled_queues: u32,
+    /// The longest [`stalled`](QueueProgress::stalled) of its queues, while those are live.
+    pub longest_stall: Option<Duration>,
 }
 
 impl Subscription {
@@ -113,6 +140,10 @@ impl Subscription {
             expired_unread: subscription.expired_unread,
             member_count: subscription.member_count,
             members: members.collect(),
+            partial: subscription.partial,
+            queues: subscription.queues.into_iter().map(QueueProgress::from_wire).collect(),
+            stalled_queues: subscription.stalled_queues,
+            longest_stall: subscription.longest_stall_ms.map(Duration::from_millis),
         }
     }
 }
@@ -145,10 +176,18 @@ pub enum LagCause {
     SetAside,
     /// The consumers have not got to it yet.
     Behind,
+    /// A classic consumer has not got past one message of its queue for 15 s.
+    Stalled,
+    /// A classic consumer that has left holds the queue's lock.
+    Locked,
+    /// No live classic consumer pulls from the queue.
+    Unassigned,
+    /// The queue's classic consumer is far behind the other members.
+    SlowMember,
 }
 
 impl LagCause {
-    fn from_wire(cause: v1::LagCause) -> Option<Self> {
+    pub(crate) fn from_wire(cause: v1::LagCause) -> Option<Self> {
         Some(match cause {
             v1::LagCause::None => return None,
             v1::LagCause::NoConsumer => Self::NoConsumer,
@@ -157,6 +196,10 @@ impl LagCause {
             v1::LagCause::InFlight => Self::InFlight,
             v1::LagCause::SetAside => Self::SetAside,
             v1::LagCause::Behind => Self::Behind,
+            v1::LagCause::Stalled => Self::Stalled,
+            v1::LagCause::Locked => Self::Locked,
+            v1::LagCause::Unassigned => Self::Unassigned,
+            v1::LagCause::SlowMember => Self::SlowMember,
         })
     }
 }
@@ -170,6 +213,10 @@ impl fmt::Display for LagCause {
             Self::InFlight => "in-flight",
             Self::SetAside => "set-aside",
             Self::Behind => "behind",
+            Self::Stalled => "stalled",
+            Self::Locked => "locked",
+            Self::Unassigned => "unassigned",
+            Self::SlowMember => "slow-member",
         })
     }
 }

@@ -63,7 +63,17 @@ impl Client {
             end: it.end,
             topic_created: it.topic_created,
         });
+        let counts = outcome.counts.ok_or_else(Error::unreadable_answer)?;
         Ok(Reset {
+            replayed: counts.replayed,
+            dropped: counts.dropped,
+            to_read: counts.to_read,
+            exact: counts.exact,
+            counted_by: match counts.filters() {
+                v1::ResetFilters::Live => CountedBy::LiveFilters,
+                v1::ResetFilters::Last => CountedBy::LastFilters,
+                v1::ResetFilters::Unknown => CountedBy::NoFilters,
+            },
             lag_before: outcome.lag_before,
             lag_after: outcome.lag_after,
             parked_keys: outcome.parked_keys,
@@ -91,7 +101,18 @@ pub enum ResetTo {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Reset {
-    /// Messages that are not settled, before it.
+    /// Messages that the group has passed, and gets again.
+    pub replayed: u64,
+    /// Messages that the group has not settled, and never gets.
+    pub dropped: u64,
+    /// All that it has to read afterwards.
+    pub to_read: u64,
+    /// Otherwise those three are upper bounds: the filters are unknown, or the messages too many to
+    /// look at.
+    pub exact: bool,
+    /// Those three count only the messages that these filters want.
+    pub counted_by: CountedBy,
+    /// Messages that are not settled before it, whatever the filters.
     pub lag_before: u64,
     /// The same, after it.
     pub lag_after: u64,
@@ -99,6 +120,18 @@ pub struct Reset {
     pub parked_keys: u64,
     /// One for each queue that it covers.
     pub moves: Vec<QueueMove>,
+}
+
+/// Which filters the counts of a [`Reset`] go by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CountedBy {
+    /// Those of the group's live members.
+    LiveFilters,
+    /// The group has no live member, and these are what its last ones had.
+    LastFilters,
+    /// They are unknown, so every message counts.
+    NoFilters,
 }
 
 /// What a reset does in one queue.

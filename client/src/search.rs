@@ -16,7 +16,9 @@ impl Client {
         };
         let messages = found.messages.into_iter().map(FoundMessage::from_wire);
         let messages = messages.collect::<Result<_>>()?;
-        Ok(Found { messages, missing: found.missing, cut: found.cut })
+        let [older, newer] =
+            [found.older, found.newer].map(|cursor| Some(cursor).filter(|it| !it.is_empty()));
+        Ok(Found { messages, missing: found.missing, cut: found.cut, older, newer })
     }
 }
 
@@ -38,7 +40,25 @@ impl Search {
         // On the wire, 0 is "no end".
         let until_ms = until.map_or(0, |until| unix_ms(until).max(1));
         let range = v1::TimeRange { from_ms: unix_ms(from), until_ms };
-        Self(v1::Find { topic: topic.into(), by: Some(By::Time(range)), limit: 0 })
+        Self(v1::Find { topic: topic.into(), by: Some(By::Time(range)), ..Default::default() })
+    }
+
+    /// The message at this place, without its standings. Both numbers are as in a
+    /// [`QueueProgress`](crate::QueueProgress).
+    pub fn at(topic: impl Into<String>, queue: u32, offset: u64) -> Self {
+        let place = v1::QueueOffset { queue, offset, ..Default::default() };
+        Self(v1::Find { topic: topic.into(), by: Some(By::Place(place)), ..Default::default() })
+    }
+
+    /// For a search by time: sets whether it gives the last page of its range, and not the first.
+    pub fn with_newest(self, newest: bool) -> Self {
+        Self(v1::Find { newest, ..self.0 })
+    }
+
+    /// For a search by time: gives the page that [`Found::older`] or [`Found::newer`] of the same
+    /// search named.
+    pub fn with_cursor(self, cursor: impl Into<String>) -> Self {
+        Self(v1::Find { cursor: cursor.into(), ..self.0 })
     }
 
     /// Looks only in this topic, and among the dead letters that came from it.
@@ -62,6 +82,10 @@ pub struct Found {
     pub missing: Vec<String>,
     /// The reply had no room for some messages within the limit, or for some groups' standings.
     pub cut: bool,
+    /// In a search by time: the [cursor](Search::with_cursor) of the page before, if there is one.
+    pub older: Option<String>,
+    /// Likewise of the page after.
+    pub newer: Option<String>,
 }
 
 /// A message, and where it is.
@@ -183,6 +207,10 @@ impl Standing {
             v1::Stage::Parked => Stage::Parked,
             v1::Stage::DeadLettered => Stage::DeadLettered,
             v1::Stage::FilteredOut => Stage::FilteredOut,
+            v1::Stage::Dropped => Stage::Dropped,
+            v1::Stage::BeforeStart => Stage::BeforeStart,
+            v1::Stage::Purged => Stage::Purged,
+            v1::Stage::Passed => Stage::Passed,
         };
         let exhaustion = standing.exhaustion.map(Exhaustion::from_wire);
         Self {
@@ -220,10 +248,18 @@ pub enum Stage {
     Parked,
     /// It is among the group's dead letters.
     DeadLettered,
-    /// It was passed, and no live member's filter wants it.
+    /// No filter that the members had when the group came to it wanted it.
     FilteredOut,
-    /// Acknowledged, purged, or before where the group started.
+    /// Acknowledged, or delivered to a classic push consumer that has committed it.
     Done,
+    /// A reset moved the group past it before it was settled.
+    Dropped,
+    /// It lies before where the group started.
+    BeforeStart,
+    /// It became a dead letter, which was purged.
+    Purged,
+    /// The group is past it, and what became of it is not known.
+    Passed,
 }
 
 impl fmt::Display for Stage {
@@ -239,6 +275,10 @@ impl fmt::Display for Stage {
             Self::DeadLettered => "dead-lettered",
             Self::FilteredOut => "filtered-out",
             Self::Done => "done",
+            Self::Dropped => "dropped",
+            Self::BeforeStart => "before-start",
+            Self::Purged => "purged",
+            Self::Passed => "passed",
         })
     }
 }

@@ -60,10 +60,27 @@ pub struct PendingTransaction {
     pub exhausted: bool,
 }
 
+/// Part of a topic's transactions.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TransactionPage {
+    /// Empty after the last page.
+    pub transactions: Vec<PendingTransaction>,
+    /// Replica groups that this page has [done without](crate::ClientBuilder::with_partial_lists).
+    pub missing: Vec<String>,
+}
+
+impl TransactionPage {
+    fn in_reply(reply: Reply) -> Result<Self> {
+        let Reply::Transactions(list) = reply else { return Err(Error::unreadable_answer()) };
+        let transactions = list.transactions.into_iter().map(PendingTransaction::from_wire);
+        Ok(Self { transactions: transactions.collect::<Result<_>>()?, missing: list.missing })
+    }
+}
+
 impl PendingTransaction {
     pub(crate) fn all_in(reply: Reply) -> Result<Vec<Self>> {
-        let Reply::Transactions(list) = reply else { return Err(Error::unreadable_answer()) };
-        list.transactions.into_iter().map(Self::from_wire).collect()
+        Ok(TransactionPage::in_reply(reply)?.transactions)
     }
 
     fn from_wire(transaction: v1::Transaction) -> Result<Self> {
@@ -85,9 +102,28 @@ impl Client {
         topic: &str,
         after: Option<&str>,
     ) -> Result<Vec<PendingTransaction>> {
+        Ok(self.list_transactions(topic, after, false).await?.transactions)
+    }
+
+    /// As [`transactions`](Self::transactions), for a client that takes
+    /// [partial lists](crate::ClientBuilder::with_partial_lists).
+    pub async fn transaction_page(
+        &self,
+        topic: &str,
+        after: Option<&str>,
+    ) -> Result<TransactionPage> {
+        self.list_transactions(topic, after, self.takes_partial_lists()).await
+    }
+
+    async fn list_transactions(
+        &self,
+        topic: &str,
+        after: Option<&str>,
+        partial: bool,
+    ) -> Result<TransactionPage> {
         let after_transaction_id = after.unwrap_or_default().to_owned();
-        let list = ListTransactions { topic: topic.to_owned(), after_transaction_id };
-        PendingTransaction::all_in(self.call(Request::ListTransactions(list)).await?)
+        let list = ListTransactions { topic: topic.to_owned(), after_transaction_id, partial };
+        TransactionPage::in_reply(self.call(Request::ListTransactions(list)).await?)
     }
 
     /// Has a producer asked about a transaction now, with a fresh count of checks.

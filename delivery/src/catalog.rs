@@ -38,6 +38,8 @@ pub(crate) struct Topic {
     pub first_stored_ms: Option<u64>,
     /// Only dead letters are ever removed, and their topic has one queue.
     pub removed: Ranges,
+    /// Those of them that were not redriven.
+    pub purged: Ranges,
 }
 
 #[derive(Clone)]
@@ -121,8 +123,17 @@ impl<T> std::ops::Index<u32> for Catalog<T> {
 impl Topic {
     pub fn new(definition: TopicDefinition) -> Self {
         let ends = vec![0; definition.queues.into()];
-        let (starts, removed) = (ends.clone(), Ranges::default());
-        Self { definition, starts, ends, bytes: 0, expired: 0, first_stored_ms: None, removed }
+        let (starts, removed, purged) = (ends.clone(), Ranges::default(), Ranges::default());
+        Self {
+            definition,
+            starts,
+            ends,
+            bytes: 0,
+            expired: 0,
+            first_stored_ms: None,
+            removed,
+            purged,
+        }
     }
 
     pub fn retained(&self) -> u64 {
@@ -148,6 +159,7 @@ impl Topic {
         *old_start += passed;
         let removed = self.removed.count();
         self.removed.forget_before(start);
+        self.purged.forget_before(start);
         passed - (removed - self.removed.count())
     }
 }
@@ -160,6 +172,12 @@ impl Ranges {
     /// The first offset from this one on that is not in the set.
     pub fn skip(&self, offset: u64) -> u64 {
         self.runs.range(..=offset).next_back().map_or(offset, |(_, end)| offset.max(*end))
+    }
+
+    /// The start of the run that has this offset, if any has.
+    pub fn run_start(&self, offset: u64) -> Option<u64> {
+        let (start, end) = self.runs.range(..=offset).next_back()?;
+        (offset < *end).then_some(*start)
     }
 
     pub fn contains(&self, offset: u64) -> bool {

@@ -233,6 +233,12 @@ impl Crew {
         readers.take(self.count_readers(topic))
     }
 
+    /// Each filter that some member has for the topic, in the order of their keys.
+    pub fn live_filters(&self, topic: &str) -> impl Iterator<Item = &Arc<CrewFilter>> + use<'_> {
+        let readers = self.readers.get(topic).into_iter();
+        readers.flat_map(|readers| readers.filters.values()).map(|(filter, _)| filter)
+    }
+
     pub fn count_readers(&self, topic: &str) -> usize {
         self.readers.get(topic).map_or(0, |readers| readers.count)
     }
@@ -303,6 +309,10 @@ impl Crew {
 impl CrewFilter {
     pub fn new(text: &FilterText) -> Arc<Self> {
         Arc::new(Self { text: text.clone(), key: filter_key(text), parsed: OnceLock::new() })
+    }
+
+    pub fn is_parsed(&self) -> bool {
+        self.parsed.get().is_some()
     }
 
     pub fn parsed(&self, turn: &Turn<'_>) -> Result<Arc<Filter>, String> {

@@ -1,4 +1,5 @@
 mod agenda;
+mod browsing;
 mod checks;
 mod classic;
 mod dead_letters;
@@ -7,12 +8,15 @@ mod expiry;
 mod hot_keys;
 mod instances;
 mod lag;
+mod looking;
 mod losing;
 mod passing;
 mod patrol;
 mod polls;
 mod presence;
+mod queue_progress;
 mod reports;
+mod reset_counts;
 mod resetting;
 mod selection;
 mod sending;
@@ -110,7 +114,7 @@ impl Dispatcher {
     /// Writes the epoch's opening record. The state must cover the whole log.
     pub fn open(master: String, settings: Settings, turn: &mut Turn<'_>) -> Self {
         turn.log(Record::EpochOpened { master }, &[]);
-        turn.state.notes = Notes::default();
+        turn.state.notes = Notes { since_ms: turn.now_ms, ..Notes::default() };
         let mut dispatcher = Self {
             settings,
             polls: Polls::default(),
@@ -145,7 +149,10 @@ impl Dispatcher {
         lifetime: Lifetime,
         turn: &mut Turn<'_>,
     ) {
-        assert!(self.takes_requests(), "a request would overtake one that is half done");
+        assert!(
+            self.takes_requests() || request.is_look(),
+            "a request would overtake one that is half done"
+        );
         let mut progress = Progress::default();
         if let Some(halt) = self.attempt(caller, request, lifetime, &mut progress, turn) {
             self.postpone(
@@ -216,7 +223,7 @@ impl Dispatcher {
     }
 
     fn postpone(&mut self, caller: CallerId, task: Task, halt: Halt, turn: &mut Turn<'_>) {
-        let Unfinished { blocking, tasks, agenda, .. } = &mut self.unfinished;
+        let Unfinished { blocking, tasks, .. } = &mut self.unfinished;
         if task.request.is_send() || matches!(task.request, Request::DefineTopic(_)) {
             *blocking = Some((caller, task));
             return;
@@ -227,6 +234,7 @@ impl Dispatcher {
             return turn.answer(caller, Err(refusal));
         }
         tasks.insert(caller, task);
+        let agenda = self.unfinished.agenda_of(caller);
         if halt == Halt::Cold { agenda.chill(caller) } else { agenda.push(caller) }
     }
 
@@ -302,7 +310,9 @@ impl Dispatcher {
                     (Err(_), TopicRequest::ListDeadLetters { .. }) => {
                         Reply::DeadLetters { letters: Vec::new(), next: None, end: 0 }
                     }
-                    (Err(_), TopicRequest::RemoveDeadLetters { .. }) => Reply::Removed(0),
+                    (Err(_), TopicRequest::RemoveDeadLetters { .. }) => {
+                        Reply::Removed { count: 0, without_topic: 0 }
+                    }
                     (Err(_), TopicRequest::Delete { .. }) => Reply::Done,
                     (Err(refusal), _) => return Err(refusal.into()),
                 }
@@ -413,15 +423,16 @@ impl Dispatcher {
             TopicRequest::ListHotKeys => self.hot_keys.list(topic, turn),
             TopicRequest::Describe => reports::topic(topic, turn)?,
             TopicRequest::Delete { created } => definitions::delete_topic(topic, created, turn),
-            TopicRequest::ListMessages { from_ms, until_ms, limit } => {
-                tracing::list(topic, from_ms..until_ms, limit, turn)?
+            TopicRequest::ListMessages { from_ms, until_ms, browse, limit } => {
+                browsing::list(topic, from_ms..until_ms, browse, limit, turn)?
             }
+            TopicRequest::MessageAt(slot) => browsing::message_at(topic, slot, turn)?,
             TopicRequest::Bounds { queue, time_ms } => {
                 classic::bounds(topic, queue, time_ms, turn)?
             }
             TopicRequest::ListDeadLetters { from } => dead_letters::list(topic, from, turn)?,
-            TopicRequest::RemoveDeadLetters { ref offsets, redrive } => {
-                dead_letters::remove(topic, offsets, redrive, progress, turn)?
+            TopicRequest::RemoveDeadLetters { ref offsets, ref seen, redrive } => {
+                dead_letters::remove(topic, offsets, seen, redrive, progress, turn)?
             }
         }))
     }
@@ -467,6 +478,15 @@ impl Dispatcher {
             GroupRequest::ListKeys { only_parked, skip } => {
                 reports::keys(known, only_parked, skip, turn)
             }
+            GroupRequest::DescribeKey { key, only_parked } => {
+                reports::key(known, key, only_parked, turn)
+            }
+            GroupRequest::CountReset(ref places) => {
+                reset_counts::count(topic, group, places, progress, turn)?
+            }
+            GroupRequest::SkipHead { queue, seen, request } => {
+                classic::skip_head(known, queue, seen, request, turn)?
+            }
             GroupRequest::Unpark { key, skip, request, seen } => {
                 settling::unpark(known, key, skip, request, seen, turn)?
             }
@@ -502,6 +522,7 @@ impl Dispatcher {
         self.catch_up(turn);
         self.take_over(turn);
         self.resume(turn);
+        self.resume_looks(turn);
         turn.begin_slice();
         self.next_timer_ms = withheld::fire_timers(turn);
         if turn.journal.room() >= Room::Consuming && !turn.state.is_busy_with(None) {
@@ -534,7 +555,7 @@ impl Dispatcher {
         turn.begin_slice();
         let Self { polls, presence, classic, .. } = self;
         if self.takeover.take_if(|it| it.advance(polls, presence, classic, turn)).is_some() {
-            self.unfinished.agenda.warmed();
+            self.unfinished.warmed();
         }
     }
 
@@ -604,7 +625,7 @@ impl Dispatcher {
 
     /// Something that was cold may be readable now.
     pub fn warmed(&mut self) {
-        self.unfinished.agenda.warmed();
+        self.unfinished.warmed();
         self.polls.warmed();
         self.classic.warmed();
         self.expiry.iter_mut().for_each(|expiry| expiry.is_cold = false);
@@ -621,6 +642,7 @@ impl Dispatcher {
             || self.has_checks_left
             || self.presence.is_patrolling()
             || !self.takes_requests()
+            || self.has_looks_left()
             || !self.unfinished.agenda.is_empty();
         let retry = has_work_left.then_some(0);
         let wakes =

@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use gimbal_store::record::{
     Consumption, CrewChange, CrewMember, GroupId, Location, QueueId, Record, Slot, Style,
@@ -158,6 +159,9 @@ impl<'a> Turn<'a> {
         {
             self.log_passed(id);
         }
+        if let Record::Consumed(id, consumption) = &record {
+            self.note_movement(*id, consumption);
+        }
         let now = Times { wall_ms: self.wall_ms, log_ms: self.now_ms };
         let logged = self.journal.append(&record, content, now);
         self.note_changes(&record, logged.at);
@@ -183,6 +187,12 @@ impl<'a> Turn<'a> {
                 Consumption::Reset { ref cursors, .. },
             ) => {
                 changes.queues.extend(cursors.iter().map(|it| QueueId { topic, queue: it.queue }));
+            }
+            Record::Consumed(
+                SubscriptionId { topic, .. },
+                Consumption::Moved(Slot { queue, .. }),
+            ) => {
+                changes.queues.insert(QueueId { topic, queue });
             }
             // The receives that wait in the deleted ones are dismissed.
             Record::TopicDeleted { topic } => {
@@ -273,6 +283,21 @@ impl<'a> Turn<'a> {
         };
         self.spend(filter.effort());
         Ok(filter.matches(attributes))
+    }
+
+    pub(crate) fn is_wanted_by_any(
+        &self,
+        filters: &[Arc<Filter>],
+        at: Location,
+        tag: u64,
+    ) -> Result<bool, Cold> {
+        let mut attributes = None;
+        for filter in filters {
+            if self.is_wanted(filter, at, tag, &mut attributes)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The topic's subscriptions, in the order of their groups' names.

@@ -13,10 +13,12 @@ mod dispatcher;
 pub mod effort;
 mod filter;
 mod followers;
+mod history;
 mod journal;
 mod losses;
 mod notes;
 mod producers;
+mod queue_activity;
 mod refusals;
 mod reply;
 mod report;
@@ -50,12 +52,12 @@ pub use reply::{
     Undecided,
 };
 pub use report::{
-    Counts, Fate, Found, GroupReport, LagCause, Move, Place, SubscriptionReport, TopicDetails,
-    TopicReport,
+    CountedBy, Counts, Fate, Found, GroupReport, GroupWithoutProgress, LagCause, LockReport, Move,
+    Place, QueueReport, ResetCounts, SubscriptionReport, TopicDetails, TopicReport,
 };
 pub use request::{
-    CallerId, Decision, GroupRequest, Half, Handle, Hold, Lifetime, Member, Outgoing, Receive,
-    Request, Sequence, Sign, Target, TopicRequest,
+    Browse, CallerId, Decision, GroupRequest, Half, Handle, Hold, Lifetime, Member, Outgoing,
+    Receive, Request, Sequence, Sign, Target, TopicRequest,
 };
 pub use salvage::Salvaging;
 pub use signature::Signature;

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use gimbal_store::record::{ClientKey, FilterKey, SubscriptionId};
 
 use crate::followers::KeyIndex;
+use crate::queue_activity::QueueActivity;
 use crate::refusals::Refusals;
 
 #[derive(Default)]
@@ -18,6 +19,10 @@ pub(crate) struct Notes {
     pub is_trimming: bool,
     pub key_index: RefCell<KeyIndex>,
     pub refusals: Refusals,
+    /// What classic consumers have been seen to do in each queue.
+    pub activity: BTreeMap<SubscriptionId, BTreeMap<u16, QueueActivity>>,
+    /// The log time at which this master began.
+    pub since_ms: u64,
     pub pulling: BTreeMap<SubscriptionId, Pulling>,
 }
 

@@ -8,8 +8,8 @@ use gimbal_store::record::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallerId, ClassicReply, Found, GroupReport, Handle, Loss, Move, SubscriptionReport, Summary,
-    TopicDetails, TopicReport,
+    CallerId, ClassicReply, Found, GroupReport, GroupWithoutProgress, Handle, Loss, Move,
+    ResetCounts, SubscriptionReport, Summary, TopicDetails, TopicReport,
 };
 
 /// Below the 4 MiB that some clients accept in a reply. A larger message goes alone.
@@ -64,24 +64,30 @@ pub enum Reply {
         next: Option<u64>,
         end: u64,
     },
-    Removed(u32),
+    Removed {
+        count: u32,
+        /// These stay, since a redrive has nowhere to put them.
+        without_topic: u32,
+    },
     Survey(Survey),
     Topic(TopicDetails),
     Measured {
         topics: Vec<TopicReport>,
         /// Without their members.
         subscriptions: Vec<SubscriptionReport>,
+        without_progress: Vec<GroupWithoutProgress>,
         next: Option<SubscriptionId>,
     },
     Found(Vec<Found>),
     Reset {
         /// As it was before.
-        report: SubscriptionReport,
+        report: Box<SubscriptionReport>,
         moves: Vec<Move>,
         /// All that is left to the group afterwards.
         lag_after: u64,
     },
     Classic(ClassicReply),
+    ResetCounts(ResetCounts),
 }
 
 /// A replica group as its master sees it.
@@ -258,6 +264,16 @@ pub enum Refusal {
         "there is a consumer group {0:?} already; delete it, or leave the topics where they are"
     )]
     GroupExists(String),
+    #[error(
+        "there is no consumer group {0:?}, and so no topic of its dead letters; \
+         `gimbal group list` shows the groups"
+    )]
+    UnknownOwner(String),
+    #[error(
+        "not done: that message is no longer the head of the queue; look at it again with \
+         `gimbal group describe`"
+    )]
+    HeadMoved,
 }
 
 impl Reply {
@@ -281,6 +297,13 @@ impl Reply {
             Self::Classic(ClassicReply::Viewed(_, stored)) => Box::new(std::iter::once(stored)),
             _ => Box::new(std::iter::empty()),
         }
+    }
+}
+
+impl Stored {
+    /// Names the record to an operator. It is never 0.
+    pub fn version(&self) -> u64 {
+        self.at.position + 1
     }
 }
 

@@ -10,6 +10,8 @@ use crate::Stored;
 pub struct GroupReport {
     pub id: GroupId,
     pub definition: GroupDefinition,
+    /// When this log first named it.
+    pub created_ms: u64,
     pub subscriptions: Vec<SubscriptionReport>,
     pub dead_letters: u64,
 }
@@ -30,6 +32,44 @@ pub struct SubscriptionReport {
     pub members: Vec<(String, FilterText)>,
     /// Those members' ids that several consumers seem to use.
     pub shared_ids: Vec<String>,
+    /// While classic consumers read it.
+    pub queues: Vec<QueueReport>,
+    pub stalled_queues: u32,
+    /// While classic consumers are live.
+    pub longest_stall_ms: Option<u64>,
+}
+
+/// Where classic consumers stand in one queue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueReport {
+    pub queue: u16,
+    pub offset: u64,
+    pub end: u64,
+    /// The live member that holds its lock, or else that pulled from it last.
+    pub owner: Option<String>,
+    pub lock: Option<LockReport>,
+    /// So many offsets were committed in so many milliseconds.
+    pub rate: Option<(u64, u64)>,
+    /// For how long a message has waited while the offset stood still.
+    pub stalled_ms: u64,
+    pub cause: Option<LagCause>,
+    /// Of a stalled queue: the offset and the version of the first message that is wanted.
+    pub head: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockReport {
+    pub client_id: Option<String>,
+    pub ends_in_ms: u64,
+    pub is_member: bool,
+}
+
+/// A group that has no place in any topic of this log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupWithoutProgress {
+    pub group: String,
+    pub member_count: u32,
+    pub broadcasts: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +83,21 @@ pub enum LagCause {
     SetAside,
     /// The consumers have not got to it yet.
     Behind,
+    /// The rest are for classic consumers. The queue's owner does not get past one message.
+    Stalled,
+    /// A consumer that has left holds the queue's lock.
+    Locked,
+    /// No live member pulls from the queue.
+    Unassigned,
+    /// The queue's owner is far behind the other members.
+    SlowMember,
+}
+
+impl LagCause {
+    /// Whether a queue stands still although its group has consumers.
+    pub fn is_stall(self) -> bool {
+        matches!(self, Self::Stalled | Self::Locked | Self::Unassigned)
+    }
 }
 
 /// Since the group first read the topic. A failover keeps them.
@@ -87,6 +142,26 @@ pub struct Move {
     pub from: u64,
     pub to: u64,
     pub end: u64,
+}
+
+/// What a reset does to the messages that the group's filters want.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResetCounts {
+    pub replayed: u64,
+    pub dropped: u64,
+    /// All that is left to the group afterwards.
+    pub to_read: u64,
+    pub is_upper_bound: bool,
+    pub counted_by: CountedBy,
+}
+
+/// Which filters a count goes by, from the least certain to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum CountedBy {
+    #[default]
+    NoFilters,
+    LastFilters,
+    LiveFilters,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,11 +220,19 @@ pub enum Fate {
         attempts: u32,
         reason: Reason,
         offset: u64,
+        version: u64,
     },
-    /// It was passed, and no member's filter wants it.
+    /// No filter that the members had when the group came to it wanted it.
     Unwanted,
-    /// Acknowledged, purged, or before where the group started.
+    /// Acknowledged, or committed by a classic push consumer that wanted it.
     Done,
+    /// A reset moved the group past it before it was settled.
+    Dropped,
+    BeforeStart,
+    /// It became a dead letter, which was purged.
+    Purged,
+    /// The group is past it, and what became of it is not known.
+    Passed,
 }
 
 impl SubscriptionReport {

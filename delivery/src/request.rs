@@ -141,6 +141,8 @@ pub enum TopicRequest {
     },
     RemoveDeadLetters {
         offsets: Vec<u64>,
+        /// Empty, or the [`Stored::version`](crate::Stored::version) that was seen at each offset.
+        seen: Vec<u64>,
         redrive: bool,
     },
     Describe,
@@ -148,16 +150,28 @@ pub enum TopicRequest {
     Delete {
         created: u64,
     },
-    /// The oldest first. They come without their fates.
+    /// They come without their fates.
     ListMessages {
         from_ms: u64,
         until_ms: u64,
+        browse: Browse,
         limit: u32,
     },
     Bounds {
         queue: u16,
         time_ms: u64,
     },
+    /// A list of the one message there, if it is retained.
+    MessageAt(Slot),
+}
+
+/// Which way a list of messages goes through the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Browse {
+    /// Those at or after this position, the oldest first.
+    From(Position),
+    /// Those before it, the newest first.
+    Before(Position),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -196,6 +210,20 @@ pub enum GroupRequest {
         request: Option<u64>,
     },
     Queue(QueueRequest),
+    /// A list of this key alone.
+    DescribeKey {
+        key: u64,
+        only_parked: bool,
+    },
+    /// What a reset to these places would do. They are in the order of their queues.
+    CountReset(Vec<Slot>),
+    /// Dead-letters the message at which classic consumers stand. A repeat is known by its `request`.
+    SkipHead {
+        queue: u16,
+        /// The version of the [head](crate::QueueReport::head) that the operator saw.
+        seen: u64,
+        request: u64,
+    },
 }
 
 /// Where a reset puts a group.
@@ -354,6 +382,29 @@ impl Request {
                 _ => None,
             },
             _ => None,
+        }
+    }
+
+    /// Whether it only reports, so that a full disk need not hold it up.
+    pub fn is_look(&self) -> bool {
+        match self {
+            Self::ListGroups { .. }
+            | Self::DescribeGroup { .. }
+            | Self::Measure { .. }
+            | Self::Trace(_) => true,
+            Self::Topic { request, .. } => matches!(
+                request,
+                TopicRequest::ListTransactions { .. }
+                    | TopicRequest::ListHotKeys
+                    | TopicRequest::ListDeadLetters { .. }
+                    | TopicRequest::Describe
+                    | TopicRequest::ListMessages { .. }
+                    | TopicRequest::MessageAt(_)
+            ),
+            Self::Group { request, .. } => {
+                matches!(request, GroupRequest::ListKeys { .. } | GroupRequest::DescribeKey { .. })
+            }
+            _ => false,
         }
     }
 

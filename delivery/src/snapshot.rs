@@ -2,6 +2,7 @@
 //!
 //! Equal states give equal bytes, so replicas can compare their checksums.
 
+mod history_rows;
 mod rows;
 mod schema;
 mod v1;
@@ -63,6 +64,13 @@ impl FrozenState {
         write_window(&mut out, [Section::DuplicateTimes, Section::Duplicates], &state.duplicates);
         write_window(&mut out, [Section::DecisionTimes, Section::Decisions], &state.decisions);
         write(&mut out, Section::Losses, rows::losses(state));
+        let subscriptions = state.subscriptions.iter();
+        write(&mut out, Section::Histories, subscriptions.filter_map(history_rows::history));
+        write(
+            &mut out,
+            Section::Purged,
+            state.topics.items.iter().filter_map(history_rows::purged),
+        );
         out.into()
     }
 }
@@ -90,6 +98,8 @@ impl State {
                 Section::Timers => read(rows, |row| state.restore_timer(row)),
                 Section::Transactions => read(rows, |row| state.restore_transaction(row)),
                 Section::Losses => read(rows, |row| state.restore_losses(row)),
+                Section::Histories => read(rows, |row| state.restore_history(row)),
+                Section::Purged => read(rows, |row| state.restore_purged(row)),
                 Section::Sessions => read(rows, |row| state.restore_session(row)),
                 Section::DuplicateTimes => {
                     read(rows, |row| state.duplicates = rows::empty_window(row))

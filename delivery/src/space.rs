@@ -32,10 +32,13 @@ impl Request {
             },
             Self::Group { request, .. } => match request {
                 GroupRequest::Reset { .. }
+                | GroupRequest::CountReset(_)
                 | GroupRequest::ListKeys { .. }
+                | GroupRequest::DescribeKey { .. }
                 | GroupRequest::LeaseOf { .. } => Room::Upkeep,
                 GroupRequest::Ack(_)
                 | GroupRequest::Unpark { .. }
+                | GroupRequest::SkipHead { .. }
                 | GroupRequest::Queue(QueueRequest::Commit(_) | QueueRequest::Unlock { .. }) => {
                     Room::Settling
                 }

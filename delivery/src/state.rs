@@ -19,6 +19,7 @@ use crate::catalog::{Catalog, Group, Topic};
 use crate::clock::Clock;
 use crate::crew::Crew;
 use crate::effort;
+use crate::history::History;
 use crate::losses::Losses;
 use crate::notes::Notes;
 use crate::producers::Producers;
@@ -122,7 +123,12 @@ impl State {
                 self.define_group(group, definition, logged)
             }
             Record::Subscribed { subscription, cursors } => {
-                self.subscriptions.insert(subscription, Subscription::new(cursors));
+                let mut new = Subscription::new(cursors);
+                if self.keeps_history() {
+                    new.history = History::starting_at(&new.cursors).into();
+                    self.spend(new.history.queues.len() as u64 * effort::LOOKUP);
+                }
+                self.subscriptions.insert(subscription, new);
             }
             Record::Published { topic, slot, stored_ms, cause, .. } => {
                 let topic = self.topic_mut(topic);
@@ -131,7 +137,7 @@ impl State {
                 topic.first_stored_ms.get_or_insert(stored_ms);
                 self.retire(cause, slot);
             }
-            Record::Consumed(id, consumption) => self.consume(id, consumption, logged.time_ms),
+            Record::Consumed(id, consumption) => self.consume(id, consumption, logged),
             Record::Scheduled { message, send, due_ms, is_relative } => {
                 let ticket = message.ticket;
                 self.last_ticket = ticket;
@@ -177,7 +183,12 @@ impl State {
             Record::DeadLetterRemoved { topic, offset, redrive } => {
                 self.topic_mut(topic).removed.insert(offset);
                 if let Some((subscription, message)) = redrive {
-                    self.change(subscription, |it| it.redrive(message));
+                    self.change(subscription, |it| {
+                        it.record_redrive(message.slot);
+                        it.redrive(message)
+                    });
+                } else if self.keeps_history() {
+                    self.topic_mut(topic).purged.insert(offset);
                 }
             }
             Record::Checkpoint | Record::Digest(_) | Record::Barrier | Record::Tick => {}
@@ -248,7 +259,7 @@ impl State {
         }
     }
 
-    fn consume(&mut self, id: SubscriptionId, consumption: Consumption, time_ms: u64) {
+    fn consume(&mut self, id: SubscriptionId, consumption: Consumption, logged: Logged) {
         match &consumption {
             Consumption::HandedOut(handout) => self.last_ticket = handout.ticket,
             Consumption::Released { request, .. } | Consumption::Reset { request, .. } => {
@@ -261,11 +272,26 @@ impl State {
             Consumption::Switched(_) => _ = self.crews.entry(id.group).or_default(),
             _ => {}
         }
-        let starts = &self.topics[id.topic].starts;
-        let (sweep, spent) =
-            self.subscriptions.change(id, |it| it.apply(consumption, starts, time_ms));
+        let (topic, keeps_history) = (&self.topics[id.topic], self.keeps_history());
+        let crew = self.crews.get(&id.group).map(|crew| &**crew);
+        let (sweep, spent) = self.subscriptions.change(id, |subscription| {
+            let is_join = matches!(consumption, Consumption::Joined { .. });
+            if keeps_history {
+                subscription.record(&consumption, topic, crew, logged.at.position);
+            }
+            let sweep = subscription.apply(consumption, &topic.starts, logged.time_ms);
+            if keeps_history && is_join {
+                subscription.record_members();
+            }
+            sweep
+        });
         self.spend(spent);
         self.chores.extend(sweep.map(|sweep| Chore::Sweep(id, sweep)));
+    }
+
+    /// Version 1 kept none, and its records must lead to the state that its snapshots hold.
+    fn keeps_history(&self) -> bool {
+        !self.clock.is_version_1
     }
 
     /// Its timers do not name it, and are dropped as they are read.
@@ -370,7 +396,8 @@ impl State {
     fn topic_mut(&mut self, id: TopicId) -> &mut Topic {
         let shared = self.topics.items.get_mut(&id).expect("a record names only topics that exist");
         if Arc::strong_count(shared) > 1 {
-            let copied_bytes = 16 * (shared.ends.len() + shared.removed.runs.len()) as u64;
+            let copied_bytes = 16
+                * (shared.ends.len() + shared.removed.runs.len() + shared.purged.runs.len()) as u64;
             self.effort.set(self.effort.get() + effort::CHANGE + copied_bytes);
         }
         Arc::make_mut(shared)

@@ -8,6 +8,7 @@ mod tally;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use gimbal_planted::Bug;
 use gimbal_store::record::{
@@ -22,6 +23,7 @@ pub(crate) use self::members::{Members, UNCLAIMED, filter_key};
 pub(crate) use self::offsets::Offsets;
 pub(crate) use self::sweep::Sweep;
 pub(crate) use self::tally::{Stage, Tally};
+use crate::history::History;
 use crate::{Counts, Handle, effort};
 
 /// One group's progress through one topic. A message before its queue's cursor is open, waits
@@ -50,6 +52,7 @@ pub(crate) struct Subscription {
     pub leases: Leases,
     /// Deliveries up to this one were made before a reset, and nothing is left to settle of them.
     pub reset_after: Ticket,
+    pub history: Arc<History>,
     /// What changing it has cost, since the state last took that.
     pub effort: u64,
 }
@@ -133,6 +136,7 @@ impl Subscription {
             Consumption::FilterRemoved(filter) => self.remove_filter(filter, starts),
             Consumption::CommittedFor { filters, slot } => self.commit_for(&filters, slot, starts),
             Consumption::Doubted { queue, doubt } => self.doubt(queue, doubt),
+            Consumption::Moved(slot) => self.move_consumers(slot),
         }
         None
     }
@@ -170,12 +174,7 @@ impl Subscription {
         self.reset_after = ticket;
         self.generation += 1;
         if let Some(offsets) = &mut self.offsets {
-            for &slot in cursors {
-                offsets.unplaced.remove(&slot.queue);
-                offsets.doubts.remove(&slot.queue);
-                offsets.moved.insert(slot.queue);
-                offsets.place(slot);
-            }
+            cursors.iter().for_each(|slot| offsets.note_move(*slot));
             self.effort += (cursors.len() * offsets.by_filter.len()) as u64 * effort::VISIT;
         }
         let mut forgotten = BTreeMap::new();
@@ -373,6 +372,26 @@ impl Subscription {
     /// How many times dearer a change is than in a small one, whose maps fit the processor's cache.
     pub fn weight(&self) -> u64 {
         1 + (self.open.len().max(self.keys.by_id.len()) as u64 >> 16).min(3)
+    }
+
+    /// Lowers each of `cursors` to its queue's oldest offset that is not settled. Gives the effort.
+    pub fn first_unsettled(&self, mut cursors: Vec<u64>) -> (Vec<u64>, u64) {
+        let (mut from, mut spent) = (Slot::default(), self.keys.ready.len() as u64 * effort::VISIT);
+        while let Some((&Slot { queue, offset }, _)) = self.open.get_next(&from) {
+            spent += effort::LOOKUP;
+            cursors[usize::from(queue)] = cursors[usize::from(queue)].min(offset);
+            from = Slot { queue: queue + 1, offset: 0 };
+        }
+        for &((_, queue), next) in self.keys.ready.values() {
+            cursors[usize::from(queue)] = cursors[usize::from(queue)].min(next);
+        }
+        (cursors, spent)
+    }
+
+    /// Whether a message before its cursor still waits behind an earlier one of its key.
+    pub fn is_follower(&self, message: &Placed) -> bool {
+        let key = self.key_for(message.marks.key, message.slot.queue);
+        key.is_some_and(|(_, key)| key.backlog > 0 && key.next <= message.slot.offset)
     }
 
     pub fn parked(&self) -> u64 {

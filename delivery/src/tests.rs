@@ -4,6 +4,7 @@ mod consumers;
 mod costs;
 mod expiry;
 mod filters;
+mod history;
 mod leases;
 mod model;
 mod order;

@@ -24,6 +24,9 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// Clients name their own language and version.
 const MAX_CLIENT_KINDS: usize = 50;
 
+/// RocketMQ's dashboards and alerts select by this label. No topic or group here is the broker's own.
+const NOT_SYSTEM: (&str, &str) = ("is_system", "false");
+
 const SERVING: Metric = Metric("gimbal_serving", "1 if /healthz answers 200.");
 const ELECTIONS: Metric = Metric("gimbal_elections_total", "The replica group's epoch.");
 const AWAITING_RECOVERY: Metric =
@@ -72,11 +75,14 @@ pub async fn of_broker(id: &str, broker: &Broker) -> String {
         view.controllers.iter().for_each(|it| security::add_controller(&mut out, it));
         let measure =
             Request::Measure(Measure { replica_group: group.name.clone(), ..Measure::default() });
-        let measured = broker.call(measure, Deadline::after(TIMEOUT)).await;
+        let measured = match broker.call(measure, Deadline::after(TIMEOUT)).await {
+            Ok(Reply::Measurements(measured)) if measured.missing.is_empty() => Some(measured),
+            _ => None,
+        };
         let flag = Metric("gimbal_measured", "0 while the master's series of traffic are missing.");
-        out.add_flag(flag, &[], measured.is_ok());
-        if let Ok(Reply::Measurements(it)) = measured {
-            master::add_traffic(&mut out, &it);
+        out.add_flag(flag, &[], measured.is_some());
+        if let Some(measured) = measured {
+            master::add_traffic(&mut out, &measured);
         }
     }
     out.into_text()
@@ -153,23 +159,38 @@ fn add_connections(out: &mut Exposition, clients: &[ClientInfo]) {
     out.add(Metric("gimbal_connections", "Clients that have made a call."), &[], clients.len());
     let refused = Metric("gimbal_refused_connections_total", "Closed at --max-connections.");
     out.add(refused, &[], acceptor::REFUSED.load(Ordering::Relaxed));
-    let mut kinds = BTreeMap::<(&str, &str), (usize, usize)>::new();
+    let mut kinds = BTreeMap::<[String; 3], Connections>::new();
     for client in clients {
-        let mut kind = (client.language.as_str(), client.version.as_str());
+        let protocol = if client.version.starts_with("classic ") { "remoting" } else { "grpc" };
+        let mut kind = [&client.language, &client.version, protocol].map(str::to_lowercase);
         if kinds.len() >= MAX_CLIENT_KINDS && !kinds.contains_key(&kind) {
-            kind = ("other", "");
+            kind = ["other", "", protocol].map(str::to_owned);
         }
-        let (producers, consumers) = kinds.entry(kind).or_default();
-        *producers += usize::from(!client.topics.is_empty());
-        *consumers += usize::from(!client.groups.is_empty());
+        let connections = kinds.entry(kind).or_default();
+        connections.producers += usize::from(!client.topics.is_empty());
+        for group in &client.groups {
+            *connections.consumers.entry(group).or_default() += 1;
+        }
     }
-    for ((language, version), (producers, consumers)) in kinds {
-        let labels = [("language", language), ("version", version)];
+    for ([language, version, protocol], connections) in &kinds {
+        let labels = [("language", &**language), ("version", version), ("protocol_type", protocol)];
         let sending = Metric("rocketmq_producer_connections", "Connections that have sent.");
-        out.add(sending, &labels, producers);
-        let consuming = Metric("rocketmq_consumer_connections", "Connections that have consumed.");
-        out.add(consuming, &labels, consumers);
+        out.add(sending, &labels, connections.producers);
+        for (group, count) in &connections.consumers {
+            let consuming =
+                Metric("rocketmq_consumer_connections", "Connections that have consumed.");
+            let labels = [&labels[..], &[("consumer_group", group), NOT_SYSTEM]].concat();
+            out.add(consuming, &labels, count);
+        }
     }
+}
+
+/// Those of one kind of client.
+#[derive(Default)]
+struct Connections<'a> {
+    producers: usize,
+    /// By consumer group.
+    consumers: BTreeMap<&'a str, usize>,
 }
 
 fn cluster_name(view: &ClusterView) -> String {

@@ -289,6 +289,8 @@ pub enum Consumption {
         queue: u16,
         doubt: Option<Doubt>,
     },
+    /// An operator has the classic consumers go on from here. Unlike a reset, it forgets no retry.
+    Moved(Slot),
 }
 
 /// Why a pull consumer's commits may not say how far it has got in a queue.

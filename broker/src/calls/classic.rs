@@ -21,6 +21,7 @@ pub use gimbal_store::record::{Beginning, CrewMember, FilterText, Style};
 
 pub use self::checks::Check;
 pub use self::crews::{Heard, Progress};
+pub(super) use self::queues::Place;
 pub use self::queues::{Commit, Pull, Pulled, Queue};
 use super::locator::Locator;
 use super::parts::Numbering;
@@ -71,13 +72,19 @@ impl Classic {
 
     /// It creates no topic.
     pub fn queue_count(&self, topic: String, deadline: Deadline) -> Outcome<u32> {
-        self.when_known(Some(topic.clone()), deadline, move |calls| {
+        let (calls, name) = (self.0.clone(), topic.clone());
+        let counted = self.when_known(Some(topic.clone()), deadline, move |calls| {
             let view = calls.cluster.view();
             let count = match view.topic(&topic) {
                 Some(topic) => topic.queues * topic.replica_groups.len() as u32,
                 None => with_logs(&view).last().map_or(1, |group| group.number + 1),
             };
             Ok(ready(Ok(count)).boxed())
+        });
+        // A client asks for this before it reads a group's dead letters in any log.
+        Box::pin(async move {
+            let count = counted.await?;
+            calls.introduce_owner(&name, deadline).await.map(|()| count)
         })
     }
 
@@ -104,13 +111,27 @@ impl Classic {
     }
 }
 
+impl Calls {
+    /// For an operator, who names a queue as classic clients do.
+    pub(super) async fn fresh_place(
+        &self,
+        queue: &Queue,
+        deadline: Deadline,
+    ) -> Result<Option<Place>, Failure> {
+        if owner_of(&queue.topic).is_none() {
+            self.fresh_topic(&queue.topic, deadline).await?;
+        }
+        queues::place(self, queue)
+    }
+}
+
 /// The group whose retries or dead letters the topic holds.
 pub fn owner_of(topic: &str) -> Option<&str> {
     let group = topic.strip_prefix(RETRY_PREFIX).or(topic.strip_prefix(DEAD_LETTER_PREFIX))?;
     names::check_group(group).is_ok().then_some(group)
 }
 
-fn queue_number(view: &ClusterView, topic: &str, replica_group: &str, own: u16) -> u32 {
+pub(super) fn queue_number(view: &ClusterView, topic: &str, replica_group: &str, own: u16) -> u32 {
     match owner_of(topic) {
         Some(_) => view.replica_group(replica_group).map_or(0, |group| group.number),
         None => Numbering::of(view, topic, replica_group).queue(own),

@@ -21,6 +21,7 @@ use super::handle::Codec;
 use super::parts::Part;
 use super::spread_receive::SpreadReceive;
 use super::stored::Published;
+use super::topics::Use;
 use super::{Answer, Calls, done, failure_of, names, unexpected_reply};
 use crate::Deadline;
 use crate::router::{Asked, Router};
@@ -79,7 +80,7 @@ impl Calls {
             instance,
         };
         let calls = self.clone();
-        self.poll_parts(topic, deadline, move |parts| {
+        self.route(topic, deadline, Use::RECEIVE, move |parts| {
             if let [only] = &parts.all[..] {
                 let asked = parts.ask_group(only, &group, GroupRequest::Receive(receive));
                 let received = asked.map(move |reply| match reply? {
@@ -110,7 +111,7 @@ impl Calls {
         let Subscribe { topic, group, client_id, filter } = subscribe;
         check_names(&topic, &group)?;
         let request = GroupRequest::Subscribe(member(client_id, filter, None)?);
-        self.with_parts(topic, deadline, move |parts| {
+        self.route(topic, deadline, Use::CREATING, move |parts| {
             let ask = |it: &Part| (it.router.clone(), parts.ask_group(it, &group, request.clone()));
             Ok(done_by_some(parts.all.iter().map(ask).collect()))
         })

@@ -9,30 +9,60 @@ use gimbal_proto::limits::MAX_PROPERTY_BYTES;
 use gimbal_proto::v1::find::By;
 use gimbal_proto::v1::{
     ClusterView, Code, DEAD_LETTER_PREFIX, Empty, Failure, Find, FoundMessage, FoundMessages,
-    Message, Queued, Reply, Stage, Standing, TimeRange, Transaction, found_message,
+    Message, QueueOffset, Queued, Reply, Stage, Standing, Transaction, found_message,
 };
+use gimbal_store::record::Slot;
 use prost::Message as _;
 
-use super::gathering::{Page, gather_some};
+use super::gathering::{Gathered, Page, gather_some_reports};
 use super::handle::Codec;
 use super::locator::Locator;
 use super::parts::Numbering;
 use super::stored::{self, Published, exhaustion};
 use super::topics::no_controller;
-use super::{Calls, unexpected_reply};
+use super::{Calls, classic, unexpected_reply};
 use crate::Deadline;
+use crate::router::Router;
 
 const MAX_FOUND: u32 = 100;
 
 impl Calls {
     pub(super) async fn find(
         self: Arc<Self>,
-        Find { topic, by, limit }: Find,
+        Find { topic, by, limit, newest, cursor }: Find,
         deadline: Deadline,
     ) -> Result<Reply, Failure> {
         let limit = if limit == 0 { MAX_FOUND } else { limit.min(MAX_FOUND) };
-        let is_by_term = matches!(by, Some(By::Term(_)));
-        let request = request_for(&topic, by, limit)?;
+        let problem = match by {
+            Some(By::Time(_) | By::Place(_)) if topic.is_empty() => {
+                "a search by time or place needs a topic; name one"
+            }
+            Some(By::Time(range)) => {
+                let found = self.browse(topic, range, newest, &cursor, limit, deadline).await?;
+                return Ok(Reply::Found(found));
+            }
+            Some(_) if newest || !cursor.is_empty() => {
+                "only a search by time has pages; give no cursor, and do not ask for the newest"
+            }
+            Some(By::Place(place)) => return self.find_at(topic, place, deadline).await,
+            Some(By::Term(term)) if term.len() > MAX_PROPERTY_BYTES => {
+                "no id, key or message group is longer than 16 KiB; search for a shorter one"
+            }
+            Some(By::Term(term)) if !term.is_empty() => {
+                return self.search(topic, term, limit, deadline).await;
+            }
+            _ => "there is nothing to search for; give an id, a key, a message group or a time",
+        };
+        Err(Failure::new(Code::BadRequest, problem))
+    }
+
+    async fn search(
+        &self,
+        topic: String,
+        term: String,
+        limit: u32,
+        deadline: Deadline,
+    ) -> Result<Reply, Failure> {
         let routers = if topic.is_empty() {
             self.cluster.refresh(deadline).await;
             self.every_router()
@@ -43,17 +73,10 @@ impl Calls {
         if routers.is_empty() {
             return Err(no_controller());
         }
-        let (may_be_unmade, mut asked) = (topic.starts_with(DEAD_LETTER_PREFIX), Vec::new());
-        for router in routers {
-            let found = router.ask(request.clone(), deadline).map(move |reply| match reply {
-                Ok(delivery::Reply::Found(found)) => Ok(found),
-                Ok(_) => Err(unexpected_reply()),
-                Err(it) if may_be_unmade && it.code() == Code::TopicNotFound => Ok(Vec::new()),
-                Err(failure) => Err(failure),
-            });
-            asked.push((router.clone(), found.map_ok(|found| (router, found)).boxed()));
-        }
-        let gathered = gather_some(asked).await?;
+        let topic = Some(topic).filter(|topic| !topic.is_empty());
+        let request = delivery::Request::Search { topic, term, limit };
+        let asked = routers.into_iter().map(|router| (router, request.clone()));
+        let gathered = gather_found(asked.collect(), deadline).await?;
         let (view, is_mixed) = (self.cluster.view(), gathered.answers.len() > 1);
         let (mut messages, mut cut) = (Vec::new(), false);
         for (router, found) in gathered.answers {
@@ -62,40 +85,55 @@ impl Calls {
                 messages.push(message_of(found, router.replica_group(), &view)?);
             }
         }
-        match (is_mixed, is_by_term) {
-            (true, true) => messages.sort_by_cached_key(|message| Reverse(time_of(message))),
-            (true, false) => messages.sort_by_cached_key(time_of),
-            (false, _) => {}
+        if is_mixed {
+            messages.sort_by_cached_key(|message| Reverse(time_of(message)));
         }
         messages.truncate(limit as usize);
         let (mut page, count) = (Page::large(limit as usize), messages.len());
         messages.retain(|found| page.take_bytes(found.encoded_len()));
         cut |= messages.len() < count;
-        Ok(Reply::Found(FoundMessages { messages, missing: gathered.missing, cut }))
+        let missing = gathered.missing;
+        Ok(Reply::Found(FoundMessages { messages, missing, cut, ..FoundMessages::default() }))
+    }
+
+    async fn find_at(
+        &self,
+        topic: String,
+        place: QueueOffset,
+        deadline: Deadline,
+    ) -> Result<Reply, Failure> {
+        let (queue, mut messages) = (classic::Queue { topic, number: place.queue }, Vec::new());
+        if let Some(classic::Place { router, own }) = self.fresh_place(&queue, deadline).await? {
+            let request = TopicRequest::MessageAt(Slot { queue: own, offset: place.offset });
+            let request = delivery::Request::Topic { topic: queue.topic, request };
+            for (router, found) in gather_found(vec![(router, request)], deadline).await?.answers {
+                for found in found {
+                    messages.push(message_of(found, router.replica_group(), &self.cluster.view())?);
+                }
+            }
+        }
+        Ok(Reply::Found(FoundMessages { messages, ..FoundMessages::default() }))
     }
 }
 
-fn request_for(topic: &str, by: Option<By>, limit: u32) -> Result<delivery::Request, Failure> {
-    let topic = Some(topic.to_owned()).filter(|topic| !topic.is_empty());
-    let problem = match (by, topic) {
-        (Some(By::Term(term)), _) if term.len() > MAX_PROPERTY_BYTES => {
-            "no id, key or message group is longer than 16 KiB; search for a shorter one"
-        }
-        (Some(By::Term(term)), topic) if !term.is_empty() => {
-            return Ok(delivery::Request::Search { topic, term, limit });
-        }
-        (Some(By::Time(_)), None) => "a search by time needs a topic; name one",
-        (Some(By::Time(range)), _) if (1..=range.from_ms).contains(&range.until_ms) => {
-            "the time range ends before it begins; give a later end"
-        }
-        (Some(By::Time(TimeRange { from_ms, until_ms })), Some(topic)) => {
-            let until_ms = if until_ms == 0 { u64::MAX } else { until_ms };
-            let request = TopicRequest::ListMessages { from_ms, until_ms, limit };
-            return Ok(delivery::Request::Topic { topic, request });
-        }
-        _ => "there is nothing to search for; give an id, a key, a message group or a time",
-    };
-    Err(Failure::new(Code::BadRequest, problem))
+pub(super) async fn gather_found(
+    requests: Vec<(Router, delivery::Request)>,
+    deadline: Deadline,
+) -> Result<Gathered<(Router, Vec<Found>)>, Failure> {
+    let mut asked = Vec::new();
+    for (router, request) in requests {
+        let may_be_unmade = request.topic().and_then(classic::owner_of).is_some();
+        let found = router.ask(request, deadline).map(move |reply| match reply {
+            Ok(delivery::Reply::Found(found)) => Ok(found),
+            Ok(_) => Err(unexpected_reply()),
+            Err(failure) if may_be_unmade && failure.code() == Code::TopicNotFound => {
+                Ok(Vec::new())
+            }
+            Err(failure) => Err(failure),
+        });
+        asked.push((router.clone(), found.map_ok(|found| (router, found)).boxed()));
+    }
+    gather_some_reports(asked).await
 }
 
 /// A message that is in no queue goes by its sender's clock.
@@ -107,7 +145,7 @@ fn time_of(found: &FoundMessage) -> u64 {
     }
 }
 
-fn message_of(
+pub(super) fn message_of(
     Found { topic, place, stored, spot, fates, .. }: Found,
     replica_group: &str,
     view: &ClusterView,
@@ -123,6 +161,11 @@ fn message_of(
                 stored_at_ms: stored_ms,
                 origin: Published::read(&stored, replica_group, view)?.origin,
                 standings: fates.into_iter().map(|it| standing(it, letters)).collect(),
+                dead_letter_version: if topic.starts_with(DEAD_LETTER_PREFIX) {
+                    stored.version()
+                } else {
+                    0
+                },
                 classic_offset: Locator::of_record(view, replica_group, spot).encode(),
             })
         }
@@ -170,12 +213,17 @@ fn standing((group, fate): (String, Fate), letters: Numbering) -> Standing {
             exhaustion: Some(exhaustion((reason, since_ms))),
             ..at(Stage::Parked, attempts)
         },
-        Fate::DeadLettered { attempts, reason, offset } => Standing {
+        Fate::DeadLettered { attempts, reason, offset, version } => Standing {
             exhaustion: Some(exhaustion((reason, 0))),
             dead_letter_offset: letters.offset(offset),
+            dead_letter_version: version,
             ..at(Stage::DeadLettered, attempts)
         },
         Fate::Unwanted => at(Stage::FilteredOut, 0),
         Fate::Done => at(Stage::Done, 0),
+        Fate::Dropped => at(Stage::Dropped, 0),
+        Fate::BeforeStart => at(Stage::BeforeStart, 0),
+        Fate::Purged => at(Stage::Purged, 0),
+        Fate::Passed => at(Stage::Passed, 0),
     }
 }

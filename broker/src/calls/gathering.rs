@@ -1,9 +1,14 @@
 //! Makes one outcome of the answers of several masters.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use gimbal_proto::limits::MAX_FRAME_BYTES;
 use gimbal_proto::v1::{Code, Failure};
+use tokio::time::timeout;
 
+use super::BRIEFLY;
 use crate::router::Router;
 
 /// What one master gives in a page, and so what a page from several may hold.
@@ -15,6 +20,13 @@ pub(super) struct Gathered<T> {
     pub missing: Vec<String>,
     /// Why the first of those is missing.
     cause: Option<Failure>,
+}
+
+impl<T> Gathered<T> {
+    /// For a caller that cannot tell its own that a part is missing.
+    pub fn complete(self) -> Result<Vec<T>, Failure> {
+        self.cause.map_or(Ok(self.answers), Err)
+    }
 }
 
 /// For a change. If it took effect in some parts only, the whole cannot be called undone.
@@ -43,12 +55,50 @@ pub(super) fn partly_done(failure: Failure) -> Failure {
     Failure::new(Code::OutcomeUnknown, problem)
 }
 
-/// Leaves out the replica groups that are down.
-pub(super) async fn gather<T>(
+/// Gives up once the replica group is down, but not before `patience` is over.
+pub(super) async fn unless_down<T>(
+    router: Router,
+    answer: impl Future<Output = Result<T, Failure>>,
+    patience: Duration,
+) -> Result<T, Failure> {
+    let mut answer = pin!(answer);
+    if !patience.is_zero()
+        && let Ok(outcome) = timeout(patience, &mut answer).await
+    {
+        return outcome;
+    }
+    router.unless_down(answer).await
+}
+
+/// Leaves out the replica groups that are down. One whose disks are full counts as down, yet its
+/// master still reports, so each is waited for briefly.
+pub(super) async fn gather_reports<T>(
     asked: Vec<(Router, impl Future<Output = Result<T, Failure>>)>,
 ) -> Result<Gathered<T>, Failure> {
+    gather(asked, BRIEFLY).await
+}
+
+/// The same, but some replica group must answer. If only one is asked, it is waited for.
+pub(super) async fn gather_some_reports<T>(
+    asked: Vec<(Router, impl Future<Output = Result<T, Failure>>)>,
+) -> Result<Gathered<T>, Failure> {
+    gather_at_least_one(asked, BRIEFLY).await
+}
+
+/// The same for a request that writes, which a replica group that is down cannot serve.
+pub(super) async fn gather_some<T>(
+    asked: Vec<(Router, impl Future<Output = Result<T, Failure>>)>,
+) -> Result<Gathered<T>, Failure> {
+    gather_at_least_one(asked, Duration::ZERO).await
+}
+
+async fn gather<T>(
+    asked: Vec<(Router, impl Future<Output = Result<T, Failure>>)>,
+    patience: Duration,
+) -> Result<Gathered<T>, Failure> {
     let (routers, answers): (Vec<_>, Vec<_>) = asked.into_iter().unzip();
-    let answers = routers.iter().zip(answers).map(|(router, it)| router.clone().unless_down(it));
+    let answers =
+        routers.iter().zip(answers).map(|(router, it)| unless_down(router.clone(), it, patience));
     let outcomes = join_all(answers.collect::<Vec<_>>()).await;
     let mut gathered = Gathered { answers: Vec::new(), missing: Vec::new(), cause: None };
     for (router, outcome) in routers.iter().zip(outcomes) {
@@ -64,15 +114,15 @@ pub(super) async fn gather<T>(
     Ok(gathered)
 }
 
-/// The same, but some replica group must answer. If only one is asked, it is waited for.
-pub(super) async fn gather_some<T>(
+async fn gather_at_least_one<T>(
     mut asked: Vec<(Router, impl Future<Output = Result<T, Failure>>)>,
+    patience: Duration,
 ) -> Result<Gathered<T>, Failure> {
     if asked.len() == 1 {
         let answer = asked.remove(0).1.await?;
         return Ok(Gathered { answers: vec![answer], missing: Vec::new(), cause: None });
     }
-    let mut gathered = gather(asked).await?;
+    let mut gathered = gather(asked, patience).await?;
     match gathered.cause.take() {
         Some(cause) if gathered.answers.is_empty() => Err(cause),
         _ => Ok(gathered),

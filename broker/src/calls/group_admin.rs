@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 use gimbal_delivery::{self as delivery, GroupReport, Refusal};
 use gimbal_proto::v1::change_request::Change;
@@ -14,8 +15,8 @@ use gimbal_store::record::GroupDefinition;
 use gimbal_store::record::Start;
 
 use super::definitions::{check_settings, consumer_group, group_definition};
-use super::gathering::{all_or_unknown, gather_some, partly_done};
-use super::sums::Subscriptions;
+use super::gathering::{all_or_unknown, gather_some, gather_some_reports, partly_done};
+use super::sums::{Subscriptions, lacks_a_part};
 use super::{Calls, failure_of, names, unexpected_reply};
 use crate::Deadline;
 use crate::router::Asked;
@@ -53,7 +54,7 @@ impl Calls {
     /// The controllers forget it last, so that it is listed until a repeat has finished the job.
     pub(super) async fn delete_group(
         self: Arc<Self>,
-        name: String,
+        Named { name, created }: Named,
         deadline: Deadline,
     ) -> Result<Reply, Failure> {
         names::check_group(&name)?;
@@ -66,16 +67,24 @@ impl Calls {
             let problem = format!("nothing is deleted until every master answers: {failure}");
             Failure::new(Code::Unavailable, problem)
         })?;
-        let mut deletions = Vec::new();
+        let (mut deletions, mut is_the_one_seen) = (Vec::new(), created == 0);
         for (router, reply) in routers.iter().zip(replies) {
-            let Some(GroupReport { id, subscriptions, .. }) = reports(vec![reply])?.pop() else {
+            let Some(GroupReport { id, created_ms, subscriptions, .. }) = report_in(reply)? else {
                 continue;
             };
+            // Another log may have come to know the same group since.
+            is_the_one_seen |= created_ms <= created;
             if let Some((client_id, _)) = subscriptions.into_iter().flat_map(|it| it.members).next()
             {
                 return Err(failure_of(&Refusal::GroupInUse(client_id)));
             }
             deletions.push((router, delivery::Request::DeleteGroup { group: name.clone(), id }));
+        }
+        if !is_the_one_seen && !deletions.is_empty() {
+            let problem = format!(
+                "not done: the group {name:?} has been deleted and created anew; look at it again"
+            );
+            return Err(Failure::new(Code::Changed, problem));
         }
         let asked = deletions.into_iter().map(|(router, delete)| router.ask(delete, deadline));
         all_or_unknown(asked.collect()).await?;
@@ -91,7 +100,8 @@ impl Calls {
     ) -> Result<Reply, Failure> {
         self.cluster.refresh(deadline).await;
         let ask = |router: Router| (router.clone(), read_groups(router, deadline));
-        let gathered = gather_some(self.every_router().into_iter().map(ask).collect()).await?;
+        let gathered =
+            gather_some_reports(self.every_router().into_iter().map(ask).collect()).await?;
         let mut groups = Vec::from_iter(gathered.answers.into_iter().flatten().map(consumer_group));
         groups.extend_from_slice(&self.cluster.view().consumer_groups);
         groups.retain(|group| group.name > after);
@@ -109,25 +119,41 @@ impl Calls {
         names::check_group(&name)?;
         self.cluster.refresh(deadline).await;
         let (reports, missing) = self.group_reports(&name, deadline).await?;
-        let newest = reports.iter().map(|it| &it.definition).max_by_key(|it| it.revision);
-        let group = newest.cloned().map(consumer_group);
-        let dead_letters = reports.iter().map(|report| report.dead_letters).sum();
-        let mut sums = Subscriptions::default();
-        reports.into_iter().flat_map(|it| it.subscriptions).for_each(|it| sums.add(it));
-        let subscriptions = sums.into_sorted();
-        let description = GroupDescription { group, subscriptions, dead_letters, missing };
-        Ok(Reply::GroupDescription(description))
+        let newest = reports.iter().map(|(_, it)| &it.definition).max_by_key(|it| it.revision);
+        let mut description = GroupDescription {
+            group: newest.cloned().map(consumer_group),
+            ..GroupDescription::default()
+        };
+        let (view, mut sums) = (self.cluster.view(), Subscriptions::default());
+        for (replica_group, report) in reports {
+            description.dead_letters += report.dead_letters;
+            description.created = description.created.max(report.created_ms);
+            for mut subscription in report.subscriptions {
+                sums.add_queues(&mut subscription, &replica_group, &view);
+                sums.add(subscription);
+            }
+        }
+        let subscriptions = sums.into_sorted(|topic| lacks_a_part(topic, &missing, &view));
+        Ok(Reply::GroupDescription(GroupDescription { subscriptions, missing, ..description }))
     }
 
-    /// At least one, and the replica groups that did not answer.
+    /// At least one, each with its replica group; and the replica groups that did not answer.
     pub(super) async fn group_reports(
         &self,
         name: &str,
         deadline: Deadline,
-    ) -> Result<(Vec<GroupReport>, Vec<String>), Failure> {
+    ) -> Result<(Vec<(String, GroupReport)>, Vec<String>), Failure> {
         let describe = delivery::Request::DescribeGroup { group: name.into() };
-        let gathered = gather_some(self.ask_every_master(&describe, deadline)).await?;
-        let reports = reports(gathered.answers)?;
+        let asked =
+            self.ask_every_master(&describe, deadline).into_iter().map(|(router, asked)| {
+                let replica_group = router.replica_group().to_owned();
+                (router, asked.map_ok(move |reply| (replica_group, reply)))
+            });
+        let gathered = gather_some_reports(asked.collect()).await?;
+        let mut reports = Vec::new();
+        for (replica_group, reply) in gathered.answers {
+            reports.extend(report_in(reply)?.map(|report| (replica_group, report)));
+        }
         match (reports.is_empty(), gathered.missing.first()) {
             (false, _) => Ok((reports, gathered.missing)),
             (true, None) => Err(failure_of(&Refusal::UnknownGroup(name.into()))),
@@ -150,11 +176,14 @@ impl Calls {
 }
 
 pub(super) fn reports(replies: Vec<delivery::Reply>) -> Result<Vec<GroupReport>, Failure> {
-    let report = |reply| match reply {
-        delivery::Reply::Group(report) => report.map(Ok),
-        _ => Some(Err(unexpected_reply())),
-    };
-    replies.into_iter().filter_map(report).collect()
+    replies.into_iter().filter_map(|reply| report_in(reply).transpose()).collect()
+}
+
+fn report_in(reply: delivery::Reply) -> Result<Option<GroupReport>, Failure> {
+    match reply {
+        delivery::Reply::Group(report) => Ok(report),
+        _ => Err(unexpected_reply()),
+    }
 }
 
 async fn read_groups(router: Router, deadline: Deadline) -> Result<Vec<GroupDefinition>, Failure> {

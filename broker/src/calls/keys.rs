@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{join_all, try_join_all};
-use gimbal_delivery::{self as delivery, GroupRequest, KeyReport, TopicRequest, mark};
+use futures_util::future::join_all;
+use gimbal_delivery::{self as delivery, GroupRequest, KeyReport, Refusal, TopicRequest, mark};
 use gimbal_proto::v1::{
     Code, Failure, HotKey, HotKeys, Key, Keys, ListHotKeys, ListKeys, Message, Reply, Unpark,
 };
 use prost::Message as _;
 
 use super::gathering::Page;
-use super::parts::{Part, Parts, place};
-use super::{Answer, Calls, done, names, operator_request, stored, unexpected_reply};
+use super::parts::{Missing, Part, Parts, place};
+use super::{
+    Answer, Calls, classic, done, failure_of, names, operator_request, stored, unexpected_reply,
+};
 use crate::Deadline;
 
 /// As many as one master lists.
@@ -36,10 +38,8 @@ impl Calls {
         deadline: Deadline,
     ) -> Result<Answer, Failure> {
         names::check_topic(&list.topic)?;
-        self.with_parts(list.topic, deadline, |parts| {
-            let ask = |part| parts.if_made(parts.ask_topic(part, TopicRequest::ListHotKeys));
-            Ok(try_join_all(parts.all.iter().map(ask)).map(|it| merge_hot_keys(it?)).boxed())
-        })
+        let missing = Missing::new(list.partial);
+        self.with_parts(list.topic, deadline, |parts| Ok(merge_hot_keys(parts, missing).boxed()))
     }
 
     pub(super) fn unpark(
@@ -47,10 +47,18 @@ impl Calls {
         unpark: Unpark,
         deadline: Deadline,
     ) -> Result<Answer, Failure> {
-        let Unpark { topic, group, key, skip, seen, request_id } = unpark;
+        let Unpark { topic, group, key, skip, seen, request_id, queue } = unpark;
         names::check_topic(&topic).and(names::check_group(&group))?;
-        let (key, seen) = (mark(&key), Some(seen).filter(|seen| *seen != 0));
         let request = operator_request(request_id, &topic, &group);
+        if let Some(number) = queue {
+            if !skip || seen == 0 || !key.is_empty() {
+                let problem = "a queue's head can only be skipped; name its version, and no key";
+                return Err(Failure::new(Code::BadRequest, problem));
+            }
+            let queue = classic::Queue { topic, number };
+            return Ok(self.clone().skip_head(queue, group, seen, request, deadline).boxed());
+        }
+        let (key, seen) = (mark(&key), Some(seen).filter(|seen| *seen != 0));
         self.with_parts(topic, deadline, move |parts| {
             let ask = |part| {
                 parts.ask_group(part, &group, GroupRequest::Unpark { key, skip, request, seen })
@@ -73,6 +81,25 @@ impl Calls {
             Ok(outcome.map(done).boxed())
         })
     }
+
+    async fn skip_head(
+        self: Arc<Self>,
+        queue: classic::Queue,
+        group: String,
+        seen: u64,
+        request: u64,
+        deadline: Deadline,
+    ) -> Result<Reply, Failure> {
+        let place = self.fresh_place(&queue, deadline).await?;
+        let classic::Place { router, own } =
+            place.ok_or_else(|| failure_of(&Refusal::HeadMoved))?;
+        let request = GroupRequest::SkipHead { queue: own, seen, request };
+        done(
+            router
+                .ask(delivery::Request::Group { topic: queue.topic, group, request }, deadline)
+                .await,
+        )
+    }
 }
 
 /// One part's keys, the longest backlog first.
@@ -85,9 +112,19 @@ struct Column {
 }
 
 impl Column {
-    async fn fetch(&mut self, parts: &Parts, part: &Part, list: &ListKeys) -> Result<(), Failure> {
-        let request = GroupRequest::ListKeys { only_parked: list.only_parked, skip: self.read };
-        match parts.if_made(parts.ask_group(part, &list.group, request)).await? {
+    async fn fetch(
+        &mut self,
+        parts: &Parts,
+        part: &Part,
+        list: &ListKeys,
+        missing: &mut Missing,
+    ) -> Result<(), Failure> {
+        let only_parked = list.only_parked;
+        let request = match list.key.as_str() {
+            "" => GroupRequest::ListKeys { only_parked, skip: self.read },
+            key => GroupRequest::DescribeKey { key: mark(key), only_parked },
+        };
+        match missing.or_reply(parts, part, parts.ask_group(part, &list.group, request)).await? {
             Some(delivery::Reply::Keys { keys, total }) => {
                 self.read = self.read.saturating_add(keys.len() as u32);
                 (self.waiting, self.total) = (keys.into(), total);
@@ -101,12 +138,13 @@ impl Column {
 
 async fn merge_keys(parts: Parts, list: ListKeys) -> Result<Reply, Failure> {
     // An only part passes over the keys itself, and its page is the answer.
-    let is_spread = parts.all.len() > 1;
+    let is_spread = parts.all.len() > 1 || !list.key.is_empty();
+    let mut missing = Missing::new(list.partial);
     let (read, mut skip) = if is_spread { (0, list.skip) } else { (list.skip, 0) };
     let mut columns = Vec::new();
     for part in &parts.all {
         let mut column = Column { read, ..Column::default() };
-        column.fetch(&parts, part, &list).await?;
+        column.fetch(&parts, part, &list, &mut missing).await?;
         columns.push(column);
     }
     let (total, mut page, mut keys) =
@@ -122,10 +160,10 @@ async fn merge_keys(parts: Parts, list: ListKeys) -> Result<Reply, Failure> {
             keys.push(Key { message, attempts, backlog, parked, version });
         }
         if is_spread && column.waiting.is_empty() && column.read < column.total {
-            column.fetch(&parts, &parts.all[index], &list).await?;
+            column.fetch(&parts, &parts.all[index], &list, &mut missing).await?;
         }
     }
-    Ok(Reply::Keys(Keys { keys, total }))
+    Ok(Reply::Keys(Keys { keys, total, missing: missing.replica_groups }))
 }
 
 fn longest(columns: &[Column]) -> Option<usize> {
@@ -133,9 +171,11 @@ fn longest(columns: &[Column]) -> Option<usize> {
     (0..columns.len()).filter_map(backlog).max().map(|(_, index)| index)
 }
 
-fn merge_hot_keys(replies: Vec<Option<delivery::Reply>>) -> Result<Reply, Failure> {
+async fn merge_hot_keys(parts: Parts, mut missing: Missing) -> Result<Reply, Failure> {
     let (mut hot, mut counts) = (HotKeys::default(), BTreeMap::<_, u64>::new());
-    for reply in replies.into_iter().flatten() {
+    for part in &parts.all {
+        let asked = parts.ask_topic(part, TopicRequest::ListHotKeys);
+        let Some(reply) = missing.or_reply(&parts, part, asked).await? else { continue };
         let delivery::Reply::HotKeys { keys, messages, span_ms } = reply else {
             return Err(unexpected_reply());
         };
@@ -151,5 +191,5 @@ fn merge_hot_keys(replies: Vec<Option<delivery::Reply>>) -> Result<Reply, Failur
     hot.keys = counts.into_iter().map(|(key, messages)| HotKey { key, messages }).collect();
     hot.keys.sort_by_key(|key| Reverse(key.messages));
     hot.keys.truncate(MAX_HOT_KEYS);
-    Ok(Reply::HotKeys(hot))
+    Ok(Reply::HotKeys(HotKeys { missing: missing.replica_groups, ..hot }))
 }

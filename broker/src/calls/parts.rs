@@ -3,6 +3,8 @@
 use gimbal_delivery::{self as delivery, GroupRequest, TopicRequest};
 use gimbal_proto::v1::{ClusterView, Code, DEAD_LETTER_PREFIX, Failure};
 
+use super::BRIEFLY;
+use super::gathering::{is_passing, unless_down};
 use crate::Deadline;
 use crate::router::{Asked, Router};
 
@@ -37,6 +39,39 @@ pub(super) struct Part {
 pub(super) struct Numbering {
     pub first_queue: u32,
     pub first_offset: u64,
+}
+
+/// The replica groups that a list has done without.
+pub(super) struct Missing {
+    /// Otherwise the list fails, since its reader would take it for whole.
+    is_allowed: bool,
+    pub replica_groups: Vec<String>,
+}
+
+impl Missing {
+    pub fn new(is_allowed: bool) -> Self {
+        Self { is_allowed, replica_groups: Vec::new() }
+    }
+
+    /// `None` if the part is down, or has had no dead letter yet.
+    pub async fn or_reply(
+        &mut self,
+        parts: &Parts,
+        part: &Part,
+        asked: Asked,
+    ) -> Result<Option<delivery::Reply>, Failure> {
+        let reply = parts.if_made(asked);
+        if !self.is_allowed {
+            return reply.await;
+        }
+        match unless_down(part.router.clone(), reply, BRIEFLY).await {
+            Err(failure) if is_passing(&failure) => {
+                self.replica_groups.push(part.replica_group().into());
+                Ok(None)
+            }
+            outcome => outcome,
+        }
+    }
 }
 
 impl Parts {

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use gimbal_delivery::{self as delivery, GroupRequest, Move, Target};
+use gimbal_delivery::{self as delivery, CountedBy, GroupRequest, Move, Target};
 use gimbal_proto::v1::reset::To;
-use gimbal_proto::v1::{Code, Failure, QueueMove, QueueOffset, Reply, Reset, ResetOutcome};
+use gimbal_proto::v1::{
+    Code, Failure, QueueMove, QueueOffset, Reply, Reset, ResetCounts, ResetFilters, ResetOutcome,
+};
 use gimbal_store::record::{Slot, Start};
 
 use super::definitions::{check_start, start_of};
@@ -43,6 +45,7 @@ impl Calls {
         };
         // No part is moved unless all answer, and none refuses.
         let mut replies = try_join_all(ask_all(&targets, None)).await?;
+        let counts = count(&parts, &group, &targets, &replies).await?;
         if !preview {
             // It names the offsets, so that it passes nothing that is sent while it is on its way.
             for (target, reply) in targets.iter_mut().zip(&replies) {
@@ -55,7 +58,7 @@ impl Calls {
             let request = operator_request(request_id, &topic, &group);
             replies = all_or_unknown(ask_all(&targets, Some(request))).await?;
         }
-        let mut outcome = ResetOutcome::default();
+        let mut outcome = ResetOutcome { counts: Some(counts), ..ResetOutcome::default() };
         for ((part, target), reply) in parts.all.iter().zip(&targets).zip(replies) {
             let (report, moves, lag_after) = match reply {
                 Some(delivery::Reply::Reset { report, moves, lag_after }) => {
@@ -81,7 +84,7 @@ impl Calls {
             return Ok(());
         }
         let (mut reports, _) = self.group_reports(group, parts.deadline).await?;
-        let mut definition = reports.swap_remove(0).definition;
+        let mut definition = reports.swap_remove(0).1.definition;
         // The report gives the order that is in force, and nobody has chosen one.
         definition.policy.order = None;
         let define = delivery::Request::DefineGroup(definition);
@@ -89,6 +92,39 @@ impl Calls {
         parts.all.iter().for_each(|part| drop(part.router.ask(define.clone(), parts.deadline)));
         Ok(())
     }
+}
+
+/// What the moves of these previews would do to the messages that the group wants.
+async fn count(
+    parts: &Parts,
+    group: &str,
+    targets: &[Option<Target>],
+    previews: &[Option<delivery::Reply>],
+) -> Result<ResetCounts, Failure> {
+    let mut asked = Vec::new();
+    for ((part, target), preview) in parts.all.iter().zip(targets).zip(previews) {
+        if let Some(delivery::Reply::Reset { moves, .. }) = preview {
+            let moved = moves.iter().filter(|_| target.is_some());
+            let places = moved.map(|it| Slot { queue: it.queue, offset: it.to }).collect();
+            asked.push(parts.ask_group(part, group, GroupRequest::CountReset(places)));
+        }
+    }
+    let mut sum = ResetCounts { exact: true, ..ResetCounts::default() };
+    let mut counted_by = CountedBy::LiveFilters;
+    for reply in try_join_all(asked).await? {
+        let delivery::Reply::ResetCounts(part) = reply else { return Err(unexpected_reply()) };
+        sum.replayed += part.replayed;
+        sum.dropped += part.dropped;
+        sum.to_read += part.to_read;
+        sum.exact &= !part.is_upper_bound;
+        counted_by = counted_by.min(part.counted_by);
+    }
+    sum.set_filters(match counted_by {
+        CountedBy::NoFilters => ResetFilters::Unknown,
+        CountedBy::LastFilters => ResetFilters::Last,
+        CountedBy::LiveFilters => ResetFilters::Live,
+    });
+    Ok(sum)
 }
 
 /// For each part, unless it stays as it is.

@@ -18,6 +18,7 @@ use super::gathering::all_or_unknown;
 use super::handle::Codec;
 use super::locator::Locator;
 use super::parts::{Part, Parts, place};
+use super::topics::Use;
 use super::{Answer, Calls, names, unexpected_reply};
 use crate::Deadline;
 use crate::clock::unix_ms;
@@ -58,7 +59,7 @@ impl Calls {
             return Err(Failure::new(Code::RequestTooLarge, problem));
         }
         let sequence = sequence.map(|sequence| number(&mut messages, sequence)).transpose()?;
-        self.with_parts(topic, deadline, move |parts| {
+        self.route(topic, deadline, Use::CREATING, move |parts| {
             if let Some(queue) = classic_queue {
                 return send_to_queue(&parts, queue, messages, half, sequence);
             }

@@ -13,7 +13,7 @@ use gimbal_proto::v1::{
 };
 
 use super::definitions::topic_definition;
-use super::gathering::{all_or_unknown, gather_some, is_passing, partly_done};
+use super::gathering::{all_or_unknown, gather_some_reports, is_passing, partly_done};
 use super::sums::add_traffic;
 use super::{BRIEFLY, Calls, check_same_topic, names, unexpected_reply};
 use crate::Deadline;
@@ -106,8 +106,12 @@ impl Calls {
             let reply = parts.if_made(parts.ask_topic(&part, TopicRequest::Describe));
             asked.push((part.router.clone(), reply.map_ok(|reply| (part, reply)).boxed()));
         }
-        let gathered = gather_some(asked).await?;
-        let mut traffic = TopicTraffic { topic: name, ..TopicTraffic::default() };
+        let gathered = gather_some_reports(asked).await?;
+        let mut traffic = TopicTraffic {
+            topic: name,
+            partial: !gathered.missing.is_empty(),
+            ..TopicTraffic::default()
+        };
         let (mut all_queues, mut oldest, mut readers) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (part, reply) in gathered.answers {
             let TopicDetails { report, queues, oldest_ms, groups } = match reply {

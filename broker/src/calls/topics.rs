@@ -24,40 +24,46 @@ pub(super) trait Begin: FnOnce(Parts) -> Result<Answer, Failure> + Send + 'stati
 
 impl<T: FnOnce(Parts) -> Result<Answer, Failure> + Send + 'static> Begin for T {}
 
+/// How a call stands to its topic.
+#[derive(Clone, Copy)]
+pub(super) struct Use {
+    /// Only sending and reading make a topic, where topics are made on first use.
+    pub creates: bool,
+    /// It does not begin if its caller has gone.
+    pub is_poll: bool,
+}
+
+impl Use {
+    pub const CREATING: Self = Self { creates: true, is_poll: false };
+    pub const RECEIVE: Self = Self { creates: true, is_poll: true };
+    pub const POLL: Self = Self { creates: false, is_poll: true };
+}
+
 /// A call that waits for its topic to be looked up.
 pub(super) struct Unresolved {
     begin: Box<dyn Begin>,
     deadline: Deadline,
-    is_poll: bool,
+    usage: Use,
     begun: oneshot::Sender<Result<Answer, Failure>>,
 }
 
 impl Calls {
-    /// The calls to one topic begin in their order, whether or not anybody waits for the answer.
+    /// For a call that makes no topic.
     pub(super) fn with_parts(
         self: &Arc<Self>,
         topic: String,
         deadline: Deadline,
         begin: impl Begin,
     ) -> Result<Answer, Failure> {
-        self.route(topic, deadline, false, begin)
+        self.route(topic, deadline, Use { creates: false, is_poll: false }, begin)
     }
 
-    /// The same, but a poll whose caller has gone does not begin.
-    pub(super) fn poll_parts(
-        self: &Arc<Self>,
-        topic: String,
-        deadline: Deadline,
-        begin: impl Begin,
-    ) -> Result<Answer, Failure> {
-        self.route(topic, deadline, true, begin)
-    }
-
-    fn route(
+    /// The calls to one topic begin in their order, whether or not anybody waits for the answer.
+    pub(super) fn route(
         self: &Arc<Self>,
         name: String,
         deadline: Deadline,
-        is_poll: bool,
+        usage: Use,
         begin: impl Begin,
     ) -> Result<Answer, Failure> {
         let mut unresolved = self.unresolved();
@@ -69,11 +75,11 @@ impl Calls {
             return begin(parts);
         }
         let (lookups, (begun, answer)) = (unresolved.len(), oneshot::channel());
-        let call = Unresolved { begin: Box::new(begin), deadline, is_poll, begun };
+        let call = Unresolved { begin: Box::new(begin), deadline, usage, begun };
         match unresolved.get_mut(&name) {
             Some(waiting) if waiting.len() < MAX_CALLS_PER_LOOKUP => waiting.push(call),
             None if lookups < MAX_LOOKUPS => {
-                tokio::spawn(self.clone().resolve(name.clone(), deadline));
+                tokio::spawn(self.clone().resolve(name.clone(), deadline, usage.creates));
                 unresolved.insert(name, vec![call]);
             }
             _ => {
@@ -84,14 +90,30 @@ impl Calls {
         Ok(async { answer.await.map_err(|_| stopping())??.await }.boxed())
     }
 
-    async fn resolve(self: Arc<Self>, name: String, deadline: Deadline) {
-        let found = self.topic(&name, deadline).await.map(|it| self.parts_of(&it, deadline));
-        let mut unresolved = self.unresolved();
-        for call in unresolved.remove(&name).unwrap_or_default() {
-            let Unresolved { begin, deadline, is_poll, begun } = call;
-            if !(is_poll && begun.is_closed()) {
-                _ = begun.send(found.clone().and_then(|parts| begin(Parts { deadline, ..parts })));
+    async fn resolve(self: Arc<Self>, name: String, mut deadline: Deadline, mut creates: bool) {
+        loop {
+            let found = match creates {
+                true => self.topic(&name, deadline).await,
+                false => self.fresh_topic(&name, deadline).await,
+            };
+            let mut unresolved = self.unresolved();
+            // A send may have come behind the call that began this lookup.
+            if found.is_err()
+                && !creates
+                && let Some(call) = unresolved[&name].iter().find(|call| call.usage.creates)
+            {
+                (deadline, creates) = (call.deadline, true);
+                continue;
             }
+            let found = found.map(|topic| self.parts_of(&topic, deadline));
+            for call in unresolved.remove(&name).unwrap_or_default() {
+                let Unresolved { begin, deadline, usage, begun } = call;
+                if !(usage.is_poll && begun.is_closed()) {
+                    _ = begun
+                        .send(found.clone().and_then(|parts| begin(Parts { deadline, ..parts })));
+                }
+            }
+            return;
         }
     }
 
@@ -145,7 +167,7 @@ impl Calls {
         }
         let is_fresh = self.cluster.refresh(deadline).await;
         let known = || self.known_topic(name, is_fresh);
-        if known().is_err() && self.auto_create_topics && names::check_user_topic(name).is_ok() {
+        if known().is_err() && self.would_create(name) {
             let naming = Naming::Settled.into();
             let topic =
                 Topic { name: name.into(), queues: DEFAULT_QUEUES, naming, ..Topic::default() };
@@ -166,6 +188,27 @@ impl Calls {
         known()
     }
 
+    /// Creates nothing. `None` if the topic does not exist, but its first use would create it.
+    pub async fn find_topic(
+        &self,
+        name: &str,
+        deadline: Deadline,
+    ) -> Result<Option<Topic>, Failure> {
+        if let Some(topic) = self.cluster.view().topic(name) {
+            return Ok(Some(topic.clone()));
+        }
+        match self.fresh_topic(name, deadline).await {
+            Err(failure) if failure.code() == Code::TopicNotFound && self.would_create(name) => {
+                Ok(None)
+            }
+            found => found.map(Some),
+        }
+    }
+
+    fn would_create(&self, name: &str) -> bool {
+        self.auto_create_topics && names::check_user_topic(name).is_ok()
+    }
+
     /// For an operator, who may just have changed it through another broker, and wants none made.
     pub(super) async fn fresh_topic(
         &self,
@@ -173,7 +216,9 @@ impl Calls {
         deadline: Deadline,
     ) -> Result<Topic, Failure> {
         check_name(name)?;
-        self.known_topic(name, self.cluster.refresh(deadline).await)
+        let topic = self.known_topic(name, self.cluster.refresh(deadline).await)?;
+        self.find_owner(name, deadline).await?;
+        Ok(topic)
     }
 
     pub(super) fn known_topic(&self, name: &str, is_fresh: bool) -> Result<Topic, Failure> {

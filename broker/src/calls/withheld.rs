@@ -16,7 +16,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::gathering::{Page, is_passing};
 use super::handle::Codec;
-use super::parts::{Part, Parts};
+use super::parts::{Missing, Part, Parts};
+use super::topics::Use;
 use super::{Answer, Calls, done, names, stored, unexpected_reply};
 use crate::Deadline;
 
@@ -87,7 +88,7 @@ impl Calls {
         let PollChecks { topic, client_id, wait_ms, reached } = poll;
         names::check_topic(&topic).and(names::check_client(&client_id))?;
         let (producer, wait_ms) = (mark(&client_id), wait_ms.min(MAX_WAIT_MS).into());
-        self.poll_parts(topic, deadline, move |parts| {
+        self.route(topic, deadline, Use::POLL, move |parts| {
             let mut reports = vec![Vec::new(); parts.all.len()];
             // One that cannot be read is of a deleted topic, and its producer would repeat it for ever.
             for check in reached.iter().take(MAX_BATCH_MESSAGES) {
@@ -110,14 +111,14 @@ impl Calls {
         list: ListTransactions,
         deadline: Deadline,
     ) -> Result<Answer, Failure> {
-        let ListTransactions { topic, after_transaction_id } = list;
+        let ListTransactions { topic, after_transaction_id, partial } = list;
         names::check_topic(&topic)?;
         self.with_parts(topic, deadline, move |parts| {
             let (index, after) = match after_transaction_id.as_str() {
                 "" => (0, Ticket::default()),
                 id => ticket_of(&parts, id)?,
             };
-            Ok(read_page(parts, index, after).boxed())
+            Ok(read_page(parts, index, after, Missing::new(partial)).boxed())
         })
     }
 }
@@ -138,14 +139,22 @@ async fn first_checks(
     }
     let mut page = Page::new();
     transactions.retain(|transaction| page.take(&transaction.message));
-    Ok(Reply::Transactions(Transactions { transactions }))
+    Ok(Reply::Transactions(Transactions { transactions, missing: Vec::new() }))
 }
 
-async fn read_page(parts: Parts, mut index: usize, mut after: Ticket) -> Result<Reply, Failure> {
+async fn read_page(
+    parts: Parts,
+    mut index: usize,
+    mut after: Ticket,
+    mut missing: Missing,
+) -> Result<Reply, Failure> {
     let (mut page, mut listed) = (Page::new(), Vec::new());
     while let Some(part) = parts.all.get(index).filter(|_| !page.is_full()) {
-        let reply = parts.ask_topic(part, TopicRequest::ListTransactions { after }).await?;
-        let found = transactions(reply, codec_of(&parts, part))?;
+        let asked = parts.ask_topic(part, TopicRequest::ListTransactions { after });
+        let found = match missing.or_reply(&parts, part, asked).await? {
+            Some(reply) => transactions(reply, codec_of(&parts, part))?,
+            None => Vec::new(),
+        };
         // Only an empty page shows that a part has no more.
         (index, after) = match found.last() {
             Some(last) if index + 1 < parts.all.len() => ticket_of(&parts, &last.transaction_id)?,
@@ -153,7 +162,7 @@ async fn read_page(parts: Parts, mut index: usize, mut after: Ticket) -> Result<
         };
         listed.extend(found.into_iter().filter(|transaction| page.take(&transaction.message)));
     }
-    Ok(Reply::Transactions(Transactions { transactions: listed }))
+    Ok(Reply::Transactions(Transactions { transactions: listed, missing: missing.replica_groups }))
 }
 
 fn codec_of(parts: &Parts, part: &Part) -> Codec {

@@ -298,6 +298,9 @@ impl Leading {
         }
         self.cover_destroyed_records(ledger, can_decide, now)?;
         self.decide(ledger, can_decide, now, out);
+        if self.is_stopped_by_a_full_disk(ledger) {
+            self.report(ledger, now);
+        }
         if can_decide {
             self.expire_segments(ledger, now);
             let most =
@@ -550,6 +553,40 @@ impl Leading {
         }
     }
 
+    fn is_stopped_by_a_full_disk(&self, ledger: &Ledger) -> bool {
+        ledger.space().room < Room::Everything
+            && !self.can_decide(ledger)
+            && self.wall_clock.trusted().is_some()
+            && self.resigning.is_none()
+            && !self.full_disks.holds_requests()
+    }
+
+    /// Answers the requests that only report, which an operator needs most while nothing else works.
+    /// The log's tail may not commit until there is room, so the counts do not wait for it. A list of
+    /// messages does, if it has one from there.
+    fn report(&mut self, ledger: &mut Ledger, now: Now) {
+        let (clocks, tired_at) = (self.clocks(now), ledger.state.effort() + ledger.slice);
+        while ledger.state.effort() < tired_at
+            && let Some(caller) = self.held.first_look(&ledger.state)
+        {
+            let (request, lifetime) = self.held.remove(caller).expect("it is held");
+            ledger.turn(clocks, &mut self.answers, |turn| {
+                self.dispatcher.handle(caller, &request, lifetime, turn)
+            });
+        }
+        ledger.turn(clocks, &mut self.answers, |turn| self.dispatcher.serve_looks(turn));
+        let committed = self.master.committed().max(ledger.store.committed());
+        for mut answer in self.answers.drain(..) {
+            let mut records = answer.result.iter_mut().flat_map(|reply| reply.stored());
+            let is_committed = records.all(|stored| stored.at.position < committed);
+            drop(records);
+            if is_committed {
+                answer.release = Release::Now;
+            }
+            self.unreleased.push(answer, ledger.store.end());
+        }
+    }
+
     fn refuse_overdue(&mut self, ledger: &Ledger, now: Now, out: &mut Vec<Effect>) {
         let store = &ledger.store;
         let until_ms = self.log_ms(now) + RETURN_MARGIN_MS;
@@ -595,12 +632,17 @@ impl Leading {
         if self.has_answers_left || self.giving_up.is_behind() {
             return Some(0);
         }
+        if self.is_stopped_by_a_full_disk(ledger)
+            && (self.dispatcher.has_looks_left() || self.held.first_look(&ledger.state).is_some())
+        {
+            return Some(0);
+        }
         let has_requests =
             self.held.first(!ledger.state.is_window_full(self.log_ms(now))).is_some();
         // What waits for room would be due at once, again and again.
         let has_room = ledger.space().room >= Room::Consuming;
         let can_expire = self.expiry_plan.is_behind() || self.queue_starts.is_some();
-        let wake_ms = match has_requests || can_expire {
+        let wake_ms = match has_requests || can_expire || self.dispatcher.has_looks_left() {
             true => Some(0),
             false => self.dispatcher.next_wake_ms().filter(|_| has_room),
         };

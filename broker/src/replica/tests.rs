@@ -554,7 +554,12 @@ fn every_replica_stays_within_the_retention_size_and_one_that_was_away_starts_ov
     group.elect(C, &[A, B, C]);
     assert_eq!(bytes_in(&group.disks[C], "superseded"), 0);
     // A receive would write to a log that is full, and so expire more of it.
-    let request = TopicRequest::ListMessages { from_ms: 0, until_ms: u64::MAX, limit: 1000 };
+    let request = TopicRequest::ListMessages {
+        from_ms: 0,
+        until_ms: u64::MAX,
+        browse: gimbal_delivery::Browse::From(0),
+        limit: 1000,
+    };
     let caller = group.ask(Request::Topic { topic: "t".into(), request });
     let Some(Ok(Reply::Found(found))) = group.answers.remove(&caller) else { panic!("no list") };
     let number = |record| String::from_utf8(StoredRecord::parse(record).unwrap().content.into());
@@ -625,7 +630,12 @@ fn a_group_that_settles_nothing_does_not_push_out_recent_messages() {
         group.send(&format!("{sent:01000}"));
         group.poll("failing");
         group.pass(100);
-        let request = TopicRequest::ListMessages { from_ms: 0, until_ms: u64::MAX, limit: 1000 };
+        let request = TopicRequest::ListMessages {
+            from_ms: 0,
+            until_ms: u64::MAX,
+            browse: gimbal_delivery::Browse::From(0),
+            limit: 1000,
+        };
         let caller = group.ask(Request::Topic { topic: "t".into(), request });
         let Some(Ok(Reply::Found(kept))) = group.answers.remove(&caller) else { panic!("no list") };
         assert!(kept.len() >= sent.min(8), "{} of {sent} are kept", kept.len());

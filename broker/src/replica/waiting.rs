@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use gimbal_delivery::{Answer, CallerId, Lifetime, Release, Request};
+use gimbal_delivery::{Answer, CallerId, Lifetime, Release, Request, State};
 use gimbal_replication::{Durability, Master};
 use gimbal_store::Position;
 
 const MAX_HELD_REQUESTS: usize = 200_000;
 const MAX_HELD_BYTES: usize = 256 << 20;
+const MAX_PASSED_LOOKS: usize = 256;
 const DURABILITIES: [Durability; 4] = [
     Durability::Committed,
     Durability::WrittenEverywhere,
@@ -21,6 +22,8 @@ pub(super) struct Held {
     /// Sends that need room in the duplicate window, which can wait while the others go on.
     windowed: BTreeMap<CallerId, (Request, Lifetime)>,
     others: BTreeMap<CallerId, (Request, Lifetime)>,
+    /// Those of `others` that only report.
+    looks: BTreeSet<CallerId>,
     deadlines: BTreeSet<(u64, CallerId)>,
     bytes: usize,
 }
@@ -36,6 +39,9 @@ impl Held {
             return false;
         }
         self.bytes += request.attached_bytes();
+        if request.is_look() {
+            self.looks.insert(caller);
+        }
         queue.insert(caller, (request, lifetime));
         self.deadlines.insert((lifetime.until_ms, caller));
         true
@@ -46,6 +52,7 @@ impl Held {
             self.windowed.remove(&caller).or_else(|| self.others.remove(&caller))?;
         self.deadlines.remove(&(lifetime.until_ms, caller));
         self.bytes -= request.attached_bytes();
+        self.looks.remove(&caller);
         Some((request, lifetime))
     }
 
@@ -57,6 +64,12 @@ impl Held {
     pub fn pop(&mut self, has_window_room: bool) -> Option<(CallerId, (Request, Lifetime))> {
         let caller = self.first(has_window_room)?;
         Some((caller, self.remove(caller)?))
+    }
+
+    /// The first one that only reports, and that the state can answer as it is.
+    pub fn first_look(&self, state: &State) -> Option<CallerId> {
+        let mut looks = self.looks.iter().copied().take(MAX_PASSED_LOOKS);
+        looks.find(|caller| state.knows_the_names_in(&self.others[caller].0))
     }
 
     /// One whose lifetime ends by this log time.

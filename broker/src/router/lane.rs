@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use gimbal_delivery::{Request, TopicRequest};
+use gimbal_delivery::{DEAD_LETTER_PREFIX, Request, TopicRequest};
 use gimbal_proto::v1::start::At;
 use gimbal_proto::v1::{ClusterView, Code, ConsumerGroup, Failure};
 use gimbal_store::Epoch;
@@ -385,7 +385,10 @@ impl Connected {
         {
             self.tell(Request::DefineTopic(topic_definition(topic)));
         }
-        if let Some(group) = request.group().and_then(|name| view.consumer_group(name)) {
+        let owner = request.topic().and_then(|name| name.strip_prefix(DEAD_LETTER_PREFIX));
+        for group in
+            request.group().into_iter().chain(owner).filter_map(|name| view.consumer_group(name))
+        {
             self.define_group(group);
         }
     }

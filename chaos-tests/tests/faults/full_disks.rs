@@ -9,7 +9,7 @@ use std::time::Duration;
 use gimbal_chaos_tests::{Cluster, PATIENCE, Rig, STANDALONE, Workload, block_on, wait_for};
 use gimbal_client::{Message, Start, TopicOptions};
 
-use crate::support::{SMALL_SEGMENTS, assert_unharmed};
+use crate::support::{SMALL_SEGMENTS, assert_unharmed, get};
 
 /// A client repeats a refused send for this long.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,7 +39,8 @@ impl SmallDisk {
     }
 
     fn fill(&self) {
-        let mut filler = File::create(self.0.join("filler")).unwrap();
+        let mut filler =
+            File::options().create(true).append(true).open(self.0.join("filler")).unwrap();
         while filler.write_all(&[1; 1 << 16]).is_ok() {}
     }
 }
@@ -128,6 +129,45 @@ fn a_standalone_outlives_the_loss_of_its_last_byte_and_a_deleted_topic_frees_its
     read.sort();
     assert_eq!(read, ["after", "before"]);
     cluster.assert_no_crash();
+}
+
+#[test]
+fn reports_go_on_while_the_disk_takes_no_byte() {
+    let mut cluster = Cluster::standalone(&SMALL_SEGMENTS);
+    let Some(disk) = SmallDisk::under(&mut cluster, 110) else { return };
+    cluster.run("group create g --max-attempts 1");
+    let client = cluster.client_of(STANDALONE, TIMEOUT);
+    let messages = vec![Message::new("x").with_message_group("k"); 3];
+    block_on(client.producer("orders").send_batch(messages)).unwrap();
+    let consumer = client.simple_consumer("orders", "g");
+    block_on(consumer.nack(&block_on(consumer.receive(1, TIMEOUT)).unwrap()[0])).unwrap();
+
+    disk.fill();
+    block_on(client.producer("orders").send(Message::new("x".repeat(1 << 20)))).unwrap_err();
+    wait_for_status(&cluster, "the disk of b1 is full");
+    // Small records still fit in what the broker has kept in reserve.
+    let mut names = (0..).map(|number| format!("other-{number}"));
+    wait_for("the last byte to be used", || {
+        disk.fill();
+        let created = cluster.cli(&["group", "create", &names.next().unwrap(), "--timeout", "2s"]);
+        if created.stderr.contains("is full") { Ok(()) } else { Err(created.stdout) }
+    });
+
+    for is_restarted in [false, true] {
+        if is_restarted {
+            cluster.restart(STANDALONE);
+            cluster.wait_for_master();
+        }
+        let row = cluster.json_of("lag --group g")["lag"][0].take();
+        assert!(row["lag"].as_u64() >= Some(3) && row["cause"] == "parked", "{row}");
+        assert_eq!(cluster.json_of("group parked g")["keys"][0]["key"], "k");
+        assert_eq!(cluster.json_of("find k")["messages"].as_array().unwrap().len(), 3);
+        let scrape = get(&cluster.http_address(STANDALONE), "/metrics").unwrap();
+        for name in ["gimbal_measured{", "gimbal_parked_keys{"] {
+            let is_one = |line: &str| line.starts_with(name) && line.ends_with(" 1");
+            assert!(scrape.lines().any(is_one), "{name}");
+        }
+    }
 }
 
 #[test]

@@ -30,6 +30,7 @@ mod order;
 mod outbox;
 mod power;
 mod recovery;
+mod reports;
 mod retries;
 mod sessions;
 mod settings;

@@ -3,6 +3,7 @@
 mod dead_letters;
 mod deletion;
 mod outage;
+mod partial;
 mod queries;
 mod reset;
 

@@ -51,17 +51,19 @@ impl Received {
 
 pub struct Consumers {
     received: watch::Receiver<Received>,
-    client: Client,
     delay: Duration,
     tasks: JoinSet<()>,
 }
 
+/// One for each topic.
+pub fn groups(args: &Args, clock: Clock) -> Vec<String> {
+    args.numbered(&args.group.clone().unwrap_or(format!("bench-{:016x}", clock.run)))
+}
+
 impl Consumers {
-    pub async fn start(args: &Args, clock: Clock) -> Result<Self> {
-        // On the producer's connection, receives would queue behind its bodies.
-        let client = args.client.connect().await?;
-        let new_group = format!("bench-{:016x}", clock.run);
-        let groups = args.numbered(args.group.as_ref().unwrap_or(&new_group));
+    /// `client` must not be the producer's, or receives would queue behind its bodies.
+    pub async fn start(args: &Args, client: &Client, clock: Clock) -> Result<Self> {
+        let groups = groups(args, clock);
         if args.group.is_some() {
             try_join_all(groups.iter().map(|group| client.describe_group(group))).await?;
         }
@@ -79,7 +81,7 @@ impl Consumers {
         let (tally, received) = watch::channel(Received::default());
         let each = consumers.iter().flat_map(|it| std::iter::repeat_n(it, args.consumers as usize));
         let tasks = each.map(|consumer| consume(consumer.clone(), clock, tally.clone()));
-        Ok(Self { received, client, delay: args.delay.unwrap_or_default(), tasks: tasks.collect() })
+        Ok(Self { received, delay: args.delay.unwrap_or_default(), tasks: tasks.collect() })
     }
 
     pub async fn finish(mut self, sent: u64, signals: &mut StopSignals) -> Received {
@@ -96,8 +98,6 @@ impl Consumers {
             }
         }
         self.tasks.shutdown().await;
-        // Should this fail, the consumers' membership runs out.
-        let _ = self.client.close().await;
         self.received.borrow().clone()
     }
 }

@@ -25,9 +25,17 @@ pub struct Selection {
     #[arg(long, value_parser = NonEmpty::new())]
     topic: Option<String>,
 
-    /// Only this message group
+    /// Only this business key, or this message group
     #[arg(long, value_parser = NonEmpty::new())]
     key: Option<String>,
+
+    /// Only this business key
+    #[arg(long, value_name = "KEY", value_parser = NonEmpty::new())]
+    business_key: Option<String>,
+
+    /// Only this message group
+    #[arg(long, value_name = "KEY", value_parser = NonEmpty::new())]
+    message_group: Option<String>,
 
     /// Only this tag
     #[arg(long, value_parser = NonEmpty::new())]
@@ -47,13 +55,20 @@ impl Selection {
         *self == Self::default()
     }
 
-    /// Goes through the selected letters that exist now, a page at a time.
+    /// Whether `--key` names one of the letter's business keys, and whether its message group.
+    pub fn key_matches(&self, DeadLetter { message, .. }: &DeadLetter) -> Option<(bool, bool)> {
+        let key = self.key.as_deref()?;
+        Some((message.keys().any(|own| own == key), message.message_group() == Some(key)))
+    }
+
+    /// Goes through the selected letters that exist now, a page at a time. Gives the replica groups
+    /// that did not answer.
     pub async fn visit(
         &self,
         client: &Client,
         group: &str,
         mut visit: impl FnMut(&DeadLetter) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             bail!("--since is not before --until, so nothing could match; swap them");
         }
@@ -63,10 +78,12 @@ impl Selection {
         let last = self.offset.iter().copied().max().unwrap_or(u64::MAX);
         let (mut read, mut progress) = (0, Progress::items("Dead letters read"));
         let mut next = Some(client.dead_letters(group, first).await?);
+        let mut missing = Vec::new();
         while let Some(page) = next {
+            missing.extend_from_slice(&page.missing);
             for letter in page.letters.iter().filter(|it| self.matches(it)) {
                 if visit(letter)?.is_break() {
-                    return Ok(());
+                    return Ok(missing);
                 }
             }
             if page.next_offset.is_some_and(|offset| offset > last) {
@@ -76,7 +93,7 @@ impl Selection {
             progress.update(read, Some(total));
             next = client.dead_letters_after(group, &page).await?;
         }
-        Ok(())
+        Ok(missing)
     }
 
     fn matches(&self, letter: &DeadLetter) -> bool {
@@ -85,7 +102,9 @@ impl Selection {
         (self.offset.is_empty() || self.offset.contains(offset))
             && (self.id.is_empty() || self.id.iter().any(|id| message.id() == Some(id)))
             && is(&self.topic, Some(&origin.topic))
-            && is(&self.key, message.message_group())
+            && self.key_matches(letter) != Some((false, false))
+            && self.business_key.as_ref().is_none_or(|key| message.keys().any(|own| own == key))
+            && is(&self.message_group, message.message_group())
             && is(&self.tag, message.tag())
             && self.since.is_none_or(|since| origin.exhaustion.at >= since)
             && self.until.is_none_or(|until| origin.exhaustion.at < until)

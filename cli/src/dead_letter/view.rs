@@ -30,22 +30,37 @@ pub fn brief_json(letter: &DeadLetter) -> Value {
         "offset": letter.offset,
         "id": letter.message.id(),
         "tag": letter.message.tag(),
+        "keys": letter.message.keys().collect::<Value>(),
         "message_group": letter.message.message_group(),
         "origin": OriginRecord::new(&letter.origin),
     })
 }
 
-pub fn table(rows: Vec<[String; 8]>) -> String {
-    output::table(["OFFSET", "MESSAGE", "TOPIC", "KEY", "TAG", "CAUSE", "SINCE", "ATTEMPTS"], rows)
+pub fn table(rows: Vec<[String; 9]>) -> String {
+    output::table(
+        [
+            "OFFSET",
+            "MESSAGE",
+            "TOPIC",
+            "KEYS",
+            "MESSAGE GROUP",
+            "TAG",
+            "CAUSE",
+            "SINCE",
+            "ATTEMPTS",
+        ],
+        rows,
+    )
 }
 
-pub fn row(letter: &DeadLetter) -> [String; 8] {
+pub fn row(letter: &DeadLetter) -> [String; 9] {
     let DeadLetter { offset, message, origin, .. } = letter;
     let cell = |text: Option<&str>| text.unwrap_or("-").to_owned();
     [
         offset.to_string(),
         cell(message.id()),
         origin.topic.clone(),
+        cell(Some(&*message.keys().collect::<Vec<_>>().join(", ")).filter(|keys| !keys.is_empty())),
         cell(message.message_group()),
         cell(message.tag()),
         origin.exhaustion.reason.to_string(),

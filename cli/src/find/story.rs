@@ -1,8 +1,9 @@
 //! Where a message is, why, and what to do about it, in words.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use gimbal_client::{FoundMessage, Message, Place, Queued, Reason, Stage, Standing};
+use anyhow::Result;
+use gimbal_client::{Client, FoundMessage, Message, Place, Queued, Reason, Stage, Standing};
 use gimbal_proto::v1::DEAD_LETTER_PREFIX;
 
 use crate::output::{self, ago, count, escape, shell_word};
@@ -10,20 +11,63 @@ use crate::records::Body;
 
 const BODY_CHARACTERS: usize = 200;
 
-/// The pairs of topic and group that have no live consumer.
-pub type Deserted = HashSet<(String, String)>;
+/// What the stories need to know beside the messages themselves.
+#[derive(Default)]
+pub struct Surroundings {
+    /// The pairs of topic and group that have no live consumer.
+    deserted: HashSet<(String, String)>,
+    /// The id of the message at which a key is parked, by topic, group and key.
+    parked_at: HashMap<[String; 3], Option<String>>,
+}
+
+impl Surroundings {
+    pub async fn of(messages: &[FoundMessage], client: &Client) -> Result<Self> {
+        let (mut surroundings, mut needs_consumers) = (Self::default(), false);
+        for found in messages {
+            let Place::Queued(queued) = &found.place else { continue };
+            for standing in &queued.standings {
+                needs_consumers |= needs_consumer(standing);
+                let name = key_name(found, standing);
+                if standing.stage == Stage::BehindParked
+                    && !surroundings.parked_at.contains_key(&name)
+                {
+                    let [topic, group, key] = &name;
+                    let head = client.parked_key(topic, group, key).await?.keys.pop();
+                    let id = head.and_then(|head| head.message.id().map(str::to_owned));
+                    surroundings.parked_at.insert(name, id);
+                }
+            }
+        }
+        if needs_consumers {
+            let deserted =
+                client.lag().await?.subscriptions.into_iter().filter(|it| it.member_count == 0);
+            surroundings.deserted.extend(deserted.map(|it| (it.topic, it.group)));
+        }
+        Ok(surroundings)
+    }
+}
+
+fn key_name(found: &FoundMessage, standing: &Standing) -> [String; 3] {
+    [&found.topic, &standing.group, found.message.message_group().unwrap_or_default()]
+        .map(str::to_owned)
+}
+
+fn needs_consumer(standing: &Standing) -> bool {
+    use Stage::{BehindParked, Blocked, InFlight, Parked, Ready, Retrying, Unread};
+    matches!(standing.stage, Unread | Blocked | BehindParked | Ready | InFlight | Retrying | Parked)
+}
 
 /// What is so, and then the commands or steps that would change it.
 struct Verdict(String, Vec<String>);
 
-pub fn tell(found: &FoundMessage, deserted: &Deserted) -> String {
+pub fn tell(found: &FoundMessage, surroundings: &Surroundings) -> String {
     let FoundMessage { topic, message, place, .. } = found;
     let mut lines =
         vec![format!("Message {} in {topic}", escape(message.id().unwrap_or_default()))];
     let fields = fields(found).into_iter();
     lines.extend(fields.map(|(name, value)| format!("  {name:15}{}", escape(&value))));
     let verdicts = match place {
-        Place::Queued(queued) => in_groups(found, queued, deserted),
+        Place::Queued(queued) => in_groups(found, queued, surroundings),
         withheld => vec![out_of_sight(topic, withheld)],
     };
     lines.push(String::new());
@@ -92,7 +136,7 @@ fn out_of_sight(topic: &str, place: &Place) -> Verdict {
     Verdict(state, Vec::new())
 }
 
-fn in_groups(found: &FoundMessage, queued: &Queued, deserted: &Deserted) -> Vec<Verdict> {
+fn in_groups(found: &FoundMessage, queued: &Queued, surroundings: &Surroundings) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     if let Some((origin, group)) =
         queued.origin.as_ref().zip(found.topic.strip_prefix(DEAD_LETTER_PREFIX))
@@ -105,10 +149,10 @@ fn in_groups(found: &FoundMessage, queued: &Queued, deserted: &Deserted) -> Vec<
         verdicts.push(Verdict(state, vec![redrive(group, queued.offset)]));
     }
     verdicts.extend(queued.standings.iter().map(|standing| {
-        let Verdict(state, mut steps) = in_group(found, standing);
-        let needs_consumer =
-            !matches!(standing.stage, Stage::Done | Stage::FilteredOut | Stage::DeadLettered);
-        if needs_consumer && deserted.contains(&(found.topic.clone(), standing.group.clone())) {
+        let Verdict(state, mut steps) = in_group(found, standing, surroundings);
+        if needs_consumer(standing)
+            && surroundings.deserted.contains(&(found.topic.clone(), standing.group.clone()))
+        {
             steps.push("No consumer of this group is running; start one.".to_owned());
         }
         Verdict(format!("{}: {state}.", standing.group), steps)
@@ -121,11 +165,20 @@ fn in_groups(found: &FoundMessage, queued: &Queued, deserted: &Deserted) -> Vec<
     verdicts
 }
 
-fn in_group(FoundMessage { topic, message, .. }: &FoundMessage, standing: &Standing) -> Verdict {
+fn in_group(found: &FoundMessage, standing: &Standing, surroundings: &Surroundings) -> Verdict {
+    let FoundMessage { topic, message, .. } = found;
     let (group, attempts) = (shell_word(&standing.group), standing.attempts);
     let key = shell_word(message.message_group().unwrap_or_default());
-    let target = format!("{group} --topic {} --key {key}", shell_word(topic));
-    let unpark = || {
+    // With the id, a command that is run late or twice touches no other message.
+    let unpark = |id: Option<&str>| {
+        let Some(id) = id else {
+            return vec![format!("To see the failing message:  gimbal group parked {group}")];
+        };
+        let target = format!(
+            "{group} --topic {} --message-group {key} --id {}",
+            shell_word(topic),
+            shell_word(id)
+        );
         vec![
             format!("To try the failing message again:  gimbal group release {target}"),
             format!("To go on without it:               gimbal group skip {target}"),
@@ -133,9 +186,16 @@ fn in_group(FoundMessage { topic, message, .. }: &FoundMessage, standing: &Stand
     };
     let until = standing.until.map(ago);
     let (state, steps) = match standing.stage {
-        Stage::Done => {
-            ("done (acknowledged, purged, or before where the group started)".to_owned(), vec![])
+        Stage::Done => ("done; a consumer acknowledged it".to_owned(), vec![]),
+        Stage::Dropped => {
+            ("dropped; a reset moved the group past it before it was settled".to_owned(), vec![])
         }
+        Stage::BeforeStart => ("never read; the group started after it".to_owned(), vec![]),
+        Stage::Purged => ("given up; it became a dead letter, which was purged".to_owned(), vec![]),
+        Stage::Passed => (
+            "the group is past it, and whether a consumer handled it is not known".to_owned(),
+            vec![],
+        ),
         Stage::Unread => match standing.ahead {
             Some(ahead @ 1..) => (
                 format!("not read yet, behind {} of its queue", count(ahead, "message")),
@@ -149,7 +209,9 @@ fn in_group(FoundMessage { topic, message, .. }: &FoundMessage, standing: &Stand
         ),
         Stage::BehindParked => (
             "stuck behind an earlier message of its message group, which is parked".to_owned(),
-            unpark(),
+            unpark(
+                surroundings.parked_at.get(&key_name(found, standing)).and_then(Option::as_deref),
+            ),
         ),
         Stage::Ready => ("ready for the next consumer that asks for it".to_owned(), vec![]),
         Stage::InFlight => {
@@ -168,15 +230,15 @@ fn in_group(FoundMessage { topic, message, .. }: &FoundMessage, standing: &Stand
         ),
         Stage::Parked => {
             let since = standing.since.map(ago).unwrap_or_default();
-            (format!("parked {since}: {}", ending(standing.reason, attempts)), unpark())
+            (format!("parked {since}: {}", ending(standing.reason, attempts)), unpark(message.id()))
         }
         Stage::DeadLettered => (
             format!("a dead letter: {}", ending(standing.reason, attempts)),
             standing.dead_letter_offset.iter().map(|it| redrive(&standing.group, *it)).collect(),
         ),
         Stage::FilteredOut => (
-            "passed over, and no consumer's filter wants it".to_owned(),
-            vec![format!("To see the filters:  gimbal group describe {group}")],
+            "filtered out; no consumer's filter wanted it when the group came to it".to_owned(),
+            vec![format!("To see today's filters:  gimbal group describe {group}")],
         ),
         other => (other.to_string(), vec![]),
     };

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use gimbal_client::{Filter, GroupDescription, GroupMember, Subscription};
 use serde_json::{Value, json};
 
-use super::{settings_json, settings_table};
+use super::{queues, settings_json, settings_table};
 use crate::connect::ClientArgs;
 use crate::{lag, output, refused};
 
@@ -38,21 +38,25 @@ fn subscription_json(subscription: &Subscription) -> Value {
     };
     let mut json = lag::to_json(subscription);
     json["members"] = subscription.members.iter().map(member).collect();
+    json["queues"] = subscription.queues.iter().map(queues::to_json).collect();
     json["unlisted_members"] = unlisted(subscription).into();
     json["filters_differ"] = subscription.filters_differ().into();
     json
 }
 
 fn to_text(description: &GroupDescription) -> String {
-    let GroupDescription { group, subscriptions, dead_letters, .. } = description;
+    let GroupDescription { group, subscriptions, dead_letters, missing, .. } = description;
     let mut sections = vec![
         settings_table(std::slice::from_ref(group)),
-        format!("Dead letters: {dead_letters}"),
-        topics_table(subscriptions),
-        members_table(subscriptions),
+        format!("Dead letters: {}", output::lower_bound(*dead_letters, !missing.is_empty())),
+        topics_table(subscriptions, missing),
+        members_table(subscriptions, missing),
     ];
     sections.extend(unlisted_members(subscriptions));
+    sections.extend(queues::table(subscriptions));
     sections.extend(subscriptions.iter().filter_map(lag::explain));
+    sections.extend(subscriptions.iter().flat_map(queues::advice));
+    sections.extend(queues::note_on_attempts(group, subscriptions).map(str::to_owned));
     sections.extend(subscriptions.iter().filter_map(lag::expiry_warning));
     sections.extend(subscriptions.iter().filter(|it| it.filters_differ()).map(|it| {
         format!(
@@ -72,20 +76,22 @@ fn to_text(description: &GroupDescription) -> String {
     sections.join("\n\n")
 }
 
-fn topics_table(subscriptions: &[Subscription]) -> String {
+fn topics_table(subscriptions: &[Subscription], missing: &[String]) -> String {
     if subscriptions.is_empty() {
-        return "It has read no topic yet.".to_owned();
+        return if missing.is_empty() { "It has read no topic yet." } else { "Topics: unknown" }
+            .to_owned();
     }
     let rows = subscriptions.iter().map(|it| {
+        let count = |number| output::lower_bound(number, it.partial);
         [
             it.topic.clone(),
-            it.lag().to_string(),
+            count(it.lag()),
             lag::age(it),
-            it.backlog.to_string(),
-            it.in_flight.to_string(),
-            it.retrying.to_string(),
-            it.set_aside.to_string(),
-            it.parked_keys.to_string(),
+            count(it.backlog),
+            count(it.in_flight),
+            count(it.retrying),
+            count(it.set_aside),
+            count(it.parked_keys),
         ]
     });
     let header =
@@ -93,9 +99,10 @@ fn topics_table(subscriptions: &[Subscription]) -> String {
     output::table(header, rows)
 }
 
-fn members_table(subscriptions: &[Subscription]) -> String {
+fn members_table(subscriptions: &[Subscription], missing: &[String]) -> String {
     if subscriptions.iter().all(|it| it.members.is_empty()) {
-        return "It has no live member.".to_owned();
+        return if missing.is_empty() { "It has no live member." } else { "Members: unknown" }
+            .to_owned();
     }
     let rows = subscriptions.iter().flat_map(|subscription| {
         subscription.members.iter().map(|member| {

@@ -1,14 +1,12 @@
-//! `gimbal group parked`, `keys`, `release` and `skip`.
+//! `gimbal group parked` and `keys`.
 
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use clap::builder::NonEmptyStringValueParser;
 use gimbal_broker::classic::RETRY_PREFIX;
-use gimbal_client::{Client, Exhaustion, KeyPage, KeyStatus};
+use gimbal_client::{Client, Exhaustion, GroupDescription, KeyPage, KeyStatus};
 use serde_json::{Value, json};
 
-use crate::confirm::Confirmation;
 use crate::connect::ClientArgs;
 use crate::output;
 
@@ -38,26 +36,13 @@ pub struct BacklogArgs {
     client: ClientArgs,
 }
 
-#[derive(clap::Args)]
-pub struct UnparkArgs {
-    /// The consumer group
-    name: String,
-    /// The topic
-    #[arg(long)]
-    topic: String,
-    /// The message group, as `gimbal group parked` shows it
-    #[arg(long, allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
-    key: String,
-    #[command(flatten)]
-    client: ClientArgs,
-}
-
 pub async fn parked(ParkedArgs { name, topic, client: args }: ParkedArgs) -> Result<()> {
     let client = args.connect().await?;
     let mut keys = Vec::new();
-    for topic in topics_of(&client, &name, topic.as_deref()).await? {
+    let (topics, mut missing) = topics_of(&client, &name, topic.as_deref()).await?;
+    for topic in topics {
         let pages = async |skip| client.parked_keys(&topic, &name, skip).await;
-        keys.extend(gather(&topic, u32::MAX, pages).await?.0);
+        keys.extend(gather(&topic, u32::MAX, &mut missing, pages).await?.0);
     }
     let rows = keys.iter().map(|key| {
         [
@@ -70,16 +55,18 @@ pub async fn parked(ParkedArgs { name, topic, client: args }: ParkedArgs) -> Res
             key.message_id.clone(),
         ]
     });
-    let header = ["TOPIC", "KEY", "CAUSE", "SINCE", "ATTEMPTS", "BACKLOG", "MESSAGE"];
-    let json = json!({ "keys": keys.iter().map(Key::to_json).collect::<Value>() });
-    args.print(&json, &output::table(header, rows))
+    let header = ["TOPIC", "MESSAGE GROUP", "CAUSE", "SINCE", "ATTEMPTS", "BACKLOG", "MESSAGE"];
+    let json =
+        json!({ "keys": keys.iter().map(Key::to_json).collect::<Value>(), "missing": missing });
+    args.print(&json, &output::table(header, rows))?;
+    output::refuse_partial("replica group", &missing)
 }
 
 pub async fn backlogs(BacklogArgs { name, topic, limit, client: args }: BacklogArgs) -> Result<()> {
     let client = args.connect().await?;
-    topics_of(&client, &name, Some(&topic)).await?;
+    let (_, mut missing) = topics_of(&client, &name, Some(&topic)).await?;
     let pages = async |skip| client.keys(&topic, &name, skip).await;
-    let (keys, total) = gather(&topic, limit, pages).await?;
+    let (keys, total) = gather(&topic, limit, &mut missing, pages).await?;
     let rows = keys.iter().map(|key| {
         [
             key.key.clone(),
@@ -89,77 +76,51 @@ pub async fn backlogs(BacklogArgs { name, topic, limit, client: args }: BacklogA
             key.message_id.clone(),
         ]
     });
-    let mut text = output::table(["KEY", "BACKLOG", "ATTEMPTS", "PARKED", "MESSAGE"], rows);
+    let mut text =
+        output::table(["MESSAGE GROUP", "BACKLOG", "ATTEMPTS", "PARKED", "MESSAGE"], rows);
     if total > limit {
         text += &format!("\nThese are {} of {total} keys; --limit shows more.", keys.len());
     }
-    let json = json!({ "keys": keys.iter().map(Key::to_json).collect::<Value>(), "total": total });
-    args.print(&json, &text)
+    let json = json!({ "keys": keys.iter().map(Key::to_json).collect::<Value>(), "total": total, "missing": missing });
+    args.print(&json, &text)?;
+    output::refuse_partial("replica group", &missing)
 }
 
-pub async fn release(UnparkArgs { name, topic, key, client: args }: UnparkArgs) -> Result<()> {
-    let client = args.connect().await?;
-    topics_of(&client, &name, Some(&topic)).await?;
-    client.release_key(&topic, &name, &key).await?;
-    args.print(&json!({ "released": key }), &format!("Released {key:?}; its attempts start again."))
-}
-
-pub async fn skip(args: UnparkArgs, confirmation: Confirmation) -> Result<()> {
-    let UnparkArgs { name, topic, key, client: args } = args;
-    let client = args.connect().await?;
-    topics_of(&client, &name, Some(&topic)).await?;
-    let seen = find_parked(&client, &topic, &name, &key).await?;
-    let id = seen.message.id().unwrap_or_default();
-    let consequence = format!(
-        "This makes the failing message of {key:?} a dead letter, and group {name} gets the key's \
-         later messages without it. The message's id is {id:?}."
-    );
-    confirmation.ask(&consequence).await?;
-    client.skip_seen_key(&topic, &name, &seen).await?;
-    let text = format!("The failing message of {key:?} is now a dead letter, and the key goes on.");
-    args.print(&json!({ "skipped": key }), &text)
-}
-
-async fn find_parked(client: &Client, topic: &str, group: &str, key: &str) -> Result<KeyStatus> {
-    let mut skip = 0;
-    loop {
-        let KeyPage { keys, total, .. } = client.parked_keys(topic, group, skip).await?;
-        skip += keys.len() as u32;
-        let is_last = keys.is_empty() || skip >= total;
-        if let Some(found) = keys.into_iter().find(|status| status.key == key) {
-            return Ok(found);
-        }
-        if is_last {
-            bail!(
-                "the key is not parked in this group; `gimbal group parked` shows those that are"
-            );
-        }
-    }
-}
-
-/// The group's topics, or the one that is wanted. A mistyped name must not read as "no keys".
-async fn topics_of(client: &Client, group: &str, wanted: Option<&str>) -> Result<Vec<String>> {
-    let subscriptions = client.describe_group(group).await?.subscriptions;
-    let topics: Vec<_> = subscriptions.into_iter().map(|it| it.topic).collect();
-    match wanted {
+/// The group's topics or the one that is wanted, and the replica groups that may know of more. A
+/// mistyped name must not read as "no keys".
+pub async fn topics_of(
+    client: &Client,
+    group: &str,
+    wanted: Option<&str>,
+) -> Result<(Vec<String>, Vec<String>)> {
+    let GroupDescription { subscriptions, missing, .. } = client.describe_group(group).await?;
+    let mut topics: Vec<_> = subscriptions.into_iter().map(|it| it.topic).collect();
+    let Some(wanted) = wanted else {
         // Classic consumers read their retries by offset, so no key is parked there.
-        None => Ok(topics.into_iter().filter(|topic| !topic.starts_with(RETRY_PREFIX)).collect()),
-        Some(wanted) if topics.iter().any(|topic| topic == wanted) => Ok(vec![wanted.to_owned()]),
-        Some(wanted) => bail!(
+        topics.retain(|topic| !topic.starts_with(RETRY_PREFIX));
+        return Ok((topics, missing));
+    };
+    if missing.is_empty() && !topics.iter().any(|topic| topic == wanted) {
+        bail!(
             "group {group} has never read topic {wanted:?}; `gimbal group describe {group}` shows its topics"
-        ),
+        );
     }
+    Ok((vec![wanted.to_owned()], Vec::new()))
 }
 
-/// Up to `limit` keys, and how many there are.
+/// Up to `limit` keys, and how many there are. It adds to `missing`.
 async fn gather(
     topic: &str,
     limit: u32,
+    missing: &mut Vec<String>,
     page_after: impl AsyncFn(u32) -> gimbal_client::Result<KeyPage>,
 ) -> Result<(Vec<Key>, u32)> {
     let (mut keys, mut seen, mut skip) = (Vec::new(), HashSet::new(), 0);
     loop {
-        let KeyPage { keys: page, total, .. } = page_after(skip).await?;
+        let KeyPage { keys: page, total, missing: passed, .. } = page_after(skip).await?;
+        missing.extend(passed);
+        missing.sort();
+        missing.dedup();
         skip += page.len() as u32;
         let is_last = page.is_empty() || skip >= total.min(limit);
         // A key moves between pages as backlogs change.

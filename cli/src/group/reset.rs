@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
-use gimbal_client::{QueueMove, Reset, ResetTo, Start};
+use gimbal_client::{CountedBy, QueueMove, Reset, ResetTo, Start};
 use serde_json::{Value, json};
 
 use crate::confirm::Confirmation;
@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn describe(reset: &Reset, to: ResetTo) -> String {
-    let Reset { lag_before, lag_after, parked_keys, moves, .. } = reset;
+    let Reset { lag_before, parked_keys, moves, .. } = reset;
     let moved: Vec<_> = moves.iter().filter(|it| it.from != it.to).collect();
     let mut lines = Vec::new();
     if !moved.is_empty() {
@@ -84,15 +84,24 @@ fn describe(reset: &Reset, to: ResetTo) -> String {
     if moved.len() > MAX_ROWS {
         lines.push(format!("These are {MAX_ROWS} of {} queues; --json has all.", moved.len()));
     }
-    lines.push(format!("Lag: {} before, {lag_after} after.", count(*lag_before, "message")));
-    let back: u64 = moves.iter().map(|it| it.from.saturating_sub(it.to)).sum();
-    let skipped: u64 = moves.iter().map(|it| it.to.saturating_sub(it.from)).sum();
-    if back > 0 {
-        lines.push(format!("It goes back over {} that it has passed.", count(back, "message")));
-    }
-    if skipped > 0 {
-        lines.push(format!("It skips up to {} for good.", count(skipped, "message")));
-    }
+    let messages = |number| match reset.exact || number == 0 {
+        true => count(number, "message"),
+        false => format!("up to {}", count(number, "message")),
+    };
+    lines.push(format!("Replayed: {}.", messages(reset.replayed)));
+    lines.push(format!("Dropped for good: {}.", messages(reset.dropped)));
+    lines.push(format!("Left to read: {}.", messages(reset.to_read)));
+    let note = match reset.counted_by {
+        CountedBy::NoFilters => {
+            Some("The group's filter is not known, so every message is counted.")
+        }
+        _ if !reset.exact => Some("There are too many messages to try the group's filter on all."),
+        CountedBy::LastFilters => {
+            Some("No consumer runs, so this goes by the filter that the group last had.")
+        }
+        _ => None,
+    };
+    lines.extend(note.map(str::to_owned));
     if *lag_before > 0 {
         lines.push("Deliveries in flight and retries are forgotten.".to_owned());
     }
@@ -109,6 +118,10 @@ fn to_json(reset: &Reset, dry_run: bool) -> Value {
     let queue = |QueueMove { replica_group, queue, from, to, end, .. }: &QueueMove| json!({ "replica_group": replica_group, "queue": queue, "from": from, "to": to, "end": end });
     json!({
         "dry_run": dry_run,
+        "replayed": reset.replayed,
+        "dropped": reset.dropped,
+        "to_read": reset.to_read,
+        "exact": reset.exact,
         "lag_before": reset.lag_before,
         "lag_after": reset.lag_after,
         "parked_keys": reset.parked_keys,

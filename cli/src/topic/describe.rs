@@ -40,18 +40,24 @@ fn to_text(description: &TopicDescription) -> String {
     let oldest = description
         .oldest_stored_at
         .map(|time| format!(", the oldest from {} ({})", output::time(time), output::ago(time)));
+    let is_partial = !description.missing.is_empty();
+    let messages = |number| match is_partial {
+        true => output::lower_bound(number, true),
+        false => count(number, "message"),
+    };
     let mut facts = vec![
+        format!("Retained: {}{}", messages(description.retained), oldest.unwrap_or_default()),
         format!(
-            "Retained: {}{}",
-            count(description.retained, "message"),
-            oldest.unwrap_or_default()
-        ),
-        format!(
-            "Ever published: {}, {}",
-            count(description.published, "message"),
-            output::size(description.published_bytes)
+            "Ever published: {}{}",
+            messages(description.published),
+            if is_partial {
+                String::new()
+            } else {
+                format!(", {}", output::size(description.published_bytes))
+            }
         ),
         match groups.is_empty() {
+            true if is_partial => "Read by: unknown".to_owned(),
             true => "No consumer group has read it yet.".to_owned(),
             false => format!("Read by: {}", groups.join(", ")),
         },

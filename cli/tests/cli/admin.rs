@@ -47,7 +47,7 @@ fn status_names_the_master_and_the_brokers() {
         status,
         json!({
             "format_version": 2, "controller_leader": 1, "controllers": [controller],
-            "replica_groups": [group], "waiting_brokers": [],
+            "replica_groups": [group], "waiting_brokers": [], "refused_clients": [],
         })
     );
 }
@@ -137,7 +137,7 @@ fn a_group_keeps_its_settings_and_bad_ones_create_nothing() {
     ] {
         server.run(&["group", "create", "g", flag]).refused(&[part]);
     }
-    assert_eq!(server.json("group list"), json!({ "groups": [] }));
+    assert_eq!(server.json("group list"), json!({ "groups": [], "missing": [] }));
     server.cli("group describe g").refused(&["no consumer group"]);
 
     let create = "group create g --max-attempts 3 --retry-delays 500ms,90s --on-exhausted Dead-Letter --batch-per-key 4";

@@ -63,13 +63,12 @@ fn delayed_and_ordered_loads_run_in_an_existing_group() {
 }
 
 #[test]
-fn a_load_is_spread_over_topics_that_each_have_a_group() {
+fn a_load_is_spread_over_topics_whose_groups_are_deleted_afterwards() {
     let server = Server::standalone(&[]);
     let load = "--topics 3 --queues 2 --messages 30 --batch 5 --consumers 1 --key-prefix order-";
     assert_eq!(server.json(&format!("bench {load}"))["end_to_end"]["messages"], 30);
-    let lag = server.json("lag")["lag"].take();
-    assert_eq!(column(&lag, "acknowledged"), serde_json::json!([10, 10, 10]));
-    assert_eq!(server.json("group list")["groups"].as_array().unwrap().len(), 3);
+    assert_eq!(server.json("topic describe bench-1")["published"], 10);
+    assert_eq!(server.json("group list")["groups"], serde_json::json!([]));
     assert_eq!(server.json("topic describe bench-2")["queues"], 2);
     assert_eq!(server.json("find order-7")["messages"][0]["topic"], "bench-1");
 }

@@ -107,7 +107,10 @@ async fn a_redrive_ends_although_its_letters_keep_coming_back() {
     fail(&consumer, 1200).await;
     let failing = tokio::spawn(async move { fail(&consumer, 1200).await });
     let redriven = server.json("dead-letter redrive g --all");
-    assert_eq!(redriven, json!({ "selected": 1200, "removed": 1200, "dry_run": false }));
+    assert_eq!(
+        redriven,
+        json!({ "selected": 1200, "removed": 1200, "gone": 0, "without_topic": 0, "dry_run": false, "missing": [] })
+    );
     failing.await.unwrap();
     assert_eq!(server.json("dead-letter list g")["dead_letters"][0]["offset"], 1200);
     assert_eq!(server.json("dead-letter purge g --all --yes")["removed"], 1200);

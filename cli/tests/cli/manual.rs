@@ -146,6 +146,8 @@ async fn messages(tour: &Tour, server: &Server) {
         &format!("transaction rollback orders {dropped} --yes"),
         "find o-1 --topic orders --limit 20",
         "find --topic orders --since 1h --until 2999-01-01T00:00:00Z",
+        "find --topic orders --newest --limit 1",
+        "find --topic orders --cursor newer",
         "topic list",
         "topic describe orders",
         "topic hot-keys orders",
@@ -174,13 +176,14 @@ async fn stuck_messages(tour: &Tour, server: &Server) {
     for line in [
         "find o-1",
         "lag --group g --topic orders",
+        "lag --group spare",
         "clients --group g",
         "group describe tagged",
         "group describe chosen",
         "group parked g --topic orders",
         "group keys g --topic orders --limit 5",
         "dead-letter list g --offset 0 --topic orders --limit 5 --since 1h --until 2999-01-01T00:00:00Z",
-        "dead-letter show g --id none --key k --tag paid",
+        "dead-letter show g --id none --key k --business-key o-1 --message-group k --tag paid",
         "dead-letter export g",
         "dead-letter redrive g --all --dry-run",
         "dead-letter purge g --all --yes",
@@ -193,6 +196,12 @@ async fn stuck_messages(tour: &Tour, server: &Server) {
     }
     fail(&consumer, 1).await;
     tour.ask("group release g --topic orders --key k");
+    fail(&consumer, 1).await;
+    let id = tour.ask("group parked g")["keys"][0]["message_id"].take();
+    tour.ask(&format!(
+        "group skip g --topic orders --message-group k --id {} --yes",
+        id.as_str().unwrap()
+    ));
 }
 
 async fn rare_causes(tour: &Tour, server: &Server) {

@@ -85,7 +85,7 @@ async fn a_group_keeps_what_an_update_leaves_out_and_is_deleted_once_it_is_idle(
     server.cli("group delete g --yes").refused(&["live"]);
     client.close().await.unwrap();
     server.cli("group delete g --yes").text();
-    assert_eq!(server.json("group list"), json!({ "groups": [] }));
+    assert_eq!(server.json("group list"), json!({ "groups": [], "missing": [] }));
     assert_eq!(server.drain("orders", "g"), "a\n");
     assert_eq!(server.json("group describe g")["dead_letters"], 0);
 }
@@ -109,14 +109,15 @@ async fn a_reset_is_previewed_and_then_moves_a_live_consumer() {
     let reset = |flags: &str| server.cli(&format!("group reset g --topic orders {flags}"));
     let preview = json!({
         "dry_run": true, "lag_before": 0, "lag_after": 3, "parked_keys": 0,
+        "replayed": 3, "dropped": 0, "to_read": 3, "exact": true,
         "queues": [{ "replica_group": "g1", "queue": 0, "from": 3, "to": 0, "end": 3 }],
     });
     assert_eq!(reset("--to earliest --dry-run --yes --json").json(), preview);
-    reset("--to earliest").refused(&["--yes", "goes back over 3 messages"]);
+    reset("--to earliest").refused(&["--yes", "Replayed: 3 messages"]);
     assert_eq!(read(Duration::ZERO).await, "");
 
     let waiting = consumer.receive(10, PATIENCE);
-    assert!(reset("--to Earliest --yes").text().contains("Lag: 0 messages before, 3 after"));
+    assert!(reset("--to Earliest --yes").text().contains("Left to read: 3 messages"));
     assert_eq!(waiting.await.unwrap().len(), 3);
     for (to, expected) in [
         (format!("--to {between}"), "c"),
@@ -127,7 +128,7 @@ async fn a_reset_is_previewed_and_then_moves_a_live_consumer() {
         assert_eq!(read(PATIENCE).await, expected, "{to}");
     }
     server.send("orders", "d").text();
-    assert!(reset("--to latest --yes").text().contains("skips up to 1 message for good"));
+    assert!(reset("--to latest --yes").text().contains("Dropped for good: 1 message"));
     assert_eq!(read(Duration::ZERO).await, "");
 
     for (flags, part) in [

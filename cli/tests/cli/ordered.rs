@@ -61,8 +61,8 @@ async fn a_parked_key_is_listed_released_and_skipped() {
         "topic": "orders", "key": KEY, "cause": "failed", "since_ms": null, "attempts": 2,
         "backlog": 2, "message_id": "m1",
     });
-    assert_eq!(parked, json!({ "keys": [key] }));
-    assert!(server.cli("group parked g").text().contains("bad\\u{202e}  failed"));
+    assert_eq!(parked, json!({ "keys": [key], "missing": [] }));
+    assert!(server.cli("group parked g").text().contains("bad\\u{202e}    failed"));
     assert_eq!(
         column(&server.json("group keys g --topic orders")["keys"], "key"),
         json!([KEY, "good"])
@@ -115,7 +115,7 @@ fn a_mistyped_name_is_refused_and_creates_nothing() {
     for command in ["parked g", "keys g", "release g --key k", "skip g --key k"] {
         server.cli(&format!("group {command} --topic typo")).refused(&["never read", "typo"]);
     }
-    server.cli("group skip g --topic t --key=").refused(&["--key"]);
+    server.cli("group skip g --topic t --key=").refused(&["--message-group"]);
     server.cli("topic hot-keys typo").refused(&["does not exist"]);
     server.cli("transaction list typo").refused(&["does not exist"]);
     assert_eq!(server.json("topic list"), json!({ "topics": [] }));

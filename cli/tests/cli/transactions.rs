@@ -35,7 +35,10 @@ async fn the_first_decision_wins_and_only_a_commit_publishes() {
     let listed = server.json("transaction list orders")["transactions"].take();
     assert_eq!(column(&listed, "id"), json!([kept.id(), dropped.id()]));
     assert_eq!(listed[0]["message_id"], kept.message_id());
-    assert_eq!(server.json("transaction list orders --exhausted"), json!({ "transactions": [] }));
+    assert_eq!(
+        server.json("transaction list orders --exhausted"),
+        json!({ "transactions": [], "missing": [] })
+    );
 
     for _ in 0..2 {
         kept.commit().await.unwrap();
@@ -110,7 +113,10 @@ async fn an_operator_decides_what_ran_out_of_checks() {
         let deliveries = consumer.receive(10, PATIENCE).await.unwrap();
         assert_eq!(deliveries.iter().map(body).collect::<Vec<_>>(), [command]);
     }
-    assert_eq!(server.json("transaction list orders"), json!({ "transactions": [] }));
+    assert_eq!(
+        server.json("transaction list orders"),
+        json!({ "transactions": [], "missing": [] })
+    );
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod offsets;
 mod pulls;
 mod redelivery;
 pub(super) mod retries;
+mod skipping;
 mod subgroups;
 
 use gimbal_store::record::{
@@ -19,9 +20,11 @@ use self::attendance::Attendance;
 pub(super) use self::moving::check_movable;
 pub(super) use self::offsets::{make_way, place_the_unplaced};
 use self::pulls::Pulls;
+pub(super) use self::skipping::skip_head;
 use super::{Decided, Settings, Stop, definitions};
 use crate::{
-    Bounds, CallerId, ClassicReply, CrewRequest, QueueRequest, RETRY_PREFIX, Refusal, Reply, Turn,
+    Bounds, CallerId, ClassicReply, CrewRequest, DEAD_LETTER_PREFIX, QueueRequest, RETRY_PREFIX,
+    Refusal, Reply, Turn,
 };
 
 pub(super) struct Classic {
@@ -93,6 +96,17 @@ impl Classic {
         if let Some((group, _)) = turn.state.groups.find(group) {
             offsets::refuse_to_mix(group, turn.state)?;
         }
+        // Asking for an offset, or giving up a lock, makes no group and no topic.
+        if is_own_topic(topic) && turn.state.topic_id(topic).is_none() {
+            match request {
+                QueueRequest::Offset { subscribe: false, .. } => {
+                    let offset = topic.starts_with(RETRY_PREFIX).then_some(0);
+                    return Ok(Some(Reply::Classic(ClassicReply::Offset(offset))));
+                }
+                QueueRequest::Unlock { .. } => return Ok(Some(Reply::Done)),
+                _ => {}
+            }
+        }
         if topic.strip_prefix(RETRY_PREFIX) == Some(group) {
             retries::subscribe(definitions::group_on_first_use(group, settings, turn)?, turn);
         }
@@ -105,8 +119,15 @@ impl Classic {
             QueueRequest::Lock { queues, .. } | QueueRequest::Unlock { queues, .. } => queues,
         };
         queues.iter().try_for_each(|queue| check_queue(topic, *queue, turn))?;
+        let note_puller = |queue, client: Option<_>, turn: &mut Turn<'_>| {
+            let id = definitions::subscription(topic, group, turn.state);
+            if let Some((id, client)) = id.zip(client) {
+                turn.note_puller(id, queue, client);
+            }
+        };
         Ok(Some(match *request {
             QueueRequest::Pull(ref pull) => {
+                note_puller(pull.from.queue, pull.client, turn);
                 self.pulls.add(caller, topic, group, pull, settings, turn)?;
                 return Ok(None);
             }
@@ -115,7 +136,15 @@ impl Classic {
                     offsets::query(topic, group, queue, (subscribe, client), settings, turn)?;
                 Reply::Classic(ClassicReply::Offset(offset))
             }
-            QueueRequest::Commit(commit) => offsets::commit(topic, group, commit, settings, turn)?,
+            QueueRequest::Commit(commit) => {
+                let is_first = definitions::subscription(topic, group, turn.state).is_none();
+                let reply = offsets::commit(topic, group, commit, settings, turn)?;
+                // Its pulls came before there was a subscription to note them in.
+                if is_first && !commit.is_by_tool {
+                    note_puller(commit.slot.queue, commit.client, turn);
+                }
+                reply
+            }
             QueueRequest::Lock { client, .. } => {
                 let group = definitions::group_on_first_use(group, settings, turn)?;
                 Reply::Classic(ClassicReply::Locked(locks::lock(
@@ -162,6 +191,11 @@ impl Classic {
     pub fn next_wake_ms(&self) -> Option<u64> {
         self.attendance.is_patrolling().then_some(0).or(self.pulls.next_wake_ms())
     }
+}
+
+/// Whether it holds a group's retries or dead letters, and so is made when it is first needed.
+fn is_own_topic(topic: &str) -> bool {
+    topic.starts_with(RETRY_PREFIX) || topic.starts_with(DEAD_LETTER_PREFIX)
 }
 
 fn check_queue(topic: TopicId, queue: u16, turn: &Turn<'_>) -> Result<(), Refusal> {

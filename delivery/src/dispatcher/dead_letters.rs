@@ -8,7 +8,7 @@ use super::sending::publish;
 use super::unfinished::Progress;
 use super::{Stop, prefetch};
 use crate::reply::{MAX_LISTED, Page};
-use crate::{DEAD_LETTER_PREFIX, Reply, State, Turn, effort};
+use crate::{DEAD_LETTER_PREFIX, Reply, State, Stored, Turn, effort};
 
 /// A group that fails its own dead letters retries them, since there is nowhere further to go.
 pub(super) fn are_its_own(id: SubscriptionId, state: &State) -> bool {
@@ -65,16 +65,18 @@ pub(super) fn list(topic: TopicId, from: u64, turn: &Turn<'_>) -> Result<Reply, 
 struct Removing {
     done: usize,
     count: u32,
+    without_topic: u32,
 }
 
 pub(super) fn remove(
     topic: TopicId,
     offsets: &[u64],
+    seen: &[u64],
     redrive: bool,
     progress: &mut Progress,
     turn: &mut Turn<'_>,
 ) -> Result<Reply, Stop> {
-    let Removing { done, count } = progress.get();
+    let Removing { done, count, without_topic } = progress.get();
     for (index, &offset) in offsets.iter().enumerate().skip(*done) {
         *done = index;
         if turn.is_tired() {
@@ -86,6 +88,12 @@ pub(super) fn remove(
         if !retained.contains(&offset) || letters.removed.contains(offset) {
             continue;
         }
+        // The group may have been deleted and made anew, with other letters at the same offsets.
+        if let Some(&version) = seen.get(index)
+            && version != Stored::from(entry(topic, offset, turn)?.at).version()
+        {
+            continue;
+        }
         let redrive =
             redrive.then(|| redrive_target(topic, offset, turn)).transpose().inspect_err(|_| {
                 let rest = offsets[index..].iter().filter(|offset| retained.contains(offset));
@@ -93,13 +101,14 @@ pub(super) fn remove(
             })?;
         // A letter whose topic has been deleted has nowhere to go, and stays.
         if redrive.is_some_and(|(id, _)| !turn.state.subscriptions.contains_key(&id)) {
+            *without_topic += 1;
             continue;
         }
         turn.spend(redrive.map_or(0, |(_, message)| message.at.length.into()));
         turn.log(Record::DeadLetterRemoved { topic, offset, redrive }, &[]);
         *count += 1;
     }
-    Ok(Reply::Removed(*count))
+    Ok(Reply::Removed { count: *count, without_topic: *without_topic })
 }
 
 /// The message returns to its old place in its subscription, but is read from its newer copy.

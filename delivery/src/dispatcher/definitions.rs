@@ -146,10 +146,13 @@ pub(super) fn define_group(
     Ok(group)
 }
 
-/// Dead letters can be waited for before there are any.
+/// A group's dead letters can be waited for before there are any.
 pub(super) fn await_dead_letters(topic: &str, turn: &mut Turn<'_>) -> Result<(), Refusal> {
     let topics = &turn.state.topics.ids;
     match topic.strip_prefix(DEAD_LETTER_PREFIX).filter(|_| !topics.contains_key(topic)) {
+        Some(owner) if turn.state.group_id(owner).is_none() => {
+            return Err(Refusal::UnknownOwner(owner.into()));
+        }
         Some(_) if topics.len() >= MAX_TOPICS => return Err(Refusal::limit(MAX_TOPICS, "topics")),
         Some(group) => _ = define_dead_letters(group, turn),
         None => {}

@@ -3,6 +3,7 @@
 use gimbal_store::Cold;
 use gimbal_store::record::{FilterKey, Slot, SubscriptionId};
 
+use super::queue_progress;
 use crate::journal::every;
 use crate::subscription::{Open, Stage, Subscription};
 use crate::{LagCause, RETRY_PREFIX, State, SubscriptionReport, Turn, effort};
@@ -31,6 +32,9 @@ pub(super) fn report(id: SubscriptionId, turn: &Turn<'_>) -> Result<Subscription
         } else {
             report.backlog += count;
         }
+    }
+    if subscription.offsets.is_some() {
+        queue_progress::add(id, &mut report, turn)?;
     }
     Ok(report)
 }
@@ -61,18 +65,9 @@ fn cause_of(open: &Open, subscription: &Subscription) -> LagCause {
 
 /// Each queue's oldest offset that is not settled.
 pub(super) fn first_unsettled(id: SubscriptionId, turn: &Turn<'_>) -> Vec<u64> {
-    let (subscription, mut offsets) =
-        (&turn.state.subscriptions[&id], turn.state.cursors(id).to_vec());
-    let mut from = Slot::default();
-    while let Some((&Slot { queue, offset }, _)) = subscription.open.get_next(&from) {
-        turn.spend(effort::LOOKUP);
-        offsets[usize::from(queue)] = offsets[usize::from(queue)].min(offset);
-        from = Slot { queue: queue + 1, offset: 0 };
-    }
-    turn.spend(subscription.keys.ready.len() as u64 * effort::VISIT);
-    for &((_, queue), next) in subscription.keys.ready.values() {
-        offsets[usize::from(queue)] = offsets[usize::from(queue)].min(next);
-    }
+    let cursors = turn.state.cursors(id).to_vec();
+    let (offsets, spent) = turn.state.subscriptions[&id].first_unsettled(cursors);
+    turn.spend(spent);
     offsets
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Bound;
 
 use gimbal_store::Cold;
-use gimbal_store::record::{GroupId, Slot, SubscriptionId, Ticket, TopicId};
+use gimbal_store::record::{GroupId, Slot, Style, SubscriptionId, Ticket, TopicId};
 
 use super::classic::Classic;
 use super::presence::Presence;
@@ -13,15 +13,17 @@ use crate::catalog::Topic;
 use crate::journal::every;
 use crate::reply::{MAX_LISTED, Page};
 use crate::report::Counts;
-use crate::subscription::{Keys, Phase};
+use crate::subscription::{KeyId, Keys, Phase, Subscription};
 use crate::transactions::{Stage, Transaction};
 use crate::{
-    DEAD_LETTER_PREFIX, GroupReport, KeyReport, RETRY_PREFIX, Reply, State, SubscriptionReport,
-    TopicDetails, TopicReport, Turn, Undecided, effort,
+    DEAD_LETTER_PREFIX, GroupReport, GroupWithoutProgress, KeyReport, QueueReport, RETRY_PREFIX,
+    Reply, State, SubscriptionReport, TopicDetails, TopicReport, Turn, Undecided, effort,
 };
 
 /// The ids and filters that the report of one group lists. All its members are counted.
 const MEMBER_BYTES: usize = 1 << 20;
+/// Likewise for the queues of classic consumers.
+const QUEUE_BYTES: usize = 1 << 20;
 
 pub(super) fn groups(from: GroupId, turn: &Turn<'_>) -> Reply {
     let mut later = turn.state.groups.items.range(from..);
@@ -36,6 +38,7 @@ struct Describing {
     next: Option<SubscriptionId>,
     reports: Vec<SubscriptionReport>,
     member_bytes: usize,
+    queue_bytes: usize,
 }
 
 pub(super) fn group(
@@ -81,6 +84,10 @@ pub(super) fn group(
         }
         let crew_size = state.crews.get(&group).map_or(0, |crew| crew.members.len());
         turn.spend(if listed > 0 { crew_size as u64 * effort::LOOKUP } else { 0 });
+        report.queues.retain(|queue| {
+            so_far.queue_bytes += queue_bytes(queue);
+            so_far.queue_bytes <= QUEUE_BYTES
+        });
         so_far.reports.push(report);
     }
     let dead_letters = state.topics.find(&format!("{DEAD_LETTER_PREFIX}{name}"));
@@ -92,13 +99,21 @@ pub(super) fn group(
     Ok(Some(GroupReport {
         id: group,
         definition,
+        created_ms: found.created_ms,
         subscriptions: worth_showing(std::mem::take(&mut so_far.reports)),
         dead_letters: dead_letters.map_or(0, |(_, topic)| topic.retained()),
     }))
 }
 
+/// About what it takes in a reply. A lock's holder is mostly the owner.
+fn queue_bytes(queue: &QueueReport) -> usize {
+    64 + 2 * queue.owner.as_ref().map_or(0, String::len)
+}
+
 #[derive(Default)]
 struct Measuring {
+    next_group: GroupId,
+    without_progress: Vec<GroupWithoutProgress>,
     next_topic: TopicId,
     topics: Vec<TopicReport>,
     /// The last one that is in `subscriptions`.
@@ -126,6 +141,14 @@ pub(super) fn measure(
         so_far.expired.extend(expired_for_owner(topic));
         so_far.next_topic = id + 1;
     }
+    for (&id, _) in state.groups.items.range(so_far.next_group..).take_while(|_| after.is_none()) {
+        if turn.is_tired() {
+            return Err(Stop::Tired);
+        }
+        turn.spend(effort::CHANGE);
+        so_far.without_progress.extend(without_progress(id, state));
+        so_far.next_group = id + 1;
+    }
     let from = so_far.last.or(after).map_or(Bound::Unbounded, Bound::Excluded);
     let mut later = state.subscriptions.range((from, Bound::Unbounded)).map(|(id, _)| *id);
     while so_far.subscriptions.len() < MAX_LISTED
@@ -139,13 +162,33 @@ pub(super) fn measure(
             let others = later.by_ref().take(MAX_LISTED).take_while(|_| !turn.is_tired());
             others.for_each(|id| _ = lag::report(id, turn));
         })?;
-        so_far.subscriptions.push(report);
+        so_far.subscriptions.push(SubscriptionReport { queues: Vec::new(), ..report });
         so_far.last = Some(id);
     }
-    let Measuring { topics, last, mut subscriptions, expired, .. } = std::mem::take(so_far);
+    let Measuring { topics, last, mut subscriptions, expired, without_progress, .. } =
+        std::mem::take(so_far);
     subscriptions.extend(expired);
     let next = last.filter(|_| later.next().is_some());
-    Ok(Reply::Measured { topics, subscriptions: worth_showing(subscriptions), next })
+    Ok(Reply::Measured {
+        topics,
+        subscriptions: worth_showing(subscriptions),
+        without_progress,
+        next,
+    })
+}
+
+fn without_progress(group: GroupId, state: &State) -> Option<GroupWithoutProgress> {
+    let is_retry_queue = |topic| state.topics[topic].definition.name.starts_with(RETRY_PREFIX);
+    if !state.subscriptions_of(group).all(|(id, _)| is_retry_queue(id.topic)) {
+        return None;
+    }
+    let crew = state.crews.get(&group);
+    let speaker = crew.and_then(|crew| crew.speaker(None));
+    Some(GroupWithoutProgress {
+        group: state.groups[group].definition.name.clone(),
+        member_count: crew.map_or(0, |crew| crew.members.len() as u32),
+        broadcasts: speaker.is_some_and(|member| member.style == Style::Broadcast),
+    })
 }
 
 /// A group's dead letters and retries are owed to it, even though it has never read their topic.
@@ -212,23 +255,45 @@ pub(super) fn keys(
     let (mut page, mut keys) = (Page::new(MAX_LISTED), Vec::new());
     for id in ids.take(total).skip(skip as usize) {
         turn.spend(effort::CHANGE);
-        let key = &by_id[id];
-        let open = subscription.open[&Slot { queue: id.1, offset: key.open[0] }];
-        if !page.take(open.at) {
+        let report = key_report(subscription, *id).expect("it has an open message");
+        if !page.take(report.head.at) {
             break;
         }
-        keys.push(KeyReport {
-            head: open.at.into(),
-            attempts: open.attempt,
-            backlog: key.behind_head().expect("it has an open message"),
-            parked: match open.phase {
-                Phase::Parked { reason, since_ms } => Some((reason, since_ms)),
-                _ => None,
-            },
-            version: open.version(),
-        });
+        keys.push(report);
     }
     Reply::Keys { keys, total: total as u32 }
+}
+
+/// A key is in several queues if a classic producer has put it there.
+pub(super) fn key(
+    known: Option<SubscriptionId>,
+    key: u64,
+    only_parked: bool,
+    turn: &Turn<'_>,
+) -> Reply {
+    let (mut page, mut keys) = (Page::new(MAX_LISTED), Vec::new());
+    if let Some(subscription) = known.map(|id| &turn.state.subscriptions[&id]) {
+        let ids = subscription.keys.by_id.range((key, 0)..=(key, u16::MAX));
+        keys.extend(ids.filter_map(|(id, _)| key_report(subscription, *id)));
+    }
+    turn.spend(keys.len() as u64 * effort::CHANGE);
+    keys.retain(|key| (key.parked.is_some() || !only_parked) && page.take(key.head.at));
+    Reply::Keys { total: keys.len() as u32, keys }
+}
+
+/// `None` if the key has no open message.
+fn key_report(subscription: &Subscription, id: KeyId) -> Option<KeyReport> {
+    let open = subscription.open[&subscription.keys.head(id)?];
+    Some(KeyReport {
+        head: open.at.into(),
+        attempts: open.attempt,
+        backlog: subscription.keys.by_id[&id].behind_head()?,
+        parked: match open.phase {
+            Phase::Parked { reason, since_ms } => Some((reason, since_ms)),
+            _ => None,
+        },
+        version: open.version(),
+    })
 }
 
 pub(super) fn transactions(topic: TopicId, after: Ticket, turn: &Turn<'_>) -> Reply {

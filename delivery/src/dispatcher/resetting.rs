@@ -60,7 +60,7 @@ pub(super) fn reset(
         }
         turn.consume(id, Consumption::Reset { cursors, ticket: turn.state.last_ticket, request });
     }
-    Ok(Reply::Reset { report, moves, lag_after })
+    Ok(Reply::Reset { report: report.into(), moves, lag_after })
 }
 
 /// In the order of their queues.

@@ -167,17 +167,15 @@ pub(super) fn unpark(
     }
     let id = known.ok_or(Refusal::NotParked)?;
     let subscription = &turn.state.subscriptions[&id];
-    let mut heads = subscription
-        .keys
-        .by_id
-        .range((key, 0)..=(key, u16::MAX))
-        .filter_map(|(key, _)| subscription.keys.head(*key));
-    let slot = heads
-        .find(|slot| matches!(subscription.open[slot].phase, Phase::Parked { .. }))
-        .ok_or(Refusal::NotParked)?;
-    if seen.is_some_and(|seen| seen != subscription.open[&slot].version()) {
-        return Err(Refusal::ParkedAnew.into());
-    }
+    let queues = subscription.keys.by_id.range((key, 0)..=(key, u16::MAX));
+    let heads = queues.filter_map(|(key, _)| subscription.keys.head(*key));
+    let mut parked = heads
+        .filter(|slot| matches!(subscription.open[slot].phase, Phase::Parked { .. }))
+        .peekable();
+    parked.peek().ok_or(Refusal::NotParked)?;
+    let slot = parked
+        .find(|slot| seen.is_none_or(|seen| seen == subscription.open[slot].version()))
+        .ok_or(Refusal::ParkedAnew)?;
     if skip {
         dead_letters::add(id, slot, Reason::Skipped(request), turn)?;
     } else {

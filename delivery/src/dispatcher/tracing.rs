@@ -1,71 +1,23 @@
 //! Where a message is, and where it stands in each group.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::Range;
 
 use gimbal_store::record::{
-    Cause, Location, Origin, Placed, QueueId, Record, Slot, SubscriptionId, Ticket, TopicId,
-    Withheld,
+    Cause, Location, Origin, Placed, Record, Slot, SubscriptionId, Ticket, Withheld,
 };
-use gimbal_store::{Cold, Seek};
+use gimbal_store::{Cold, Position};
 
 use super::unfinished::Progress;
 use super::{Stop, prefetch};
-use crate::journal::every;
+use crate::history::{History, Outcome};
 use crate::reply::{MAX_LISTED, Page};
 use crate::state::Ending;
 use crate::subscription::{Open, Phase, Subscription};
 use crate::transactions::Stage;
-use crate::{Fate, Found, Place, Reply, Turn, effort};
+use crate::{Fate, Found, Place, Reply, Stored, Turn, effort};
 
 /// More than a fate takes beside the names in it.
 const FATE_BYTES: usize = 64;
-
-pub(super) fn list(
-    topic: TopicId,
-    stored_ms: Range<u64>,
-    limit: u32,
-    turn: &Turn<'_>,
-) -> Result<Reply, Cold> {
-    let found = &turn.state.topics[topic];
-    // A clock can be set back, so the messages of the span need not lie together.
-    let head = |Slot { queue, mut offset }: Slot| loop {
-        let span = Seek::Span { offset, from_ms: stored_ms.start, until_ms: stored_ms.end };
-        let slot = Slot { queue, offset: turn.journal.seek(QueueId { topic, queue }, span)? };
-        if slot.offset >= found.ends[usize::from(queue)] {
-            return Ok(None);
-        }
-        offset = found.removed.skip(slot.offset);
-        if offset == slot.offset {
-            let entry = turn.entry(topic, slot)?;
-            if !turn.state.losses.includes(entry.at) {
-                return Ok(Some((entry.at.position, (slot, entry))));
-            }
-            offset += 1;
-        }
-    };
-    let starts = (0..).zip(&found.starts).map(|(queue, &offset)| Slot { queue, offset });
-    let firsts = starts.filter_map(|slot| head(slot).transpose());
-    let mut heads = BTreeMap::from_iter(every(firsts)?);
-    let (mut page, mut messages) = (Page::new(MAX_LISTED.min(limit as usize)), Vec::new());
-    while !page.is_full()
-        && let Some((_, (slot, entry))) = heads.pop_first()
-    {
-        if !page.take(entry.at) {
-            return Ok(cut_short(messages));
-        }
-        messages.push(Found {
-            topic: found.definition.name.clone(),
-            place: Place::Queued { slot, stored_ms: entry.stored_ms },
-            stored: entry.at.into(),
-            spot: turn.journal.spot(entry.at),
-            fates: Vec::new(),
-            is_cut: false,
-        });
-        heads.extend(head(Slot { offset: slot.offset + 1, ..slot })?);
-    }
-    Ok(Reply::Found(messages))
-}
 
 /// `records` has the newest first, so what became of a message comes before the message.
 pub(super) fn trace(
@@ -101,7 +53,8 @@ struct Trace {
     /// How many of the records have been read.
     done: usize,
     tickets: BTreeSet<Ticket>,
-    letters: BTreeMap<(SubscriptionId, Slot), Fate>,
+    /// The newest copy of each message, in each group that has failed it.
+    copies: BTreeMap<(SubscriptionId, Slot), FailedCopy>,
     page: Page,
     messages: Vec<Found>,
     /// How many of them the page has taken.
@@ -110,10 +63,17 @@ struct Trace {
     readers: VecDeque<(String, SubscriptionId, Placed)>,
 }
 
+/// A dead letter, or a classic retry that has not been read.
+struct FailedCopy {
+    position: Position,
+    /// What it tells of its original; nothing, once it has been redriven.
+    fate: Option<Fate>,
+}
+
 impl Default for Trace {
     fn default() -> Self {
-        let (tickets, letters, messages, readers) = Default::default();
-        Self { done: 0, tickets, letters, page: Page::new(MAX_LISTED), messages, taken: 0, readers }
+        let (tickets, copies, messages, readers) = Default::default();
+        Self { done: 0, tickets, copies, page: Page::new(MAX_LISTED), messages, taken: 0, readers }
     }
 }
 
@@ -135,8 +95,7 @@ impl Trace {
         };
         let mut queued = None;
         let place = match record {
-            Record::Published { slot, .. } if topic.removed.contains(slot.offset) => None,
-            Record::Published { topic, slot, marks, stored_ms, cause } => {
+            Record::Published { topic: topic_id, slot, marks, stored_ms, cause } => {
                 match cause {
                     Cause::Due { ticket, .. } | Cause::Committed { ticket } => {
                         _ = self.tickets.insert(ticket)
@@ -148,22 +107,36 @@ impl Trace {
                         reason,
                         ..
                     }) => {
-                        let fate = Fate::DeadLettered { attempts, reason, offset: slot.offset };
-                        self.letters.entry((subscription, from)).or_insert(fate);
+                        let is_removed = topic.removed.contains(slot.offset);
+                        let fate = match is_removed {
+                            true => topic.purged.contains(slot.offset).then_some(Fate::Purged),
+                            false => Some(Fate::DeadLettered {
+                                attempts,
+                                reason,
+                                offset: slot.offset,
+                                version: Stored::from(at).version(),
+                            }),
+                        };
+                        let copy = FailedCopy { position: at.position, fate };
+                        self.copies.entry((subscription, from)).or_insert(copy);
+                        if is_removed {
+                            return;
+                        }
                     }
                     // It shows as a stage of the message that it is a copy of.
                     Cause::Retried(Origin { subscription, slot: from, attempts, .. }) => {
-                        let reader = SubscriptionId { topic, ..subscription };
+                        let reader = SubscriptionId { topic: topic_id, ..subscription };
                         let cursor = state.subscriptions.get(&reader).map(|it| it.cursors[0]);
                         if cursor.is_some_and(|cursor| cursor <= slot.offset) {
-                            let fate = Fate::Ready { attempts };
-                            self.letters.entry((subscription, from)).or_insert(fate);
+                            let fate = Some(Fate::Ready { attempts });
+                            let copy = FailedCopy { position: at.position, fate };
+                            self.copies.entry((subscription, from)).or_insert(copy);
                         }
                         return;
                     }
                     Cause::Sent { .. } => {}
                 }
-                queued = Some((topic, Placed { slot, at, marks }));
+                queued = Some((topic_id, Placed { slot, at, marks }));
                 Some(Place::Queued { slot, stored_ms })
             }
             Record::Scheduled { message, due_ms, .. } => {
@@ -196,17 +169,16 @@ impl Trace {
         let Some(&(_, id, message)) = self.readers.front() else { return Ok(()) };
         turn.spend(effort::CHANGE);
         let subscription = turn.state.subscriptions.get(&id);
-        if let Some(effort) = subscription.and_then(|it| it.members.parse_one()) {
-            turn.spend(effort);
+        // One at a time, since all of them could take long.
+        let mut filters = subscription.into_iter().flat_map(|it| &it.history.filter_sets).flatten();
+        if let Some(filter) = filters.find(|filter| !filter.is_parsed()) {
+            _ = filter.parsed(turn);
             return Ok(());
         }
         let is_there = subscription.is_some() && message.at.position >= turn.state.retained_from;
-        let fate = is_there.then(|| fate(id, message, turn)).transpose()?;
+        let copy = self.copies.get(&(id, message.slot));
+        let fate = is_there.then(|| fate(id, message, copy, turn)).transpose()?;
         let (group, ..) = self.readers.pop_front().expect("it has a first");
-        let fate = match fate {
-            Some(Fate::Done | Fate::Unwanted) => self.letters.remove(&(id, message.slot)).or(fate),
-            _ => fate,
-        };
         let found = self.messages.last_mut().expect("the readers are of the last message");
         found.fates.extend(fate.map(|fate| (group, fate)));
         Ok(())
@@ -221,7 +193,7 @@ fn fate_bytes((group, fate): &(String, Fate)) -> u64 {
     (FATE_BYTES + group.len() + client_id.len()) as u64
 }
 
-fn cut_short(mut messages: Vec<Found>) -> Reply {
+pub(super) fn cut_short(mut messages: Vec<Found>) -> Reply {
     if let Some(last) = messages.last_mut() {
         last.is_cut = true;
     }
@@ -255,7 +227,12 @@ fn withheld(
     }
 }
 
-fn fate(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<Fate, Cold> {
+fn fate(
+    id: SubscriptionId,
+    message: Placed,
+    copy: Option<&FailedCopy>,
+    turn: &Turn<'_>,
+) -> Result<Fate, Cold> {
     let (subscription, slot) = (&*turn.state.subscriptions[&id], message.slot);
     let key = subscription.key_for(message.marks.key, message.slot.queue);
     let head = key.and_then(|(key, _)| subscription.keys.head(key)).filter(|head| *head != slot);
@@ -269,11 +246,8 @@ fn fate(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<Fate, Co
         Some(open) => fate_of_open(open, subscription, turn),
         None if slot.offset >= cursor && parked => Fate::Blocked { parked },
         None if slot.offset >= cursor => Fate::Unread { ahead: slot.offset - cursor },
-        None if key.is_some_and(|(_, it)| it.backlog > 0 && it.next <= slot.offset) => {
-            Fate::Blocked { parked }
-        }
-        None if is_wanted(id, message, turn)? => Fate::Done,
-        None => Fate::Unwanted,
+        None if subscription.is_follower(&message) => Fate::Blocked { parked },
+        None => fate_of_settled(message, copy, &subscription.history, turn)?,
     })
 }
 
@@ -294,19 +268,35 @@ fn fate_of_open(open: &Open, subscription: &Subscription, turn: &Turn<'_>) -> Fa
     }
 }
 
-fn is_wanted(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> Result<bool, Cold> {
-    let subscription = &turn.state.subscriptions[&id];
-    let mut filters =
-        Vec::from_iter(subscription.members.filters.values().map(|it| it.parsed().clone()));
-    if let Some(crew) = turn.state.crews.get(&id.group) {
-        let texts = crew.filters(&turn.state.topics[id.topic].definition.name, None);
-        filters.extend(texts.iter().filter_map(|text| text.parsed(turn).ok()));
+fn fate_of_settled(
+    message: Placed,
+    copy: Option<&FailedCopy>,
+    history: &History,
+    turn: &Turn<'_>,
+) -> Result<Fate, Cold> {
+    // A replay settles the message anew, though a copy in the retry queue is still delivered.
+    if let Some(FailedCopy { position, fate: Some(fate) }) = copy
+        && (matches!(fate, Fate::Ready { .. })
+            || !history.was_replayed_after(message.slot, *position))
+    {
+        return Ok(fate.clone());
     }
-    let mut attributes = None;
-    for filter in &filters {
-        if turn.is_wanted(filter, message.at, message.marks.tag, &mut attributes)? {
-            return Ok(true);
-        }
+    let bits = match history.outcome(message) {
+        Outcome::Read(bits) if !turn.state.losses.includes(message.at) => bits,
+        Outcome::BeforeStart => return Ok(Fate::BeforeStart),
+        Outcome::Dropped => return Ok(Fate::Dropped),
+        _ => return Ok(Fate::Passed),
+    };
+    let (mut may_be_wanted, mut may_be_unwanted) = (false, false);
+    for set in history.sets_in(bits) {
+        let filters = Vec::from_iter(set.iter().filter_map(|filter| filter.parsed(turn).ok()));
+        let is_wanted = turn.is_wanted_by_any(&filters, message.at, message.marks.tag)?;
+        may_be_wanted |= is_wanted;
+        may_be_unwanted |= !is_wanted;
     }
-    Ok(filters.is_empty())
+    Ok(match (may_be_wanted, may_be_unwanted) {
+        (true, false) => Fate::Done,
+        (false, true) => Fate::Unwanted,
+        _ => Fate::Passed,
+    })
 }

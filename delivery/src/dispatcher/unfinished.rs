@@ -15,6 +15,8 @@ pub(super) struct Unfinished {
     pub blocking: Option<(CallerId, Task)>,
     pub tasks: BTreeMap<CallerId, Task>,
     pub agenda: Agenda<CallerId>,
+    /// Those that only report, which go on while the disk is full.
+    pub looks: Agenda<CallerId>,
     pub wait_lists: WaitLists,
 }
 
@@ -22,8 +24,18 @@ impl Unfinished {
     /// Wakes the next one in its wait list, if it is in any.
     pub fn stop_waiting(&mut self, caller: CallerId) {
         if let Some(next) = self.wait_lists.leave(caller) {
-            self.agenda.push(next);
+            self.agenda_of(next).push(next);
         }
+    }
+
+    pub fn agenda_of(&mut self, caller: CallerId) -> &mut Agenda<CallerId> {
+        let is_look = self.tasks.get(&caller).is_some_and(|task| task.request.is_look());
+        if is_look { &mut self.looks } else { &mut self.agenda }
+    }
+
+    pub fn warmed(&mut self) {
+        self.agenda.warmed();
+        self.looks.warmed();
     }
 }
 

@@ -45,7 +45,7 @@ pub(super) fn losses(state: &State) -> Option<schema::Losses> {
 }
 
 pub(super) fn topic((&id, topic): (&TopicId, &Arc<Topic>)) -> schema::Topic {
-    let Topic { definition, starts, ends, bytes, expired, first_stored_ms, removed } =
+    let Topic { definition, starts, ends, bytes, expired, first_stored_ms, removed, purged: _ } =
         Topic::clone(topic);
     let removed = removed.runs.into_iter().collect();
     schema::Topic { id, definition, starts, ends, bytes, expired, first_stored_ms, removed }
@@ -210,7 +210,9 @@ impl State {
         } = row;
         let removed = Ranges::new(removed.into_iter().collect());
         self.topics.ids.insert(definition.name.clone(), id);
-        let topic = Topic { definition, starts, ends, bytes, expired, first_stored_ms, removed };
+        let purged = Ranges::default();
+        let topic =
+            Topic { definition, starts, ends, bytes, expired, first_stored_ms, removed, purged };
         self.topics.items.insert(id, topic.into());
     }
 

@@ -25,6 +25,8 @@ pub(super) enum Section {
     DecisionTimes = 11,
     Decisions = 12,
     Losses = 13,
+    Histories = 14,
+    Purged = 15,
 }
 
 impl Section {
@@ -44,6 +46,8 @@ impl Section {
             DecisionTimes,
             Decisions,
             Losses,
+            Histories,
+            Purged,
         ];
         all.into_iter().find(|section| *section as u8 == tag)
     }
@@ -176,6 +180,49 @@ pub(super) enum Superseded {
     Taken,
 }
 
+/// It comes after its subscription.
+#[derive(Serialize, Deserialize)]
+pub(super) struct History {
+    pub id: SubscriptionId,
+    pub filter_sets: Vec<Vec<FilterText>>,
+    pub present: PresentFilters,
+    pub queues: Vec<QueueHistory>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum PresentFilters {
+    Unknown,
+    NoneYet,
+    Set(u8),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct QueueHistory {
+    pub queue: u16,
+    /// Each with its end.
+    pub stretches: Vec<(u64, Stretch)>,
+    /// Each key with the start and the end of its range.
+    pub dropped_keys: Vec<(u64, u64, u64)>,
+    pub replays: Vec<(u64, Position)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Stretch {
+    Present,
+    Read(u8),
+    BeforeStart,
+    Dropped,
+    Unknown,
+}
+
+/// It comes after its topic of dead letters.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Purged {
+    pub topic: TopicId,
+    /// The start and the end of each run.
+    pub runs: Vec<(u64, u64)>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct Crew {
     pub group: GroupId,
@@ -259,6 +306,7 @@ fn snapshots_keep_their_layout() {
         Head,
         Losses, Topic, Group, Subscription, Crew, Timer, Transaction, Session, WindowTimes, Outcome
     );
+    trace!(PresentFilters, Stretch, History, Purged);
     let types = tracer.registry().unwrap().into_iter();
     let layout = String::from_iter(types.map(|(name, format)| format!("{name}: {format:?}\n")));
     expect_test::expect_file!["../../layout.txt"].assert_eq(&layout);

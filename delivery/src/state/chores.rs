@@ -156,6 +156,7 @@ impl State {
         self.spend(2 * effort::CHANGE);
         self.notes.passed.remove(&id);
         self.notes.pulling.remove(&id);
+        self.notes.activity.remove(&id);
         let it = self.subscriptions.remove(id);
         let entries = it.open.len() + it.keys.by_id.len() + it.members.clients.len();
         if entries + it.leases.superseded.len() > FREED_AT_ONCE {

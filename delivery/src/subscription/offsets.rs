@@ -29,6 +29,14 @@ impl Offsets {
         }
     }
 
+    /// Until a consumer has followed, its commits tell of where it was before.
+    pub(super) fn note_move(&mut self, slot: Slot) {
+        self.unplaced.remove(&slot.queue);
+        self.doubts.remove(&slot.queue);
+        self.moved.insert(slot.queue);
+        self.place(slot);
+    }
+
     fn lowest(&self, queue: usize, starts: &[u64]) -> u64 {
         let lowest = self.by_filter.values().map(|(_, offsets)| offsets[queue]).min();
         lowest.expect("it has filters").max(starts[queue])
@@ -83,6 +91,12 @@ impl Subscription {
             true => self.cursors[usize::from(slot.queue)] = slot.offset,
             false => self.advance(slot.queue.into(), slot.offset),
         }
+    }
+
+    pub(super) fn move_consumers(&mut self, slot: Slot) {
+        self.generation += 1;
+        self.offsets_mut().note_move(slot);
+        self.cursors[usize::from(slot.queue)] = slot.offset;
     }
 
     pub(super) fn commit_for(&mut self, filters: &[FilterKey], slot: Slot, starts: &[u64]) {

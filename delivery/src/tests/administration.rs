@@ -133,7 +133,12 @@ fn a_withheld_message_is_found_once_whatever_became_of_it() {
     for body in ["later", "paid"] {
         assert!(matches!(places(&mut rig, body)[..], [Place::Queued { .. }]));
     }
-    let list = TopicRequest::ListMessages { from_ms: due_ms, until_ms: u64::MAX, limit: 9 };
+    let list = TopicRequest::ListMessages {
+        from_ms: due_ms,
+        until_ms: u64::MAX,
+        browse: Browse::From(0),
+        limit: 9,
+    };
     let Ok(Reply::Found(found)) = rig.call(to_topic("t", list)) else { panic!("no list") };
     assert_eq!(Vec::from_iter(found.iter().map(|it| rig.body(&it.stored))), ["later"]);
 }
@@ -160,7 +165,7 @@ fn a_deleted_topic_leaves_nothing_to_the_next_of_its_name() {
     rig.send(&["same"]);
     rig.pass(500);
     assert_eq!(rig.decide(half, Decision::Commit), Err(Refusal::UnknownTransaction));
-    assert_eq!(rig.remove_dead_letters("g", &[0], true), Reply::Removed(0));
+    assert_eq!(rig.remove_dead_letters("g", &[0], true), 0);
     assert_eq!(bodies(&rig.receive("g", 9)), ["same"]);
     assert_eq!(rig.state.withheld_bytes(), 0);
 
@@ -206,7 +211,7 @@ fn measuring_and_listing_page_through_every_group() {
     (0..2001).for_each(|group| _ = rig.receive(&group.to_string(), 1));
     let (mut after, mut pages, mut delivered, mut published) = (None, 0, 0, 0);
     while pages == 0 || after.is_some() {
-        let Ok(Reply::Measured { topics, subscriptions, next }) =
+        let Ok(Reply::Measured { topics, subscriptions, next, .. }) =
             rig.call(Request::Measure { after })
         else {
             panic!("no measurements")
@@ -233,7 +238,7 @@ fn a_redriven_letter_and_a_replay_together_deliver_each_message_once() {
     rig.expire(cut);
     rig.remove_dead_letters("g", &[0], true);
     reset(&mut rig, Target::Every(Start::Earliest), Some(1)).unwrap();
-    assert_eq!(rig.remove_dead_letters("g", &[1], true), Reply::Removed(1));
+    assert_eq!(rig.remove_dead_letters("g", &[1], true), 1);
     assert_eq!(bodies(&rig.receive("g", 9)), ["expired", "retained"]);
     assert!(rig.receive("g", 9).is_empty());
 }

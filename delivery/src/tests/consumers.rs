@@ -3,6 +3,7 @@
 mod deploys;
 mod moving;
 mod redelivery;
+mod stalls;
 mod subgroups;
 
 use gimbal_store::Spot;

@@ -93,7 +93,7 @@ fn what_is_in_flight_is_dead_lettered_and_what_is_unread_is_counted() {
     rig.define("late", Some(Start::Earliest), policy(OnExhausted::Park, 1));
     assert_eq!(bodies(&rig.receive("late", 9)), ["kept"]);
 
-    assert_eq!(rig.remove_dead_letters("g", &[0], true), Reply::Removed(1));
+    assert_eq!(rig.remove_dead_letters("g", &[0], true), 1);
     assert_eq!(bodies(&rig.receive("g", 9)), ["held"]);
 }
 

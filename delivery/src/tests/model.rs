@@ -387,10 +387,7 @@ impl World {
         } else if let Some((body, offset, _)) =
             letters.iter().find(|(body, ..)| key_of(body).is_empty())
         {
-            assert_eq!(
-                self.rig.remove_dead_letters(group.name, &[*offset], true),
-                Reply::Removed(1)
-            );
+            assert_eq!(self.rig.remove_dead_letters(group.name, &[*offset], true), 1);
             let entry = group.entries.iter_mut().find(|entry| entry.body == *body).unwrap();
             (entry.fate, entry.attempts, entry.handle) = (Fate::Waiting(0), 0, None);
             entry.line.clear();

@@ -12,6 +12,7 @@ fn read_dead_letters(rig: &mut Rig, reader: &str) -> Vec<Got> {
 #[test]
 fn a_failing_message_climbs_the_ladder_into_the_dead_letters() {
     let mut rig = Rig::new(1);
+    assert!(rig.receive("g", 9).is_empty());
     assert!(read_dead_letters(&mut rig, "early reader").is_empty());
     rig.send(&["m"]);
     for (attempt, delay_ms) in [(1, 100), (2, 300), (3, 5000)] {
@@ -99,10 +100,10 @@ fn dead_letters_are_purged_or_redriven_to_their_group_alone() {
     for got in rig.receive("g", 9) {
         rig.call(to_group("g", GroupRequest::Nack { handle: got.handle, give_up: true })).unwrap();
     }
-    assert_eq!(rig.remove_dead_letters("g", &[1, 1, 99], false), Reply::Removed(1));
-    assert_eq!(rig.remove_dead_letters("g", &[1, 2], true), Reply::Removed(1));
+    assert_eq!(rig.remove_dead_letters("g", &[1, 1, 99], false), 1);
+    assert_eq!(rig.remove_dead_letters("g", &[1, 2], true), 1);
     rig.fail_over();
-    assert_eq!(rig.remove_dead_letters("g", &[1, 2], true), Reply::Removed(0));
+    assert_eq!(rig.remove_dead_letters("g", &[1, 2], true), 0);
 
     let again = rig.receive("g", 9);
     assert_eq!((bodies(&again), again[0].attempt), (vec!["k/redriven"], 1));
@@ -120,7 +121,7 @@ fn a_large_redrive_from_a_cold_log_goes_on_until_it_is_whole() {
     }
     let open = read_dead_letters(&mut rig, "reader");
     rig.chill(1);
-    assert_eq!(rig.remove_dead_letters("g", &[0, 1, 2, 3, 4], true), Reply::Removed(5));
+    assert_eq!(rig.remove_dead_letters("g", &[0, 1, 2, 3, 4], true), 5);
     rig.pass(1000);
     assert_eq!((open.len(), read_dead_letters(&mut rig, "reader").len()), (1, 0));
 }
@@ -130,8 +131,5 @@ fn asking_for_dead_letters_that_never_were_changes_nothing() {
     let mut rig = Rig::new(1);
     let log_bytes = rig.log_bytes();
     assert!(rig.dead_letters("typo").is_empty());
-    assert_eq!(
-        (rig.remove_dead_letters("typo", &[0], true), rig.log_bytes()),
-        (Reply::Removed(0), log_bytes)
-    );
+    assert_eq!((rig.remove_dead_letters("typo", &[0], true), rig.log_bytes()), (0, log_bytes));
 }

@@ -457,9 +457,13 @@ impl Rig {
         all
     }
 
-    pub fn remove_dead_letters(&mut self, group: &str, offsets: &[u64], redrive: bool) -> Reply {
-        let request = TopicRequest::RemoveDeadLetters { offsets: offsets.into(), redrive };
-        self.call(to_topic(&format!("%DLQ%{group}"), request)).unwrap()
+    pub fn remove_dead_letters(&mut self, group: &str, offsets: &[u64], redrive: bool) -> u32 {
+        let request =
+            TopicRequest::RemoveDeadLetters { offsets: offsets.into(), seen: Vec::new(), redrive };
+        match self.call(to_topic(&format!("%DLQ%{group}"), request)) {
+            Ok(Reply::Removed { count, .. }) => count,
+            other => panic!("{other:?}"),
+        }
     }
 
     pub fn report(&mut self, group: &str) -> SubscriptionReport {

@@ -73,8 +73,10 @@ fn lookups_by_time_hold_when_stamps_go_backwards() {
         }
     }
     let (from_ms, until_ms) = (origin + 7000, origin + 12_000);
-    let listed =
-        rig.call(to_topic("t", TopicRequest::ListMessages { from_ms, until_ms, limit: 9 }));
+    let listed = rig.call(to_topic(
+        "t",
+        TopicRequest::ListMessages { from_ms, until_ms, browse: Browse::From(0), limit: 9 },
+    ));
     let Ok(Reply::Found(found)) = listed else { panic!("{listed:?}") };
     assert_eq!(Vec::from_iter(found.iter().map(|it| rig.body(&it.stored))), ["10", "11", "7", "8"]);
 

@@ -169,10 +169,9 @@ mod tests {
             ..Default::default()
         };
         Measurements {
-            more: false,
             topics: topics.into_iter().map(traffic).collect(),
             subscriptions: vec![subscription],
-            missing: Vec::new(),
+            ..Default::default()
         }
     }
 

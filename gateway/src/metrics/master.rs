@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use gimbal_broker::classic::RETRY_PREFIX;
 use gimbal_proto::v1::{
     DEAD_LETTER_PREFIX, Flag, GroupSetting, Measurements, ReplicaGroup, Subscription, TopicTraffic,
 };
 
 use super::exposition::{Exposition, Metric};
-use super::{lag_of, unix_ms};
+use super::{NOT_SYSTEM, lag_of, unix_ms};
 
 pub fn add_replicas(out: &mut Exposition, group: &ReplicaGroup) {
     let size = Metric("gimbal_sync_set_size", "Replicas that a commit waits for.");
@@ -38,9 +39,12 @@ pub fn add_replicas(out: &mut Exposition, group: &ReplicaGroup) {
     }
 
     let Some(it) = &group.summary else { return };
-    let mut add = |name, help, value: u64| out.add(Metric(name, help), &[], value);
-    add("rocketmq_storage_size", "Bytes in the log.", it.log_bytes);
+    let storage = [("storage_type", "local"), ("storage_medium", "disk")];
+    let mut add = |name, help, value: u64| out.add(Metric(name, help), &storage, value);
+    add("rocketmq_storage_size_bytes", "Bytes in the log.", it.log_bytes);
+    add("rocketmq_storage_size", "Deprecated: rocketmq_storage_size_bytes.", it.log_bytes);
     add("rocketmq_timing_messages", "Delayed messages that are not due.", it.delayed_messages);
+    let mut add = |name, help, value: u64| out.add(Metric(name, help), &[], value);
     add("gimbal_lost_messages_total", "Damaged on every replica.", it.lost_messages);
     add("gimbal_undecided_transactions", "Those still checked.", it.undecided_transactions);
     add("gimbal_exhausted_transactions", "Those out of checks.", it.exhausted_transactions);
@@ -122,9 +126,10 @@ fn add_topic(out: &mut Exposition, it: &TopicTraffic) {
     }
     let labels = [("topic", it.topic.as_str())];
     out.add(EXPIRED, &labels, it.expired_unread);
+    let published = [labels[0], NOT_SYSTEM];
+    out.add(Metric("rocketmq_messages_in_total", "Messages published."), &published, it.messages);
+    out.add(Metric("rocketmq_throughput_in_total", "Bytes published."), &published, it.bytes);
     let mut add = |name, help, value: u64| out.add(Metric(name, help), &labels, value);
-    add("rocketmq_messages_in_total", "Messages published.", it.messages);
-    add("rocketmq_throughput_in_total", "Bytes published.", it.bytes);
     add("rocketmq_half_messages", "Transactions, undecided or exhausted.", it.transactions);
     add("gimbal_retained_messages", "Messages that have not expired.", it.retained);
 }
@@ -132,18 +137,37 @@ fn add_topic(out: &mut Exposition, it: &TopicTraffic) {
 fn add_subscription(out: &mut Exposition, it: &Subscription) {
     let labels = [("topic", it.topic.as_str()), ("consumer_group", it.group.as_str())];
     out.add(EXPIRED, &labels, it.expired_unread);
-    let mut add = |name, help, value: u64| out.add(Metric(name, help), &labels, value);
+    let dead_lettered = Metric("rocketmq_send_to_dlq_messages_total", "Messages dead-lettered.");
+    out.add(dead_lettered, &[labels[0], labels[1], NOT_SYSTEM], it.dead_lettered);
+
+    let is_retry = if it.topic.starts_with(RETRY_PREFIX) { "true" } else { "false" };
+    let as_in_rocketmq = [labels[0], labels[1], ("is_retry", is_retry), NOT_SYSTEM];
+    let mut add = |name, help, value: u64| out.add(Metric(name, help), &as_in_rocketmq, value);
     add("rocketmq_messages_out_total", "Deliveries, repeated ones too.", it.delivered);
     add("rocketmq_throughput_out_total", "Bytes delivered.", it.delivered_bytes);
-    add("rocketmq_send_to_dlq_messages_total", "Messages dead-lettered.", it.dead_lettered);
     add("rocketmq_consumer_lag_messages", "Messages that are not settled.", lag_of(it));
+    let latency_ms = age_ms(it.oldest_stored_at_ms);
+    add("rocketmq_consumer_lag_latency_milliseconds", "The age of the oldest of them.", latency_ms);
     add(
         "rocketmq_consumer_lag_latency",
-        "Milliseconds since the oldest unsettled message was stored.",
-        age_ms(it.oldest_stored_at_ms),
+        "Deprecated: rocketmq_consumer_lag_latency_milliseconds.",
+        latency_ms,
     );
     add("rocketmq_consumer_ready_messages", "Messages not yet handed out.", it.backlog);
     add("rocketmq_consumer_inflight_messages", "Messages that a consumer holds.", it.in_flight);
+
+    let mut add = |name, help, value: u64| out.add(Metric(name, help), &labels, value);
+    add(
+        "gimbal_stalled_queues",
+        "Queues that stand still under classic consumers.",
+        it.stalled_queues.into(),
+    );
+    let stall_s = it.longest_stall_ms.unwrap_or(0) / 1000;
+    add(
+        "gimbal_longest_queue_stall_seconds",
+        "Of any queue, while classic consumers are live.",
+        stall_s,
+    );
     add("gimbal_acknowledged_messages_total", "Messages acknowledged.", it.acknowledged);
     add("gimbal_retrying_messages", "Messages that wait for another attempt.", it.retrying);
     add("gimbal_parked_keys", "Keys that wait for an operator.", it.parked_keys);

@@ -39,8 +39,11 @@ pub fn query(call: Call) -> Started {
     }
     let times = call.number::<i64>("beginTimestamp")?..=call.number("endTimestamp")?;
     let limit: usize = call.number("maxNum")?;
-    let found =
-        call.ask(Request::Find(Find { topic: topic.clone(), by: Some(By::Term(key)), limit: 0 }));
+    let found = call.ask(Request::Find(Find {
+        topic: topic.clone(),
+        by: Some(By::Term(key)),
+        ..Find::default()
+    }));
     later(async move {
         let Reply::Found(found) = found.await? else { return Err(Refusal::unexpected_reply()) };
         let queued = found.messages.into_iter().filter_map(|found| match found.place {

@@ -8,7 +8,7 @@ use super::{
     Classic, CrewMember, FilterText, Line, Outcome, Queue, Roll, done, expect, queue_number,
 };
 use crate::Deadline;
-use crate::calls::gathering::gather_some;
+use crate::calls::gathering::{gather_some, gather_some_reports};
 use crate::calls::topics::no_controller;
 use crate::calls::{Calls, names};
 use crate::router::{Asked, Router};
@@ -138,8 +138,9 @@ impl Classic {
                     });
                     (router, rows.map_ok(|rows| Vec::from_iter(rows.into_iter().map(row))).boxed())
                 });
-            let all = gather_some(asked.collect())
-                .map_ok(|it| it.answers.into_iter().flatten().collect());
+            // Its reader would take a queue that is left out for one without lag.
+            let all = gather_some_reports(asked.collect())
+                .map(|gathered| Ok(gathered?.complete()?.into_iter().flatten().collect()));
             Ok(all.boxed())
         })
     }

@@ -69,9 +69,9 @@ pub struct Pulled {
 }
 
 /// A queue within its log.
-struct Place {
-    router: Router,
-    own: u16,
+pub(in crate::calls) struct Place {
+    pub router: Router,
+    pub own: u16,
 }
 
 impl Classic {
@@ -299,7 +299,10 @@ fn ask(
 }
 
 /// `None` for the retries or dead letters of a replica group that is gone, or has not started.
-fn place(calls: &Calls, Queue { topic, number }: &Queue) -> Result<Option<Place>, Failure> {
+pub(super) fn place(
+    calls: &Calls,
+    Queue { topic, number }: &Queue,
+) -> Result<Option<Place>, Failure> {
     let view = calls.cluster.view();
     if owner_of(topic).is_some() {
         return Ok(numbered(calls, *number).map(|router| Place { router, own: 0 }));

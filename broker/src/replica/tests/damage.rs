@@ -132,7 +132,12 @@ fn a_key_goes_on_behind_a_lost_message_and_a_new_replica_is_seeded_past_it() {
             Pull { from, max_messages: 9, filter, client: None, wait_ms: 0, ..Pull::default() };
         let request = GroupRequest::Queue(QueueRequest::Pull(pull));
         let pulled = group.ask(Request::Group { topic: "t".into(), group: String::new(), request });
-        let request = TopicRequest::ListMessages { from_ms: 0, until_ms: u64::MAX, limit: 9 };
+        let request = TopicRequest::ListMessages {
+            from_ms: 0,
+            until_ms: u64::MAX,
+            browse: gimbal_delivery::Browse::From(0),
+            limit: 9,
+        };
         let listed = group.ask(Request::Topic { topic: "t".into(), request });
         group.pass(200);
         assert!(matches!(&group.answers[&pulled],

@@ -221,7 +221,8 @@ fn a_redriven_letter_that_is_destroyed_is_reported() {
     group.send("victim");
     group.poll("g");
     group.pass(61_000);
-    let request = TopicRequest::RemoveDeadLetters { offsets: vec![0], redrive: true };
+    let request =
+        TopicRequest::RemoveDeadLetters { offsets: vec![0], seen: Vec::new(), redrive: true };
     group.ask(Request::Topic { topic: "%DLQ%g".into(), request });
     group.send("later");
     group.pass(200);

@@ -61,7 +61,11 @@ impl Group {
     }
 
     fn remove_letters(&mut self, count: u64, redrive: bool) {
-        let request = TopicRequest::RemoveDeadLetters { offsets: (0..count).collect(), redrive };
+        let request = TopicRequest::RemoveDeadLetters {
+            offsets: (0..count).collect(),
+            seen: Vec::new(),
+            redrive,
+        };
         self.reply(Request::Topic { topic: "%DLQ%stuck".into(), request });
     }
 

@@ -112,7 +112,7 @@ impl World {
                 let offsets = Vec::from_iter(end.saturating_sub(world.random.u64(1..5))..end);
                 let deeds = offsets.iter().copied().map(Deed::RemoveDeadLetter).collect();
                 let redrive = world.random.u8(..4) > 0;
-                let remove = TopicRequest::RemoveDeadLetters { offsets, redrive };
+                let remove = TopicRequest::RemoveDeadLetters { offsets, seen: Vec::new(), redrive };
                 world.command(of_topic(&topic, remove), deeds);
             },
         );

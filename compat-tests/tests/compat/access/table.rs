@@ -331,8 +331,9 @@ fn try_http(address: &str) {
     }
 
     let (_, reply) = login("ops", &secret_of("ops"));
-    let session = reply.split("gimbal_session=").nth(1).unwrap().split(';').next().unwrap();
-    let cookie = |value: &str| format!("Cookie: gimbal_session={value}\r\n");
+    let (_, cookie) = reply.split_once("set-cookie: ").unwrap();
+    let (name, session) = cookie.split(';').next().unwrap().split_once('=').unwrap();
+    let cookie = |value: &str| format!("Cookie: {name}={value}\r\n");
     let middle = session.len() - 8;
     let other = if &session[middle..=middle] == "0" { "1" } else { "0" };
     let forged = format!("{}{other}{}", &session[..middle], &session[middle + 1..]);

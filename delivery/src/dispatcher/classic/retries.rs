@@ -90,7 +90,7 @@ pub(super) fn send_back(
 
 /// Where the message belongs, and how often it had failed. It has no key there: its consumer has
 /// gone on without it.
-fn first_place(named: &Named, group: GroupId) -> (SubscriptionId, Placed, u32) {
+pub(super) fn first_place(named: &Named, group: GroupId) -> (SubscriptionId, Placed, u32) {
     let (id, slot, failures) = match &named.retry_of {
         Some(origin) => (origin.subscription, origin.slot, origin.attempts),
         None => (SubscriptionId { group, topic: named.topic }, named.slot, 0),
@@ -99,7 +99,7 @@ fn first_place(named: &Named, group: GroupId) -> (SubscriptionId, Placed, u32) {
 }
 
 /// One copy of a message fails once, however often and by whichever request that is reported.
-fn request_id(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> u64 {
+pub(super) fn request_id(id: SubscriptionId, message: Placed, turn: &Turn<'_>) -> u64 {
     let parts = [id.group.into(), turn.state.subscriptions[&id].generation, message.at.position];
     xxh3_64(parts.map(u64::to_le_bytes).as_flattened())
 }
