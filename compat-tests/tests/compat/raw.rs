@@ -2,6 +2,7 @@
 
 mod checks;
 mod held;
+mod looking;
 mod members;
 mod rights;
 mod telemetry;

@@ -28,6 +28,7 @@ const WRITE_WITHIN: Duration = Duration::from_secs(2);
 const ARRIVES_WITHIN: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+const LOOK_FOR_TOPIC_EVERY: Duration = Duration::from_millis(500);
 /// A transaction past this many is asked about whenever the master hands it out.
 const MAX_UNCOUNTED: usize = 1024;
 
@@ -63,8 +64,17 @@ impl Checker {
                     }
                 }
                 Err(Code::Unavailable | Code::OutcomeUnknown) => sleep(PAUSE_AFTER_FAILURE).await,
+                Err(Code::TopicNotFound) => self.wait_for_topic().await,
                 _ => sleep(PAUSE_AFTER_REFUSAL).await,
             }
+        }
+    }
+
+    /// A producer may name a topic before its first send creates it, or after it was deleted.
+    async fn wait_for_topic(&self) {
+        sleep(LOOK_FOR_TOPIC_EVERY).await;
+        while self.broker.view().topic(&self.topic).is_none() {
+            sleep(LOOK_FOR_TOPIC_EVERY).await;
         }
     }
 

@@ -15,7 +15,6 @@ use super::caller::Caller;
 use super::clients::Role;
 use super::quirks::{self, Language};
 use super::{Response, node_ips, standby, status};
-use crate::gate::check_in_time;
 
 pub async fn query(caller: Caller, request: QueryRouteRequest) -> QueryRouteResponse {
     let route = match Route::find(&caller, request.topic, request.endpoints).await {
@@ -70,12 +69,17 @@ impl Route {
         let name = caller.topic_name(topic.as_ref())?;
         let broker = &caller.gateway.broker;
         let deadline = caller.deadline(Duration::ZERO);
-        if broker.view().topic(&name).is_none() {
-            // Asking for it may create it.
-            check_in_time(deadline).map_err(status::of_failure)?;
+        // A producer asks every 30 s, which must not bring back a topic that was deleted.
+        let mut replica_groups = match broker.find_topic(&name, deadline).await {
+            Ok(Some(topic)) => topic.replica_groups,
+            // Its first use will create it, and any broker serves that.
+            Ok(None) => broker.view().replica_groups.iter().map(|it| it.name.clone()).collect(),
+            Err(failure) => return Err(status::of_failure(failure)),
+        };
+        if replica_groups.is_empty() {
+            let cause = "no replica group has registered yet: try again";
+            return Err(Status::new(Code::HaNotAvailable, cause));
         }
-        let found = broker.topic(&name, deadline).await;
-        let mut replica_groups = found.map_err(status::of_failure)?.replica_groups;
         let listed = listed_nodes(caller, &replica_groups, access_point.as_ref()).await;
         Ok(Self {
             topic: caller.echo(topic.unwrap_or_default()),
