@@ -58,8 +58,9 @@ impl Checker {
             {
                 Ok(Reply::Transactions(due)) => {
                     let interval = check_interval(&self.broker.view());
+                    let report_by = Instant::now() + WRITE_WITHIN;
                     reached = self.ask(&uncounted.due_again(due.transactions, interval)).await;
-                    if !self.clients.is_transactional(&self.client_id) {
+                    if !reached.is_empty() && !self.is_transactional_by(report_by).await {
                         uncounted.note(std::mem::take(&mut reached));
                     }
                 }
@@ -68,6 +69,17 @@ impl Checker {
                 _ => sleep(PAUSE_AFTER_REFUSAL).await,
             }
         }
+    }
+
+    /// Its answer to the checks that it was just given may be the first sign of that.
+    async fn is_transactional_by(&self, deadline: Instant) -> bool {
+        while !self.clients.is_transactional(&self.client_id) {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            sleep(ARRIVES_WITHIN).await;
+        }
+        true
     }
 
     /// A producer may name a topic before its first send creates it, or after it was deleted.
