@@ -153,7 +153,7 @@ pub fn explain(subscription: &Subscription) -> Option<String> {
         }
         _ if subscription.queues.is_empty() => "If the lag grows, add consumers.".to_owned(),
         _ if subscription.queues.iter().all(|queue| queue.rate.is_none_or(|rate| rate == 0.0)) => {
-            "They have committed nothing lately; look again in 15 s.".to_owned()
+            "It is too soon to tell whether they get on; look again in 15 s.".to_owned()
         }
         _ if subscription.member_count as usize >= subscription.queues.len() => {
             "Each queue has a member of its own, so more would be idle. If the lag grows, make the \

@@ -101,8 +101,8 @@ fn topics_table(subscriptions: &[Subscription], missing: &[String]) -> String {
 
 fn members_table(subscriptions: &[Subscription], missing: &[String]) -> String {
     if subscriptions.iter().all(|it| it.members.is_empty()) {
-        return if missing.is_empty() { "It has no live member." } else { "Members: unknown" }
-            .to_owned();
+        let none = "No live member has begun to read.";
+        return if missing.is_empty() { none } else { "Members: unknown" }.to_owned();
     }
     let rows = subscriptions.iter().flat_map(|subscription| {
         subscription.members.iter().map(|member| {

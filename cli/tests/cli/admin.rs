@@ -143,12 +143,13 @@ fn a_group_keeps_its_settings_and_bad_ones_create_nothing() {
     let create = "group create g --max-attempts 3 --retry-delays 500ms,90s --on-exhausted Dead-Letter --batch-per-key 4";
     let mut group = json!({
         "name": "g", "from": null, "max_attempts": 3, "retry_delays_ms": [500, 90_000],
-        "on_exhausted": "dead-letter", "batch_per_key": 4,
+        "on_exhausted": "dead-letter", "batch_per_key": 4, "order": null,
     });
     assert_eq!(server.json(create), group);
     assert!(server.cli(create).text().contains("500ms,1m30s"));
     server.cli("group create g").refused(&["exists"]);
     (group["dead_letters"], group["topics"], group["missing"]) = (json!(0), json!([]), json!([]));
+    (group["order"], group["refused_clients"]) = (json!("key"), json!([]));
     assert_eq!(server.json("group describe g"), group);
     assert_eq!(server.json("group create plain")["max_attempts"], 17);
 }

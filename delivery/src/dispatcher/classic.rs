@@ -119,16 +119,14 @@ impl Classic {
             QueueRequest::Lock { queues, .. } | QueueRequest::Unlock { queues, .. } => queues,
         };
         queues.iter().try_for_each(|queue| check_queue(topic, *queue, turn))?;
-        let note_puller = |queue, client: Option<_>, turn: &mut Turn<'_>| {
-            let id = definitions::subscription(topic, group, turn.state);
-            if let Some((id, client)) = id.zip(client) {
-                turn.note_puller(id, queue, client);
-            }
-        };
         Ok(Some(match *request {
             QueueRequest::Pull(ref pull) => {
-                note_puller(pull.from.queue, pull.client, turn);
                 self.pulls.add(caller, topic, group, pull, settings, turn)?;
+                // Only now, since a group's first pull makes its subscription.
+                let id = definitions::subscription(topic, group, turn.state);
+                if let Some((id, client)) = id.zip(pull.client) {
+                    turn.note_puller(id, pull.from.queue, client);
+                }
                 return Ok(None);
             }
             QueueRequest::Offset { queue, subscribe, client } => {
@@ -136,15 +134,7 @@ impl Classic {
                     offsets::query(topic, group, queue, (subscribe, client), settings, turn)?;
                 Reply::Classic(ClassicReply::Offset(offset))
             }
-            QueueRequest::Commit(commit) => {
-                let is_first = definitions::subscription(topic, group, turn.state).is_none();
-                let reply = offsets::commit(topic, group, commit, settings, turn)?;
-                // Its pulls came before there was a subscription to note them in.
-                if is_first && !commit.is_by_tool {
-                    note_puller(commit.slot.queue, commit.client, turn);
-                }
-                reply
-            }
+            QueueRequest::Commit(commit) => offsets::commit(topic, group, commit, settings, turn)?,
             QueueRequest::Lock { client, .. } => {
                 let group = definitions::group_on_first_use(group, settings, turn)?;
                 Reply::Classic(ClassicReply::Locked(locks::lock(
