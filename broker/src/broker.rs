@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gimbal_delivery::{Retention, Settings};
+use gimbal_proto::v1::change_request::Change;
 use gimbal_proto::v1::{
-    ClusterView, ConsumerGroup, Failure, GroupSetting, Registration, Reply, Request, Topic,
+    ClusterView, ConsoleSession, ConsumerGroup, Failure, GroupSetting, Registration, Reply,
+    Request, Topic,
 };
 use gimbal_security::Peers;
 use gimbal_store::{MAX_SEGMENT_BYTES, OsDisk, Owner, Store, StoreError};
@@ -233,6 +235,20 @@ impl Broker {
     /// The newest view that this node has; empty until it first reaches a controller.
     pub fn view(&self) -> Arc<ClusterView> {
         self.0.cluster.view()
+    }
+
+    /// Brings the view up to date, if the controllers answer in time.
+    pub async fn refresh_view(&self, deadline: Deadline) {
+        self.0.cluster.refresh(deadline).await;
+    }
+
+    /// Has the controllers tell every broker, in its view, of a logout from the console.
+    pub async fn end_session(
+        &self,
+        session: ConsoleSession,
+        deadline: Deadline,
+    ) -> Result<(), Failure> {
+        self.0.cluster.change(Change::EndSession(session), deadline).await
     }
 
     pub fn roster(&self) -> &Roster {

@@ -269,6 +269,7 @@ impl BrokerService {
         let definition = match request.change {
             Some(Change::Read(_)) => return self.node.catch_up().await.map(Ok),
             Some(Change::SyncSet(it)) => return self.node.write(Command::ChangeSyncSet(it)).await,
+            Some(Change::EndSession(it)) => return self.node.write(Command::EndSession(it)).await,
             Some(Change::ForceElection(Handover { replica_group: group, to: broker, epoch })) => {
                 self.node.check_in_time(origin).await?;
                 let note = note(format!("an operator forced the election of {broker}"));

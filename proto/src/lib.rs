@@ -3,6 +3,7 @@
 pub mod address;
 pub mod body;
 pub mod consensus;
+mod ended_sessions;
 mod flags;
 pub mod limits;
 pub mod namespace;

@@ -124,6 +124,7 @@ impl ClusterView {
             format_version: self.format_version,
             waiting_brokers: self.waiting_brokers.clone(),
             refused_clients: self.refused_clients.clone(),
+            ended_sessions: self.ended_sessions.clone(),
             topics_left_out: self.topics_left_out.or(Some(self.topics.len() as u32)),
         }
     }

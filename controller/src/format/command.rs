@@ -49,6 +49,7 @@ impl Encoded for Command {
             }
             Self::DeleteConsumerGroup(name) => Kind::DeleteConsumerGroup(name),
             Self::RemoveBroker(process) => Kind::RemoveBroker(process.to_schema()),
+            Self::EndSession(session) => Kind::EndSession(session),
         };
         schema::Command { kind: Some(kind), seen_version: None }
     }
@@ -87,6 +88,7 @@ impl Encoded for Command {
             }
             Kind::DeleteConsumerGroup(name) => Self::DeleteConsumerGroup(name),
             Kind::RemoveBroker(member) => Self::RemoveBroker(Process::from(&member)),
+            Kind::EndSession(session) => Self::EndSession(session),
         };
         Ok(match stored.seen_version {
             Some(seen_version) => Self::IfUnchanged { seen_version, command: Box::new(command) },

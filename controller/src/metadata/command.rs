@@ -1,6 +1,6 @@
 use std::fmt;
 
-use gimbal_proto::v1::{ClusterView, ConsumerGroup, Report, SyncSetChange, Topic};
+use gimbal_proto::v1::{ClusterView, ConsoleSession, ConsumerGroup, Report, SyncSetChange, Topic};
 
 use super::{Note, Process};
 
@@ -48,6 +48,8 @@ pub enum Command {
     DeleteConsumerGroup(String),
     /// Forgets a broker, if this is still its registered process.
     RemoveBroker(Process),
+    /// An admin has logged out of the console.
+    EndSession(ConsoleSession),
     /// Refused if it would change a topic, a consumer group or a broker that has changed after
     /// `seen_version`.
     IfUnchanged {

@@ -19,7 +19,7 @@ pub(crate) mod tests;
 use std::collections::BTreeMap;
 
 use gimbal_proto::consensus::Deletions;
-use gimbal_proto::v1::{ClusterView, Code, Failure};
+use gimbal_proto::v1::{ClusterView, Code, EndedSessions, Failure};
 
 use catalog::Catalog;
 pub use command::{Command, Election};
@@ -51,6 +51,8 @@ pub struct Metadata {
     deletions: Option<Deletions>,
     history: History,
     revisions: Revisions,
+    /// Absent until the first logout from the console.
+    ended_sessions: Option<EndedSessions>,
 }
 
 impl Metadata {
@@ -135,6 +137,9 @@ impl Metadata {
             Command::DeleteTopic { name, created } => self.delete_topic(name, *created),
             Command::DeleteConsumerGroup(name) => self.delete_consumer_group(name),
             Command::RemoveBroker(process) => self.remove_broker(process)?,
+            Command::EndSession(session) => {
+                self.ended_sessions.get_or_insert_default().insert(*session)
+            }
         };
         if changed {
             self.version = next_version;
@@ -161,6 +166,7 @@ impl Metadata {
             format_version: self.format_version(),
             topics_left_out: None,
             waiting_brokers: Vec::new(),
+            ended_sessions: self.ended_sessions.clone(),
         }
     }
 

@@ -48,6 +48,7 @@ impl Metadata {
             self.forget_cluster();
             self.catalog.restore(&view.topics, &view.consumer_groups);
             self.deletions = (!is_version_1).then(Default::default);
+            self.ended_sessions = view.ended_sessions.clone();
         }
         (self.cluster_id, self.version) = (view.cluster_id, view.version.max(self.version + 1));
         if !is_version_1 {
@@ -163,6 +164,7 @@ impl Metadata {
             topics: surviving(&views, &deleted_topics, is_in_heard_logs),
             consumer_groups: surviving::<ConsumerGroup>(&views, &deleted_groups, |_| false),
             elections: views[0].elections.clone(),
+            ended_sessions: views[0].ended_sessions.clone(),
             waiting_brokers: passed_over.iter().map(waiting).collect(),
             ..ClusterView::default()
         };

@@ -105,6 +105,7 @@ fn subject_of(command: &Command) -> Option<Subject> {
         | Command::Form { .. }
         | Command::Upgrade { .. }
         | Command::Recover(_)
+        | Command::EndSession(_)
         | Command::IfUnchanged { .. } => None,
     }
 }

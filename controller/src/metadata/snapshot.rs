@@ -48,6 +48,7 @@ impl Encoded for Metadata {
             }));
         }
         kinds.extend(self.deletions.clone().map(Kind::Deletions));
+        kinds.extend(self.ended_sessions.clone().map(Kind::EndedSessions));
         let sections = kinds.into_iter().map(|kind| schema::Section { kind: Some(kind) });
         schema::Metadata { sections: sections.collect() }
     }
@@ -70,6 +71,7 @@ impl Encoded for Metadata {
                 }
                 Kind::Revisions(revisions) => metadata.revisions = Encoded::from_schema(revisions)?,
                 Kind::Deletions(deletions) => metadata.deletions = Some(deletions),
+                Kind::EndedSessions(ended) => metadata.ended_sessions = Some(ended),
                 Kind::ReplicaGroup(group) => {
                     metadata.groups.insert(group.name.clone(), group_of(group)?);
                 }

@@ -5,7 +5,8 @@ mod repeated_recovery;
 
 use gimbal_proto::limits::{MAX_CONSUMER_GROUPS, MAX_TOPICS};
 use gimbal_proto::v1::{
-    ConsumerGroup, Member, Mode, Registration, Report, Start, SyncSetChange, Topic, VERSIONS, start,
+    ConsoleSession, ConsumerGroup, Member, Mode, Registration, Report, Start, SyncSetChange, Topic,
+    VERSIONS, start,
 };
 
 use super::*;
@@ -105,6 +106,19 @@ fn the_cluster_id_is_fixed_once() {
     metadata.apply(&Command::Form { cluster_id: 8 }).unwrap();
     assert_eq!(metadata, started(&["a", "b"], 2));
     assert_eq!(metadata.view().cluster_id, 7);
+}
+
+#[test]
+fn a_logout_reaches_the_view_once_and_survives_a_snapshot() {
+    let mut metadata = started(&["b1"], 1);
+    let (session, before) = (ConsoleSession { expires_at_s: 100, nonce: 7 }, metadata.version());
+    let logged: Command = decode(&encode(&Command::EndSession(session))).unwrap();
+    for _ in 0..2 {
+        metadata.apply(&logged).unwrap();
+    }
+    assert_eq!(metadata.version(), before + 1);
+    let restored: Metadata = decode(&encode(&metadata)).unwrap();
+    assert!(restored.view().without_catalog().ended_sessions.unwrap().contains(&session));
 }
 
 #[test]
