@@ -46,6 +46,9 @@ impl Compose {
     pub const CLASSIC_HOST_ADDRESS: &str = "127.0.0.1:19876";
     pub const CLASSIC_CONTAINER_ADDRESS: &str = "gimbal:9876";
 
+    /// The proxy's port for the console, likewise on the host.
+    pub const CONSOLE_ADDRESS: &str = "127.0.0.1:8080";
+
     /// The error is what this machine lacks.
     pub fn requirements() -> Result<(), &'static str> {
         Engine::requirements()
@@ -122,6 +125,14 @@ impl Compose {
         gimbal.env_clear().args(args).args(["--server", &self.address()]);
         gimbal.env("GIMBAL_ACCESS_KEY", "admin").env("GIMBAL_SECRET_KEY", self.secret("admin"));
         command::run(gimbal, b"")
+    }
+
+    /// Sends an HTTP request to the console's port, and returns the reply or nothing.
+    pub fn ask_console(&self, request: &str) -> String {
+        let path = Self::CONSOLE_ADDRESS.replace(':', "/");
+        let mut bash = Command::new("bash");
+        bash.args(["-c", &format!("exec 3<>/dev/tcp/{path}; cat >&3; cat <&3")]);
+        command::run(self.on_host(&bash), request.as_bytes()).stdout
     }
 
     /// Makes a command that runs `program` where the engine publishes its ports.

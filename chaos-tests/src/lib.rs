@@ -7,6 +7,7 @@
 //! This is test code: whatever goes wrong panics with the reason.
 
 mod binary;
+mod browser;
 mod checker;
 mod classic;
 mod client;
@@ -32,6 +33,7 @@ mod wait;
 mod workload;
 
 pub use binary::{gimbal_binary, shop_binary};
+pub use browser::Browser;
 pub use checker::{Violation, check};
 pub use client::block_on;
 pub use clock::Faketime;

@@ -1,74 +1,106 @@
 // The buttons that change something. Each asks first.
 
 import { call, requestId } from './api.js';
-import { ask } from './dialog.js';
-import { actions, button, code, el, field, go } from './dom.js';
-import { count } from './format.js';
+import { Shortfall, ask } from './dialog.js';
+import { actions, button, code, el, field, fill, go, muted, notice } from './dom.js';
+import { count, number, sentence } from './format.js';
+import { brief } from './message.js';
 
 /** @param {Parameters<typeof ask>[0]} action */
 const asking = (action) =>
   button(action.verb, () => ask(action), action.isDangerous ? 'danger' : '');
 
 /**
- * The version of a key that is parked at this message, for a page that shows only the message.
- * @param {string} topic @param {string} group @param {Message} message
+ * The broker acts only while the key is parked as the page shows it.
+ * @param {string} topic @param {string} group @param {ParkedKey} parked
  */
-export async function parkedVersion(topic, group, { id, message_group }) {
-  for (let skip = 0; ;) {
-    const { keys, total } = await call('list_keys', { topic, group, only_parked: true, skip });
-    const found = keys.find((it) => it.message.message_group === message_group);
-    if (found?.message.id === id) return found.version;
-    skip += keys.length;
-    if (found || keys.length === 0 || skip >= total)
-      throw new Error('the key is no longer parked at this message; look at it again');
-  }
-}
-
-/**
- * @param {string} topic @param {string} group @param {string} key
- * @param {() => Promise<number | string>} version Of what the page shows; 0 for any.
- */
-export function keyActions(topic, group, key, version) {
+export function keyActions(topic, group, { message: { id, message_group: key }, version }) {
   /** @param {boolean} skip @param {string} done */
-  const unpark = (skip, done) => async () => {
-    const seen = await version();
-    await call('unpark', { topic, group, key, skip, seen, request_id: requestId() });
-    return done;
+  const unpark = (skip, done) => {
+    const request = { topic, group, key, skip, seen: version, request_id: requestId() };
+    return () => call('unpark', request).then(() => done);
   };
+  const message = () => ['The message ', code(id), ' of message group ', code(key)];
   return actions(
     asking({
       verb: 'Release',
       title: 'Release this key?',
       content: [
-        'The failing message of ',
-        code(key),
+        message(),
         ' goes to ',
         code(group),
         ' again, with fresh attempts. Those behind it follow in order.',
       ],
-      run: unpark(false, `Released ${key}.`),
+      run: unpark(false, `Released ${id} of ${key}.`),
     }),
     asking({
       verb: 'Skip',
       title: 'Skip the failing message?',
       content: [
-        'It moves to the dead letters of ',
+        message(),
+        ' moves to the dead letters of ',
         code(group),
-        ', and the later messages of ',
-        code(key),
-        ' overtake it.',
+        ', and those behind it overtake it.',
       ],
       isDangerous: true,
-      run: unpark(true, `Skipped the failing message of ${key}.`),
+      run: unpark(true, `Skipped ${id} of ${key}.`),
     }),
   );
 }
 
-/** @param {string} group @param {() => number[]} chosen Their offsets. */
+/**
+ * For the first message of a classic group's queue, which can be confirmed once it is shown.
+ * @param {string} topic @param {string} group @param {QueueProgress} progress
+ */
+export function skipHeadButton(topic, group, { queue, head: offset = 0, version }) {
+  const open = async () => {
+    const request = { topic, group, queue, skip: true, seen: version, request_id: requestId() };
+    const head = el('div', {}, muted('Reading the message…'));
+    const confirm = ask({
+      verb: 'Skip',
+      title: 'Skip the first message of this queue?',
+      content: [
+        el(
+          'p',
+          {},
+          `The message at offset ${number(offset)} of queue ${queue} moves to the dead letters of `,
+          code(group),
+          ', and those behind it overtake it.',
+        ),
+        head,
+      ],
+      isDangerous: true,
+      run: () =>
+        call('unpark', request).then(() => `Skipped offset ${number(offset)} of queue ${queue}.`),
+    });
+    confirm.disabled = true;
+    try {
+      const [found] = (await call('find', { topic, place: { queue, offset } })).messages;
+      if (!found) throw new Error('this message is no longer retained');
+      fill(head, brief(found.message, topic));
+      confirm.disabled = false;
+    } catch (error) {
+      fill(head, notice('bad', sentence(error)));
+    }
+  };
+  return button('Skip', open, 'danger');
+}
+
+/** Why dead letters were not redriven or purged. @param {Replies['remove_dead_letters']} removed */
+const leftOut = ({ gone, without_topic }) =>
+  [
+    gone > 0 && `${number(gone)} had been redriven or purged already, or had expired.`,
+    without_topic > 0 &&
+      `${number(without_topic)} came from a topic that has been deleted, and can only be purged.`,
+  ]
+    .filter(Boolean)
+    .join(' ');
+
+/** @param {string} group @param {() => DeadLetterName[]} chosen */
 export function deadLetterActions(group, chosen) {
   /** @param {boolean} redrive */
   const remove = (redrive) => {
-    const offsets = chosen();
+    const [offsets, seen] = [chosen().map((it) => it.offset), chosen().map((it) => it.version)];
     const verb = redrive ? 'Redrive' : 'Purge';
     ask({
       verb,
@@ -78,8 +110,11 @@ export function deadLetterActions(group, chosen) {
         : [code(group), ' never gets them. This cannot be undone.'],
       isDangerous: !redrive,
       async run() {
-        const removed = await call('remove_dead_letters', { group, offsets, redrive });
-        return `${redrive ? 'Redrove' : 'Purged'} ${count(removed.count, 'dead letter')}.`;
+        const removed = await call('remove_dead_letters', { group, offsets, seen, redrive });
+        const done = redrive ? 'Redrove' : 'Purged';
+        const asked = count(offsets.length, 'dead letter');
+        if (removed.count === offsets.length) return `${done} ${asked}.`;
+        throw new Shortfall(`${done} ${number(removed.count)} of ${asked}. ${leftOut(removed)}`);
       },
     });
   };
@@ -125,8 +160,11 @@ export function transactionActions(topic, transaction_id, messageId) {
   );
 }
 
-/** @param {'topic' | 'group'} kind @param {string} name @param {string} loss */
-export function deleteButton(kind, name, loss) {
+/**
+ * @param {'topic' | 'group'} kind @param {string} name @param {string} loss
+ * @param {Version} created Spares a later one of the same name.
+ */
+export function deleteButton(kind, name, loss, created) {
   const open = () => {
     const typed = el('input', { autocomplete: 'off' });
     const confirm = ask({
@@ -138,7 +176,7 @@ export function deleteButton(kind, name, loss) {
       ],
       isDangerous: true,
       async run() {
-        await call(`delete_${kind}`, { name });
+        await call(`delete_${kind}`, { name, created });
         go(`${kind}s`);
         return `Deleted ${name}.`;
       },

@@ -8,20 +8,20 @@ const GAP_MS = 75_000;
 
 /** @typedef {[keyof Figures, string, (value: number) => string]} Series */
 
-/** @param {Point[]} points */
-export const charts = (points) =>
+/** @param {Point[]} points @param {Figures} now */
+export const charts = (points, now) =>
   el(
     'div',
     'pair',
-    chart('Messages per second', points, [
+    chart('Messages per second', points, now, [
       ['sent', 'Sent', rate],
       ['delivered', 'Delivered', rate],
     ]),
-    chart('Lag', points, [['lag', 'Not settled', number]]),
+    chart('Lag', points, now, [['lag', 'Not settled', number]]),
   );
 
-/** @param {string} title @param {Point[]} points @param {Series[]} series */
-function chart(title, points, series) {
+/** @param {string} title @param {Point[]} points @param {Figures} now @param {Series[]} series */
+function chart(title, points, now, series) {
   if (points.length < 2)
     return card(
       title,
@@ -53,28 +53,31 @@ function chart(title, points, series) {
   );
 
   const legend = el('div', 'legend');
-  /** @param {Point} point @param {boolean} isPointedAt */
-  const read = (point, isPointedAt) => {
-    cursor.setAttribute('d', isPointedAt ? `M${x(point)} 0V100` : '');
+  /** @param {Point} [point] The one that is pointed at. */
+  const read = (point) => {
+    cursor.setAttribute('d', point ? `M${x(point)} 0V100` : '');
     fill(
       legend,
-      isPointedAt && clock(point.at_ms),
+      point && clock(point.at_ms),
       series.map(([key, label, show]) =>
-        el('span', key, `${label} `, el('strong', {}, show(point[key]))),
+        el('span', key, `${label} `, el('strong', {}, show((point ?? now)[key]))),
       ),
     );
   };
-  plot.addEventListener('pointermove', (event) => {
+  /** @param {PointerEvent} event */
+  const follow = (event) => {
     const { left, width } = plot.getBoundingClientRect();
     /** @param {Point} point */
     const distance = (point) => Math.abs(x(point) - ((event.clientX - left) / width) * 100);
     read(
       points.reduce((nearest, point) => (distance(point) < distance(nearest) ? point : nearest)),
-      true,
     );
-  });
-  plot.addEventListener('pointerleave', () => read(last, false));
-  read(last, false);
+  };
+  plot.addEventListener('pointermove', follow);
+  // A refresh puts a new chart under a pointer that rests.
+  plot.addEventListener('pointerenter', follow);
+  plot.addEventListener('pointerleave', () => read());
+  read();
 
   const values = el(
     'div',

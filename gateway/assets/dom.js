@@ -1,8 +1,12 @@
 // The parts that pages are made of. A string only ever becomes a text node.
 
-import { age, count, dateTime, number, span } from './format.js';
+import { age, count, dateTime, span } from './format.js';
 
 const MAX_ROWS = 1000;
+
+/** What the operator has unfolded on this page, which a refresh keeps open. @type {Set<string>} */
+const unfolded = new Set();
+window.addEventListener('hashchange', () => unfolded.clear());
 
 /** @param {Element} parent @param {Child} child */
 function append(parent, child) {
@@ -45,11 +49,11 @@ export const icon = (path) =>
     svg('path', { d: path }),
   );
 
-/** @param {string} page @param {Record<string, string>} params */
+/** @param {string} page @param {Record<string, string> | string[][]} params */
 export const route = (page, params = {}) =>
   `#/${page}?${new URLSearchParams(params)}`.replace(/\?$/, '');
 
-/** @param {Child} text @param {string} page @param {Record<string, string>} params */
+/** @param {Child} text @param {string} page @param {Record<string, string> | string[][]} params */
 export const link = (text, page, params = {}) => el('a', { href: route(page, params) }, text);
 
 /** @param {string} name */
@@ -78,9 +82,6 @@ export const muted = (...text) => el('span', 'muted', text);
 
 /** @param {Child} text @param {Tone} tone */
 export const badge = (text, tone) => el('span', `badge ${tone}`, text);
-
-/** A count that is worth a look unless it is 0. @param {number} value @param {Tone} tone */
-export const flagged = (value, tone) => (value ? badge(number(value), tone) : muted('0'));
 
 /** @param {string} label @param {() => unknown} onclick @param {string} className */
 export const button = (label, onclick, className = '') =>
@@ -122,7 +123,12 @@ export function form(className, submit, ...children) {
 
 /** @param {Child} title @param {Child} about @param {Child[]} tools */
 export const heading = (title, about, ...tools) =>
-  el('div', 'heading', el('div', {}, el('h1', {}, title), el('p', 'muted', about)), actions(tools));
+  el(
+    'div',
+    'heading',
+    el('div', {}, el('h1', { tabIndex: -1 }, title), el('p', 'muted', about)),
+    actions(tools),
+  );
 
 /** @param {Child} title @param {Child} content @param {Child[]} tools */
 export const card = (title, content, ...tools) =>
@@ -135,9 +141,22 @@ export const empty = (title, hint = '') =>
 /** @param {Tone} tone @param {Child[]} text */
 export const notice = (tone, ...text) => el('p', `notice ${tone}`, text);
 
-/** @param {string[]} names Those that did not answer. */
-export const incomplete = (names) =>
-  names.length > 0 && notice('warn', `This is incomplete: no answer from ${names.join(', ')}.`);
+/**
+ * The rest of a long list, which is made when it is opened.
+ * @param {string} name Tells it from the page's others. @param {string} label @param {() => Child} rest
+ */
+export function folded(name, label, rest) {
+  const content = el('div');
+  const details = el('details', { open: unfolded.has(name) }, el('summary', {}, label), content);
+  const draw = () => {
+    if (details.open && !content.hasChildNodes()) fill(content, rest());
+    if (details.open) unfolded.add(name);
+    else unfolded.delete(name);
+  };
+  details.addEventListener('toggle', draw);
+  draw();
+  return details;
+}
 
 /** @param {[string, Child][]} figures */
 export const tiles = (figures) =>
@@ -160,25 +179,36 @@ export const facts = (pairs) =>
  * @param {T[]} items
  * @param {[Child, (item: T) => Child, string?][]} columns Each one's title, cell and class.
  * @param {Child} otherwise Shown in place of an empty table.
+ * @param {number} first The first item to show.
+ * @returns {Child}
  */
-export function table(items, columns, otherwise = null) {
+export function table(items, columns, otherwise = null, first = 0) {
   if (items.length === 0) return otherwise;
   const head = el(
     'tr',
     {},
     columns.map(([title, , kind]) => el('th', kind, title)),
   );
-  const rows = items.slice(0, MAX_ROWS).map((item) =>
+  const rows = items.slice(first, first + MAX_ROWS).map((item) =>
     el(
       'tr',
       {},
-      columns.map(([, cell, kind]) => el('td', kind, cell(item))),
+      columns.map(([title, content, kind]) => {
+        const cell = el('td', kind, content(item));
+        // Where there is no room for a row, its cells stand below each other with their titles.
+        if (typeof title === 'string' && title) cell.dataset.title = title;
+        return cell;
+      }),
     ),
   );
-  const more =
-    items.length > MAX_ROWS &&
-    el('p', 'footer muted', `${count(items.length - MAX_ROWS, 'more row')} not shown.`);
-  return [el('div', 'scroll', el('table', {}, el('thead', {}, head), el('tbody', {}, rows))), more];
+  const next = first + MAX_ROWS;
+  return [
+    el('div', 'scroll', el('table', {}, el('thead', {}, head), el('tbody', {}, rows))),
+    next < items.length &&
+      folded(`${head.textContent} ${next}`, count(items.length - next, 'more row'), () =>
+        table(items, columns, null, next),
+      ),
+  ];
 }
 
 /**
@@ -190,24 +220,28 @@ export function table(items, columns, otherwise = null) {
 export function filtered(page, params, items, textOf, show) {
   const input = el('input', {
     type: 'search',
+    className: 'filter',
     placeholder: 'Filter',
     ariaLabel: 'Filter',
     value: params.get('filter') ?? '',
   });
   const list = el('section', 'card');
-  const draw = () => {
+  /** @param {string} text */
+  const draw = (text) => {
     const wanted = items.filter((item) =>
-      textOf(item).toLowerCase().includes(input.value.trim().toLowerCase()),
+      textOf(item).toLowerCase().includes(text.trim().toLowerCase()),
     );
     fill(
       list,
       wanted.length === 0 && items.length > 0 ? empty('Nothing matches this filter') : show(wanted),
     );
   };
-  input.addEventListener('input', () => {
-    history.replaceState(null, '', route(page, { filter: input.value }));
-    draw();
-  });
-  draw();
+  // A refresh keeps the field that is shown, and gives it this handler.
+  input.oninput = ({ target }) => {
+    const filter = /** @type {HTMLInputElement} */ (target).value;
+    history.replaceState(null, '', route(page, { filter }));
+    draw(filter);
+  };
+  draw(input.value);
   return { input, list };
 }

@@ -2,7 +2,7 @@
 
 /** @param {number} value */
 export const number = (value) =>
-  Number.isNaN(value) ? '–' : Math.round(value).toLocaleString('en');
+  Number.isNaN(value) ? 'unknown' : Math.round(value).toLocaleString('en');
 
 /** @param {number} value */
 export const short = (value) =>
@@ -10,7 +10,9 @@ export const short = (value) =>
 
 /** @param {number} perSecond */
 export const rate = (perSecond) =>
-  Number.isNaN(perSecond) ? '–' : `${perSecond < 10 ? short(perSecond) : number(perSecond)}/s`;
+  Number.isNaN(perSecond)
+    ? 'unknown'
+    : `${perSecond < 10 ? short(perSecond) : number(perSecond)}/s`;
 
 /** @param {number} value @param {string} noun */
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? '' : 's'}`;

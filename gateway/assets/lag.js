@@ -1,7 +1,8 @@
 // How far a group is behind, and why.
 
-import { badge, flagged, groupLink, link, muted, table, topicLink } from './dom.js';
-import { age, number } from './format.js';
+import { badge, groupLink, link, muted, table, topicLink } from './dom.js';
+import { age } from './format.js';
+import { atLeast, flagged } from './unknown.js';
 
 /** @type {Record<string, [string, Tone]>} */
 const CAUSES = {
@@ -11,6 +12,10 @@ const CAUSES = {
   LAG_CAUSE_RETRYING: ['Retrying', 'warn'],
   LAG_CAUSE_IN_FLIGHT: ['With a consumer', 'info'],
   LAG_CAUSE_SET_ASIDE: ['Kept for another filter', 'warn'],
+  LAG_CAUSE_STALLED: ['Stalled queue', 'bad'],
+  LAG_CAUSE_LOCKED: ['Locked by a consumer that left', 'warn'],
+  LAG_CAUSE_UNASSIGNED: ['No member reads the queue', 'bad'],
+  LAG_CAUSE_SLOW_MEMBER: ['One slow member', 'warn'],
   LAG_CAUSE_BEHIND: ['Catching up', 'info'],
 };
 
@@ -18,11 +23,32 @@ const CAUSES = {
 export const lagOf = (it) =>
   it.backlog + it.in_flight + it.retrying + it.set_aside + it.parked_keys;
 
+/** @param {string} cause */
+export const causeBadge = (cause) => badge(...(CAUSES[cause] ?? [cause, 'plain']));
+
 /** @param {Subscription} it */
-export function causeOf({ cause, group, topic }) {
-  const shown = badge(...(CAUSES[cause] ?? [cause, 'plain']));
+function causeOf({ cause, group, topic, partial }) {
+  if (partial && cause === 'LAG_CAUSE_NONE') return badge('Unknown', 'plain');
+  const shown = causeBadge(cause);
   return cause === 'LAG_CAUSE_PARKED' ? link(shown, 'parked', { group, topic }) : shown;
 }
+
+/** @param {number | undefined} storedAtMs @param {boolean | undefined} isPartial */
+export function ageOf(storedAtMs, isPartial) {
+  if (!storedAtMs) return muted(isPartial ? 'unknown' : '–');
+  return isPartial ? `≥ ${age(storedAtMs)}` : age(storedAtMs);
+}
+
+/** @type {[Child, (it: Subscription) => Child, string?][]} */
+export const LAG_COLUMNS = [
+  ['Lag', (it) => atLeast(lagOf(it), it.partial), 'number'],
+  ['Oldest', (it) => ageOf(it.oldest_stored_at_ms, it.partial), 'number'],
+  ['Cause', causeOf],
+  ['Members', (it) => atLeast(it.member_count, it.partial), 'number'],
+  ['In flight', (it) => atLeast(it.in_flight, it.partial), 'number'],
+  ['Retrying', (it) => flagged(it.retrying, it.partial, 'warn'), 'number'],
+  ['Parked', (it) => flagged(it.parked_keys, it.partial, 'bad'), 'number'],
+];
 
 /** The longest wait first. @param {Subscription[]} subscriptions */
 export function byUrgency(subscriptions) {
@@ -38,17 +64,7 @@ export const lagTable = (subscriptions, otherwise) =>
     [
       ['Group', (it) => groupLink(it.group)],
       ['Topic', (it) => topicLink(it.topic)],
-      ['Lag', (it) => number(lagOf(it)), 'number'],
-      [
-        'Oldest',
-        (it) => (it.oldest_stored_at_ms ? age(it.oldest_stored_at_ms) : muted('–')),
-        'number',
-      ],
-      ['Cause', causeOf],
-      ['Members', (it) => number(it.member_count), 'number'],
-      ['In flight', (it) => number(it.in_flight), 'number'],
-      ['Retrying', (it) => flagged(it.retrying, 'warn'), 'number'],
-      ['Parked', (it) => flagged(it.parked_keys, 'bad'), 'number'],
+      ...LAG_COLUMNS,
     ],
     otherwise,
   );

@@ -1,6 +1,6 @@
 // The frame around the pages: login, navigation, and keeping the page fresh.
 
-import { LoginNeeded, post } from './api.js';
+import { LoginNeeded, NotFound, post } from './api.js';
 import { button, el, fill, form, go, icon, muted, notice, route } from './dom.js';
 import { localTime, sentence } from './format.js';
 import { clients } from './pages/clients.js';
@@ -13,6 +13,7 @@ import { parked } from './pages/parked.js';
 import { search } from './pages/search.js';
 import { topics } from './pages/topics.js';
 import { transactions } from './pages/transactions.js';
+import { focusIn, refresh, restoreFocus } from './refresh.js';
 
 const REFRESH_MS = 5000;
 const LENS = 'M4 11a7 7 0 1 0 14 0a7 7 0 1 0-14 0M16 16l5 5';
@@ -80,7 +81,9 @@ const PAGES = [
 
 const content = el('main');
 const problem = el('div', { className: 'problem', role: 'alert' });
-const freshness = el('span', 'freshness muted');
+const logoutProblem = el('div', { className: 'problem', role: 'alert' });
+const freshness = el('span');
+const pause = el('span');
 const term = el('input', {
   type: 'search',
   placeholder: 'Find a message by id, key or message group',
@@ -93,23 +96,25 @@ const links = PAGES.map(({ path, title, glyph }) =>
 let loads = 0;
 let timer = 0;
 
-async function start() {
+/** Where the focus was on the page before, until the next one is there. @type {ReturnType<typeof focusIn>} */
+let focusBefore;
+
+/** @param {Child} news For the login form. */
+async function start(news = null) {
   /** @type {Session} */
   let session;
   try {
     session = await post('session');
   } catch (error) {
-    return fill(
-      document.body,
-      error instanceof LoginNeeded ? login(start) : notice('bad', sentence(error)),
-    );
+    if (error instanceof LoginNeeded) return showLogin(news);
+    const again = button('Try again', () => start());
+    return fill(document.body, notice('bad', sentence(error), ' ', again));
   }
-  const logOut = () => post('logout').then(start, start);
   const find = () => {
     if (term.value.trim()) go('search', { term: term.value.trim() });
     term.value = '';
   };
-  fill(content);
+  for (const part of [content, problem, logoutProblem]) fill(part);
   fill(
     document.body,
     el(
@@ -133,14 +138,36 @@ async function start() {
         'header',
         'top',
         form('finder', find, icon(LENS), term, el('kbd', {}, '/')),
-        freshness,
+        el('span', 'freshness muted', freshness, pause),
         button('Refresh', load),
       ),
+      logoutProblem,
       problem,
       content,
     ),
   );
   await load();
+}
+
+/** @param {Child} news */
+function showLogin(news = null) {
+  fill(
+    document.body,
+    login(() => start(), news),
+  );
+  document.querySelector('input')?.focus();
+}
+
+async function logOut() {
+  try {
+    /** @type {{problem?: string | null}} */
+    const { problem } = await post('logout');
+    showLogin(problem && notice('warn', sentence(problem)));
+  } catch (error) {
+    if (error instanceof LoginNeeded) return showLogin();
+    fill(logoutProblem, notice('bad', 'You are still logged in. ', sentence(error), ' Try again.'));
+    window.scrollTo(0, 0);
+  }
 }
 
 async function load() {
@@ -154,30 +181,39 @@ async function load() {
   try {
     const shown = await page.show(new URLSearchParams(query));
     if (turn !== loads) return;
-    fill(content, shown);
+    const focus = focusIn(content) ?? focusBefore;
+    focusBefore = undefined;
+    refresh(content, shown);
+    restoreFocus(content, focus);
     fill(problem);
     fill(freshness, `As of ${localTime(Date.now()).slice(11)}`);
   } catch (error) {
     if (turn !== loads) return;
-    if (error instanceof LoginNeeded) return fill(document.body, login(start));
+    if (error instanceof LoginNeeded) return showLogin();
+    if (error instanceof NotFound) fill(content);
     fill(
       problem,
       notice('bad', sentence(error), content.hasChildNodes() && ' What follows is out of date.'),
     );
   }
-  const refresh = () => (isInUse() ? (timer = setTimeout(refresh, 1000)) : load());
-  if (page.isLive) timer = setTimeout(refresh, REFRESH_MS);
+  fill(pause);
+  const loadUnlessInUse = () => {
+    // A refresh would take away the selection, or the button that a dialog returns the focus to.
+    const isSelecting =
+      !getSelection()?.isCollapsed && content.contains(getSelection()?.anchorNode ?? null);
+    fill(pause, isSelecting && ' · paused while text is selected');
+    if (isSelecting || document.hidden || document.querySelector('dialog'))
+      timer = setTimeout(loadUnlessInUse, 1000);
+    else load();
+  };
+  if (page.isLive) timer = setTimeout(loadUnlessInUse, REFRESH_MS);
 }
-
-/** A refresh would take away a selection, the keyboard's place or a chart's reading. */
-const isInUse = () =>
-  document.hidden ||
-  getSelection()?.isCollapsed === false ||
-  document.querySelector('dialog, main :focus-visible, .chart svg:hover') !== null;
 
 window.addEventListener('reload', load);
 window.addEventListener('hashchange', () => {
-  document.querySelector('dialog')?.close();
+  const dialog = document.querySelector('dialog');
+  if (dialog?.ariaBusy !== 'true') dialog?.close();
+  focusBefore = focusIn(content);
   fill(content);
   fill(problem);
   fill(freshness);
@@ -185,6 +221,7 @@ window.addEventListener('hashchange', () => {
 });
 window.addEventListener('keydown', (event) => {
   if (event.key !== '/' || event.target instanceof HTMLInputElement) return;
+  if (!term.isConnected || document.querySelector('dialog')) return;
   event.preventDefault();
   term.focus();
 });

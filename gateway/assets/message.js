@@ -17,7 +17,12 @@ export const whyExhausted = ({ attempts, exhaustion }) =>
 
 /** @param {Message} message @param {string} topic */
 export const brief = ({ id, keys, body }, topic) =>
-  el('div', 'brief', searchLink(id, topic), muted([...keys, body.text.slice(0, 200)].join(' · ')));
+  el(
+    'div',
+    'brief',
+    searchLink(id, topic),
+    muted([...keys.map((key) => `Key ${key}`), body.text.slice(0, 200)].join(' · ')),
+  );
 
 /** @param {Message} message @param {[string, Child][]} place */
 export function details(message, place) {

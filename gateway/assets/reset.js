@@ -2,7 +2,7 @@
 
 import { call, requestId } from './api.js';
 import { ask } from './dialog.js';
-import { button, code, el, field, fill, muted, notice, select, table } from './dom.js';
+import { button, code, el, facts, field, fill, muted, notice, select, table } from './dom.js';
 import { count, localTime, number, sentence } from './format.js';
 
 /** @param {string} topic @param {string} group */
@@ -50,8 +50,10 @@ function open(topic, group) {
       preview,
     ],
     isDangerous: true,
-    run: async () =>
-      `${group} now has ${count((await call('reset', request)).lag_after, 'message')} to read.`,
+    async run() {
+      const { counts } = await call('reset', request);
+      return `${group} now has ${amount(counts.to_read, counts.exact, 'message')} to read.`;
+    },
   });
 
   const target = () => {
@@ -84,15 +86,34 @@ function open(topic, group) {
   update();
 }
 
+/** @param {number} value @param {boolean} isExact @param {string} noun */
+const amount = (value, isExact, noun) =>
+  `${isExact || value === 0 ? '' : 'up to '}${count(value, noun)}`;
+
+/** @type {Record<string, string>} */
+const FILTERS = {
+  RESET_FILTERS_LIVE: "Only what the members' filters let through is counted.",
+  RESET_FILTERS_LAST:
+    'The group has no member now, so this counts by the filters that it last had.',
+  RESET_FILTERS_UNKNOWN: "The group's filters are not known, and may let fewer through.",
+};
+
 /** @param {ResetOutcome} outcome */
-function describe({ lag_before, lag_after, parked_keys, moves }) {
-  const parked = parked_keys > 0 && ` ${count(parked_keys, 'parked key')} will be forgotten.`;
+function describe({ counts, parked_keys, moves }) {
+  const { replayed, dropped, to_read, exact, filters } = counts;
   return [
-    notice(
-      'info',
-      `The lag goes from ${number(lag_before)} to ${number(lag_after)}. What lies before the new place is passed over; what lies after it is delivered, even if it was before.`,
-      parked,
-    ),
+    facts([
+      ['Delivered again', amount(replayed, exact, 'settled message')],
+      ['Dropped for good', amount(dropped, exact, 'unsettled message')],
+      ['To read afterwards', amount(to_read, exact, 'message')],
+      ['Forgotten', parked_keys > 0 && count(parked_keys, 'parked key')],
+    ]),
+    dropped > 0 &&
+      notice(
+        'warn',
+        sentence(`${amount(dropped, exact, 'message')} will never be delivered to this group`),
+      ),
+    el('p', 'muted', FILTERS[filters]),
     table(
       moves.filter((it) => it.from !== it.to),
       [

@@ -2,6 +2,7 @@
 
 type Child = Node | string | false | null | undefined | Child[];
 type Tone = 'good' | 'warn' | 'bad' | 'info' | 'plain';
+type Verdict = { state: [string, Tone]; why: Child; next?: Child };
 type Page = (params: URLSearchParams) => Promise<Child>;
 
 interface Message {
@@ -82,6 +83,7 @@ interface ReplicaGroup {
 }
 
 interface Topic {
+  created: number;
   name: string;
   queues: number;
   acks: string;
@@ -94,9 +96,20 @@ interface ConsumerGroup {
   max_attempts: number;
   retry_delays_ms: number[];
   on_exhausted: string;
+  order?: string;
+}
+
+interface RefusedClient {
+  group: string;
+  topic: string;
+  client_id: string;
+  host: string;
+  cause: string;
+  last_at_ms: number;
 }
 
 interface ClusterView {
+  refused_clients: RefusedClient[];
   controller_leader?: number;
   format_version?: number;
   controllers: {
@@ -138,6 +151,39 @@ interface Subscription {
   oldest_stored_at_ms?: number;
   cause: string;
   expired_unread: number;
+  partial: boolean;
+  queues: QueueProgress[];
+  stalled_queues: number;
+  longest_stall_ms?: number;
+}
+
+/** Names a state that was shown. One that JavaScript would round is a string. */
+type Version = number | string;
+
+interface QueueProgress {
+  queue: number;
+  offset: number;
+  end: number;
+  owner: string;
+  lock?: { client_id: string; ends_in_ms: number; is_member: boolean };
+  rate?: number;
+  stalled_ms: number;
+  head?: number;
+  cause: string;
+  version: Version;
+}
+
+interface ParkedKey {
+  message: Message;
+  attempts: number;
+  backlog: number;
+  parked?: Exhaustion;
+  version: Version;
+}
+
+interface DeadLetterName {
+  offset: number;
+  version: Version;
 }
 
 interface TopicTraffic {
@@ -145,9 +191,11 @@ interface TopicTraffic {
   messages: number;
   retained: number;
   transactions: number;
+  partial: boolean;
 }
 
 interface Measurements {
+  groups_without_progress: { group: string; member_count: number; broadcasts: boolean }[];
   topics: TopicTraffic[];
   subscriptions: Subscription[];
   missing: string[];
@@ -181,6 +229,7 @@ interface Standing {
   client_id: string;
   exhaustion?: Exhaustion;
   dead_letter_offset: number;
+  dead_letter_version: Version;
 }
 
 interface FoundMessage {
@@ -192,6 +241,7 @@ interface FoundMessage {
     stored_at_ms: number;
     origin?: Origin;
     standings: Standing[];
+    dead_letter_version: Version;
   };
   delayed_until_ms?: number;
   undecided?: Transaction;
@@ -212,8 +262,7 @@ interface ClientInfo {
 }
 
 interface ResetOutcome {
-  lag_before: number;
-  lag_after: number;
+  counts: { replayed: number; dropped: number; to_read: number; exact: boolean; filters: string };
   parked_keys: number;
   moves: { queue: number; from: number; to: number; end: number }[];
 }
@@ -222,9 +271,9 @@ interface ResetOutcome {
 interface Replies {
   status: ClusterView;
   measure: Measurements;
-  list_groups: { groups: ConsumerGroup[] };
   describe_group: {
     group: ConsumerGroup;
+    created: Version;
     subscriptions: Subscription[];
     dead_letters: number;
     missing: string[];
@@ -238,25 +287,21 @@ interface Replies {
   };
   list_hot_keys: { keys: { key: string; messages: number }[]; messages: number };
   list_keys: {
-    keys: {
-      message: Message;
-      attempts: number;
-      backlog: number;
-      parked?: Exhaustion;
-      version: number | string;
-    }[];
+    keys: ParkedKey[];
     total: number;
+    missing: string[];
   };
   list_dead_letters: {
-    letters: { offset: number; message: Message; origin?: Origin }[];
+    letters: (DeadLetterName & { message: Message; origin?: Origin })[];
     next_offset?: number;
     end_offset: number;
+    missing: string[];
   };
-  list_transactions: { transactions: Transaction[] };
+  list_transactions: { transactions: Transaction[]; missing: string[] };
   list_clients: { clients: ClientInfo[]; missing: string[] };
-  find: { messages: FoundMessage[]; missing: string[]; cut: boolean };
+  find: { messages: FoundMessage[]; missing: string[]; cut: boolean; older: string; newer: string };
   reset: ResetOutcome;
-  remove_dead_letters: { count: number };
+  remove_dead_letters: { count: number; gone: number; without_topic: number };
   unpark: object;
   end_transaction: object;
   check_again: object;

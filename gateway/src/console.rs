@@ -18,7 +18,7 @@ use hyper::header::{ORIGIN, SET_COOKIE};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use self::history::{History, Subject};
 use self::session::{Session, Sessions};
@@ -36,6 +36,8 @@ const MAX_CALLS: usize = 16;
 const LOOK_TIMEOUT: Duration = Duration::from_secs(3);
 /// For changes, and for searches, which may read cold files.
 const WORK_TIMEOUT: Duration = Duration::from_secs(15);
+/// Between attempts to tell the controllers of a logout.
+const LOGOUT_RETRY: Duration = Duration::from_secs(1);
 
 pub struct Console {
     pub id: String,
@@ -57,9 +59,23 @@ impl Console {
         Self { id, broker, sessions, history: Mutex::default(), turns }
     }
 
-    /// Never returns.
-    pub async fn keep_history(&self) {
-        history::keep(&self.history, &self.broker).await
+    /// Its work between requests. Never returns.
+    pub async fn run(&self) {
+        let retrying = async {
+            loop {
+                sleep(LOGOUT_RETRY).await;
+                _ = self.spread_logouts().await;
+            }
+        };
+        tokio::join!(history::keep(&self.history, &self.broker), retrying);
+    }
+
+    async fn spread_logouts(&self) -> Result<(), Failure> {
+        let deadline = Deadline::after(LOOK_TIMEOUT);
+        for session in self.sessions.ended_only_here(&self.broker.view()) {
+            self.broker.end_session(session, deadline).await?;
+        }
+        Ok(())
     }
 
     pub async fn answer(
@@ -74,28 +90,50 @@ impl Console {
         // A proxy may have ended the TLS.
         let is_https =
             head.headers.get(ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
-        let set_cookie = |cookie: String| {
+        let set_cookie = |cookie: String, answer: Value| {
             let cookie = if is_tls || is_https { cookie + "; Secure" } else { cookie };
-            reply::with_header(reply::json(&json!({})), SET_COOKIE, &cookie)
+            reply::with_header(reply::json(&answer), SET_COOKIE, &cookie)
         };
+        let mut view = self.broker.view();
+        // A broker that has just started should not refuse a session that it is about to know.
+        if view.cluster_id == 0 && self.sessions.of(&head.headers, &view, now_s).is_err() {
+            self.broker.refresh_view(Deadline::after(LOOK_TIMEOUT)).await;
+            view = self.broker.view();
+        }
         if route == "login" {
             // The parser's own error might quote the secret.
             let Login { access_key, secret } = Login::deserialize(read(body).await?)
                 .map_err(|_| bad_request("give access_key and secret, as strings"))?;
-            let cookie = self.sessions.begin(&access_key, &secret, now_s).inspect_err(|_| {
-                static WARNINGS: Throttle = Throttle::new();
-                if WARNINGS.is_due() {
-                    tracing::warn!("refused a login to the console");
-                }
-            })?;
+            let cookie =
+                self.sessions.begin(&access_key, &secret, &view, now_s).inspect_err(|_| {
+                    static WARNINGS: Throttle = Throttle::new();
+                    if WARNINGS.is_due() {
+                        tracing::warn!("refused a login to the console");
+                    }
+                })?;
             tracing::info!(access_key, "an admin logged in to the console");
-            return Ok(set_cookie(cookie));
+            return Ok(set_cookie(cookie, json!({})));
         }
 
-        let session = self.sessions.of(&head.headers, now_s)?;
+        let session = self.sessions.of(&head.headers, &view, now_s)?;
         let body = read(body).await?;
         let answer = match route {
-            "logout" => return Ok(set_cookie(self.sessions.end(session))),
+            "logout" => {
+                let Some(session) = session else { return Ok(reply::json(&json!({}))) };
+                let cookie = self.sessions.end(&session, &view);
+                tracing::info!(
+                    access_key = session.admin.key(),
+                    "an admin logged out of the console"
+                );
+                let problem = self.spread_logouts().await.err().map(|failure| {
+                    format!(
+                        "this browser is logged out, but the other brokers could not be told, and \
+                         would accept a copy of its cookie. This broker keeps trying while it \
+                         runs. The cause: {failure}"
+                    )
+                });
+                return Ok(set_cookie(cookie, json!({ "problem": problem })));
+            }
             "session" => json!({ "broker": self.id, "access_key": key_of(&session) }),
             "history" => {
                 let is_blank = body.as_object().is_some_and(|it| it.is_empty());
@@ -130,6 +168,8 @@ impl Console {
             | Request::ListDeadLetters(_)
             | Request::ListTransactions(_) => (WORK_TIMEOUT, false),
             Request::Reset(reset) => (WORK_TIMEOUT, !reset.preview),
+            Request::Unpark(unpark) if unpark.seen == 0 => return Err(unseen()),
+            Request::RemoveDeadLetters(remove) if remove.seen.is_empty() => return Err(unseen()),
             Request::Unpark(_)
             | Request::RemoveDeadLetters(_)
             | Request::EndTransaction(_)
@@ -168,6 +208,11 @@ fn bad_request(cause: impl std::fmt::Display) -> Refusal {
     Refusal::new(StatusCode::BAD_REQUEST, format!("this request is not understood: {cause}"))
 }
 
+/// A page that was loaded from an older broker would act on whatever is there now.
+fn unseen() -> Refusal {
+    bad_request("it does not name what was shown, in `seen`; reload the page")
+}
+
 fn refusal(failure: Failure) -> Refusal {
     let status = match failure.code() {
         Code::Unavailable | Code::OutcomeUnknown | Code::Overloaded => {
@@ -175,7 +220,7 @@ fn refusal(failure: Failure) -> Refusal {
         }
         Code::Internal | Code::Corrupt => StatusCode::INTERNAL_SERVER_ERROR,
         Code::TopicNotFound | Code::GroupNotFound => StatusCode::NOT_FOUND,
-        Code::Changed => StatusCode::CONFLICT,
+        Code::Changed | Code::KeyNotParked | Code::AlreadyDecided => StatusCode::CONFLICT,
         _ => StatusCode::BAD_REQUEST,
     };
     Refusal(status, failure.message)

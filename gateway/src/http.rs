@@ -112,16 +112,16 @@ pub async fn serve_http(config: HttpConfig, node: HttpNode) {
     let port = Arc::new(Port { hosts, access, tls, scrapes, large_replies, role });
     let (mut acceptor, slots) =
         (Acceptor::new(listener, bound_at, usize::MAX), Slots::new(connections));
-    let mut history = pin!(async {
+    let mut console = pin!(async {
         match &port.role {
-            Role::Broker(console) => console.keep_history().await,
+            Role::Broker(console) => console.run().await,
             Role::Controller(..) | Role::Relay(_) | Role::Waiting(_) => pending().await,
         }
     });
     loop {
         let (socket, watch) = tokio::select! {
             accepted = acceptor.accept() => accepted,
-            () = &mut history => return,
+            () = &mut console => return,
         };
         let Some(slot) = slots.take().await.map(Arc::new) else { continue };
         let port = port.clone();

@@ -4,5 +4,6 @@ import globals from 'globals';
 export default [
   js.configs.recommended,
   { files: ['gateway/**/*.js'], languageOptions: { globals: globals.browser } },
-  { files: ['cli/**/*.js'], languageOptions: { globals: globals.node } },
+  // The tests run some functions in the page.
+  { files: ['cli/**/*.js'], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
 ];

@@ -209,11 +209,8 @@ fn assert_is_closed_and_unprivileged(compose: &Compose) {
     assert_eq!(published, ["127.0.0.1:8080->8080/tcp", &clients, "127.0.0.1:19876->9877/tcp"]);
     let keyless = Raw::connect(&compose.address()).status("QueryRoute", raw::route(TOPIC));
     assert_eq!(keyless.code, 40100);
-    let mut console = Command::new("bash");
-    let get =
-        "exec 3<>/dev/tcp/127.0.0.1/8080; printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; cat <&3";
-    let reply = compose.on_host(console.args(["-c", get])).output().unwrap();
-    assert!(reply.stdout.starts_with(b"HTTP/1.0 401"), "{reply:?}");
+    let reply = compose.ask_console("GET /metrics HTTP/1.0\r\n\r\n");
+    assert!(reply.starts_with("HTTP/1.0 401"), "{reply}");
     for node in ["c1", "b1"] {
         let facts = compose.inspect(node, "{{.Config.User}} {{.State.Health.Status}}");
         assert_eq!(facts, "10001:10001 healthy");

@@ -3,17 +3,17 @@ import {
   badge,
   code,
   el,
-  empty,
   filtered,
   groupLink,
   heading,
-  incomplete,
   muted,
   table,
   topicLink,
   when,
 } from '../dom.js';
 import { count } from '../format.js';
+import { refusalsCard } from '../refusals.js';
+import { incomplete, noneUnless } from '../unknown.js';
 
 /** @param {ClientInfo} it */
 const textOf = (it) =>
@@ -28,7 +28,10 @@ const textOf = (it) =>
 
 /** @type {Page} */
 export async function clients(params) {
-  const { clients, missing } = await call('list_clients');
+  const [{ clients, missing }, view] = await Promise.all([
+    call('list_clients'),
+    call('status', { without_catalog: true }),
+  ]);
   const { input, list } = filtered('clients', params, clients, textOf, (shown) =>
     table(
       shown,
@@ -59,12 +62,17 @@ export async function clients(params) {
         ],
         ['Connected', (it) => when(it.connected_at_ms), 'tight'],
       ],
-      empty('No client is connected'),
+      noneUnless(missing, 'No client is connected'),
     ),
   );
   return [
-    heading('Clients', `${count(clients.length, 'connection')} to all brokers`, input),
+    heading(
+      'Clients',
+      `${count(clients.length, 'connection')} to ${missing.length > 0 ? 'the brokers that answered' : 'all brokers'}`,
+      input,
+    ),
     incomplete(missing),
+    refusalsCard(view.refused_clients),
     list,
   ];
 }

@@ -1,60 +1,72 @@
 import { deadLetterActions } from '../actions.js';
-import { call, deadLetterCounts } from '../api.js';
+import { call, deadLetterCounts, measure } from '../api.js';
 import {
   card,
   code,
   el,
-  empty,
   groupLink,
   heading,
-  incomplete,
   link,
   muted,
+  searchLink,
   table,
   topicLink,
   when,
 } from '../dom.js';
-import { count, number } from '../format.js';
+import { count } from '../format.js';
 import { brief, whyExhausted } from '../message.js';
+import { paged } from '../paging.js';
+import { atLeast, incomplete, noneUnless } from '../unknown.js';
 
 /** @type {Page} */
 export async function deadLetters(params) {
-  const measured = await call('measure');
+  const measured = await measure();
+  const { missing } = measured;
   const counts = deadLetterCounts(measured);
   const group = params.get('group') ?? [...counts.keys()][0];
   const tabs = [...counts].map(([name, letters]) =>
-    Object.assign(link([name, ' ', muted(number(letters))], 'dead-letters', { group: name }), {
-      ariaCurrent: name === group ? 'true' : null,
-    }),
+    Object.assign(
+      link([name, ' ', muted(atLeast(letters, missing.length > 0))], 'dead-letters', {
+        group: name,
+      }),
+      {
+        ariaCurrent: name === group ? 'true' : null,
+      },
+    ),
   );
   return [
     heading(
       'Dead letters',
       'Messages that a group gave up on. They are kept until retention ends.',
     ),
-    incomplete(measured.missing),
+    incomplete(missing),
     tabs.length > 0 && el('div', 'tabs', tabs),
     counts.has(group)
-      ? await letters(group, Number(params.get('from')) || 0)
-      : card(null, empty(group ? `${group} has no dead letters` : 'No dead letters')),
+      ? await letters(group, params)
+      : card(null, noneUnless(missing, group ? `${group} has no dead letters` : 'No dead letters')),
   ];
 }
 
-/** @param {string} group @param {number} from_offset */
-async function letters(group, from_offset) {
-  let page = await call('list_dead_letters', { group, from_offset });
-  while (page.letters.length === 0 && page.next_offset !== undefined) {
-    page = await call('list_dead_letters', {
-      group,
-      from_offset: page.next_offset,
-      end_offset: page.end_offset,
-    });
-  }
-  const rows = page.letters.map((it) => ({
+/** @param {string} group @param {URLSearchParams} params */
+async function letters(group, params) {
+  const { items, missing, pager } = await paged(
+    'dead-letters',
+    { group },
+    params,
+    async (start) => {
+      const page = await call('list_dead_letters', {
+        group,
+        from_offset: start || 0,
+        partial: true,
+      });
+      return { items: page.letters, missing: page.missing, next: page.next_offset?.toString() };
+    },
+  );
+  const rows = items.map((it) => ({
     ...it,
     box: el('input', { type: 'checkbox', ariaLabel: `Select ${it.message.id}` }),
   }));
-  const chosen = () => rows.filter((it) => it.box.checked).map((it) => it.offset);
+  const chosen = () => rows.filter((it) => it.box.checked);
   const all = el('input', { type: 'checkbox', ariaLabel: 'Select all on this page' });
   const [buttons, tally] = [deadLetterActions(group, chosen), muted()];
   const listed = table(
@@ -63,16 +75,14 @@ async function letters(group, from_offset) {
       [all, (it) => it.box, 'tight'],
       ['Message', (it) => brief(it.message, it.origin?.topic ?? '')],
       ['Topic', (it) => it.origin && topicLink(it.origin.topic)],
+      ['Message group', ({ message: { message_group: key } }) => key && searchLink(key, '')],
       ['Tag', (it) => it.message.tag && code(it.message.tag)],
       ['Why', (it) => it.origin && whyExhausted(it.origin)],
       ['Given up', (it) => it.origin?.exhaustion && when(it.origin.exhaustion.at_ms), 'tight'],
     ],
-    empty('No more dead letters'),
+    noneUnless(missing, `${group} has no dead letters any more`),
   );
-  const next =
-    page.next_offset !== undefined &&
-    el('p', 'footer', link('Next page', 'dead-letters', { group, from: String(page.next_offset) }));
-  const shown = card(groupLink(group), [listed, next], tally, buttons);
+  const shown = card(groupLink(group), [listed, pager], tally, buttons);
   const update = () => {
     const { length } = chosen();
     all.checked = length > 0 && length === rows.length;

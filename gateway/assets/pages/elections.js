@@ -1,22 +1,26 @@
 import { call } from '../api.js';
-import { badge, card, el, empty, heading, muted, table, when } from '../dom.js';
+import { badge, card, el, heading, muted, table, when } from '../dom.js';
 import { dateTime, sentence } from '../format.js';
+import { incomplete, noneUnless } from '../unknown.js';
 
 /** @type {Page} */
 export async function elections() {
-  const { elections, replica_groups } = await call('status', { without_catalog: true });
+  const view = await call('status', { without_catalog: true });
+  const { elections, replica_groups } = view;
+  const missing = view.controller_leader === undefined ? ['the controllers'] : [];
   const reigning = new Set(
     replica_groups.filter((it) => it.master).map((it) => `${it.name} ${it.epoch}`),
   );
   return [
     heading('Elections', 'The last 100 changes of master, and why each was made.'),
+    incomplete(missing),
     card(
       null,
       table(
         [...elections].reverse(),
         [
           ['When', (it) => el('div', 'brief', dateTime(it.at_ms), muted(when(it.at_ms))), 'tight'],
-          ['Replica group', (it) => it.replica_group, 'tight'],
+          ['Replica group', (it) => it.replica_group],
           ['Epoch', (it) => String(it.epoch), 'number tight'],
           [
             'Master',
@@ -25,11 +29,10 @@ export async function elections() {
               ' ',
               reigning.has(`${it.replica_group} ${it.epoch}`) && badge('Now', 'info'),
             ],
-            'tight',
           ],
           ['Reason', (it) => sentence(it.reason)],
         ],
-        empty('No election is recorded'),
+        noneUnless(missing, 'No election is recorded'),
       ),
     ),
   ];

@@ -1,26 +1,25 @@
 import { deleteButton } from '../actions.js';
-import { call, history } from '../api.js';
+import { NotFound, call, history, measure } from '../api.js';
 import { charts } from '../chart.js';
 import {
   badge,
   card,
   code,
   el,
-  empty,
   filtered,
-  flagged,
   groupLink,
   heading,
-  incomplete,
   link,
-  muted,
   table,
   tiles,
   topicLink,
 } from '../dom.js';
-import { age, count, number, rate, span, sum } from '../format.js';
-import { byUrgency, causeOf, lagOf, lagTable } from '../lag.js';
+import { count, rate, span, sum } from '../format.js';
+import { LAG_COLUMNS, lagOf, lagTable } from '../lag.js';
+import { queuesCard } from '../queues.js';
+import { refusalsCard } from '../refusals.js';
 import { resetButton } from '../reset.js';
+import { atLeast, incomplete, noneUnless } from '../unknown.js';
 
 /** @type {Record<string, string>} */
 const ENDINGS = {
@@ -40,12 +39,8 @@ export function groups(params) {
 
 /** @type {Page} */
 async function all(params) {
-  const [{ groups }, { subscriptions, missing }] = await Promise.all([
-    call('list_groups'),
-    call('measure'),
-  ]);
-  const reading = new Set(subscriptions.map((it) => it.group));
-  const idle = groups.filter((it) => !reading.has(it.name));
+  const { subscriptions, groups_without_progress: others, missing } = await measure();
+  const total = new Set([...subscriptions, ...others].map((it) => it.group)).size;
   const { input, list } = filtered(
     'groups',
     params,
@@ -54,31 +49,62 @@ async function all(params) {
     (shown) =>
       lagTable(
         shown,
-        empty('No group reads a topic yet', 'A group is made when its first consumer connects.'),
+        noneUnless(
+          missing,
+          'No group reads a topic yet',
+          'A group is made when its first consumer connects.',
+        ),
       ),
   );
   return [
-    heading('Groups', `${count(groups.length, 'consumer group')}, the longest wait first`, input),
+    heading(
+      'Groups',
+      missing.length > 0
+        ? 'The longest wait first'
+        : `${count(total, 'consumer group')}, the longest wait first`,
+      input,
+    ),
     incomplete(missing),
     list,
-    idle.length > 0 &&
+    others.length > 0 &&
       card(
-        'Not reading any topic',
-        el(
-          'p',
-          'words footer',
-          idle.map((it) => groupLink(it.name)),
-        ),
+        'Groups without a place in any topic',
+        table(others, [
+          ['Group', (it) => groupLink(it.group)],
+          ['Members', (it) => atLeast(it.member_count, missing.length > 0), 'number'],
+          [
+            'Why',
+            (it) =>
+              it.broadcasts
+                ? 'It broadcasts, so each member keeps its own offsets.'
+                : missing.length > 0
+                  ? `Unknown: it may have one in ${missing.join(', ')}.`
+                  : 'It has not started to read.',
+          ],
+        ]),
       ),
   ];
 }
 
 /** @param {string} name */
 async function one(name) {
-  const [{ group, subscriptions, dead_letters, missing }, { points, now }] = await Promise.all([
-    call('describe_group', { group: name }),
+  const view = await call('status', { without_catalog: true });
+  const refusals = refusalsCard(view.refused_clients.filter((it) => it.group === name));
+  const [described, { points, now }] = await Promise.all([
+    call('describe_group', { group: name }).catch((error) => {
+      if (!(error instanceof NotFound && refusals)) throw error;
+    }),
     history({ of: 'group', name }),
   ]);
+  if (!described)
+    return [
+      heading(name, 'This consumer group does not exist, since its consumers are refused.'),
+      refusals,
+    ];
+  const { group, created, subscriptions, dead_letters, missing } = described;
+  const isPartial = missing.length > 0;
+  /** @param {(it: Subscription) => number} value */
+  const total = (value) => atLeast(sum(subscriptions, value), isPartial);
   const delays = [...new Set([group.retry_delays_ms[0], group.retry_delays_ms.at(-1)])]
     .map((ms) => span(ms ?? 0))
     .join(' to ');
@@ -89,43 +115,44 @@ async function one(name) {
   return [
     heading(
       name,
-      `Consumer group · ${count(group.max_attempts, 'attempt')}, ${delays} apart, ${ENDINGS[group.on_exhausted]}`,
-      deleteButton('group', name, 'its progress and its dead letters'),
+      `Consumer group · ${count(group.max_attempts, 'attempt')}, ${delays} apart, ${ENDINGS[group.on_exhausted]} · ordered by ${group.order === 'ORDER_QUEUE' ? 'queue' : 'message group'}`,
+      deleteButton('group', name, 'its progress and its dead letters', created),
     ),
     incomplete(missing),
+    refusals,
     tiles([
       ['Delivered', rate(now('group', name).delivered)],
-      ['Lag', number(sum(subscriptions, lagOf))],
+      // A group without a place has messages to read, or none, and the broker cannot tell.
+      ['Lag', atLeast(sum(subscriptions, lagOf), isPartial || subscriptions.length === 0)],
       [
         'Parked keys',
-        link(number(sum(subscriptions, (it) => it.parked_keys)), 'parked', { group: name }),
+        link(
+          total((it) => it.parked_keys),
+          'parked',
+          { group: name },
+        ),
       ],
-      ['Dead letters', link(number(dead_letters), 'dead-letters', { group: name })],
-      ['Expired unread', number(sum(subscriptions, (it) => it.expired_unread))],
+      ['Dead letters', link(atLeast(dead_letters, isPartial), 'dead-letters', { group: name })],
+      ['Expired unread', total((it) => it.expired_unread)],
     ]),
-    charts(points),
+    charts(points, now('group', name)),
     card(
       'Topics',
       table(
-        byUrgency(subscriptions),
+        subscriptions,
         [
           ['Topic', (it) => topicLink(it.topic)],
-          ['Lag', (it) => number(lagOf(it)), 'number'],
-          [
-            'Oldest',
-            (it) => (it.oldest_stored_at_ms ? age(it.oldest_stored_at_ms) : muted('–')),
-            'number',
-          ],
-          ['Cause', causeOf],
-          ['Waiting', (it) => number(it.backlog + it.set_aside), 'number'],
-          ['In flight', (it) => number(it.in_flight), 'number'],
-          ['Retrying', (it) => flagged(it.retrying, 'warn'), 'number'],
-          ['Parked', (it) => flagged(it.parked_keys, 'bad'), 'number'],
+          ...LAG_COLUMNS,
           ['', (it) => resetButton(it.topic, name), 'tight'],
         ],
-        empty('It has not read any topic'),
+        noneUnless(
+          missing,
+          'It has no place in any topic',
+          'It has not started to read, or its members broadcast and keep their own offsets.',
+        ),
       ),
     ),
+    subscriptions.map(queuesCard),
     card(
       'Members',
       table(
@@ -144,7 +171,11 @@ async function one(name) {
           ['Topic', (it) => topicLink(it.topic)],
           ['Filter', (it) => code(it.filter?.sql || it.filter?.tags || '*')],
         ],
-        empty('No consumer is connected', 'Messages wait for one until retention ends.'),
+        noneUnless(
+          missing,
+          'No consumer is connected',
+          'Messages wait for one until retention ends.',
+        ),
       ),
     ),
     unlisted > 0 &&

@@ -2,20 +2,21 @@ import { post } from '../api.js';
 import { el, field, fill, form, notice } from '../dom.js';
 import { sentence } from '../format.js';
 
-/** @param {() => unknown} loggedIn */
-export function login(loggedIn) {
-  const key = el('input', { autocomplete: 'username', required: true, autofocus: true });
+/** @param {() => unknown} loggedIn @param {Child} news */
+export function login(loggedIn, news) {
+  const key = el('input', { autocomplete: 'username', required: true });
   const secret = el('input', {
     type: 'password',
     autocomplete: 'current-password',
     required: true,
   });
-  const problem = el('div', { role: 'alert' });
+  const problem = el('div', { role: 'alert' }, news);
   const submit = () =>
     post('login', { access_key: key.value.trim(), secret: secret.value }).then(
       loggedIn,
       (error) => {
         secret.value = '';
+        secret.focus();
         fill(problem, notice('bad', sentence(error)));
       },
     );

@@ -1,63 +1,73 @@
-import { call, deadLetterCounts, history } from '../api.js';
+import { call, deadLetterCounts, history, measure } from '../api.js';
 import { charts } from '../chart.js';
-import { badge, card, el, heading, incomplete, link, muted, tiles } from '../dom.js';
-import { age, count, number, rate, sentence, size, sum } from '../format.js';
-import { byUrgency, lagOf } from '../lag.js';
+import { badge, card, el, folded, heading, link, muted, tiles } from '../dom.js';
+import { age, count, rate, sentence, size, span, sum } from '../format.js';
+import { ageOf, byUrgency, lagOf } from '../lag.js';
+import { atLeast, incomplete } from '../unknown.js';
 
 /** A wait that is longer than this needs attention. */
 const PATIENCE_MS = 60_000;
 const LOSS_NEWS_MS = 24 * 60 * 60 * 1000;
+/** More than this are folded away, apart from those about a node. */
 const MAX_CONCERNS = 6;
 
 /** @type {Page} */
 export async function overview() {
-  // The picture matters most when no master answers.
-  const unmeasured = { topics: [], subscriptions: [], missing: ['any master'] };
   const [view, measured, { points, now }] = await Promise.all([
     call('status', { without_catalog: true }),
-    call('measure').catch(() => unmeasured),
+    measure(),
     history(),
   ]);
+  const ofNodes = worstFirst([...nodeConcerns(view), ...securityConcerns(view)]);
   const concerns = [
-    ...clusterConcerns(view),
-    ...securityConcerns(view),
-    ...deliveryConcerns(view, measured),
+    ...ofNodes,
+    ...worstFirst([
+      ...lossConcerns(view),
+      ...refusalConcerns(view),
+      ...deliveryConcerns(view, measured),
+    ]),
   ];
-  concerns.sort((a, b) => Number(b.matches('.bad')) - Number(a.matches('.bad')));
+  const rest = concerns.slice(Math.max(MAX_CONCERNS, ofNodes.length));
+  const isPartial = measured.missing.length > 0;
+  /** @param {(summary: Summary) => number} value */
+  const total = (value) =>
+    atLeast(
+      sum(view.replica_groups, (it) => (it.summary ? value(it.summary) : 0)),
+      isPartial || view.replica_groups.some((it) => !it.summary),
+    );
   const brokers = view.replica_groups.flatMap((group) => group.brokers);
   const oldest = byUrgency(measured.subscriptions)[0]?.oldest_stored_at_ms;
   return [
     heading(
       'Overview',
-      [
-        count(brokers.length, 'broker'),
-        count(view.replica_groups.length, 'replica group'),
-        count(view.topics_left_out ?? 0, 'topic'),
-        `format version ${view.format_version ?? 'unknown'}`,
-      ].join(' · '),
+      brokers.length === 0
+        ? 'This broker has not reached the controllers yet'
+        : [
+            count(brokers.length, 'broker'),
+            count(view.replica_groups.length, 'replica group'),
+            count(view.topics_left_out ?? NaN, 'topic'),
+            `format version ${view.format_version ?? 'unknown'}`,
+          ].join(' · '),
       concerns.length === 0 &&
         measured.missing.length === 0 &&
         badge('Nothing needs attention', 'good'),
     ),
     incomplete(measured.missing),
     concerns.length > 0 &&
-      card(
-        'Needs attention',
-        el('ul', 'concerns', concerns.slice(0, MAX_CONCERNS)),
-        concerns.length > MAX_CONCERNS && muted(`and ${concerns.length - MAX_CONCERNS} more`),
-      ),
+      card('Needs attention', [
+        el('ul', 'concerns', concerns.slice(0, concerns.length - rest.length)),
+        rest.length > 0 &&
+          folded('concerns', `and ${rest.length} more`, () => el('ul', 'concerns', rest)),
+      ]),
     tiles([
       ['Sent', rate(now('cluster').sent)],
       ['Delivered', rate(now('cluster').delivered)],
-      ['Lag', number(measured.missing.length > 0 ? NaN : sum(measured.subscriptions, lagOf))],
-      ['Longest wait', oldest ? age(oldest) : '–'],
-      ['Delayed', number(sum(view.replica_groups, (it) => it.summary?.delayed_messages ?? NaN))],
-      [
-        'Expired unread',
-        number(sum(view.replica_groups, (it) => it.summary?.expired_unread ?? NaN)),
-      ],
+      ['Lag', atLeast(sum(measured.subscriptions, lagOf), isPartial)],
+      ['Longest wait', ageOf(oldest, isPartial)],
+      ['Delayed', total((it) => it.delayed_messages)],
+      ['Expired unread', total((it) => it.expired_unread)],
     ]),
-    charts(points),
+    charts(points, now('cluster')),
     card(
       'Cluster',
       view.replica_groups.map((group) => picture(group, view.controller_leader !== undefined)),
@@ -68,6 +78,10 @@ export async function overview() {
 
 /** @param {Tone} tone @param {string} text @param {Child} next */
 const concern = (tone, text, next = null) => el('li', tone, el('span', {}, text), next);
+
+/** @param {Element[]} concerns */
+const worstFirst = (concerns) =>
+  concerns.sort((a, b) => Number(b.matches('.bad')) - Number(a.matches('.bad')));
 
 /** @param {Difference} flag */
 const flagOf = ({ broker, text = 'unknown', is_default }) =>
@@ -82,7 +96,14 @@ function lossOf({ topic, queue, offset, due_at_ms }) {
 }
 
 /** @param {ClusterView} view */
-function* clusterConcerns(view) {
+function* lossConcerns(view) {
+  for (const { name, lost_messages } of view.replica_groups)
+    for (const lost of lost_messages.filter((it) => Date.now() - it.lost_at_ms < LOSS_NEWS_MS))
+      yield concern('bad', `Damage to the log of ${name} has taken ${lossOf(lost)}.`);
+}
+
+/** @param {ClusterView} view */
+function* nodeConcerns(view) {
   const isKnown = view.controller_leader !== undefined;
   if (!isKnown)
     yield concern('bad', 'The controllers do not answer: no master can be elected until they do.');
@@ -106,20 +127,27 @@ function* clusterConcerns(view) {
         `In ${group.name}, --${name} is ${text}, but ${differing.map(flagOf).join(', ')}. ` +
           'Start every broker with the same value.',
       );
-    for (const lost of group.lost_messages.filter(
-      (it) => Date.now() - it.lost_at_ms < LOSS_NEWS_MS,
-    ))
-      yield concern('bad', `Damage to the log of ${group.name} has taken ${lossOf(lost)}.`);
     for (const broker of group.brokers) {
       const [role, tone] = roleOf(broker, group, isKnown);
       const faults = [tone === 'warn' || tone === 'bad' ? role : [], faultsOf(broker)].flat();
       if (faults.length > 0)
         yield concern(
-          'warn',
+          tone === 'bad' ? 'bad' : 'warn',
           `Broker ${broker.member.broker}: ${faults.join(', ').toLowerCase()}.`,
         );
     }
   }
+}
+
+/** One for each group and cause. @param {ClusterView} view */
+function* refusalConcerns({ refused_clients }) {
+  const distinct = new Map(refused_clients.map((it) => [`${it.group} ${it.cause}`, it]));
+  for (const { group, cause } of distinct.values())
+    yield concern(
+      'bad',
+      `A client${group && ` of ${group}`} is refused. ${sentence(cause)}`,
+      link('See which', 'clients'),
+    );
 }
 
 /** One for each problem, with all the nodes that have it. @param {ClusterView} view */
@@ -143,17 +171,24 @@ function* deliveryConcerns(view, measured) {
   const isLong = (since) => since !== undefined && Date.now() - since > PATIENCE_MS;
   for (const it of byUrgency(measured.subscriptions)) {
     const { group, topic, parked_keys, oldest_stored_at_ms: since = 0 } = it;
+    const has = `${group} has${it.partial ? ' at least' : ''}`;
     if (parked_keys > 0) {
       yield concern(
         'bad',
-        `${group} has ${count(parked_keys, 'parked key')} in ${topic}.`,
+        `${has} ${count(parked_keys, 'parked key')} in ${topic}.`,
         link('Release or skip', 'parked', { group, topic }),
       );
+    } else if (it.stalled_queues > 0) {
+      yield concern(
+        'bad',
+        `${has} ${count(it.stalled_queues, 'stalled queue')} in ${topic}, for up to ${span(it.longest_stall_ms ?? 0)}.`,
+        link('See why', 'groups', { name: group }),
+      );
     } else if (since > 0 && isLong(since)) {
-      const why = it.member_count === 0 ? ', and has no consumer' : '';
+      const why = it.member_count === 0 && !it.partial ? ', and has no consumer' : '';
       yield concern(
         'warn',
-        `${group} is ${count(lagOf(it), 'message')} and ${age(since)} behind in ${topic}${why}.`,
+        `${group} is${it.partial ? ' at least' : ''} ${count(lagOf(it), 'message')} and ${age(since)} behind in ${topic}${why}.`,
         link('See why', 'groups', { name: group }),
       );
     }
@@ -161,7 +196,7 @@ function* deliveryConcerns(view, measured) {
   for (const [group, letters] of deadLetterCounts(measured)) {
     yield concern(
       'warn',
-      `${group} has ${count(letters, 'dead letter')}.`,
+      `${group} has${measured.missing.length > 0 ? ' at least' : ''} ${count(letters, 'dead letter')}.`,
       link('Redrive or purge', 'dead-letters', { group }),
     );
   }

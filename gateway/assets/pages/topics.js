@@ -1,22 +1,21 @@
 import { deleteButton } from '../actions.js';
-import { DEAD_LETTER_PREFIX, call, history } from '../api.js';
+import { DEAD_LETTER_PREFIX, NotFound, call, history, ifUnavailable, measure } from '../api.js';
 import { charts } from '../chart.js';
 import {
   button,
   card,
   code,
-  empty,
   filtered,
   go,
   heading,
-  incomplete,
   searchLink,
   table,
   tiles,
   topicLink,
 } from '../dom.js';
-import { age, count, localTime, number, rate } from '../format.js';
-import { lagTable } from '../lag.js';
+import { count, number, rate } from '../format.js';
+import { ageOf, lagOf, lagTable } from '../lag.js';
+import { atLeast, incomplete, noneUnless } from '../unknown.js';
 import { deadLetters } from './dead-letters.js';
 
 /** @param {Topic} it */
@@ -33,8 +32,16 @@ export function topics(params) {
 
 /** @type {Page} */
 async function all(params) {
-  const [view, measured, { now }] = await Promise.all([call('status'), call('measure'), history()]);
+  const [view, measured, { now }] = await Promise.all([call('status'), measure(), history()]);
   const retained = new Map(measured.topics.map((it) => [it.topic, it.retained]));
+  const lag = new Map();
+  for (const it of measured.subscriptions) lag.set(it.topic, (lag.get(it.topic) ?? 0) + lagOf(it));
+  const answered = new Set(view.replica_groups.map((it) => it.name));
+  if (!measured.missing.every((name) => answered.delete(name))) answered.clear();
+  /** @param {Map<string, number>} counts @param {Topic} topic */
+  const counted = (counts, { name, replica_groups }) =>
+    atLeast(counts.get(name) ?? 0, !replica_groups.every((it) => answered.has(it)));
+  const isKnown = view.replica_groups.length > 0;
   const { input, list } = filtered(
     'topics',
     params,
@@ -47,52 +54,73 @@ async function all(params) {
           ['Topic', (it) => topicLink(it.name)],
           ['Sent', (it) => rate(now('topic', it.name).sent), 'number'],
           ['Delivered', (it) => rate(now('topic', it.name).delivered), 'number'],
-          ['Lag', (it) => number(now('topic', it.name).lag), 'number'],
-          ['Retained', (it) => number(retained.get(it.name) ?? 0), 'number'],
+          ['Lag', (it) => counted(lag, it), 'number'],
+          ['Retained', (it) => counted(retained, it), 'number'],
           ['Queues', (it) => number(it.queues * it.replica_groups.length), 'number'],
           ['Replica groups', (it) => it.replica_groups.join(', ')],
           ['Durability', durability],
         ],
-        empty('No topics yet', ['Make one with ', code('gimbal topic create NAME'), '.']),
+        noneUnless(isKnown ? [] : ['the controllers'], 'No topics yet', [
+          'Make one with ',
+          code('gimbal topic create NAME'),
+          '.',
+        ]),
       ),
   );
   return [
-    heading('Topics', count(view.topics.length, 'topic'), input),
+    heading('Topics', isKnown && count(view.topics.length, 'topic'), input),
     incomplete(measured.missing),
     list,
   ];
 }
 
+/** What the controllers know of a topic whose masters do not answer. @param {string} name */
+async function unmeasured(name) {
+  const topic = (await call('status')).topics.find((it) => it.name === name);
+  if (!topic) throw new NotFound(`this broker knows no topic ${name}`);
+  return { topic, queues: [], missing: topic.replica_groups };
+}
+
 /** @param {string} name */
 async function one(name) {
-  const [it, { subscriptions }, hot, { points, now }] = await Promise.all([
-    call('describe_topic', { name }),
-    call('measure'),
-    call('list_hot_keys', { topic: name }).catch(() => ({ keys: [], messages: 0 })),
+  /** @type {Replies['describe_topic']} */
+  const it =
+    (await call('describe_topic', { name }).catch(ifUnavailable(null))) ?? (await unmeasured(name));
+  const [{ subscriptions }, hot, { points, now }] = await Promise.all([
+    measure(),
+    call('list_hot_keys', { topic: name, partial: true }).catch(
+      ifUnavailable({ keys: [], messages: 0 }),
+    ),
     history({ of: 'topic', name }),
   ]);
-  const browse = () => go('search', { topic: name, from: localTime(Date.now() - 600_000) });
+  const isPartial = it.missing.length > 0;
+  const browse = () => go('search', { topic: name });
   return [
     heading(
       name,
       `Topic in ${it.topic.replica_groups.join(', ')} · ${durability(it.topic)}`,
       button('Browse messages', browse),
-      deleteButton('topic', name, "all its messages, and each group's progress in it"),
+      deleteButton(
+        'topic',
+        name,
+        "all its messages, and each group's progress in it",
+        it.topic.created,
+      ),
     ),
     incomplete(it.missing),
     tiles([
       ['Sent', rate(now('topic', name).sent)],
-      ['Ever sent', number(it.traffic?.messages ?? 0)],
-      ['Retained', number(it.traffic?.retained ?? 0)],
-      ['Oldest retained', it.oldest_stored_at_ms ? age(it.oldest_stored_at_ms) : '–'],
-      ['Open transactions', number(it.traffic?.transactions ?? 0)],
+      ['Ever sent', atLeast(it.traffic?.messages ?? 0, isPartial)],
+      ['Retained', atLeast(it.traffic?.retained ?? 0, isPartial)],
+      ['Oldest retained', ageOf(it.oldest_stored_at_ms, isPartial)],
+      ['Open transactions', atLeast(it.traffic?.transactions ?? 0, isPartial)],
     ]),
-    charts(points),
+    charts(points, now('topic', name)),
     card(
       'Groups',
       lagTable(
         subscriptions.filter(({ topic }) => topic === name),
-        empty('No group reads this topic'),
+        noneUnless(it.missing, 'No group reads this topic'),
       ),
     ),
     hot.keys.length > 0 &&
@@ -106,12 +134,16 @@ async function one(name) {
       ),
     card(
       'Queues',
-      table(it.queues, [
-        ['Queue', ({ queue }) => String(queue)],
-        ['Replica group', ({ replica_group }) => replica_group],
-        ['First offset', ({ start }) => number(start), 'number'],
-        ['Next offset', ({ end }) => number(end), 'number'],
-      ]),
+      table(
+        it.queues,
+        [
+          ['Queue', ({ queue }) => String(queue)],
+          ['Replica group', ({ replica_group }) => replica_group],
+          ['First offset', ({ start }) => number(start), 'number'],
+          ['Next offset', ({ end }) => number(end), 'number'],
+        ],
+        noneUnless(it.missing, 'It has no queue'),
+      ),
     ),
   ];
 }

@@ -1,36 +1,30 @@
 import { transactionActions } from '../actions.js';
-import { call } from '../api.js';
-import {
-  badge,
-  card,
-  el,
-  empty,
-  heading,
-  incomplete,
-  link,
-  muted,
-  table,
-  topicLink,
-  when,
-} from '../dom.js';
+import { call, measure } from '../api.js';
+import { badge, card, el, heading, link, muted, table, topicLink, when } from '../dom.js';
 import { count, number } from '../format.js';
 import { brief } from '../message.js';
+import { paged } from '../paging.js';
+import { incomplete, noneUnless } from '../unknown.js';
 
 /** Of more topics than this, the rest are only linked. */
 const MAX_OPEN = 5;
 
 /** @type {Page} */
 export async function transactions(params) {
-  const { topics, missing } = await call('measure');
+  const { topics, missing } = await measure();
   const affected = topics.filter(
     (it) => it.transactions > 0 && it.topic === (params.get('topic') ?? it.topic),
   );
-  const cards = affected.map(async ({ topic, transactions }, index) => {
+  const cards = affected.map(async ({ topic, transactions, partial }, index) => {
     const content =
       index < MAX_OPEN
-        ? await list(topic, transactions, params.get('after') ?? '')
+        ? await list(topic, params)
         : el('p', 'footer', link('Show them', 'transactions', { topic }));
-    return card(topicLink(topic), content, muted(count(transactions, 'transaction')));
+    return card(
+      topicLink(topic),
+      content,
+      muted(partial && '≥ ', count(transactions, 'transaction')),
+    );
   });
   return [
     heading(
@@ -40,17 +34,36 @@ export async function transactions(params) {
     incomplete(missing),
     affected.length > 0
       ? await Promise.all(cards)
-      : card(null, empty('No transaction is undecided')),
+      : card(
+          null,
+          noneUnless(
+            missing,
+            params.has('topic')
+              ? 'No transaction of this topic is undecided'
+              : 'No transaction is undecided',
+          ),
+        ),
   ];
 }
 
-/** @param {string} topic @param {number} total @param {string} after */
-async function list(topic, total, after) {
-  const { transactions } = await call('list_transactions', { topic, after_transaction_id: after });
-  const last = transactions.at(-1);
+/** @param {string} topic @param {URLSearchParams} params */
+async function list(topic, params) {
+  const { items, missing, pager } = await paged(
+    'transactions',
+    { topic },
+    params,
+    async (start) => {
+      const { transactions, missing } = await call('list_transactions', {
+        topic,
+        after_transaction_id: start,
+        partial: true,
+      });
+      return { items: transactions, missing, next: transactions.at(-1)?.transaction_id };
+    },
+  );
   return [
     table(
-      transactions,
+      items,
       [
         ['Message', (it) => brief(it.message, topic)],
         [
@@ -61,10 +74,8 @@ async function list(topic, total, after) {
         ['Sent', (it) => when(it.stored_at_ms), 'tight'],
         ['', (it) => transactionActions(topic, it.transaction_id, it.message.id), 'tight'],
       ],
-      empty('No more transactions'),
+      noneUnless(missing, 'No transaction is undecided here any more'),
     ),
-    last &&
-      transactions.length < total &&
-      el('p', 'footer', link('Next page', 'transactions', { topic, after: last.transaction_id })),
+    pager,
   ];
 }

@@ -20,8 +20,10 @@ const FILES: &[(&str, &str)] = files![
     "icon.svg",
     "index.html",
     "lag.js",
+    "layout.js",
     "main.js",
     "message.js",
+    "pages/browse.js",
     "pages/clients.js",
     "pages/dead-letters.js",
     "pages/elections.js",
@@ -32,8 +34,14 @@ const FILES: &[(&str, &str)] = files![
     "pages/search.js",
     "pages/topics.js",
     "pages/transactions.js",
+    "paging.js",
+    "queues.js",
+    "refresh.js",
+    "refusals.js",
     "reset.js",
     "style.css",
+    "unknown.js",
+    "verdict.js",
 ];
 
 pub fn at(path: &str) -> Option<Response> {

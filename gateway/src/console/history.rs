@@ -1,7 +1,8 @@
 //! The last hour's rates and lag, so that a chart is full when an operator first opens it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -50,16 +51,22 @@ struct Sample {
 #[derive(Default)]
 pub struct History {
     samples: VecDeque<Sample>,
-    /// Of every subject that is not idle; absent while they cannot be measured.
-    latest: Option<BTreeMap<Subject, Figures>>,
-    /// With their time.
-    counts: Option<(u64, Counts)>,
+    latest: BTreeMap<Subject, Figures>,
+    /// Then a subject that `latest` lacks is idle. Otherwise it is unknown.
+    is_latest_complete: bool,
+    counts: Counts,
     /// The wall time at which it began, by the clock as it was at the last sample.
     origin_unix_ms: u64,
 }
 
-/// Messages so far, by topic and by the group that they were delivered to, if any.
-type Counts = BTreeMap<(String, String), u64>;
+#[derive(Default)]
+struct Counts {
+    at_ms: u64,
+    /// Messages so far, by topic and by the group that they were delivered to, if any.
+    messages: BTreeMap<(String, String), u64>,
+    /// Every replica group answered, so a count that it lacks was 0.
+    is_complete: bool,
+}
 
 pub async fn keep(history: &Mutex<History>, broker: &Broker) {
     let origin = Instant::now();
@@ -69,45 +76,54 @@ pub async fn keep(history: &Mutex<History>, broker: &Broker) {
             .call(Request::Measure(Measure::default()), gimbal_broker::Deadline::after(TIMEOUT))
             .await;
         let mut pause = INTERVAL;
-        // A part of the cluster would pass for a drop in traffic.
-        if let Ok(Reply::Measurements(measured)) = measured
-            && measured.missing.is_empty()
-        {
+        if let Ok(Reply::Measurements(measured)) = measured {
             let at_ms = origin.elapsed().as_millis() as u64;
             let mut history = history.lock().expect("nothing panics under it");
             history.origin_unix_ms = unix_ms().saturating_sub(at_ms);
             history.add(at_ms, measured);
             pause = (started.elapsed() * PAUSE_FACTOR).clamp(INTERVAL, LONGEST_INTERVAL);
         } else {
-            history.lock().expect("nothing panics under it").latest = None;
+            let mut history = history.lock().expect("nothing panics under it");
+            (history.latest, history.is_latest_complete) = (BTreeMap::new(), false);
         }
         sleep(pause).await;
     }
 }
 
 impl History {
+    /// Leaves out the subjects that lack a part, which would pass for a drop in traffic.
     fn add(&mut self, at_ms: u64, measured: Measurements) {
-        let (before, mut counts) = (self.counts.take(), BTreeMap::new());
+        let is_whole = measured.missing.is_empty();
+        let fresh = Counts { at_ms, messages: BTreeMap::new(), is_complete: is_whole };
+        let before = mem::replace(&mut self.counts, fresh);
         let mut rate = |topic: &str, group: &str, count: u64| {
             let key = (topic.to_owned(), group.to_owned());
-            let rate = before.as_ref().map_or(0.0, |(then_ms, counts)| {
-                let added = count.saturating_sub(counts.get(&key).copied().unwrap_or(0));
-                added as f32 * 1000.0 / at_ms.saturating_sub(*then_ms).max(1) as f32
-            });
-            counts.insert(key, count);
-            rate
+            let earlier = before.messages.get(&key).copied().or(before.is_complete.then_some(0));
+            self.counts.messages.insert(key, count);
+            let added = count.saturating_sub(earlier?);
+            Some(added as f32 * 1000.0 / at_ms.saturating_sub(before.at_ms).max(1) as f32)
         };
-        let mut figures = BTreeMap::<Subject, Figures>::new();
+        let (mut figures, mut unknown) = (BTreeMap::<Subject, Figures>::new(), BTreeSet::new());
         for it in measured.topics.iter().filter(|it| !it.topic.starts_with(DEAD_LETTER_PREFIX)) {
-            let sent = rate(&it.topic, "", it.messages);
-            for subject in [Subject::Cluster, Subject::Topic(it.topic.clone())] {
+            let topic = Subject::Topic(it.topic.clone());
+            let sent = if it.partial { None } else { rate(&it.topic, "", it.messages) };
+            let Some(sent) = sent else {
+                unknown.insert(topic);
+                continue;
+            };
+            for subject in [Subject::Cluster, topic] {
                 figures.entry(subject).or_default().sent += sent;
             }
         }
         for it in &measured.subscriptions {
-            let delivered = rate(&it.topic, &it.group, it.delivered);
             let (topic, group) =
                 (Subject::Topic(it.topic.clone()), Subject::Group(it.group.clone()));
+            let delivered =
+                if it.partial { None } else { rate(&it.topic, &it.group, it.delivered) };
+            let Some(delivered) = delivered else {
+                unknown.insert(topic);
+                continue;
+            };
             let sent = figures.get(&topic).map_or(0.0, |it| it.sent);
             figures.entry(group.clone()).or_default().sent += sent;
             for subject in [Subject::Cluster, topic, group] {
@@ -116,25 +132,31 @@ impl History {
                 sum.lag += lag_of(it);
             }
         }
-        self.counts = Some((at_ms, counts));
-        if before.is_some() {
+        let is_complete = is_whole && before.is_complete;
+        if is_complete {
             figures.retain(|_, it| *it != Figures::default());
-            self.push(at_ms, figures);
+        } else {
+            // A group may also read topics of which nothing was heard.
+            figures.retain(|subject, _| {
+                matches!(subject, Subject::Topic(_)) && !unknown.contains(subject)
+            });
         }
+        self.push(at_ms, figures, is_complete);
     }
 
-    fn push(&mut self, at_ms: u64, figures: BTreeMap<Subject, Figures>) {
+    fn push(&mut self, at_ms: u64, figures: BTreeMap<Subject, Figures>, is_complete: bool) {
+        self.is_latest_complete = is_complete;
         let mut ranked = Vec::from_iter(&figures);
         ranked.sort_by_key(|(subject, it)| {
             Reverse((**subject == Subject::Cluster, it.lag + (it.sent + it.delivered) as u64))
         });
         let kept = ranked.iter().take(MAX_SUBJECTS).map(|&(subject, it)| (subject.clone(), *it));
-        let is_complete = ranked.len() <= MAX_SUBJECTS;
+        let is_complete = is_complete && ranked.len() <= MAX_SUBJECTS;
         self.samples.push_back(Sample { at_ms, figures: kept.collect(), is_complete });
         while self.samples.len() > MAX_SAMPLES || self.samples[0].at_ms + SPAN_MS < at_ms {
             self.samples.pop_front();
         }
-        self.latest = Some(figures);
+        self.latest = figures;
     }
 
     /// The subject's points, the oldest first, and everything's newest figures.
@@ -147,7 +169,8 @@ impl History {
             Some(json!({ "at_ms": at_ms, "sent": sent, "delivered": delivered, "lag": lag }))
         };
         let points = Vec::from_iter(self.samples.iter().filter_map(point));
-        json!({ "points": points, "latest": self.latest.as_ref().map(Vec::from_iter) })
+        let latest = Vec::from_iter(&self.latest);
+        json!({ "points": points, "latest": latest, "is_complete": self.is_latest_complete })
     }
 }
 
@@ -185,6 +208,25 @@ mod tests {
             assert_eq!(history.report(&subject)["points"], expected, "{subject:?}");
         }
         assert_eq!(history.report(&Subject::Topic("idle".into()))["points"][0]["sent"], 0.0);
+    }
+
+    #[test]
+    fn an_outage_leaves_only_the_rates_of_topics_that_are_whole() {
+        let mut history = History::default();
+        history.add(1000, measured([("t0".into(), 100), ("spread".into(), 900)], 0));
+        let mut partial = measured([("t0".into(), 110), ("spread".into(), 400)], 0);
+        (partial.topics[1].partial, partial.missing) = (true, vec!["g2".into()]);
+        history.add(2000, partial);
+        for (at_ms, count) in [(3000, 905), (4000, 907)] {
+            history.add(at_ms, measured([("t0".into(), 110), ("spread".into(), count)], 0));
+        }
+        let rates = |subject| {
+            let points = history.report(&subject)["points"].take();
+            Vec::from_iter(points.as_array().unwrap().iter().map(|it| it["sent"].as_f64().unwrap()))
+        };
+        assert_eq!(rates(Subject::Topic("t0".into())), [10.0, 0.0, 0.0]);
+        assert_eq!(rates(Subject::Topic("spread".into())), [2.0]);
+        assert_eq!(rates(Subject::Cluster), [2.0]);
     }
 
     #[test]
