@@ -143,8 +143,8 @@ final class Refusals {
       var forward = with(ForwardMessageToDeadLetterQueueRequest.newBuilder(), names).setReceiptHandle(handle).build();
       var forwarded = raw.call(RpcClient::forwardMessageToDeadLetterQueue, forward);
       scene.see("dead letter" + key, forwarded.getStatus().getCodeValue());
-      var end = with(EndTransactionRequest.newBuilder(), "message_id: 'id' resolution: COMMIT").setTransactionId(handle);
-      end.getTopicBuilder().setName(scene.topic);
+      var end = with(EndTransactionRequest.newBuilder(), "message_id: 'id' resolution: COMMIT");
+      end.setTransactionId(handle).getTopicBuilder().setName(scene.topic);
       scene.see("commit" + key, raw.call(RpcClient::endTransaction, end.build()).getStatus().getCodeValue());
     }
     scene.see("ack of nothing", raw.ack(scene.topic, scene.group).getStatus().getCodeValue());
