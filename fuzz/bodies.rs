@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 use gimbal_proto::body::expand;
-use gimbal_proto::limits::MAX_BODY_BYTES;
+use gimbal_proto::limits::MAX_EXPANDED_BYTES;
 use gimbal_proto::v1::Codec;
 
 const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Zlib, Codec::Lz4, Codec::Zstd];
@@ -17,7 +17,7 @@ fn check(input: &[u8]) {
     let Some((choice, compressed)) = input.split_first() else { return };
     let codec = CODECS[usize::from(*choice) % CODECS.len()];
     match expand(&Bytes::copy_from_slice(compressed), codec) {
-        Ok(body) => assert!((1..=MAX_BODY_BYTES).contains(&body.len())),
+        Ok(body) => assert!((1..=MAX_EXPANDED_BYTES).contains(&body.len())),
         Err(failure) => {
             let text = failure.message;
             assert!(text.len() < 600 && !text.contains(char::is_control), "{text:?}");

@@ -15,7 +15,7 @@ use expression::Expression;
 
 use crate::{effort, mark};
 
-const MAX_TEXT_BYTES: usize = 16 << 10;
+const MAX_TEXT_BYTES: usize = 64 << 10;
 
 /// A filter that has been parsed. Matching allocates nothing.
 #[derive(Clone, Debug)]
@@ -103,24 +103,17 @@ fn parse_tags(text: &str) -> Result<Rule, FilterError> {
         return Ok(Rule::All);
     }
     let mut marks = Vec::new();
-    let mut offset = 0;
     for piece in text.split("||") {
-        match piece.trim_matches(is_blank) {
-            "" => {}
-            "*" => {
-                let star = offset + piece.len() - piece.trim_start_matches(is_blank).len();
-                let error = FilterError::unexpected(text, star..star + 1, "a tag");
-                return Err(error.hint("write `*` alone for every message, or list only tags"));
-            }
-            tag => marks.push(mark(tag)),
-        }
-        offset += piece.len() + "||".len();
+        // RocketMQ trims only ASCII, so there a tag may begin or end with a no-break space.
+        let tags = [piece.trim_matches(is_blank), piece.trim_matches(|it| it <= ' ')];
+        marks.extend(tags.into_iter().filter(|tag| !tag.is_empty()).map(mark));
     }
     if marks.is_empty() {
         let error = FilterError::unexpected(text, 0..text.len(), "at least one tag");
         return Err(error.hint("write `a || b` for two tags, or `*` for every message"));
     }
     marks.sort_unstable();
+    marks.dedup();
     Ok(Rule::Tags(marks))
 }
 

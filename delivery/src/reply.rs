@@ -131,6 +131,12 @@ pub enum Receipt {
         ticket: Ticket,
         due_ms: u64,
     },
+    /// A delayed message, with its spot.
+    Scheduled {
+        ticket: Ticket,
+        due_ms: u64,
+        spot: Spot,
+    },
 }
 
 /// A record that carries a message.
@@ -159,6 +165,8 @@ pub struct Undecided {
     pub checks: u32,
     pub exhausted: bool,
     pub stored: Stored,
+    /// Only in a check-back.
+    pub spot: Option<Spot>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

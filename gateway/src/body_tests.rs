@@ -4,7 +4,7 @@ use bytes::Bytes;
 use flate2::Compression;
 use flate2::read::{GzEncoder, ZlibEncoder};
 use gimbal_proto::body::expand;
-use gimbal_proto::limits::MAX_BODY_BYTES;
+use gimbal_proto::limits::MAX_EXPANDED_BYTES;
 use gimbal_proto::v1::{Code, Codec};
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
@@ -26,11 +26,14 @@ fn compress(body: &[u8], codec: Codec) -> Bytes {
 }
 
 #[test]
-fn expansion_stops_at_the_body_limit() {
+fn expansion_stops_at_its_limit() {
     for codec in [Codec::Gzip, Codec::Zlib, Codec::Lz4, Codec::Zstd] {
         let length = |body: Bytes| expand(&body, codec).map(|it| it.len()).map_err(|it| it.code());
-        assert_eq!(length(compress(&vec![0; MAX_BODY_BYTES], codec)), Ok(MAX_BODY_BYTES));
-        assert_eq!(length(compress(&vec![0; MAX_BODY_BYTES + 1], codec)), Err(Code::BodyTooLarge));
+        assert_eq!(length(compress(&vec![0; MAX_EXPANDED_BYTES], codec)), Ok(MAX_EXPANDED_BYTES));
+        assert_eq!(
+            length(compress(&vec![0; MAX_EXPANDED_BYTES + 1], codec)),
+            Err(Code::BodyTooLarge)
+        );
         assert_eq!(length(compress(b"", codec)), Err(Code::BodyEmpty));
         assert_eq!(length("not compressed".into()), Err(Code::Corrupt));
     }

@@ -2,20 +2,25 @@
 //! rules. No request depends on an earlier one, so any node serves a client that has just moved to it.
 
 mod admin;
+mod assignment;
 mod call;
 mod codes;
 mod connection;
+mod delays;
 mod groups;
 mod lookup;
 mod offsets;
+mod properties;
 mod proxy;
 mod pull;
 mod quirks;
 mod record;
+mod repeats;
 mod replies;
 mod route;
 mod send;
 mod session;
+mod settings;
 mod transactions;
 mod unheard;
 mod wire;
@@ -53,6 +58,7 @@ fn start(session: &Arc<Session>, frame: Frame, arrival: Arrival) -> Started {
         request::SEND | request::SEND_COMPACT | request::SEND_BATCH => send::send(call),
         request::SEND_REPLY | request::SEND_REPLY_COMPACT => send::reply(call),
         request::END_TRANSACTION => transactions::end(call),
+        request::RECALL => delays::recall(call),
 
         request::PULL | request::LITE_PULL => pull::pull(call),
         request::SEND_BACK => pull::send_back(call),
@@ -64,6 +70,7 @@ fn start(session: &Arc<Session>, frame: Frame, arrival: Arrival) -> Started {
         request::HEARTBEAT => groups::heartbeat(call),
         request::UNREGISTER => groups::unregister(call),
         request::CONSUMER_LIST => groups::consumer_list(call),
+        request::ASSIGNMENT => assignment::assign(call),
         request::CHECK_FILTER => groups::check_filter(call),
         request::LOCK | request::UNLOCK => groups::lock_or_unlock(call),
 
@@ -71,8 +78,11 @@ fn start(session: &Arc<Session>, frame: Frame, arrival: Arrival) -> Started {
         request::QUERY => lookup::query(call),
         request::CLUSTER_INFO => route::cluster(call),
         request::TOPIC_LIST => admin::topics(call),
-        request::UPDATE_TOPIC => admin::update_topic(call),
-        request::UPDATE_GROUP => admin::update_group(call),
+        request::UPDATE_TOPIC => settings::update_topic(call),
+        request::PUT_VALUE | request::DELETE_VALUE => settings::change_value(call),
+        request::DELETE_TOPIC | request::DELETE_ROUTE => settings::delete_topic(call),
+        request::UPDATE_GROUP => settings::update_group(call),
+        request::DELETE_GROUP => settings::delete_group(call),
         request::TOPIC_STATUS => admin::topic_status(call),
         request::TOPIC_READERS => admin::topic_readers(call),
         request::RUNTIME_INFO => admin::runtime_info(call),

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use ruzstd::decoding::StreamingDecoder;
 
-use crate::limits::MAX_BODY_BYTES;
+use crate::limits::MAX_EXPANDED_BYTES;
 use crate::v1::{Code, Codec, Failure};
 
 /// Zstandard's levels up to 19 need no more.
@@ -30,12 +30,12 @@ pub fn expand(body: &Bytes, codec: Codec) -> Result<Bytes, Failure> {
 
 fn read_bounded(decoder: impl Read) -> Result<Bytes, Failure> {
     let mut body = Vec::new();
-    match decoder.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut body).map_err(corrupt)? {
+    match decoder.take(MAX_EXPANDED_BYTES as u64 + 1).read_to_end(&mut body).map_err(corrupt)? {
         0 => Err(Failure::new(Code::BodyEmpty, "the body expands to nothing: fill it")),
-        1..=MAX_BODY_BYTES => Ok(body.into()),
+        1..=MAX_EXPANDED_BYTES => Ok(body.into()),
         _ => Err(Failure::new(
             Code::BodyTooLarge,
-            format!("the body expands to over {} MiB: split it", MAX_BODY_BYTES >> 20),
+            format!("the body expands to over {} MiB: split it", MAX_EXPANDED_BYTES >> 20),
         )),
     }
 }

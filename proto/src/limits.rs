@@ -1,9 +1,14 @@
 //! Limits that a client can meet. `docs/limits.md` lists them for users.
 
 pub const MAX_BODY_BYTES: usize = 4 << 20;
-/// Tag, keys and properties together.
+/// A compressed body once it is expanded. With a reply's other messages it still fits a classic frame.
+pub const MAX_EXPANDED_BYTES: usize = 14 << 20;
+/// Tag, keys and properties together, as in RocketMQ's proxy.
 pub const MAX_PROPERTY_BYTES: usize = 16 << 10;
 pub const MAX_PROPERTIES: usize = 128;
+/// What a classic send has instead of those two, with its id and separators. It is more than RocketMQ
+/// takes, and leaves a record room for the names of the fields.
+pub const MAX_CLASSIC_PROPERTY_BYTES: usize = 32_700;
 pub const MAX_MESSAGE_ID_BYTES: usize = 256;
 pub const MAX_MESSAGE_GROUP_BYTES: usize = 256;
 pub const MAX_TOPIC_NAME_BYTES: usize = 127;
@@ -12,6 +17,8 @@ pub const MAX_GROUP_NAME_BYTES: usize = 120;
 
 /// Messages in one send, and handles in one acknowledgement.
 pub const MAX_BATCH_MESSAGES: usize = 10_000;
+/// More than a batch of 4 MiB, which is RocketMQ's limit, can hold.
+pub const MAX_CLASSIC_BATCH_MESSAGES: usize = 200_000;
 /// The encoded messages of one send.
 pub const MAX_SEND_BYTES: usize = 16 << 20;
 /// One gRPC message, in either direction.
@@ -30,11 +37,12 @@ pub const MAX_CONSUMER_GROUPS: usize = 10_000;
 
 pub const MAX_CLIENT_ID_BYTES: usize = 512;
 pub const MAX_DELAY_MS: u64 = 366 * 24 * 60 * 60 * 1000;
-pub const MAX_FIRST_CHECK_MS: u64 = 60 * 60 * 1000;
+pub const MAX_FIRST_CHECK_MS: u64 = 3 * 24 * 60 * 60 * 1000;
 /// Dead letters in one purge or redrive.
 pub const MAX_REMOVED_DEAD_LETTERS: usize = 1000;
 
-pub const MAX_ATTEMPTS: u32 = 10_000;
+/// The most that RocketMQ's clients can be told.
+pub const MAX_ATTEMPTS: u32 = i32::MAX as u32;
 pub const MAX_RETRY_DELAYS: usize = 64;
 pub const MAX_RETRY_DELAY_MS: u64 = 7 * 24 * 60 * 60 * 1000;
 

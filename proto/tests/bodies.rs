@@ -7,7 +7,7 @@ use bytes::Bytes;
 use flate2::Compression;
 use flate2::read::{GzEncoder, ZlibEncoder};
 use gimbal_proto::body::expand;
-use gimbal_proto::limits::MAX_BODY_BYTES;
+use gimbal_proto::limits::MAX_EXPANDED_BYTES;
 use gimbal_proto::v1::{Code, Codec};
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use peak_alloc::PeakAlloc;
@@ -69,7 +69,7 @@ fn a_damaged_body_expands_within_the_limit_or_is_refused() {
             let (body, memory) = measure(&damaged, codec);
             assert!(memory < MAX_MEMORY, "{codec:?} took {memory} bytes in round {round}");
             match body {
-                Ok(body) => assert!((1..=MAX_BODY_BYTES).contains(&body.len())),
+                Ok(body) => assert!((1..=MAX_EXPANDED_BYTES).contains(&body.len())),
                 Err(_) => refused += 1,
             }
         }

@@ -12,6 +12,8 @@ pub enum Need<'a> {
         topic: &'a str,
         group: &'a str,
     },
+    /// To consume this topic, in whichever group.
+    Read(&'a str),
     /// To send to this topic, or to consume it.
     Topic(&'a str),
     Group(&'a str),
@@ -41,7 +43,7 @@ impl Rights {
                 Err("see this; use a key with `monitor = true` or `admin = true`".into())
             }
             Need::Send(topic) if !has_topic(&self.send, topic) => lacks("send to", topic, "send"),
-            Need::Consume { topic, .. } if !has_topic(&self.consume, topic) => {
+            Need::Consume { topic, .. } | Need::Read(topic) if !has_topic(&self.consume, topic) => {
                 lacks("consume", topic, "consume")
             }
             Need::Consume { group, .. } | Need::Group(group)
@@ -58,6 +60,7 @@ impl Rights {
             | Need::Monitor
             | Need::Send(_)
             | Need::Consume { .. }
+            | Need::Read(_)
             | Need::Topic(_)
             | Need::Group(_) => Ok(()),
         }

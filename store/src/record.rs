@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Position};
+use crate::{Epoch, Position, Spot};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
@@ -530,6 +530,8 @@ pub struct Origin {
     pub slot: Slot,
     pub attempts: u32,
     pub reason: Reason,
+    /// Of the message as it was first delivered. Without it, the message's id stands for it.
+    pub first: Option<Spot>,
 }
 
 /// A message that is stored, and has no place in a queue yet.

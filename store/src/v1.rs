@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::index::{self, Stamps};
 use crate::record::{
     self, ClientKey, Consumption, CrewChange, Digest, Fingerprint, GroupId, Marks, Naming,
-    OnExhausted, Origin, Placed, Policy, QueueId, SendId, Slot, Start, SubscriptionId, Ticket,
+    OnExhausted, Placed, Policy, QueueId, Reason, SendId, Slot, Start, SubscriptionId, Ticket,
     TopicId,
 };
 use crate::{Entry, EpochStart, Position};
@@ -49,6 +49,15 @@ enum Cause {
     Committed { ticket: Ticket },
     DeadLettered(Origin),
     Retried(Origin),
+}
+
+#[derive(Deserialize)]
+struct Origin {
+    subscription: SubscriptionId,
+    topic_name: String,
+    slot: Slot,
+    attempts: u32,
+    reason: Reason,
 }
 
 #[derive(Deserialize)]
@@ -169,9 +178,15 @@ impl From<Cause> for record::Cause {
             Cause::Sent { fingerprint, early } => Self::Sent { send: send_id(fingerprint), early },
             Cause::Due { ticket, due_ms } => Self::Due { ticket, due_ms },
             Cause::Committed { ticket } => Self::Committed { ticket },
-            Cause::DeadLettered(origin) => Self::DeadLettered(origin),
-            Cause::Retried(origin) => Self::Retried(origin),
+            Cause::DeadLettered(origin) => Self::DeadLettered(origin.into()),
+            Cause::Retried(origin) => Self::Retried(origin.into()),
         }
+    }
+}
+
+impl From<Origin> for record::Origin {
+    fn from(Origin { subscription, topic_name, slot, attempts, reason }: Origin) -> Self {
+        Self { subscription, topic_name, slot, attempts, reason, first: None }
     }
 }
 

@@ -37,6 +37,7 @@ pub type Outcome<T> = BoxFuture<'static, Result<T, Failure>>;
 pub struct Classic(Arc<Calls>);
 
 /// A message in its queue.
+#[derive(Default)]
 pub struct Located {
     /// An encoded `gimbal.v1.Message`.
     pub message: Bytes,
@@ -46,6 +47,8 @@ pub struct Located {
     pub stored_at_ms: u64,
     /// Of a retry or a dead letter.
     pub origin: Option<Origin>,
+    /// The `classic_offset` of the message that such a one is a copy of.
+    pub first_offset: Option<u64>,
     /// How often its group has failed it, unless that is what its producer says.
     pub failures: Option<u32>,
 }
@@ -144,7 +147,7 @@ fn located(
     replica_group: &str,
     view: &ClusterView,
 ) -> Result<Located, Failure> {
-    let Published { content, queue, offset, stored_ms, origin } =
+    let Published { content, queue, offset, stored_ms, origin, first } =
         Published::read(stored, replica_group, view)?;
     Ok(Located {
         message: content,
@@ -152,6 +155,7 @@ fn located(
         offset,
         classic_offset: Locator::of_record(view, replica_group, *spot).encode(),
         stored_at_ms: stored_ms,
+        first_offset: first.map(|spot| Locator::of_record(view, replica_group, spot).encode()),
         failures: origin.as_ref().map(|origin| origin.attempts),
         origin,
     })

@@ -6,10 +6,13 @@ use futures_util::FutureExt;
 use gimbal_delivery::{self as delivery, Outgoing, Receipt, TopicRequest, mark};
 use gimbal_proto::body;
 use gimbal_proto::limits::{
-    MAX_BATCH_MESSAGES, MAX_BODY_BYTES, MAX_DELAY_MS, MAX_FIRST_CHECK_MS, MAX_MESSAGE_GROUP_BYTES,
-    MAX_MESSAGE_ID_BYTES, MAX_PROPERTIES, MAX_PROPERTY_BYTES, MAX_SEND_BYTES,
+    MAX_BATCH_MESSAGES, MAX_BODY_BYTES, MAX_CLASSIC_BATCH_MESSAGES, MAX_CLASSIC_PROPERTY_BYTES,
+    MAX_DELAY_MS, MAX_FIRST_CHECK_MS, MAX_MESSAGE_GROUP_BYTES, MAX_MESSAGE_ID_BYTES,
+    MAX_PROPERTIES, MAX_PROPERTY_BYTES, MAX_SEND_BYTES,
 };
-use gimbal_proto::v1::{self, Code, Failure, Half, Message, Publish, Reply, SendReceipt, Sent};
+use gimbal_proto::v1::{
+    self, Code, Failure, Half, Message, Property, Publish, Reply, SendReceipt, Sent,
+};
 use gimbal_store::record::{Fingerprint, Marks, Slot};
 use prost::Message as _;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
@@ -25,6 +28,10 @@ use crate::clock::unix_ms;
 
 /// Everything in a message but its body, which is far more than its other limits add up to.
 const MAX_ENVELOPE_BYTES: usize = 64 << 10;
+const MAX_CLASSIC_ENVELOPE_BYTES: usize = 128 << 10;
+/// In a classic record's properties.
+const END_OF_NAME: char = '\u{1}';
+const END_OF_VALUE: char = '\u{2}';
 
 impl Calls {
     pub(super) fn send(
@@ -37,8 +44,9 @@ impl Calls {
         let half = half.map(half_of).transpose()?;
         let (count, bytes) = (contents.len(), contents.iter().map(Bytes::len).sum::<usize>());
         let mut preparer = Preparer::new(&topic, half.is_some(), classic_queue.is_some());
-        let mut messages = Vec::with_capacity(count.min(MAX_BATCH_MESSAGES));
-        for (index, content) in contents.into_iter().take(MAX_BATCH_MESSAGES).enumerate() {
+        let max_count = classic_queue.map_or(MAX_BATCH_MESSAGES, |_| MAX_CLASSIC_BATCH_MESSAGES);
+        let mut messages = Vec::with_capacity(count.min(max_count));
+        for (index, content) in contents.into_iter().take(max_count).enumerate() {
             let prepared = preparer.prepare(content).map_err(|failure| match count {
                 1 => failure,
                 _ => Failure::new(
@@ -51,10 +59,10 @@ impl Calls {
         if count == 0 {
             return Err(Failure::new(Code::BadRequest, "a send has no message; give it 1 or more"));
         }
-        if count > MAX_BATCH_MESSAGES || bytes > MAX_SEND_BYTES {
+        if count > max_count || bytes > MAX_SEND_BYTES {
             let problem = format!(
                 "a send has {count} messages of {bytes} bytes in all, and may have \
-                 {MAX_BATCH_MESSAGES} of {MAX_SEND_BYTES}; split it"
+                 {max_count} of {MAX_SEND_BYTES}; split it"
             );
             return Err(Failure::new(Code::RequestTooLarge, problem));
         }
@@ -127,13 +135,19 @@ fn send_to(
             recall_handle: codec.recall_handle(ticket, *due_ms, *born_ms, id),
             ..blank()
         },
-        (Receipt::Delayed { ticket, due_ms }, Some((_, born_ms, id))) => SendReceipt {
+        (
+            Receipt::Delayed { ticket, due_ms } | Receipt::Scheduled { ticket, due_ms, .. },
+            Some((_, born_ms, id)),
+        ) => SendReceipt {
             recall_handle: codec.recall_handle(ticket, due_ms, *born_ms, id),
             ..blank()
         },
-        (Receipt::Withheld(ticket) | Receipt::Delayed { ticket, .. }, None) => {
-            SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank() }
-        }
+        (
+            Receipt::Withheld(ticket)
+            | Receipt::Delayed { ticket, .. }
+            | Receipt::Scheduled { ticket, .. },
+            None,
+        ) => SendReceipt { transaction_id: codec.transaction_id(ticket), ..blank() },
     };
     let send = TopicRequest::Send { messages, half, sequence, created: parts.created, spot: false };
     let asked = parts.ask_topic(part, send);
@@ -151,6 +165,12 @@ fn send_to_queue(
     let queue = u32::try_from(queue).unwrap_or((messages[0].mark % u64::from(count)) as u32);
     let (index, spread) = (queue / parts.queues, (queue % parts.queues) as u16);
     let part = parts.all.get(index as usize).ok_or_else(|| no_such_queue(count))?;
+    // A classic reply has room for one recall handle.
+    let delayed = match &messages[..] {
+        [only] => only.delayed_id.clone().map(|id| (only.outgoing.born_ms, id)),
+        _ => None,
+    };
+    let codec = Codec::for_topic(part.replica_group(), &parts.topic);
     let messages = messages.into_iter().map(|it| Outgoing { spread, ..it.outgoing }).collect();
     let (numbering, number) = (part.numbering, part.number);
     let nowhere = Locator::Withheld { topic_created: parts.created, part: index };
@@ -161,8 +181,21 @@ fn send_to_queue(
             Receipt::Queued(slot) => placed(slot, nowhere),
             Receipt::Withheld(ticket) => (queue, half.map_or(0, |_| ticket.0), nowhere),
             Receipt::Delayed { .. } => (queue, 0, nowhere),
+            Receipt::Scheduled { spot, .. } => (queue, 0, Locator::Record { number, spot }),
         };
-        SendReceipt { queue, offset, classic_offset: locator.encode(), ..SendReceipt::default() }
+        let recall_handle = match (receipt, &delayed) {
+            (Receipt::Scheduled { ticket, due_ms, .. }, Some((born_ms, id))) => {
+                codec.recall_handle(ticket, due_ms, *born_ms, id)
+            }
+            _ => String::new(),
+        };
+        SendReceipt {
+            queue,
+            offset,
+            classic_offset: locator.encode(),
+            recall_handle,
+            ..SendReceipt::default()
+        }
     };
     let send = TopicRequest::Send { messages, half, sequence, created: parts.created, spot: true };
     let sent = parts.ask_topic(part, send).map(move |reply| {
@@ -205,7 +238,7 @@ fn half_of(Half { client_id, first_check_ms, by_group }: Half) -> Result<deliver
     if first_check_ms > MAX_FIRST_CHECK_MS {
         return Err(Failure::new(
             Code::BadRequest,
-            "a transaction's first check is at most an hour away; give less",
+            "a transaction's first check is at most 3 days away; give less",
         ));
     }
     Ok(delivery::Half {
@@ -230,13 +263,20 @@ impl<'a> Preparer<'a> {
     }
 
     fn prepare(&mut self, content: Bytes) -> Result<Prepared, Failure> {
-        let message = decode(&content)?;
+        let envelope =
+            if self.is_classic { MAX_CLASSIC_ENVELOPE_BYTES } else { MAX_ENVELOPE_BYTES };
+        let message = decode(&content, envelope)?;
         // Go's replies have no body, and RocketMQ takes them.
         if !(self.is_classic && message.body.is_empty()) {
             check_body(&message.body)?;
         }
         self.check_compressed(&message)?;
-        check_envelope(&message)?;
+        check_identity(&message)?;
+        if self.is_classic {
+            check_classic_properties(&message)
+        } else {
+            check_properties(&message)
+        }?;
         self.check_delay(&message)?;
         let marks = Marks { key: mark(&message.message_group), tag: mark(&message.tag) };
         let mark = if marks.key == 0 { mark(&message.id) } else { marks.key };
@@ -317,6 +357,9 @@ impl<'a> Preparer<'a> {
             scratch.put_u32_le(text.len() as u32);
             scratch.put_slice(text.as_bytes());
         }
+        if message.repeat != 0 {
+            scratch.put_u64_le(message.repeat);
+        }
         xxh3_128(scratch).to_le_bytes()
     }
 }
@@ -328,16 +371,16 @@ struct BodyOnly {
     body: Bytes,
 }
 
-fn decode(content: &Bytes) -> Result<Message, Failure> {
+fn decode(content: &Bytes, max_envelope_bytes: usize) -> Result<Message, Failure> {
     let unreadable = |error| {
         Failure::new(
             Code::BadRequest,
             format!("the message cannot be read ({error}); encode a gimbal.v1.Message"),
         )
     };
-    if content.len() > MAX_ENVELOPE_BYTES
+    if content.len() > max_envelope_bytes
         && content.len() - BodyOnly::decode(content.clone()).map_err(unreadable)?.body.len()
-            > MAX_ENVELOPE_BYTES
+            > max_envelope_bytes
     {
         return Err(envelope_too_large());
     }
@@ -357,7 +400,7 @@ fn check_body(body: &[u8]) -> Result<(), Failure> {
     }
 }
 
-fn check_envelope(message: &Message) -> Result<(), Failure> {
+fn check_identity(message: &Message) -> Result<(), Failure> {
     check_text(&message.id, "the message id", Code::IllegalMessageId)?;
     if message.id.len() > MAX_MESSAGE_ID_BYTES {
         let problem =
@@ -372,6 +415,36 @@ fn check_envelope(message: &Message) -> Result<(), Failure> {
             format!("the message group is longer than {MAX_MESSAGE_GROUP_BYTES} bytes; shorten it");
         return Err(Failure::new(Code::IllegalMessageGroup, problem));
     }
+    Ok(())
+}
+
+/// RocketMQ takes from a classic producer whatever its protocol can carry.
+fn check_classic_properties(message: &Message) -> Result<(), Failure> {
+    let mut bytes = message.id.len() + message.tag.len() + message.message_group.len();
+    let mut has_separator = message.tag.contains(END_OF_VALUE);
+    for key in &message.keys {
+        bytes += key.len() + 1;
+        has_separator |= key.contains(END_OF_VALUE);
+    }
+    for Property { name, value } in &message.properties {
+        bytes += name.len() + value.len() + 2;
+        has_separator |= name.contains([END_OF_NAME, END_OF_VALUE]) || value.contains(END_OF_VALUE);
+    }
+    if has_separator {
+        let problem = "the characters U+0001 and U+0002 separate properties; leave them out";
+        return Err(Failure::new(Code::IllegalProperty, problem));
+    }
+    if bytes > MAX_CLASSIC_PROPERTY_BYTES {
+        let problem = format!(
+            "the properties have {bytes} bytes with the id, tag and keys, and the limit is \
+             {MAX_CLASSIC_PROPERTY_BYTES}; move some to the body"
+        );
+        return Err(Failure::new(Code::PropertiesTooLarge, problem));
+    }
+    Ok(())
+}
+
+fn check_properties(message: &Message) -> Result<(), Failure> {
     if !message.tag.is_empty() {
         check_text(&message.tag, "the tag", Code::IllegalTag)?;
     }
@@ -381,11 +454,13 @@ fn check_envelope(message: &Message) -> Result<(), Failure> {
             "the tag has a '|', which separates tags in a filter; leave it out",
         ));
     }
-    message.keys.iter().try_for_each(|key| check_text(key, "a key", Code::IllegalKey))?;
+    for key in message.keys.iter().filter(|key| !key.is_empty()) {
+        check_text(key, "a key", Code::IllegalKey)?;
+    }
     for property in &message.properties {
-        check_text(&property.name, "a property's name", Code::IllegalProperty)?;
-        if property.value.contains(char::is_control) {
-            let problem = "a property's value has a control character; escape it, or move the value to the body";
+        if property.name.contains(char::is_control) || property.value.contains(char::is_control) {
+            let problem =
+                "a property has a control character; escape it, or move the value to the body";
             return Err(Failure::new(Code::IllegalProperty, problem));
         }
     }
@@ -407,7 +482,10 @@ fn envelope_too_large() -> Failure {
 }
 
 fn check_text(text: &str, what: &str, code: Code) -> Result<(), Failure> {
-    if text.trim().is_empty() || text.contains(char::is_control) {
+    // To RocketMQ, a no-break space is not blank.
+    let is_blank =
+        |it: char| it.is_whitespace() && !['\u{a0}', '\u{2007}', '\u{202f}'].contains(&it);
+    if text.chars().all(is_blank) || text.contains(char::is_control) {
         return Err(Failure::new(
             code,
             format!("{what} is blank or has a control character; use printable text"),
@@ -418,8 +496,6 @@ fn check_text(text: &str, what: &str, code: Code) -> Result<(), Failure> {
 
 #[cfg(test)]
 mod tests {
-    use gimbal_proto::v1::Property;
-
     use super::*;
 
     fn property(name: &str, value: &str) -> Property {
@@ -448,6 +524,7 @@ mod tests {
             original
         );
         assert_ne!(prepared("t", |it| it.retry_count = 1), original);
+        assert_ne!(prepared("t", |it| it.repeat = 1), original);
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use gimbal_delivery::Stored;
 use gimbal_proto::v1::{self, ClusterView, Code, Exhaustion, Failure, Origin};
-use gimbal_store::StoredRecord;
 use gimbal_store::record::{Cause, Reason, Record};
+use gimbal_store::{Spot, StoredRecord};
 
 use super::parts::Numbering;
 use super::unexpected_reply;
@@ -17,6 +17,8 @@ pub(super) struct Published {
     pub stored_ms: u64,
     /// Of a dead letter or a classic retry.
     pub origin: Option<Origin>,
+    /// Of the message that such a one is a copy of.
+    pub first: Option<Spot>,
 }
 
 pub(super) fn read(stored: &Stored) -> Result<StoredRecord, Failure> {
@@ -30,13 +32,26 @@ pub(super) fn read(stored: &Stored) -> Result<StoredRecord, Failure> {
 
 impl Published {
     pub fn read(stored: &Stored, replica_group: &str, view: &ClusterView) -> Result<Self, Failure> {
-        let StoredRecord { record: Record::Published { slot, stored_ms, cause, .. }, content } =
-            read(stored)?
-        else {
-            return Err(unexpected_reply());
+        let StoredRecord { record, content } = read(stored)?;
+        let (slot, stored_ms, cause) = match record {
+            Record::Published { slot, stored_ms, cause, .. } => (slot, stored_ms, cause),
+            // An offset id can name a delayed or half message, which has no place yet.
+            _ if record.message_topic().is_some() => {
+                return Ok(Self {
+                    content,
+                    queue: 0,
+                    offset: 0,
+                    stored_ms: 0,
+                    origin: None,
+                    first: None,
+                });
+            }
+            _ => return Err(unexpected_reply()),
         };
+        let mut first = None;
         let origin = match cause {
             Cause::DeadLettered(origin) | Cause::Retried(origin) => {
+                first = origin.first;
                 let numbering = Numbering::of(view, &origin.topic_name, replica_group);
                 Some(Origin {
                     topic: origin.topic_name,
@@ -48,7 +63,7 @@ impl Published {
             }
             _ => None,
         };
-        Ok(Self { content, queue: slot.queue, offset: slot.offset, stored_ms, origin })
+        Ok(Self { content, queue: slot.queue, offset: slot.offset, stored_ms, origin, first })
     }
 }
 

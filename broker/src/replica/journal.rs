@@ -70,9 +70,14 @@ impl Journal for StoreJournal<'_> {
     fn attributes(&self, at: Location) -> Result<Attributes, Cold> {
         let ahead = at.position..self.store.committed().min(at.position + FILTER_READ_AHEAD_BYTES);
         let stored = self.read(at).inspect_err(|_| _ = self.store.warm(ahead))?;
-        let Message { tag, properties, .. } =
+        let Message { id, tag, keys, message_group, properties, .. } =
             Message::decode(stored.content).map_err(|_| self.damaged(at))?;
-        Ok(Attributes::new(tag, properties.into_iter().map(|it| (it.name, it.value)).collect()))
+        // Filters know these fields by the names of RocketMQ's properties.
+        let fields = [("UNIQ_KEY", id), ("KEYS", keys.join(" ")), ("__SHARDINGKEY", message_group)];
+        let fields = fields.into_iter().filter(|(_, value)| !value.is_empty());
+        let fields = fields.map(|(name, value)| (name.to_owned(), value));
+        let own = properties.into_iter().map(|it| (it.name, it.value));
+        Ok(Attributes::new(tag, own.chain(fields).collect()))
     }
 
     fn room(&self) -> Room {

@@ -129,7 +129,7 @@ fn a_group_keeps_its_settings_and_bad_ones_create_nothing() {
     let server = Server::standalone(&[]);
     for (flag, part) in [
         ("--max-attempts=0", "--max-attempts"),
-        ("--max-attempts=10001", "10000"),
+        ("--max-attempts=2147483648", "2147483647"),
         ("--retry-delays=5", "a unit"),
         ("--retry-delays=8d", "7 days"),
         ("--on-exhausted=drop", "retry-forever"),

@@ -47,25 +47,6 @@
         </dependency>
       </dependencies>
     </profile>
-    <!-- RocketMQ's own servers. -->
-    <profile>
-      <id>rocketmq</id>
-      <properties>
-        <sources>none</sources>
-      </properties>
-      <dependencies>
-        <dependency>
-          <groupId>org.apache.rocketmq</groupId>
-          <artifactId>rocketmq-namesrv</artifactId>
-          <version>5.5.1</version>
-        </dependency>
-        <dependency>
-          <groupId>org.apache.rocketmq</groupId>
-          <artifactId>rocketmq-proxy</artifactId>
-          <version>5.5.1</version>
-        </dependency>
-      </dependencies>
-    </profile>
   </profiles>
 
   <build>

@@ -53,9 +53,9 @@ const SENDS: &[Case<Message>] = &[
         delay(it, 1000);
         system(it).set_message_type(MessageType::Transaction);
     }),
-    ("first check in a day", 40000, |it| {
+    ("first check in a week", 40000, |it| {
         system(it).set_message_type(MessageType::Transaction);
-        system(it).orphaned_transaction_recovery_duration = seconds(86_400);
+        system(it).orphaned_transaction_recovery_duration = seconds(604_800);
     }),
     ("unknown type", 40014, |it| system(it).message_type = 99),
     ("priority", 50100, |it| {
@@ -80,9 +80,9 @@ const POLLS: &[Case<ReceiveMessageRequest>] = &[
     ("malformed filter", 40010, |it| filter(it, FilterType::Sql, "amount >".into())),
     ("empty SQL filter", 40010, |it| filter(it, FilterType::Sql, String::new())),
     ("long SQL filter", 40010, |it| {
-        filter(it, FilterType::Sql, format!("a = '{}'", "x".repeat(20_000)))
+        filter(it, FilterType::Sql, format!("a = '{}'", "x".repeat(70_000)))
     }),
-    ("long tag filter", 40010, |it| filter(it, FilterType::Tag, ["paid"; 5000].join("||"))),
+    ("long tag filter", 40010, |it| filter(it, FilterType::Tag, vec!["paid"; 12_000].join("||"))),
     ("deep filter", 40010, |it| {
         filter(it, FilterType::Sql, format!("{}a = 1{}", "(".repeat(5000), ")".repeat(5000)));
     }),

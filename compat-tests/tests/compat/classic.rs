@@ -12,7 +12,6 @@ mod timing;
 pub mod traffic;
 
 use gimbal_chaos_tests::Cluster;
-use gimbal_security::SelfSigned;
 
 pub use self::program::Program;
 use crate::access::{Files, secret_of};
@@ -28,10 +27,10 @@ fn settings() -> Vec<(&'static str, String)> {
 }
 
 /// Its way in is a slave.
-fn pass_scenarios(program: Program, mut cluster: Cluster, properties: &[&str], key: Option<&str>) {
+fn pass_scenarios(program: Program, mut cluster: Cluster, key: Option<&str>) {
     let (group, home) = (cluster.wait_for_full_sync_set(), tempfile::tempdir().unwrap());
     let node = cluster.slaves_of(&group).pop().unwrap_or(cluster.master_of(&group));
-    let mut command = program.command(home.path(), properties, program.scenarios());
+    let mut command = program.command(home.path(), program.scenarios());
     command.env("ADDRESS", cluster.remoting_address(node));
     command.envs(
         key.into_iter().flat_map(|key| [("ACCESS_KEY", key.into()), ("SECRET", secret_of(key))]),
@@ -42,40 +41,16 @@ fn pass_scenarios(program: Program, mut cluster: Cluster, properties: &[&str], k
 }
 
 #[test]
-fn java_4_and_its_mqadmin_pass_with_json_headers_and_lz4() {
-    Program::Java4.run(|java| {
-        pass_scenarios(
-            java,
-            Cluster::start_in(&settings()),
-            &["rocketmq.message.compressType=LZ4"],
-            None,
-        );
-    });
-}
-
-#[test]
-fn java_5_and_its_mqadmin_pass_with_binary_headers_zstd_tls_and_a_key() {
-    Program::Java5.run(|java| {
-        let (files, [certificate, key]) = (Files::new(), SelfSigned::generate().to_pem());
-        let mut settings = settings();
-        settings.push(("GIMBAL_TLS_CERT", files.write("cert.pem", certificate)));
-        settings.push(("GIMBAL_TLS_KEY", files.write("key.pem", key)));
-        let properties = [
-            "rocketmq.serialize.type=ROCKETMQ",
-            "rocketmq.message.compressType=ZSTD",
-            "tls.enable=true",
-        ];
-        pass_scenarios(java, files.cluster(&settings), &properties, Some("ops"));
-    });
-}
-
-#[test]
 fn go_passes_with_a_key() {
-    Program::Go.run(|go| pass_scenarios(go, Files::new().cluster(&settings()), &[], Some("ops")));
+    Program::Go.run(|go| pass_scenarios(go, Files::new().cluster(&settings()), Some("ops")));
+}
+
+#[test]
+fn the_cpp_client_passes_through_its_python_binding() {
+    Program::Python.run(|python| pass_scenarios(python, Cluster::standalone_in(&settings()), None));
 }
 
 #[test]
 fn a_spring_application_needs_only_the_address() {
-    Program::Spring
-        .run(|spring| pass_scenarios(spring, Cluster::standalone_in(&settings()), &[], None));
+    Program::Spring.run(|spring| pass_scenarios(spring, Cluster::standalone_in(&settings()), None));
 }

@@ -37,6 +37,16 @@ fn contents(path: &Path) -> Vec<u8> {
     paths.iter().flat_map(|path| contents(path)).collect()
 }
 
+/// Makes a virtual environment with these requirements.
+pub fn python(directory: &Path, requirements: &str) {
+    succeed(Command::new("python3").args(["-m", "venv"]).arg(directory));
+    succeed(
+        Command::new(directory.join("bin/python"))
+            .args(["-m", "pip", "install", "--quiet", "--requirement"])
+            .arg(source(requirements)),
+    );
+}
+
 /// For what Maven has `installed`. It keeps its files under `home`, and looks up no host names.
 pub fn java(installed: &Path, home: &Path) -> Command {
     fs::write(home.join("hosts"), "127.0.0.1 localhost\n").unwrap();

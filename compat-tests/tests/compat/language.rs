@@ -111,14 +111,7 @@ impl Language {
                     .arg(source("java/pom.xml"))
                     .arg(format!("-Doutput={}", directory.display())),
             ),
-            Self::Python => {
-                succeed(Command::new("python3").args(["-m", "venv"]).arg(directory));
-                succeed(
-                    Command::new(directory.join("bin/python"))
-                        .args(["-m", "pip", "install", "--quiet", "--requirement"])
-                        .arg(source("python/requirements.txt")),
-                );
-            }
+            Self::Python => install::python(directory, "python/requirements.txt"),
             Self::Go => succeed(
                 Command::new("go")
                     .args(["build", "-buildvcs=false", "-o"])

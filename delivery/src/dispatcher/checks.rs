@@ -190,7 +190,9 @@ impl Checks {
                 .entry(*caller)
                 .or_insert_with(|| (Page::new(MAX_CHECKS_PER_POLL), Vec::new()));
             if page.take(transaction.at) {
-                checks.push(reports::undecided(transaction, turn.state));
+                let spot = Some(turn.journal.spot(transaction.at));
+                checks
+                    .push(crate::Undecided { spot, ..reports::undecided(transaction, turn.state) });
             }
         }
         shares

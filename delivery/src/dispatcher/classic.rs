@@ -208,9 +208,28 @@ pub(super) fn bounds(
 }
 
 pub(super) fn view(spot: Spot, turn: &Turn<'_>) -> Result<Reply, Stop> {
-    let Named { topic, at, .. } = named(spot, turn)?.ok_or(Refusal::NoSuchMessage)?;
+    let (topic, at) = match named(spot, turn)? {
+        Some(Named { topic, at, .. }) => (topic, at),
+        None => withheld(spot, turn)?.ok_or(Refusal::NoSuchMessage)?,
+    };
     let name = turn.state.topics[topic].definition.name.clone();
     Ok(Reply::Classic(ClassicReply::Viewed(name, at.into())))
+}
+
+/// A delayed or half message, as it was sent. Whoever makes up such a record sees only their own bytes.
+fn withheld(spot: Spot, turn: &Turn<'_>) -> Result<Option<(TopicId, Location)>, Cold> {
+    let Some(at) = turn.journal.find(spot)? else { return Ok(None) };
+    let record = turn.journal.read(at)?.record;
+    let topic = record.message_topic().filter(|topic| turn.state.topics.items.contains_key(topic));
+    Ok(topic.filter(|_| !matches!(record, Record::Published { .. })).map(|topic| (topic, at)))
+}
+
+/// Of the message of which this record is a retry or a dead letter, or else its own.
+pub(super) fn first_spot(at: Location, turn: &Turn<'_>) -> Option<Spot> {
+    match turn.journal.read(at).ok()?.record {
+        Record::Published { cause: Cause::Retried(it) | Cause::DeadLettered(it), .. } => it.first,
+        _ => Some(turn.journal.spot(at)),
+    }
 }
 
 /// Only a record that its queue's index points at is believed.

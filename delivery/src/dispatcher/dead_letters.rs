@@ -27,8 +27,9 @@ pub(super) fn add(
         Reason::Expired | Reason::Skipped(_) => Room::Settling,
         Reason::Failed | Reason::GaveUp | Reason::NotAcknowledged => Room::Copies,
     };
-    let content = turn.read_to_copy(turn.state.subscriptions[&id].open[&slot].at, needed)?.content;
-    add_read(id, slot, reason, &content, turn);
+    let at = turn.state.subscriptions[&id].open[&slot].at;
+    let content = turn.read_to_copy(at, needed)?.content;
+    add_read(id, slot, reason, &content, super::classic::first_spot(at, turn), turn);
     Ok(())
 }
 
@@ -37,12 +38,14 @@ pub(super) fn add_read(
     slot: Slot,
     reason: Reason,
     content: &[u8],
+    first: Option<gimbal_store::Spot>,
     turn: &mut Turn<'_>,
 ) {
     let open = turn.state.subscriptions[&id].open[&slot];
     let topic = define_dead_letters(&turn.state.groups[id.group].definition.name.clone(), turn);
     let topic_name = turn.state.topics[id.topic].definition.name.clone();
-    let origin = Origin { subscription: id, topic_name, slot, attempts: open.attempt, reason };
+    let origin =
+        Origin { subscription: id, topic_name, slot, attempts: open.attempt, reason, first };
     publish(topic, 0, open.own_marks(), Cause::DeadLettered(origin), content, turn);
 }
 

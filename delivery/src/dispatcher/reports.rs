@@ -314,5 +314,6 @@ pub(super) fn undecided(transaction: &Transaction, state: &State) -> Undecided {
         checks,
         exhausted: stage == Stage::Exhausted,
         stored: at.into(),
+        spot: None,
     }
 }

@@ -67,7 +67,7 @@ impl Send<'_> {
                     let Outgoing { marks, spread, ref content, .. } = *message;
                     let cause = Cause::Sent { send, early: !(sync_acks && sync_flush) };
                     let slot = publish(self.topic, spread, marks, cause, content, turn);
-                    receipts.push(self.receipt(SendOutcome::Queued(slot), turn));
+                    receipts.push(self.receipt(message, SendOutcome::Queued(slot), turn));
                     continue;
                 }
                 None => self.withhold(message, send, wall_ms, settings, turn),
@@ -83,7 +83,7 @@ impl Send<'_> {
             };
             // Only a plain send is answered early.
             *must_commit = true;
-            receipts.push(self.receipt(outcome, turn));
+            receipts.push(self.receipt(message, outcome, turn));
         }
         let release =
             if *must_commit { Release::Committed } else { Release::Send { sync_acks, sync_flush } };
@@ -174,11 +174,19 @@ impl Send<'_> {
         }
     }
 
-    fn receipt(&self, outcome: SendOutcome, turn: &Turn<'_>) -> Receipt {
+    fn receipt(&self, message: &Outgoing, outcome: SendOutcome, turn: &Turn<'_>) -> Receipt {
+        let scheduled = |ticket, due_ms| {
+            let timer = turn.state.timers.get(due_ms, ticket).filter(|_| self.spot)?;
+            Some(Receipt::Scheduled { ticket, due_ms, spot: turn.journal.spot(timer.at) })
+        };
         let slot = match outcome {
             SendOutcome::Queued(slot) => slot,
-            SendOutcome::Withheld(ticket) => return Receipt::Withheld(ticket),
-            SendOutcome::Delayed { ticket, due_ms } => return Receipt::Delayed { ticket, due_ms },
+            SendOutcome::Withheld(ticket) => {
+                return scheduled(ticket, message.due_ms).unwrap_or(Receipt::Withheld(ticket));
+            }
+            SendOutcome::Delayed { ticket, due_ms } => {
+                return scheduled(ticket, due_ms).unwrap_or(Receipt::Delayed { ticket, due_ms });
+            }
         };
         // A repeat goes without its spot, rather than wait for an index on disk.
         if self.spot

@@ -23,7 +23,10 @@ pub(super) type Truth = Result<Option<bool>, NotANumber>;
 impl Value<'_> {
     pub fn equals(self, other: Self) -> Truth {
         Ok(Some(match (self, other) {
-            (Self::Null, _) | (_, Self::Null) => return Ok(None),
+            // As in RocketMQ, and unlike SQL, only a missing left side is unknown.
+            (Self::Null, Self::Null) => true,
+            (Self::Null, _) => return Ok(None),
+            (_, Self::Null) => false,
             (Self::Text(left), Self::Text(right)) => left == right,
             (Self::Boolean(left), Self::Boolean(right)) => left == right,
             (Self::Boolean(flag), Self::Text(text)) | (Self::Text(text), Self::Boolean(flag)) => {

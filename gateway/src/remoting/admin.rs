@@ -1,15 +1,11 @@
-//! The requests behind `mqadmin`'s everyday commands.
+//! The requests behind `mqadmin`'s reports, and its reset.
 
 use futures_util::future::try_join_all;
 use gimbal_broker::classic::{Beginning, FilterText, Queue, RETRY_PREFIX, Style};
 use gimbal_proto::v1::reset::To;
 use gimbal_proto::v1::start::At;
-use gimbal_proto::v1::{
-    Code, ConsumerGroup, Empty, ListGroups, Named, Order, QueueOffset, Reply, Request, Reset,
-    Start, Topic,
-};
+use gimbal_proto::v1::{Empty, ListGroups, Named, QueueOffset, Reply, Request, Reset, Start};
 use gimbal_security::Need;
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::call::{Call, Refusal, Started, at_once, later, success};
@@ -18,76 +14,22 @@ use super::groups::NamedQueue;
 use super::quirks::{HOLD, VERSION};
 use super::wire::Frame;
 
-const READ_AND_WRITE: u32 = 6;
-
 /// `mqadmin` finds the groups by their retry topics.
 pub fn topics(call: Call) -> Started {
-    let groups = call.ask(Request::ListGroups(ListGroups::default()));
     later(async move {
-        let Reply::Groups(listed) = groups.await? else { return Err(Refusal::unexpected_reply()) };
+        let groups = group_names(&call).await?;
         let mut names =
             Vec::from_iter(call.session.door.broker.view().topics.iter().map(|it| it.name.clone()));
-        names.extend(listed.groups.iter().map(|group| format!("{RETRY_PREFIX}{}", group.name)));
+        names.extend(groups.iter().map(|group| format!("{RETRY_PREFIX}{group}")));
         Ok(success().with_body(json!({"topicList": names})))
     })
 }
 
-pub fn update_topic(call: Call) -> Started {
-    call.gate.check(Need::Admin)?;
-    let (name, queues) = (call.text("topic")?.to_owned(), call.number::<u32>("writeQueueNums")?);
-    if call.number::<u32>("readQueueNums")? != queues
-        || call.number::<u32>("perm")? != READ_AND_WRITE
-    {
-        let cause = "every queue is both read and written; give equal counts, and perm 6";
-        return Err(Refusal::new(result::ERROR, cause));
+pub async fn group_names(call: &Call) -> Result<Vec<String>, Refusal> {
+    match call.ask(Request::ListGroups(ListGroups::default())).await? {
+        Reply::Groups(listed) => Ok(listed.groups.into_iter().map(|group| group.name).collect()),
+        _ => Err(Refusal::unexpected_reply()),
     }
-    let created =
-        call.ask(Request::CreateTopic(Topic { name: name.clone(), queues, ..Topic::default() }));
-    later(async move {
-        match created.await {
-            Err(failure) if failure.code() != Code::AlreadyExists => return Err(failure.into()),
-            _ => {}
-        }
-        match call.classic.queue_count(name, call.deadline(HOLD)).await? {
-            count if count == queues => Ok(success()),
-            count => Err(Refusal::new(
-                result::ERROR,
-                format!(
-                    "the topic exists with {count} queues, and keeps them; create another for more"
-                ),
-            )),
-        }
-    })
-}
-
-pub fn update_group(call: Call) -> Started {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Settings {
-        group_name: String,
-        consume_enable: bool,
-        retry_max_times: u32,
-        #[serde(default)]
-        consume_message_orderly: bool,
-    }
-    call.gate.check(Need::Admin)?;
-    let Settings { group_name: name, consume_enable, retry_max_times, consume_message_orderly } =
-        call.json()?;
-    if !consume_enable {
-        let cause = "a group cannot be switched off; stop its consumers, or take away their right";
-        return Err(Refusal::new(result::ERROR, cause));
-    }
-    let known = call.session.door.broker.view().consumer_group(&name).cloned();
-    let request = if known.is_some() { Request::UpdateGroup } else { Request::CreateGroup };
-    let max_attempts = retry_max_times.saturating_add(1);
-    // `mqadmin` sends false when it was told nothing, which must not undo an order that the group has learnt.
-    let order = match known.as_ref().and_then(|it| it.order) {
-        _ if consume_message_orderly => Some(Order::Queue.into()),
-        chosen => chosen.and(Some(Order::Key.into())),
-    };
-    let defined =
-        call.ask(request(ConsumerGroup { name, max_attempts, order, ..known.unwrap_or_default() }));
-    later(async { Ok(defined.await.map(|_| success())?) })
 }
 
 pub fn topic_status(call: Call) -> Started {
@@ -139,16 +81,18 @@ pub fn runtime_info(call: Call) -> Started {
 
 pub fn connections(call: Call) -> Started {
     call.gate.check(Need::Admin)?;
-    let roll =
-        call.classic.roll(call.text("consumerGroup")?.to_owned(), None, 0, call.deadline(HOLD));
+    let group = call.text("consumerGroup")?.to_owned();
+    let retries = (format!("{RETRY_PREFIX}{group}"), FilterText::All);
+    let roll = call.classic.roll(group, None, 0, call.deadline(HOLD));
     let clients = call.ask(Request::ListClients(Empty {}));
     later(async {
         let (roll, Reply::Clients(connected)) = (roll.await?, clients.await?) else {
             return Err(Refusal::unexpected_reply());
         };
-        let sample = roll.sample.ok_or_else(|| {
+        let mut sample = roll.sample.ok_or_else(|| {
             Refusal::new(result::CONSUMER_OFFLINE, "the group has no classic consumer; start one")
         })?;
+        sample.filters.extend((sample.style == Style::Push).then_some(retries));
         let connections = roll.client_ids.iter().map(|id| {
             let client = connected.clients.iter().find(|client| client.client_id == *id);
             let version = client.and_then(|it| it.version.strip_prefix("classic ")?.parse().ok());
@@ -219,15 +163,21 @@ pub fn reset(call: Call) -> Started {
             To::Start(Start { at: Some(time_ms.map_or(At::Latest(Empty {}), At::TimeMs)) })
         }
     };
-    let reset = call.ask(Request::Reset(Reset {
-        previewed: Vec::new(),
-        topic: topic.clone(),
-        group,
-        to: Some(to),
-        ..Reset::default()
-    }));
+    let mut reset = Reset { topic: topic.clone(), group, to: Some(to), ..Reset::default() };
     later(async move {
-        let Reply::Reset(outcome) = reset.await? else { return Err(Refusal::unexpected_reply()) };
+        let ask = async |reset| match call.ask(Request::Reset(reset)).await? {
+            Reply::Reset(outcome) => Ok(outcome),
+            _ => Err(Refusal::unexpected_reply()),
+        };
+        // The form with a queue has no such option, and always says "false".
+        if queue < 0 && call.optional("isForce") == Some("false") {
+            reset.previewed = ask(Reset { preview: true, ..reset.clone() }).await?.moves;
+            if reset.previewed.iter().any(|it| it.to > it.from) {
+                let cause = "that would skip unread messages; give an earlier time, or -f true";
+                return Err(Refusal::new(result::ERROR, cause));
+            }
+        }
+        let outcome = ask(reset).await?;
         let rows = outcome
             .moves
             .iter()

@@ -160,6 +160,8 @@ impl From<Failure> for Refusal {
             Code::Unauthenticated | Code::Forbidden | Code::InUse => result::NO_PERMISSION,
             Code::TopicNotFound => result::NO_TOPIC,
             Code::GroupNotFound => result::NO_SUBSCRIPTION,
+            Code::IllegalGroup => result::NO_GROUP,
+            Code::BadRequest => result::INVALID_PARAMETER,
             Code::IllegalFilter => result::BAD_FILTER,
             Code::IllegalMessageId
             | Code::IllegalTag

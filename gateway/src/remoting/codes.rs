@@ -21,13 +21,18 @@ pub mod request {
     pub const LOCK: i32 = 41;
     pub const UNLOCK: i32 = 42;
     pub const CHECK_FILTER: i32 = 46;
+    pub const PUT_VALUE: i32 = 100;
+    pub const DELETE_VALUE: i32 = 102;
     pub const ROUTE: i32 = 105;
     pub const CLUSTER_INFO: i32 = 106;
     pub const UPDATE_GROUP: i32 = 200;
     pub const TOPIC_STATUS: i32 = 202;
     pub const CONNECTIONS: i32 = 203;
     pub const TOPIC_LIST: i32 = 206;
+    pub const DELETE_GROUP: i32 = 207;
     pub const PROGRESS: i32 = 208;
+    pub const DELETE_TOPIC: i32 = 215;
+    pub const DELETE_ROUTE: i32 = 216;
     pub const RESET: i32 = 222;
     pub const TOPIC_READERS: i32 = 300;
     pub const SEND_COMPACT: i32 = 310;
@@ -36,6 +41,8 @@ pub mod request {
     pub const SEND_REPLY_COMPACT: i32 = 325;
     pub const TOPIC_CONFIG: i32 = 351;
     pub const LITE_PULL: i32 = 361;
+    pub const RECALL: i32 = 370;
+    pub const ASSIGNMENT: i32 = 400;
 }
 
 /// What a broker tells a client.
@@ -60,12 +67,16 @@ pub mod result {
     pub const NOT_FOUND: i32 = 22;
     pub const BAD_FILTER: i32 = 23;
     pub const NO_SUBSCRIPTION: i32 = 24;
+    pub const NO_GROUP: i32 = 26;
+    pub const INVALID_PARAMETER: i32 = 29;
     pub const CONSUMER_OFFLINE: i32 = 206;
+    pub const ILLEGAL_OPERATION: i32 = 604;
 }
 
 /// Bits of a message's `sysFlag`.
 pub mod flag {
     pub const COMPRESSED: i32 = 0x1;
+    pub const COMMITTED: i32 = 0x8;
     pub const BORN_HOST_V6: i32 = 0x10;
     pub const STORE_HOST_V6: i32 = 0x20;
     pub const CODEC: i32 = 0x700;

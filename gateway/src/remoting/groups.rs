@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use gimbal_broker::Deadline;
 use gimbal_broker::classic::{
     Beginning, Classic, CrewMember, FilterText, Heard, Queue, RETRY_PREFIX, Style,
@@ -20,7 +20,7 @@ use super::call::{Call, Refusal, Started, at_once, frame, later, success};
 use super::codes::{notice, request, result};
 use super::quirks::{self, Dialect, HOLD, LOCK_HOLD, LONG_HOLD};
 use super::session::{Group, MAX_GROUPS, Pulls, Session, Task};
-use super::{BROKER, transactions};
+use super::{BROKER, route, transactions};
 
 const WATCH: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
@@ -53,10 +53,27 @@ struct Producer {
 #[serde(rename_all = "camelCase")]
 struct Consumer {
     group_name: String,
-    consume_type: String,
-    message_model: String,
-    consume_from_where: Option<String>,
+    consume_type: Choice,
+    message_model: Choice,
+    consume_from_where: Option<Choice>,
     subscription_data_set: Option<Vec<Subscription>>,
+}
+
+/// The value of an enum. The C++ client gives its number.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Choice {
+    Name(String),
+    Number(u8),
+}
+
+impl Choice {
+    fn is(&self, name: &str, number: u8) -> bool {
+        match self {
+            Self::Name(own) => own.eq_ignore_ascii_case(name),
+            Self::Number(own) => *own == number,
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -103,6 +120,11 @@ impl Subscription {
 }
 
 impl Consumer {
+    /// With its group.
+    fn topics(&self) -> (&str, impl Iterator<Item = &str>) {
+        (&self.group_name, self.subscription_data_set.iter().flatten().map(|it| it.topic.as_str()))
+    }
+
     /// With the refusal of one of the topics that it is left without.
     fn member(
         &self,
@@ -134,14 +156,14 @@ impl Consumer {
         }
         let member = CrewMember {
             client_id: client_id.to_owned(),
-            style: match (self.message_model.to_ascii_uppercase().as_str(), &*self.consume_type) {
-                ("BROADCASTING", _) => Style::Broadcast,
-                (_, "CONSUME_PASSIVELY") => Style::Push,
+            style: match &self.consume_type {
+                _ if self.message_model.is("BROADCASTING", 0) => Style::Broadcast,
+                kind if kind.is("CONSUME_PASSIVELY", 1) => Style::Push,
                 _ => Style::Pull,
             },
-            beginning: match self.consume_from_where.as_deref() {
-                Some("CONSUME_FROM_FIRST_OFFSET") => Beginning::Earliest,
-                Some("CONSUME_FROM_TIMESTAMP") => Beginning::OwnTime,
+            beginning: match &self.consume_from_where {
+                Some(from) if from.is("CONSUME_FROM_FIRST_OFFSET", 4) => Beginning::Earliest,
+                Some(from) if from.is("CONSUME_FROM_TIMESTAMP", 5) => Beginning::OwnTime,
                 // Nobody can tell "from the last offset" from having chosen nothing.
                 _ => Beginning::AsTheGroup,
             },
@@ -162,7 +184,13 @@ pub fn names_in(body: &[u8]) -> (String, Vec<String>) {
 
 /// Each group is joined or refused by itself.
 pub fn heartbeat(call: Call) -> Started {
-    let Heartbeat { client_id, producer_data_set, consumer_data_set } = call.json()?;
+    let Heartbeat { client_id, producer_data_set, consumer_data_set } =
+        call.json().inspect_err(|refusal| {
+            if REFUSALS.is_due() {
+                let address = call.session.door.visit.address();
+                tracing::warn!(%address, "refused a classic client's heartbeat: {}", refusal.cause);
+            }
+        })?;
     let (producers, consumers) =
         (producer_data_set.unwrap_or_default(), consumer_data_set.unwrap_or_default());
     if client_id.is_empty() || client_id.len() > MAX_CLIENT_ID_BYTES || consumers.len() > MAX_GROUPS
@@ -170,6 +198,7 @@ pub fn heartbeat(call: Call) -> Started {
         let cause = "a client has an id of 1 to 512 bytes, and at most 1,000 groups; change that";
         return Err(Refusal::new(result::ERROR, cause));
     }
+    let unmade = route::unmade_topics(&call, consumers.iter().map(Consumer::topics));
     introduce(&call, &client_id, &consumers);
     transactions::answer_for_only(&call, producers.iter().map(|it| it.group_name.as_str()))?;
     let join = |consumer: &Consumer| {
@@ -187,6 +216,7 @@ pub fn heartbeat(call: Call) -> Started {
     };
     let joins = Vec::from_iter(consumers.iter().map(|it| (it.group_name.clone(), join(it))));
     later(async move {
+        route::create_for_consumers(&call, unmade).await;
         let outcomes = joins.into_iter().map(async |(group, join)| {
             let joined = async {
                 let (heard, refused) = join?;
@@ -261,7 +291,7 @@ pub fn attend(call: &Call, group: &str) -> Result<(), Refusal> {
     }
     if groups.len() >= MAX_GROUPS || group.is_empty() || group.len() > MAX_GROUP_NAME_BYTES {
         let cause = "a client has at most 1,000 groups, with names of 1 to 120 bytes; change that";
-        return Err(Refusal::new(result::ERROR, cause));
+        return Err(Refusal::new(result::NO_GROUP, cause));
     }
     let pulls = match call.frame.code {
         _ if !(call.session.is_only_way_in && call.dialect.strands_its_pulls()) => Pulls::Sound,
@@ -323,24 +353,32 @@ pub fn unregister(call: Call) -> Started {
 }
 
 pub fn consumer_list(call: Call) -> Started {
-    let group = call.text("consumerGroup")?.to_owned();
+    let ids = members(&call, call.text("consumerGroup")?.to_owned())?;
+    later(async { Ok(success().with_body(json!({"consumerIdList": ids.await?}))) })
+}
+
+/// The ids of those with whom this client shares out the queues.
+pub fn members(
+    call: &Call,
+    group: String,
+) -> Result<BoxFuture<'static, Result<Vec<String>, Refusal>>, Refusal> {
     call.gate.check(Need::Group(&group))?;
-    attend(&call, &group)?;
+    attend(call, &group)?;
     if must_drop_its_queues(&call.session, &group) {
-        return at_once(success().with_body(json!({"consumerIdList": ["another"]})));
+        return Ok(Box::pin(async { Ok(vec!["another".into()]) }));
     }
     let client_id = call.session.known().client_id.clone();
     let roll = call.classic.subgroup(group, client_id.as_deref(), call.deadline(HOLD));
-    later(async {
+    Ok(Box::pin(async {
         match roll.await?.client_ids {
             // Given an empty list, Java would drop its queues.
             ids if ids.is_empty() => Err(Refusal::new(
                 result::ERROR,
                 "the group has no classic consumer; the broker's log says why one was refused",
             )),
-            ids => Ok(success().with_body(json!({"consumerIdList": ids}))),
+            ids => Ok(ids),
         }
-    })
+    }))
 }
 
 /// It then asks for each queue's offset again.

@@ -61,10 +61,12 @@ pub fn pull(call: Call) -> Started {
     let pulled =
         call.classic.pull(pull, call.deadline(Duration::from_millis(wait_ms.into()) + HOLD));
     let reader = Reader { dialect: call.dialect, store_host: call.session.store_host };
-    let session = call.session;
+    let session = call.session.clone();
     later(async move {
         let _held = (turn, charge);
         let pulled = pulled.await?;
+        // Its key may have lost the right while it waited.
+        call.check_consumer(&topic, &group)?;
         session.known().note_pull(reading, pulled.read_under);
         if let Some(pause) = reader.dialect.pause_after_move().filter(|_| pulled.is_moved) {
             groups::rebalance_once_after(pause, &session, group);

@@ -9,20 +9,11 @@ use gimbal_proto::v1::{Code, Codec, Failure, Message};
 use prost::Message as _;
 
 use super::codes::flag;
+use super::properties::{self, Added};
 use super::quirks::Dialect;
-use super::wire::push_property;
-use super::{CLUSTER, REGION};
+use super::{CLUSTER, REGION, delays};
 
-/// Where the message was read. A consumer that sends it to its retry topic tells nothing else.
-pub const OFFSET_PROPERTY: &str = "__OFFSET";
 const MAGIC: u32 = 0xDAA3_20A7;
-/// With a space after each of more than these, the properties' length would not fit its 15 bits.
-const MAX_KEYS: usize = 8192;
-/// The SDK lets an application set these, and a classic client would obey them.
-const SET_HERE: [&str; 6] = ["UNIQ_KEY", "TAGS", "KEYS", "RETRY_TOPIC", "PGROUP", OFFSET_PROPERTY];
-
-/// A consumer that sends the message on would have it delayed again.
-const SPENT_DELAYS: [&str; 3] = ["DELAY", "TIMER_DELAY_SEC", "TIMER_DELAY_MS"];
 
 /// Who reads the records.
 #[derive(Clone, Copy)]
@@ -32,12 +23,12 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// `extra` has further properties.
+    /// `extra` has further properties. Only a half message has any.
     pub fn write(
         self,
         topic: &str,
         located: &Located,
-        extra: &[(&str, &str)],
+        extra: &[(&'static str, &str)],
         out: &mut BytesMut,
     ) -> Result<(), Failure> {
         let message = decode(located)?;
@@ -45,8 +36,11 @@ impl Reader {
             codec if self.dialect.expands(codec) => (message.body.clone(), codec),
             codec => (body::expand(&message.body, codec)?, Codec::None),
         };
-        let mut properties = properties(&message, located);
-        extra.iter().for_each(|(name, value)| push_property(&mut properties, name, value));
+        let was_half = properties::find(&message, properties::TRANSACTIONAL) == Some("true");
+        let mut added = Added::from_iter(extra.iter().map(|(name, it)| (*name, (*it).to_owned())));
+        self.describe(&message, topic, located, was_half, &mut added);
+        let properties = properties::to_text(&message, located, &added);
+        let transaction = if was_half && extra.is_empty() { flag::COMMITTED } else { 0 };
         let (born_host, start) = (born_host(&message), out.len());
         let wide = |host: SocketAddr, flag| if host.is_ipv6() { flag } else { 0 };
         let compression = match codec {
@@ -64,16 +58,18 @@ impl Reader {
         out.put_u64(located.classic_offset);
         out.put_i32(
             compression
+                | transaction
                 | wide(born_host, flag::BORN_HOST_V6)
                 | wide(self.store_host, flag::STORE_HOST_V6),
         );
-        out.put_u64(if message.born_at_ms == 0 {
-            located.stored_at_ms
-        } else {
-            message.born_at_ms
-        });
+        out.put_u64(born_ms(&message, located));
         put_host(born_host, out);
-        out.put_u64(located.stored_at_ms);
+        // Only a message in a queue has a time of storing.
+        out.put_u64(if located.stored_at_ms == 0 {
+            message.born_at_ms
+        } else {
+            located.stored_at_ms
+        });
         put_host(self.store_host, out);
         out.put_u32(located.failures.unwrap_or(message.retry_count));
         out.put_u64(0);
@@ -87,6 +83,40 @@ impl Reader {
         (&mut out[start..]).put_u32(size);
         Ok(())
     }
+
+    /// The properties that a broker gives a message, those that clients act on first.
+    fn describe(
+        self,
+        message: &Message,
+        topic: &str,
+        located: &Located,
+        was_half: bool,
+        added: &mut Added,
+    ) {
+        added.push((properties::OFFSET, located.classic_offset.to_string()));
+        if let Some(origin) = &located.origin {
+            let first = located.first_offset.map(|offset| offset_id(self.store_host, offset));
+            added.push(("RETRY_TOPIC", origin.topic.clone()));
+            added.push(("ORIGIN_MESSAGE_ID", first.unwrap_or_else(|| message.id.clone())));
+        }
+        if was_half {
+            added.push(("__transactionId__", properties::id_of(message).into()));
+        }
+        delays::describe(message, topic, located, added);
+        // Only classic producers are known by their port.
+        if message.born_host.parse::<SocketAddr>().is_err() {
+            added.push(("__BORNHOST", message.born_host.clone()));
+            added.push(("BORN_TIMESTAMP", born_ms(message, located).to_string()));
+        } else if properties::find(message, "WAIT").is_none()
+            && added.iter().all(|(name, _)| *name != "WAIT")
+        {
+            added.push(("WAIT", "true".into()));
+        }
+        added.extend(
+            [("CLUSTER", CLUSTER), ("MSG_REGION", REGION), ("TRACE_ON", "true")]
+                .map(|(name, value)| (name, value.to_owned())),
+        );
+    }
 }
 
 pub fn decode(located: &Located) -> Result<Message, Failure> {
@@ -95,31 +125,8 @@ pub fn decode(located: &Located) -> Result<Message, Failure> {
     })
 }
 
-pub fn properties(message: &Message, located: &Located) -> String {
-    let mut text = String::with_capacity(256);
-    let mut push = |name: &str, value: &str| {
-        if !value.is_empty() {
-            push_property(&mut text, name, value);
-        }
-    };
-    for property in &message.properties {
-        let name = property.name.as_str();
-        if !SET_HERE.contains(&name) && !SPENT_DELAYS.contains(&name) {
-            push(name, &property.value);
-        }
-    }
-    push("KEYS", &message.keys[..message.keys.len().min(MAX_KEYS)].join(" "));
-    push("UNIQ_KEY", &message.id);
-    push("TAGS", &message.tag);
-    push("__SHARDINGKEY", &message.message_group);
-    push("CLUSTER", CLUSTER);
-    push("MSG_REGION", REGION);
-    push(OFFSET_PROPERTY, &located.classic_offset.to_string());
-    if let Some(origin) = &located.origin {
-        push("RETRY_TOPIC", &origin.topic);
-        push("ORIGIN_MESSAGE_ID", &message.id);
-    }
-    text
+fn born_ms(message: &Message, located: &Located) -> u64 {
+    if message.born_at_ms == 0 { located.stored_at_ms } else { message.born_at_ms }
 }
 
 /// Other producers than classic ones give a name, or nothing.

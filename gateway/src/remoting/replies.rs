@@ -1,7 +1,6 @@
 //! Request and reply. A reply is a message in one topic, tagged with its requester. The requester's
 //! connection reads that topic, so it does not matter which node the responder uses.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,24 +14,33 @@ use tokio::time::{Instant, sleep};
 
 use super::call::{Call, Refusal, frame};
 use super::codes::{notice, result};
+use super::properties::{self, Properties, property};
 use super::quirks::{HOLD, MAX_PULL_WAIT_MS};
-use super::record;
 use super::route::{self, REPLY_TOPIC};
 use super::session::{Session, Task};
 use super::wire::Frame;
+use super::{REGION, record};
+use crate::metrics::unix_ms;
 
+const OWN_TOPIC: &str = "REAL_TOPIC";
 const MAX_AWAITED: usize = 10_000;
 const MAX_TIME_TO_LIVE_MS: u64 = 10 * 60 * 1000;
 /// The first reply may be stored before its reader has begun, so that starts this far back.
 const LOOK_BACK_MESSAGES: u64 = 10_000;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
-pub fn tag_of(client_id: &str) -> String {
+/// The reply as it is stored. Its own tag and topic, which may be in a namespace, go with it.
+pub fn address(mut reply: Message, topic: &str, requester: &str) -> Message {
+    reply.properties.extend([property("TAGS", &reply.tag), property(OWN_TOPIC, topic)]);
+    Message { tag: tag_of(requester), deliver_at_ms: 0, delay_ms: 0, ..reply }
+}
+
+fn tag_of(client_id: &str) -> String {
     format!("{:08x}", crc32fast::hash(client_id.as_bytes()))
 }
 
 /// If these are the properties of a request, its reply will be passed to this connection.
-pub fn expect(call: &Call, properties: &BTreeMap<&str, &str>) -> Result<(), Refusal> {
+pub fn expect(call: &Call, properties: &Properties<'_>) -> Result<(), Refusal> {
     let (Some(id), Some(requester)) =
         (properties.get("CORRELATION_ID"), properties.get("REPLY_TO_CLIENT"))
     else {
@@ -40,7 +48,7 @@ pub fn expect(call: &Call, properties: &BTreeMap<&str, &str>) -> Result<(), Refu
     };
     let mut known = call.session.known();
     // A consumer that sends a request on is not its requester.
-    if properties.contains_key(record::OFFSET_PROPERTY) || id.len() > MAX_MESSAGE_ID_BYTES {
+    if properties.contains_key(properties::OFFSET) || id.len() > MAX_MESSAGE_ID_BYTES {
         return Ok(());
     }
     if known.awaited_replies.len() >= MAX_AWAITED {
@@ -98,8 +106,8 @@ async fn follow(
         *offset = pulled.next;
         for located in &pulled.messages {
             let message = record::decode(located)?;
-            let id = message.properties.iter().find(|it| it.name == "CORRELATION_ID");
-            if id.is_some_and(|id| session.known().awaited_replies.remove(&id.value).is_some()) {
+            let id = properties::find(&message, "CORRELATION_ID");
+            if id.is_some_and(|id| session.known().awaited_replies.remove(id).is_some()) {
                 session.tell(notice_of(message, located, session)?).await;
             }
         }
@@ -107,10 +115,17 @@ async fn follow(
 }
 
 fn notice_of(mut message: Message, located: &Located, session: &Session) -> Result<Frame, Failure> {
-    message.tag.clear();
+    message.tag = properties::find(&message, "TAGS").unwrap_or_default().to_owned();
+    let topic = properties::find(&message, OWN_TOPIC).unwrap_or(REPLY_TOPIC).to_owned();
+    message.properties.retain(|property| property.name != OWN_TOPIC);
+    let added = vec![
+        ("PUSH_REPLY_TIME", unix_ms().to_string()),
+        ("MSG_REGION", REGION.into()),
+        ("TRACE_ON", "true".into()),
+    ];
     let notice = frame(notice::REPLY)
         .with("producerGroup", "")
-        .with("topic", REPLY_TOPIC)
+        .with("topic", topic)
         .with("defaultTopic", "")
         .with("defaultTopicQueueNums", 1)
         .with("queueId", 0)
@@ -118,7 +133,7 @@ fn notice_of(mut message: Message, located: &Located, session: &Session) -> Resu
         .with("flag", message.flag)
         .with("reconsumeTimes", 0)
         .with("unitMode", false)
-        .with("properties", record::properties(&message, located))
+        .with("properties", properties::to_text(&message, located, &added))
         .with("bornTimestamp", message.born_at_ms)
         .with("bornHost", record::born_host(&message))
         .with("storeTimestamp", located.stored_at_ms)

@@ -12,6 +12,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::quirks::LONG_HOLD;
+use super::repeats::Repeats;
 use super::wire::{Frame, ONE_WAY};
 use crate::arrival::Arrival;
 use crate::gate::Door;
@@ -49,6 +50,7 @@ pub struct Known {
     /// The correlation ids of its requests, and until when each waits.
     pub awaited_replies: HashMap<String, Instant>,
     pub reply_reader: Option<Task>,
+    pub repeats: Repeats,
     /// By the hash of a group and a queue.
     read_under: HashMap<u64, ReadUnder>,
     unsupported: BTreeSet<i32>,

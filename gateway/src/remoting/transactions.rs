@@ -14,6 +14,7 @@ use tokio::time::sleep;
 
 use super::call::{Call, Refusal, Started, at_once, frame, later, success};
 use super::codes::{notice, result};
+use super::properties;
 use super::quirks::{HOLD, LONG_HOLD};
 use super::record::{self, Reader};
 use super::session::{MAX_GROUPS, Session, Task};
@@ -126,25 +127,25 @@ impl Checker {
     }
 
     fn question(&self, check: Check) -> Result<Frame, Failure> {
-        let Check { topic, message, classic_offset, ticket, stored_at_ms, checks } = check;
-        let half = Located {
-            message,
-            queue: 0,
-            offset: 0,
-            classic_offset,
-            stored_at_ms,
-            origin: None,
-            failures: None,
-        };
-        let (id, count, mut body) =
-            (record::decode(&half)?.id, (checks + 1).to_string(), BytesMut::new());
-        let extra =
-            [("PGROUP", &*self.group), ("TRAN_MSG", "true"), ("TRANSACTION_CHECK_TIMES", &count)];
+        let Check { topic, message, classic_offset, ticket, record_offset, stored_at_ms, checks } =
+            check;
+        let half =
+            Located { message, classic_offset: record_offset, stored_at_ms, ..Located::default() };
+        let id = properties::id_of(&record::decode(&half)?).to_owned();
+        let (count, mut body) = ((checks + 1).to_string(), BytesMut::new());
+        let extra = [
+            (properties::PRODUCER_GROUP, &*self.group),
+            (properties::TRANSACTIONAL, "true"),
+            ("TRANSACTION_CHECK_TIMES", &count),
+            ("REAL_TOPIC", &topic),
+            ("REAL_QID", "0"),
+            ("WAIT", "false"),
+        ];
         self.reader.write(&topic, &half, &extra, &mut body)?;
         let question = frame(notice::CHECK_TRANSACTION)
             .with("commitLogOffset", classic_offset)
             .with("tranStateTableOffset", ticket)
-            .with("offsetMsgId", record::offset_id(self.reader.store_host, classic_offset))
+            .with("offsetMsgId", record::offset_id(self.reader.store_host, record_offset))
             .with("msgId", &id)
             .with("transactionId", id)
             .with("topic", topic);

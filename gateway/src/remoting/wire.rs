@@ -189,9 +189,10 @@ pub fn batch(mut body: Bytes) -> impl Iterator<Item = Option<Item>> {
     })
 }
 
+/// An empty value is none, as on RocketMQ.
 pub fn properties(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let pairs = text.split('\u{2}').filter_map(|pair| pair.split_once('\u{1}'));
-    pairs.filter(|(name, _)| !name.is_empty())
+    pairs.filter(|(name, value)| !name.is_empty() && !value.is_empty())
 }
 
 pub fn push_property(properties: &mut String, name: &str, value: &str) {

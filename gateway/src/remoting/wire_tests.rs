@@ -102,7 +102,9 @@ fn a_batch_that_is_cut_anywhere_gives_its_whole_items_and_then_an_error() {
 
 #[test]
 fn the_last_separator_of_the_properties_is_optional() {
-    for text in ["a\u{1}1\u{2}b\u{1}", "a\u{1}1\u{2}junk\u{2}\u{1}x\u{2}b\u{1}\u{2}"] {
-        assert_eq!(Vec::from_iter(properties(text)), [("a", "1"), ("b", "")]);
+    for text in
+        ["a\u{1}1\u{2}b\u{1}2", "a\u{1}1\u{2}junk\u{2}\u{1}x\u{2}empty\u{1}\u{2}b\u{1}2\u{2}"]
+    {
+        assert_eq!(Vec::from_iter(properties(text)), [("a", "1"), ("b", "2")]);
     }
 }

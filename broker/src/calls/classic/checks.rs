@@ -19,6 +19,8 @@ pub struct Check {
     pub message: Bytes,
     pub classic_offset: u64,
     pub ticket: u64,
+    /// The message's own, for its offset id.
+    pub record_offset: u64,
     pub stored_at_ms: u64,
     /// Those that have reached a producer so far.
     pub checks: u32,
@@ -60,7 +62,7 @@ impl Classic {
 
 /// One that is left out comes again, and costs no check.
 fn check(undecided: Undecided, replica_group: &str, view: &ClusterView) -> Option<Check> {
-    let Undecided { topic: name, ticket, stored_ms, checks, stored, .. } = undecided;
+    let Undecided { topic: name, ticket, stored_ms, checks, stored, spot, .. } = undecided;
     let topic = view.topic(&name)?;
     let part = topic.replica_groups.iter().position(|it| it == replica_group)? as u32;
     Some(Check {
@@ -68,6 +70,7 @@ fn check(undecided: Undecided, replica_group: &str, view: &ClusterView) -> Optio
         message: stored::read(&stored).ok()?.content,
         classic_offset: Locator::Withheld { topic_created: topic.created, part }.encode(),
         ticket: ticket.0,
+        record_offset: Locator::of_record(view, replica_group, spot?).encode(),
         stored_at_ms: stored_ms,
         checks,
     })

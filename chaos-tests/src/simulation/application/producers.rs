@@ -174,7 +174,9 @@ impl World {
             Receipt::Queued(slot) | Receipt::Spotted(slot, _) => {
                 self.note_told(number, Told::Queued(slot))
             }
-            Receipt::Withheld(ticket) | Receipt::Delayed { ticket, .. } => {
+            Receipt::Withheld(ticket)
+            | Receipt::Delayed { ticket, .. }
+            | Receipt::Scheduled { ticket, .. } => {
                 self.note_told(number, Told::Withheld);
                 if self.application.producers.messages[&number].0 == Kind::Transactional {
                     self.begin_transaction(ticket);

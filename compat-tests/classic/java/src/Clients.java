@@ -1,7 +1,5 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import java.util.ArrayDeque;
-import java.util.Deque;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
@@ -17,24 +15,21 @@ import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.RPCHook;
 
-/** Makes clients that each stand for a process of their own, and shuts them down. */
-class Clients implements AutoCloseable {
+/** Makes clients that each stand for a process of their own. */
+final class Clients {
   static final String ADDRESS = System.getenv("ADDRESS");
   static final RPCHook SIGNER = signer(System.getenv("ACCESS_KEY"), System.getenv("SECRET"));
   private static final AtomicInteger INSTANCES = new AtomicInteger();
 
-  private final Deque<Runnable> shutdowns = new ArrayDeque<>();
-
-  <T extends ClientConfig> T configure(T client, Runnable shutdown) {
+  <T extends ClientConfig> T configure(T client) {
     client.setNamesrvAddr(ADDRESS);
     client.setInstanceName(ProcessHandle.current().pid() + "-" + INSTANCES.incrementAndGet());
-    shutdowns.push(shutdown);
     return client;
   }
 
   DefaultMQProducer producer(String group) throws MQClientException {
     var producer = new DefaultMQProducer(group, SIGNER);
-    configure(producer, producer::shutdown).start();
+    configure(producer).start();
     return producer;
   }
 
@@ -44,19 +39,14 @@ class Clients implements AutoCloseable {
     consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
     consumer.setAwaitTerminationMillisWhenShutdown(10_000);
     consumer.subscribe(topic, "*");
-    return configure(consumer, consumer::shutdown);
+    return configure(consumer);
   }
 
   /** Not started yet. */
   DefaultLitePullConsumer litePullConsumer(String group) {
     var consumer = new DefaultLitePullConsumer(group, SIGNER);
     consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
-    return configure(consumer, consumer::shutdown);
-  }
-
-  @Override
-  public void close() {
-    shutdowns.forEach(Runnable::run);
+    return configure(consumer);
   }
 
   static MessageQueue byKey(List<MessageQueue> queues, Message message, Object key) {

@@ -4,6 +4,7 @@ import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.concurrent.Callable;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
@@ -27,7 +28,7 @@ final class Remote {
     var remote = new Remote();
     var producer = remote.clients.producer("remote");
     // A cold JVM on a busy machine spends its first request's 3 s on loading classes.
-    Scene.failure(() -> producer.fetchPublishMessageQueues("RMQ_SYS_TRACE_TOPIC"));
+    failure(() -> producer.fetchPublishMessageQueues("RMQ_SYS_TRACE_TOPIC"));
     var lines = new BufferedReader(new InputStreamReader(System.in, UTF_8));
     for (String line = lines.readLine(); line != null; line = lines.readLine()) {
       try {
@@ -57,7 +58,7 @@ final class Remote {
     for (int number = 0; isStreaming; number++) {
       var message = new Message(topic, Integer.toString(number).getBytes(UTF_8));
       int key = number % KEYS;
-      while (Scene.failure(() -> {
+      while (failure(() -> {
         Thread.sleep(20);
         return isKeyed ? producer.send(message, Clients::byKey, key) : producer.send(message);
       }) != null) {
@@ -108,6 +109,16 @@ final class Remote {
       left -= messages.size();
     }
     poller.commitSync();
+  }
+
+  /** What it throws, or null. */
+  private static Exception failure(Callable<?> action) {
+    try {
+      action.call();
+      return null;
+    } catch (Exception error) {
+      return error;
+    }
   }
 
   private static void got(String name, MessageExt message) {

@@ -6,6 +6,7 @@ import frame.Scenario;
 import frame.Scene;
 import frame.Server;
 import java.util.List;
+import java.util.TreeMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
@@ -67,7 +68,8 @@ final class Administering {
         "-q 1", "-q 2", "-i 1", "-w 0", "-a false")) {
       scene.see(change, Mqadmin.outcome("updateSubGroup " + change + " -g " + scene.group + "-" + number++ + CLUSTER));
     }
-    Mqadmin.see(scene, "delete", "deleteSubGroup -g " + scene.group + "-0" + CLUSTER);
+    scene.see("delete, and keep the offsets", Mqadmin.outcome("deleteSubGroup -g " + scene.group + "-1" + CLUSTER));
+    Mqadmin.see(scene, "delete", "deleteSubGroup -r true -g " + scene.group + "-0" + CLUSTER);
   }
 
   /** RocketMQ has the policy only for gRPC consumers. */
@@ -108,14 +110,16 @@ final class Administering {
     Resetting.consumeAndStop(scene, scene.group);
     scene.send(scene.message("unread"), 3);
     Reading.awaitEnd(scene, scene.queue(3), 3);
-    Mqadmin.see(scene, "progress", "consumerProgress -g " + scene.group);
+    // Whether it had taken its retry queue yet is a matter of time.
+    var progress = Mqadmin.run("consumerProgress -g " + scene.group);
+    scene.see("progress", progress.stream().filter(line -> !line.startsWith("%RETRY%")).toList());
     var consumer = scene.pushConsumer();
     scene.drain(scene.collect(consumer));
     scene.alias(consumer.buildMQClientId(), "its id");
     var connection = scene.admin().examineConsumerConnectionInfo(scene.group);
     scene.see("connections", connection.getConnectionSet());
     scene.see("kind", List.of(connection.getConsumeType(), connection.getMessageModel(), connection.getConsumeFromWhere()));
-    connection.getSubscriptionTable().forEach((topic, subscription) -> scene.see(topic, subscription.getSubString()));
+    new TreeMap<>(connection.getSubscriptionTable()).forEach((topic, subscription) -> scene.see(topic, subscription.getSubString()));
     scene.attempt("readers", () -> scene.admin().queryTopicConsumeByWho(scene.topic).getGroupList());
   }
 

@@ -15,33 +15,38 @@ public final class Delays {
 
   @Scenario(slow = true)
   static void delayLevel(Scene scene) throws Exception {
-    deliver(scene, "DELAY", "2", 5000);
+    deliver(scene, "DELAY", "2", System.currentTimeMillis() + 5000);
   }
 
   @Scenario
   static void timerInSeconds(Scene scene) throws Exception {
-    deliver(scene, "TIMER_DELAY_SEC", "3", 3000);
+    deliver(scene, "TIMER_DELAY_SEC", "3", System.currentTimeMillis() + 3000);
   }
 
   @Scenario
   static void timerInMilliseconds(Scene scene) throws Exception {
-    deliver(scene, "TIMER_DELAY_MS", "3000", 3000);
+    deliver(scene, "TIMER_DELAY_MS", "3000", System.currentTimeMillis() + 3000);
   }
 
-  @Scenario
+  @Scenario(slow = true)
   static void timerAtATime(Scene scene) throws Exception {
-    long due = scene.alias(System.currentTimeMillis() + 20_007, "the due time");
-    deliver(scene, "TIMER_DELIVER_MS", "" + due, 0);
+    long due = scene.alias(System.currentTimeMillis() + 15_000, "the due time");
+    deliver(scene, "TIMER_DELIVER_MS", "" + due, due);
+    for (String key : List.of("got.getStoreTimestamp", "got.getProperties[TIMER_DEQUEUE_MS]", "got.getProperties[CONSUME_START_TIME]")) {
+      scene.relate(key, "about the due time");
+    }
   }
 
   /** It is sent on as it came, with a sentinel behind it. */
-  private static void deliver(Scene scene, String property, String value, long delayMs) throws Exception {
+  private static void deliver(Scene scene, String property, String value, long earliestMs) throws Exception {
     var got = scene.collect(scene.pushConsumer());
-    long began = System.currentTimeMillis();
     seeWithheld(scene, "sent", scene.send(with(scene.message("m"), property, value), 2));
     var first = scene.see("got", Scene.find(got, "m"));
-    // RocketMQ rounds a timer down to its second.
-    scene.see("waited", first.getStoreTimestamp() - began >= delayMs - 1000);
+    // These two are to a clock that RocketMQ reads seldom, or to its last second.
+    for (String time : List.of("TIMER_ENQUEUE_MS", "TIMER_OUT_MS")) {
+      scene.relate("got.getProperties[" + time + "]", first.getProperty(time) == null ? "none" : "a time");
+    }
+    scene.see("waited", first.getStoreTimestamp() >= earliestMs - 1000);
     got.clear();
     scene.send(first, 2);
     scene.see("sent on, it comes at once", !scene.drain(got).isEmpty());
@@ -95,6 +100,7 @@ public final class Delays {
   public static <T extends SendResult> T seeWithheld(Scene scene, String key, T sent) {
     scene.see(key, sent);
     scene.relate(key + ".getQueueOffset", "a number of the broker's own");
+    scene.relateIfText(key + ".getRecallHandle", "a handle");
     return sent;
   }
 

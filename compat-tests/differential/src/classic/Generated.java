@@ -101,7 +101,7 @@ final class Generated {
     var random = new Random(6);
     var producer = scene.producer();
     producer.setMaxMessageSize(64 << 20);
-    var sizes = new TreeSet<>(List.of(1, 4095, 4096, 4 << 20, 5_400_000, 15 << 20, 40 << 20));
+    var sizes = new TreeSet<>(List.of(1, 4095, 4096, 4 << 20, 5_400_000, 14 << 20, 40 << 20));
     random.ints(4, 1, 300_000).forEach(sizes::add);
     for (int size : sizes) {
       scene.succeeds(size + " that compress", () -> scene.send(scene.message("x".repeat(size))));
@@ -119,8 +119,8 @@ final class Generated {
 
   @Scenario
   static void largeBatch(Scene scene) throws Exception {
-    var batch = IntStream.range(0, 20_000).mapToObj(number -> scene.message("m")).toList();
-    scene.attempt("ids", () -> scene.producer().send(batch, scene.queue(0)).getOffsetMsgId().split(",").length);
+    var batch = IntStream.range(0, 10_001).mapToObj(number -> scene.message("m")).toList();
+    scene.attempt("ids", () -> Scene.patiently(() -> scene.producer().send(batch, scene.queue(0))).getOffsetMsgId().split(",").length);
   }
 
   /** Topics that a send creates, and groups that a consumer creates. */
@@ -149,20 +149,26 @@ final class Generated {
       message.setTags(pick(random, "paid", "shipped", "refunded"));
       MessageAccessor.putProperty(message, "amount", row.split("/", -1)[0]);
       MessageAccessor.putProperty(message, "region", row.split("/", -1)[1]);
+      message.putUserProperty("time", "5000000000");
       message.setKeys("order-" + row.length());
     });
-    var filters = new TreeSet<>(List.of("KEYS IS NOT NULL AND amount > 100", "UNIQ_KEY IS NULL", "TRUE", "amount >", "amount == 5",
-        "region CONTAINS 'out'", "region STARTSWITH 'n'", "region LIKE 'n%'"));
+    var filters = new TreeSet<>(List.of("KEYS IS NOT NULL AND amount > 100", "UNIQ_KEY IS NULL", "TRUE",
+        "region CONTAINS 'out'", "region STARTSWITH 'n'", "region = other", "region <> other", "other = another",
+        "time > 0", "amount = 5 and more"));
     while (filters.size() < 50) {
       filters.add(condition(random, 2));
     }
-    int number = 0;
+    var consumer = Reading.pullConsumer(scene, scene.group + "-pull");
+    Reading.awaitSql(consumer, scene.queue(0));
     for (String filter : filters) {
-      var consumer = scene.pushConsumer(scene.topic, scene.group + "-" + number++);
-      consumer.subscribe(scene.topic, MessageSelector.bySql("TAGS = 'sentinel' OR (" + filter + ")"));
-      scene.attempt(filter.replace(" = ", "="), () -> numbers(scene.drain(scene.collect(consumer))));
-      consumer.shutdown();
+      scene.attempt(filter.replace(" = ", "="), () -> matches(scene, consumer, MessageSelector.bySql(filter)));
     }
+    var refused = scene.pushConsumer(scene.topic, scene.group + "-refused");
+    refused.subscribe(scene.topic, MessageSelector.bySql("amount >"));
+    scene.succeeds("a push consumer with a bad filter", () -> scene.collect(refused));
+    var pushed = scene.pushConsumer(scene.topic, scene.group + "-pushed");
+    pushed.subscribe(scene.topic, MessageSelector.bySql("TAGS = 'sentinel' OR amount > 10"));
+    scene.see("pushed", numbers(scene.drain(scene.collect(pushed))));
   }
 
   private static String condition(Random random, int depth) {

@@ -14,7 +14,6 @@ import java.util.Set;
 import java.util.TreeSet;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.TimeUnit;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.consumer.PullResult;
@@ -31,9 +30,7 @@ final class Pulling {
   static void everyWayToPull(Scene scene) throws Exception {
     var queue = fill(scene, 6);
     var consumer = Reading.pullConsumer(scene, scene.group);
-    // Java 4 learns from a heartbeat that the broker knows SQL.
-    consumer.maxOffset(queue);
-    Reading.sendHeartbeat(consumer);
+    Reading.awaitSql(consumer, queue);
     var odd = MessageSelector.byTag("odd");
     var large = MessageSelector.bySql("number > 3");
     scene.see("whole", consumer.pull(queue, "*", 1, 1).getMsgFoundList());
@@ -92,8 +89,11 @@ final class Pulling {
     scene.attempt("at first", () -> consumer.fetchConsumeOffset(queue, true));
     scene.attempt("of an empty queue", () -> consumer.fetchConsumeOffset(scene.queue(1), true));
     consumer.pull(queue, "*", 0, 1);
-    Reading.sendHeartbeat(consumer);
-    scene.see("divided", divided.get(WAIT_MS, TimeUnit.MILLISECONDS));
+    Scene.await("its share", () -> {
+      Reading.sendHeartbeat(consumer);
+      return divided.isDone();
+    });
+    scene.see("divided", divided.get());
     scene.attempt("in balance", () -> consumer.fetchMessageQueuesInBalance(scene.topic));
     for (long offset : List.of(4L, 2L, 6L, 9L)) {
       consumer.updateConsumeOffset(queue, offset);

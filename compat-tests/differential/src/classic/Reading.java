@@ -10,8 +10,10 @@ import java.util.stream.Collectors;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.consumer.PullResult;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 
@@ -32,6 +34,18 @@ public final class Reading {
     var client = consumer.getDefaultMQPullConsumerImpl().getRebalanceImpl().getmQClientFactory();
     client.updateTopicRouteInfoFromNameServer();
     client.sendHeartbeatToAllBrokerWithLock();
+  }
+
+  /** The client learns from a heartbeat that the broker knows SQL. */
+  static void awaitSql(DefaultMQPullConsumer consumer, MessageQueue queue) throws Exception {
+    Scene.await("a heartbeat", () -> {
+      try {
+        return consumer.pull(queue, MessageSelector.bySql("TAGS IS NULL"), 0, 1) != null;
+      } catch (MQClientException notYet) {
+        sendHeartbeat(consumer);
+        return false;
+      }
+    });
   }
 
   /** A pull's result in one line, with only the bodies of its messages. */

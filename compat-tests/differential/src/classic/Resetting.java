@@ -30,11 +30,12 @@ final class Resetting {
     var got = scene.collect(consumer);
     scene.see("before", Scene.bodies(scene.drain(got)));
     consumer.getDefaultMQPushConsumerImpl().persistConsumerOffset();
-    scene.attempt("reset", () -> scene.admin().resetOffsetByTimestamp(scene.topic, scene.group, 1, true));
-    // The first sentinels may be taken by pulls from before the reset.
-    var replayed = scene.drain(got);
-    replayed.addAll(scene.drain(got));
-    scene.see("after", Scene.bodies(replayed));
+    if (scene.attempt("reset", () -> scene.admin().resetOffsetByTimestamp(scene.topic, scene.group, 1, true)) != null) {
+      // The first sentinels may be taken by pulls from before the reset.
+      var replayed = scene.drain(got);
+      replayed.addAll(scene.drain(got));
+      scene.see("after", Scene.bodies(replayed));
+    }
   }
 
   @Scenario

@@ -118,6 +118,13 @@ final class Sending {
       most = Math.max(most, scene.drain(got).size());
     }
     scene.see("copies", most);
+    Message twice = scene.message("in one batch");
+    scene.producer().send(List.of(twice, twice));
+    scene.see("of a batch", scene.drain(got).size());
+    Message unanswered = scene.message("one-way");
+    scene.producer().sendOneway(unanswered);
+    scene.producer().sendOneway(unanswered);
+    Scene.await("both one-way sends", () -> got.size() == 2);
   }
 
   /** As a retry would come. */
@@ -158,6 +165,7 @@ final class Sending {
   static void consumerStartsBeforeItsTopic(Scene scene) throws Exception {
     String topic = scene.topic + "-new";
     var got = scene.collect(scene.pushConsumer(topic, scene.group));
+    scene.see("it has made the topic", Server.hasRoute(topic));
     scene.producer().send(new Message(topic, "first".getBytes(UTF_8)));
     scene.see("got", Scene.find(got, "first").getReconsumeTimes());
   }

@@ -54,7 +54,7 @@ final class Transactions {
     });
     // It knows of no broker until it has sent.
     successor.sendMessageInTransaction(new Message(topic, "ROLLBACK_MESSAGE".getBytes(UTF_8)), null);
-    Scene.find(asked, "UNKNOW no");
+    scene.see("the other's id", Scene.find(asked, "UNKNOW no").getMsgId());
     var question = scene.see("asked", Scene.find(asked, "UNKNOW yes"));
     scene.relate("asked.getQueueOffset", "a number of the broker's own");
     // The first producer may have been asked too.

@@ -14,6 +14,7 @@ final class Relations {
   private static final Pattern UUID = Pattern.compile("\\b\\p{XDigit}{8}(-\\p{XDigit}{4}){3}-\\p{XDigit}{12}\\b");
   private static final Pattern ADDRESS = Pattern.compile("\\b127(\\.\\d+){3}:\\d+\\b");
   private static final Pattern UNIX_MS = Pattern.compile("\\b\\d{13}\\b");
+  private static final Pattern STAMP = Pattern.compile("getStoreTimestamp|TIMER_DEQUEUE_MS|CONSUME_START_TIME");
 
   /** The longest first, since one name may contain another. */
   private final Map<String, String> aliases =
@@ -38,7 +39,8 @@ final class Relations {
   }
 
   String rewrite(String key, String value) {
-    String text = named(value);
+    // A stamp equals a named time only by chance.
+    String text = STAMP.matcher(key).find() ? value : named(value);
     text = ID.matcher(text).replaceAll(id -> id(key, id));
     text = UUID.matcher(text).replaceAll(id -> id(key, id));
     text = ADDRESS.matcher(text).replaceAll("<a client's address>");

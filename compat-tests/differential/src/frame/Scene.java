@@ -16,6 +16,7 @@ import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
+import org.apache.rocketmq.client.exception.MQBrokerException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
@@ -139,7 +140,21 @@ public final class Scene extends Transcript implements AutoCloseable {
   }
 
   public SendResult send(Message message, int queue) throws Exception {
-    return producer().send(message, queue(message.getTopic(), queue));
+    return patiently(() -> producer().send(message, queue(message.getTopic(), queue)));
+  }
+
+  /** Gimbal holds a send for as long as a client waits by default, which a busy machine may outlast. */
+  public static SendResult patiently(Callable<SendResult> send) throws Exception {
+    long deadline = System.currentTimeMillis() + PATIENCE_MS;
+    while (true) {
+      try {
+        return send.call();
+      } catch (MQBrokerException error) {
+        if (error.getResponseCode() != Server.UNAVAILABLE || System.currentTimeMillis() > deadline) {
+          throw error;
+        }
+      }
+    }
   }
 
   /** The bodies are the prefix and a number. They go round the queues. */

@@ -23,6 +23,7 @@ public final class Server {
   public static final RPCHook SIGNER =
       ACCESS_KEY == null ? null : new AclClientRPCHook(new SessionCredentials(ACCESS_KEY, SECRET));
 
+  static final int UNAVAILABLE = 14;
   private static final int UPDATE_TOPIC = 17;
   private static final int ROUTE = 105;
   private static final int CLUSTER_INFO = 106;
@@ -40,7 +41,7 @@ public final class Server {
     var fields = Map.of(
         "topic", name, "defaultTopic", "TBW102", "readQueueNums", count, "writeQueueNums", count,
         "perm", "6", "topicFilterType", "SINGLE_TAG", "order", "false", "attributes", attributes);
-    succeed(request(BROKER, UPDATE_TOPIC, fields, null));
+    change(UPDATE_TOPIC, fields, null);
     awaitRoute(name);
   }
 
@@ -48,7 +49,7 @@ public final class Server {
     String settings = """
         {"groupName": "%s", "consumeEnable": true, "retryMaxTimes": %d, "consumeMessageOrderly": %b}
         """.formatted(name, maxRetries, isOrderly);
-    succeed(request(BROKER, UPDATE_GROUP, Map.of(), settings));
+    change(UPDATE_GROUP, Map.of(), settings);
   }
 
   public static boolean hasRoute(String topic) throws Exception {
@@ -68,10 +69,15 @@ public final class Server {
     return CLIENT.invokeSync(address, request, Scene.PATIENCE_MS);
   }
 
-  private static void succeed(RemotingCommand reply) {
-    if (reply.getCode() != 0) {
-      throw new IllegalStateException("code " + reply.getCode() + ": " + reply.getRemark());
-    }
+  /** A busy machine may outlast the time for which Gimbal holds a request. */
+  private static void change(int code, Map<String, String> fields, String body) throws Exception {
+    Scene.await("a change", () -> {
+      var reply = request(BROKER, code, fields, body);
+      if (reply.getCode() != 0 && reply.getCode() != UNAVAILABLE) {
+        throw new IllegalStateException("code " + reply.getCode() + ": " + reply.getRemark());
+      }
+      return reply.getCode() == 0;
+    });
   }
 
   private static NettyRemotingClient connect() {

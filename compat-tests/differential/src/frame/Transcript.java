@@ -70,6 +70,13 @@ public class Transcript {
     lines.put(key, "<" + relation + ">");
   }
 
+  /** The same, if there is such a line and its value is not null. */
+  public final synchronized void relateIfText(String key, String relation) {
+    if (!lines.getOrDefault(key, "null").equals("null")) {
+      relate(key, relation);
+    }
+  }
+
   /** From now on this value is written as {@code <name>}, also inside a text. */
   public final synchronized <T> T alias(T value, String name) {
     relations.alias(value.toString(), name);

@@ -77,6 +77,9 @@ final class Values {
     } else if (position != 0) {
       lines.put(key + ".getCommitLogOffset", "<a position>");
     }
+    if (message.getProperties() != null && ("" + position).equals(message.getProperty("__OFFSET"))) {
+      lines.put(key + ".getProperties[__OFFSET]", "<its position>");
+    }
     if (message.getPreparedTransactionOffset() != 0) {
       lines.put(key + ".getPreparedTransactionOffset", "<a position>");
     }

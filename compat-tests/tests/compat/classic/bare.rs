@@ -77,13 +77,16 @@ impl Bare {
     ) -> io::Result<Answer> {
         let frame = self.frame(code, fields, body.as_ref());
         self.socket.write_all(&frame)?;
+        let answer = self.next_answer()?;
+        assert_eq!(answer.opaque, self.opaque, "an earlier request was answered: {answer:?}");
+        Ok(answer)
+    }
+
+    /// It passes over notices.
+    pub fn next_answer(&mut self) -> io::Result<Answer> {
         loop {
             let answer = self.read()?;
             if answer.flag & 1 == 1 {
-                assert_eq!(
-                    answer.opaque, self.opaque,
-                    "an earlier request was answered: {answer:?}"
-                );
                 return Ok(answer);
             }
         }

@@ -1,6 +1,5 @@
 //! Installs and starts the programs of `classic/`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,12 +12,22 @@ pub enum Program {
     Java5,
     Spring,
     Go,
+    /// It bundles the C++ client.
+    Python,
 }
 
 impl Program {
     /// Runs the scenario, unless the toolchain is missing.
     pub fn run(self, scenario: impl FnOnce(Self)) {
-        match if self == Self::Go { Language::Go } else { Language::Java }.toolchain() {
+        let toolchain = match self {
+            Self::Go => Language::Go.toolchain(),
+            Self::Python if !cfg!(all(target_os = "linux", target_arch = "x86_64")) => {
+                Err("Linux on x86-64")
+            }
+            Self::Python => Language::Python.toolchain(),
+            _ => Language::Java.toolchain(),
+        };
+        match toolchain {
             Ok(()) => {
                 self.install();
                 scenario(self);
@@ -31,22 +40,26 @@ impl Program {
         if self == Self::Spring { "shop.Shop" } else { "Scenarios" }
     }
 
-    /// `properties` are Java's system properties.
-    pub fn command(self, home: &Path, properties: &[&str], main: &str) -> Command {
+    pub fn command(self, home: &Path, main: &str) -> Command {
         let mut command = match self {
             Self::Go => Command::new(self.directory().join("client")),
+            Self::Python => {
+                let mut python = Command::new(self.directory().join("bin/python"));
+                python.arg(source("classic/python/scenarios.py"));
+                python
+            }
             _ => java(&self.directory(), home),
         };
-        // `mqadmin` 4.9 insists on this file.
-        fs::create_dir(home.join("conf")).unwrap();
-        fs::write(home.join("conf/logback_tools.xml"), "<configuration/>").unwrap();
-        command.args(properties.iter().map(|property| format!("-D{property}"))).arg(main);
-        command.env("HOME", home).env("ROCKETMQ_HOME", home);
+        command.arg(main).env("HOME", home);
         command
     }
 
     fn install(self) {
-        let input = if self == Self::Go { "classic/go" } else { "classic/java" };
+        let input = match self {
+            Self::Go => "classic/go",
+            Self::Python => "classic/python/requirements.txt",
+            _ => "classic/java",
+        };
         install(&self.directory(), &[input], |directory| match self {
             Self::Go => succeed(
                 Command::new("go")
@@ -54,6 +67,7 @@ impl Program {
                     .arg(directory.join("client"))
                     .current_dir(source(input)),
             ),
+            Self::Python => install::python(directory, input),
             _ => succeed(
                 Command::new("mvn")
                     .args(["--batch-mode", "--quiet", "--activate-profiles"])

@@ -1,11 +1,12 @@
 //! Bad frames, bad bodies and missing rights.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
-use gimbal_chaos_tests::{Cluster, STANDALONE};
+use gimbal_chaos_tests::{Cluster, STANDALONE, wait_for};
 use serde_json::json;
 
 use super::bare::{self, Bare};
@@ -65,8 +66,8 @@ fn a_compressed_body_expands_only_up_to_the_limit() {
     let cluster = Cluster::standalone(&[]);
     let mut client = connect(&cluster);
     for (flag, body, code) in [
-        (COMPRESSED, zlib(4 << 20), 0),
-        (COMPRESSED, zlib((4 << 20) + 1), 13),
+        (COMPRESSED, zlib(14 << 20), 0),
+        (COMPRESSED, zlib((14 << 20) + 1), 13),
         (COMPRESSED, b"not zlib".into(), 13),
         (COMPRESSED | 0x100, b"not LZ4".into(), 13),
         (COMPRESSED | 0x200, b"not Zstandard".into(), 13),
@@ -107,6 +108,12 @@ fn every_request_needs_its_right() {
     let offset = u64::from_str_radix(&sent.text("msgId")[16..], 16).unwrap();
     let (none, queue) = (String::new, || bare::offsets(TOPIC, "billing", 0));
     let group = json!({"consumerGroup": "billing", "clientID": "c"});
+    let assignment = json!({
+        "topic": TOPIC, "consumerGroup": "billing", "clientId": "c", "strategyName": "AVG",
+        "messageModel": "CLUSTERING",
+    });
+    let query =
+        json!({"topic": TOPIC, "key": "k", "maxNum": 1, "beginTimestamp": 0, "endTimestamp": 1});
     let of_consumers = [
         (bare::SEND, bare::send(TOPIC, 0), "m".into()),
         (bare::HEARTBEAT, json!({}), bare::heartbeat("c", TOPIC, "billing")),
@@ -118,16 +125,16 @@ fn every_request_needs_its_right() {
         (bare::LOCK, json!({}), bare::lock("c", TOPIC, "billing")),
         (bare::UNLOCK, json!({}), bare::lock("c", TOPIC, "billing")),
         (bare::CONSUMER_LIST, group.clone(), none()),
+        (12, query, none()),
+        (33, json!({"offset": offset}), none()),
+        (370, json!({"topic": TOPIC, "recallHandle": "made up"}), none()),
+        (400, json!({}), assignment.to_string()),
     ];
     let topic = json!({"topic": "new", "readQueueNums": 1, "writeQueueNums": 1, "perm": 6});
     let settings = json!({"groupName": "new", "consumeEnable": true, "retryMaxTimes": 1});
-    let query =
-        json!({"topic": TOPIC, "key": "k", "maxNum": 1, "beginTimestamp": 0, "endTimestamp": 1});
     let of_operators = [
-        (12, query, none()),
         (17, topic, none()),
         (28, json!({}), none()),
-        (33, json!({"offset": offset}), none()),
         (200, json!({}), settings.to_string()),
         (202, queue(), none()),
         (203, group.clone(), none()),
@@ -135,6 +142,9 @@ fn every_request_needs_its_right() {
         (208, group, none()),
         (222, json!({"topic": TOPIC, "group": "billing", "timestamp": 0}), none()),
         (300, queue(), none()),
+        (100, json!({"namespace": "ORDER_TOPIC_CONFIG"}), none()),
+        (207, json!({"groupName": "new", "cleanOffset": true}), none()),
+        (215, json!({"topic": "new"}), none()),
     ];
     let mut member = signed("shop", "shop");
     for (requests, entitled, other) in [
@@ -151,9 +161,13 @@ fn every_request_needs_its_right() {
                 );
             }
             let answer = entitled.ask(*code, fields.clone(), body);
-            assert!(matches!(answer.code, 0 | 22), "{code}: {answer:?}");
+            assert!(matches!(answer.code, 0 | 22 | 604), "{code}: {answer:?}");
         }
     }
+    let mut delayed = bare::send(TOPIC, 0);
+    delayed["properties"] = "DELAY\u{1}18".into();
+    let delayed = member.ask(bare::SEND, delayed, "m");
+    let delayed = u64::from_str_radix(&delayed.text("msgId")[16..], 16).unwrap();
     let retry = json!({"topic": "%RETRY%billing", "properties": format!("__OFFSET\u{1}{offset}")});
     let reply =
         json!({"topic": "DefaultCluster_REPLY_TOPIC", "properties": "REPLY_TO_CLIENT\u{1}c"});
@@ -164,10 +178,41 @@ fn every_request_needs_its_right() {
         ("stranger", bare::SEND, retry),
         ("stranger", 35, json!({"consumerGroup": "billing", "clientID": "c"})),
         ("shop", 324, reply),
+        ("shop", 33, json!({"offset": delayed})),
     ] {
         assert_eq!(signed(key, key).ask(code, fields.clone(), "m").code, 16, "{key} {fields}");
     }
     // Go signs nothing that it asks a name server.
     assert_eq!(connect(&cluster).ask(bare::ROUTE, json!({"topic": TOPIC}), "").code, 0);
     assert_eq!(connect(&cluster).ask(bare::ROUTE, json!({"topic": "unmade"}), "").code, 17);
+}
+
+#[test]
+fn a_heartbeat_that_cannot_be_read_is_logged() {
+    let cluster = Cluster::standalone(&[]);
+    let heartbeat = bare::heartbeat("c", TOPIC, "g").replace(r#""CLUSTERING""#, "[]");
+    assert_eq!(connect(&cluster).ask(bare::HEARTBEAT, json!({}), heartbeat).code, 1);
+    assert!(cluster.log(STANDALONE).contains("refused a classic client's heartbeat"));
+}
+
+#[test]
+fn a_waiting_pull_gets_nothing_once_its_right_is_withdrawn() {
+    let files = Files::new();
+    let cluster = files.standalone(&[]);
+    let signed = |key| Bare { key: Some((key, secret_of(key))), ..connect(&cluster) };
+    let (mut waiter, mut fields) = (signed("shop"), bare::pull(TOPIC, "billing", 0));
+    (fields["sysFlag"], fields["suspendTimeoutMillis"]) = (6.into(), 20_000.into());
+    let frame = waiter.frame(bare::PULL, fields, b"");
+    waiter.socket.write_all(&frame).unwrap();
+    // Requests begin in their order, so the pull is waiting once this is answered.
+    assert_eq!(waiter.ask(30, bare::offsets(TOPIC, "billing", 0), "").code, 0);
+
+    let keys = fs::read_to_string(files.path("keys.toml")).unwrap();
+    files.write("keys.toml", keys.replace("consume = ['orders']", "consume = ['other']"));
+    wait_for("the right to be withdrawn", || {
+        let answer = signed("shop").ask(bare::PULL, bare::pull(TOPIC, "billing", 0), "");
+        if answer.code == 16 { Ok(()) } else { Err(format!("{answer:?}")) }
+    });
+    assert_eq!(signed("ops").ask(bare::SEND, bare::send(TOPIC, 0), "secret").code, 0);
+    assert_eq!(waiter.next_answer().unwrap().code, 16);
 }

@@ -31,7 +31,7 @@ impl Remote {
         wrap: impl FnOnce(Command, &Path) -> Command,
     ) -> Self {
         let home = TempDir::with_prefix("gimbal-client-").unwrap();
-        let mut command = program.command(home.path(), &[], "Remote");
+        let mut command = program.command(home.path(), "Remote");
         command.env("ADDRESS", address);
         let mut command = wrap(command, home.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());

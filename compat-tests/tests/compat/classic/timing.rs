@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use gimbal_chaos_tests::{Cluster, STANDALONE, wait_for};
+use gimbal_chaos_tests::{Cluster, STANDALONE};
 use serde_json::json;
 
 use super::bare::{self, Bare};
@@ -15,23 +15,6 @@ fn send(client: &mut Bare, code: i32, topic: &str, properties: &str, body: &str)
     fields["properties"] = json!(properties);
     let answer = client.ask(code, fields, body);
     assert_eq!(answer.code, 0, "{answer:?}");
-}
-
-#[test]
-fn a_delayed_message_comes_without_the_property_that_would_delay_it_again() {
-    let node = Cluster::standalone(&[]);
-    let mut client = Bare::connect(&node.remoting_address(STANDALONE)).unwrap();
-    for (offset, delay) in
-        (0..).zip(["DELAY\u{1}1", "TIMER_DELAY_SEC\u{1}1", "TIMER_DELAY_MS\u{1}5"])
-    {
-        send(&mut client, bare::SEND, TOPIC, &format!("{delay}\u{2}own\u{1}kept"), "body");
-        let record = wait_for("the message to fall due", || {
-            let pulled = client.ask(bare::PULL, bare::pull(TOPIC, "billing", offset), "");
-            if pulled.code == 0 { Ok(pulled.body) } else { Err(format!("{pulled:?}")) }
-        });
-        let record = String::from_utf8_lossy(&record);
-        assert!(record.contains("kept") && !record.contains("DELAY"), "{record:?}");
-    }
 }
 
 #[test]

@@ -83,7 +83,10 @@ pub(super) fn send_back(
         .map(|it| it.content);
     turn.consume(id, Consumption::SentBack { message, attempts, retry_ms, request });
     if let Some(content) = content {
-        dead_letters::add_read(id, message.slot, Reason::Failed, &content, turn);
+        // An orderly client names the origin of what it gives up on by the message's id.
+        let is_named_by_id = is_given_up && retry != Retry::Never;
+        let first = super::first_spot(message.at, turn).filter(|_| !is_named_by_id);
+        dead_letters::add_read(id, message.slot, Reason::Failed, &content, first, turn);
     }
     Ok(Reply::Done)
 }
@@ -120,7 +123,9 @@ pub(in crate::dispatcher) fn publish_due(id: SubscriptionId, turn: &mut Turn<'_>
         let Ok(stored) = turn.read_to_copy(open.at, Room::Copies) else { return Some(Halt::Cold) };
         let topic_name = turn.state.topics[id.topic].definition.name.clone();
         let (attempts, reason) = (open.attempt, Reason::Failed);
-        let cause = Cause::Retried(Origin { subscription: id, topic_name, slot, attempts, reason });
+        let first = super::first_spot(open.at, turn);
+        let cause =
+            Cause::Retried(Origin { subscription: id, topic_name, slot, attempts, reason, first });
         publish(subscribe(id.group, turn).topic, 0, open.own_marks(), cause, &stored.content, turn);
         if turn.is_tired() {
             return Some(Halt::Tired);

@@ -49,7 +49,8 @@ pub(in crate::dispatcher) fn skip_head(
         request: retries::request_id(origin, message, turn),
     };
     turn.consume(origin, sent_back);
-    dead_letters::add_read(origin, message.slot, Reason::Skipped(request), &content, turn);
+    let first = super::first_spot(message.at, turn);
+    dead_letters::add_read(origin, message.slot, Reason::Skipped(request), &content, first, turn);
     turn.consume(id, Consumption::Moved(Slot { queue, offset: head.offset + 1 }));
     Ok(Reply::Done)
 }

@@ -44,12 +44,10 @@ fn a_refusal_gives_the_place_the_cause_and_the_remedy() {
 }
 
 #[test]
-fn a_tag_filter_needs_a_tag_and_takes_no_wildcard_beside_it() {
-    for (text, expected) in [
-        ("||", "expected at least one tag"),
-        (" || || ", "expected at least one tag"),
-        ("a || *", "column 6 of the filter: found `*`, expected a tag; write `*` alone"),
-    ] {
+fn a_tag_filter_needs_a_tag() {
+    for (text, expected) in
+        [("||", "expected at least one tag"), (" || || ", "expected at least one tag")]
+    {
         let error = tags(text).unwrap_err().to_string();
         assert!(error.contains(expected), "{text}: {error}");
     }
@@ -65,8 +63,8 @@ fn quoted_text_is_escaped_and_shortened() {
 #[test]
 fn length_and_depth_are_limited() {
     for parse in [sql, tags] {
-        assert!(parse(&"a".repeat(16_384)).is_ok());
-        assert!(parse(&"a".repeat(16_385)).unwrap_err().to_string().contains("limit is 16384"));
+        assert!(parse(&"a".repeat(65_536)).is_ok());
+        assert!(parse(&"a".repeat(65_537)).unwrap_err().to_string().contains("limit is 65536"));
     }
     for (open, close) in [("(", ")"), ("NOT ", ""), ("- ", ""), ("+", "")] {
         let nest = |depth| sql(&format!("a = {}b{}", open.repeat(depth), close.repeat(depth)));

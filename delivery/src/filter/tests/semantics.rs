@@ -74,7 +74,9 @@ fn a_property_takes_the_type_of_the_literal() {
 fn logic_has_three_values_and_runs_left_to_right() {
     check(&[
         ("gone = 1", Unknown),
-        ("n <> gone", Unknown),
+        ("n <> gone", True),
+        ("gone <> n", Unknown),
+        ("gone = other_gone", True),
         ("NOT (gone = 1)", Unknown),
         ("gone = 1 OR TRUE", True),
         ("gone = 1 OR FALSE", Unknown),
