@@ -2,7 +2,7 @@
 //! and share the queues out among themselves.
 
 use gimbal_store::Spot;
-use gimbal_store::record::{ClientKey, CrewMember, FilterKey, FilterText, Slot};
+use gimbal_store::record::{ClientKey, CrewMember, FilterKey, FilterText, Slot, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::Stored;
@@ -108,6 +108,8 @@ pub struct Commit {
 pub struct ReadUnder {
     pub created: u64,
     pub filter: Option<FilterKey>,
+    /// Of the last redelivery, whose reply may have been lost on its way to the gateway.
+    pub redelivery: Option<Ticket>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,7 +149,7 @@ pub struct Pulled {
     pub is_moved: bool,
     /// For its next pulls and commits, until it asks for the offset again.
     pub read_under: ReadUnder,
-    /// The offset and the failures of the one message, if that is not the queue's next.
+    /// The offset to show and the failures of the one message, if that is not the queue's next.
     pub redelivered: Option<(u64, u32)>,
 }
 

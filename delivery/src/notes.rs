@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use gimbal_store::record::{ClientKey, FilterKey, SubscriptionId};
+use gimbal_store::record::{ClientKey, FilterKey, GroupId, SubscriptionId};
 
 use crate::followers::KeyIndex;
 use crate::queue_activity::QueueActivity;
@@ -24,6 +24,7 @@ pub(crate) struct Notes {
     /// The log time at which this master began.
     pub since_ms: u64,
     pub pulling: BTreeMap<SubscriptionId, Pulling>,
+    pub retry_takers: BTreeMap<GroupId, RetryTakers>,
 }
 
 /// What the pulls of classic consumers have shown. Without it they may repeat messages, and miss none.
@@ -31,14 +32,27 @@ pub(crate) struct Notes {
 pub(crate) struct Pulling {
     /// For each queue, the generation of the last reset that a consumer has been told of.
     pub told: BTreeMap<u16, u64>,
-    /// How far a consumer that was moved has pulled since.
-    pub pulled: BTreeMap<u16, u64>,
+    pub since_move: BTreeMap<u16, SinceMove>,
     /// Until when a subgroup counts as reading a queue.
     pub reading_until_ms: BTreeMap<(u16, u64), u64>,
     /// Since when no member has had a filter whose offsets are still kept.
     pub deserted_ms: BTreeMap<FilterKey, u64>,
-    /// In a retry queue, the last to pull it. Elsewhere, the last to take its retries in the topic's own queues.
-    pub retry_taker: Option<ClientKey>,
+}
+
+#[derive(Default)]
+pub(crate) struct SinceMove {
+    /// Where the consumer was moved from, and when.
+    pub left: u64,
+    pub at_ms: u64,
+    /// How far it has pulled.
+    pub pulled: u64,
+}
+
+/// The last of a group's consumers to ask for its retries in each way.
+#[derive(Default)]
+pub(crate) struct RetryTakers {
+    pub from_retry_queue: Option<ClientKey>,
+    pub from_own_queues: Option<ClientKey>,
 }
 
 impl Notes {

@@ -423,6 +423,7 @@ impl State {
     }
 
     fn disband(&mut self, group: GroupId) {
+        self.notes.retry_takers.remove(&group);
         let Some(crew) = self.crews.remove(&group) else { return };
         self.disagreeing_crews -= u64::from(crew.disagrees());
         // Its ended locks may be many.

@@ -299,7 +299,8 @@ pub enum Doubt {
     /// It was moved, and repeats its old offset until it has consumed something at the new place.
     Moved,
     /// While it stood at `resume` it was given earlier messages, up to `last`, and commits their offsets.
-    Redelivered { last: u64, resume: u64 },
+    /// It had been repeating `stale` until then, so that commit proves nothing.
+    Redelivered { last: u64, resume: u64, stale: u64 },
 }
 
 impl Record {

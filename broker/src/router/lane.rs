@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use gimbal_delivery::{DEAD_LETTER_PREFIX, Request, TopicRequest};
 use gimbal_proto::v1::start::At;
-use gimbal_proto::v1::{ClusterView, Code, ConsumerGroup, Failure};
+use gimbal_proto::v1::{ClusterView, Code, ConsumerGroup, Failure, Naming};
 use gimbal_store::Epoch;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
@@ -378,11 +378,15 @@ impl Connected {
     /// A master thus knows whatever its caller knows, even if its own view is behind.
     fn define_ahead_of(&mut self, request: &Request, views: &Views) {
         let view = views.borrow();
+        if let Request::DefineTopic(topic) = request {
+            self.define_moved_from(&topic.name, &view);
+        }
         if let Some(topic) = request.topic().and_then(|name| view.topic(name))
             // The request may be for an earlier topic of that name, which lived elsewhere.
             && topic.replica_groups.contains(&self.replica_group)
             && is_news(&mut self.topics, &topic.name, topic.revision)
         {
+            self.define_moved_from(&topic.name, &view);
             self.tell(Request::DefineTopic(topic_definition(topic)));
         }
         let owner = request.topic().and_then(|name| name.strip_prefix(DEAD_LETTER_PREFIX));
@@ -390,6 +394,15 @@ impl Connected {
             request.group().into_iter().chain(owner).filter_map(|name| view.consumer_group(name))
         {
             self.define_group(group);
+        }
+    }
+
+    /// A log that has missed the move into a namespace would delete that topic for the new one.
+    fn define_moved_from(&self, name: &str, view: &ClusterView) {
+        let moved =
+            view.topics.iter().filter(|it| it.naming() == Naming::Moved && it.first_name() == name);
+        for topic in moved.filter(|it| it.replica_groups.contains(&self.replica_group)) {
+            self.tell(Request::DefineTopic(topic_definition(topic)));
         }
     }
 

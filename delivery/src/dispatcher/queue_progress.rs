@@ -63,7 +63,7 @@ fn of_queue(
     turn.spend(3 * effort::LOOKUP);
     let (state, now_ms) = (&*turn.state, turn.now_ms);
     let (start, end) = state.topics[id.topic].bounds(queue);
-    let offset = state.cursors(id)[usize::from(queue)].max(start);
+    let offset = live_offset(id, queue, turn).max(start);
     let (crew, activity) = (state.crews.get(&id.group), turn.activity(id, queue));
     let member_id = |client| Some(crew?.members.get(&client)?.client_id.clone());
     let puller = activity.and_then(|activity| activity.puller.as_ref());
@@ -117,6 +117,17 @@ fn of_queue(
         _ => LagCause::Stalled,
     });
     Ok((report, age_ms))
+}
+
+/// The group's offset, but for a filter that is only kept in case a member returns to it.
+pub(super) fn live_offset(id: SubscriptionId, queue: u16, turn: &Turn<'_>) -> u64 {
+    let (subscription, cursor) =
+        (&turn.state.subscriptions[&id], turn.state.cursors(id)[usize::from(queue)]);
+    let has_filters = subscription.offsets.as_ref().is_some_and(|it| !it.by_filter.is_empty());
+    let Some(crew) = turn.state.crews.get(&id.group).filter(|_| has_filters) else { return cursor };
+    turn.spend(crew.subgroups.len() as u64 * effort::LOOKUP);
+    let live = crew.subgroups_in(&turn.state.topics[id.topic].definition.name);
+    live.map(|(_, filter)| subscription.offset_for(Some(filter.key), queue)).min().unwrap_or(cursor)
 }
 
 /// It looks at the message at `from`, and goes on until the effort has reached `tired_at`.

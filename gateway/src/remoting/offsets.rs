@@ -7,7 +7,6 @@ use super::call::{Call, Started, at_once, frame, later, success};
 use super::codes::{request, result};
 use super::groups;
 use super::quirks::{HOLD, LONG_HOLD};
-use super::wire::ONE_WAY;
 
 pub fn query(call: Call) -> Started {
     let queue = call.queue()?;
@@ -37,9 +36,8 @@ pub fn commit(call: Call) -> Started {
         return at_once(success());
     }
     call.check_consumer(&queue.topic, &group)?;
-    // Consumers wait for no answer, unless their application commits by hand.
-    let is_by_tool =
-        call.frame.flag & ONE_WAY == 0 && !call.session.known().groups.contains_key(&group);
+    let is_by_tool = call.dialect.commits_as_a_tool(&call.frame)
+        && !call.session.known().groups.contains_key(&group);
     if !is_by_tool {
         groups::attend(&call, &group)?;
     }

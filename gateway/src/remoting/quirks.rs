@@ -7,7 +7,7 @@ use gimbal_proto::v1::Codec;
 
 use super::call::Refusal;
 use super::codes::request;
-use super::wire::Frame;
+use super::wire::{Frame, ONE_WAY};
 
 /// Release ordinals. Gimbal answers as 5.0.0, and Java refuses SQL92 with a broker before 4.1.
 pub const VERSION: i32 = JAVA_5;
@@ -71,6 +71,12 @@ impl Dialect {
     /// would notice a reset, but proxies turn that into an orderly close.
     pub fn strands_its_pulls(self) -> bool {
         matches!(self, Self::Go | Self::Java(..JAVA_5_1_4))
+    }
+
+    /// Java's consumers wait for no answer to a commit, unless their application asks for one. Go marks
+    /// no request as one-way.
+    pub fn commits_as_a_tool(self, commit: &Frame) -> bool {
+        matches!(self, Self::Java(_)) && commit.flag & ONE_WAY == 0
     }
 
     /// Told that its offset has moved, it gives the queue up after this, and takes it again only when

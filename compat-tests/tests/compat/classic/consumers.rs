@@ -91,32 +91,39 @@ fn a_reset_outlasts_the_offset_that_a_lite_pull_consumer_keeps_committing() {
 
 #[test]
 fn a_lite_pull_consumer_gets_a_redriven_letter_once() {
-    with_java_4(|cluster, java| {
-        cluster.run("topic create t --queues 1");
-        cluster.run("group create g --max-attempts 1");
-        send(cluster, "any", "a\nb\nc\n");
-        java.order("consume failer t g failing");
-        java.wait_for_bodies("failer", 3);
-        java.order("close failer");
-        wait_for_no_lag(cluster);
+    with_java_4(|cluster, java| redrive_the_first(cluster, java, &["a", "b", "c"]));
+}
 
-        java.order("consume poller t g lite");
-        let letters = cluster.json_of("dead-letter list g");
-        let letters = letters["dead_letters"].as_array().unwrap();
-        let first = letters.iter().find(|letter| letter["origin"]["offset"] == 0).unwrap();
-        cluster.run(&format!("dead-letter redrive g --id {}", first["id"].as_str().unwrap()));
-        java.order("poll poller 1");
-        wait_for_no_lag(cluster);
-        java.order("close poller");
+#[test]
+fn a_lite_pull_consumer_gets_the_only_message_of_its_queue_again() {
+    with_java_4(|cluster, java| redrive_the_first(cluster, java, &["a"]));
+}
 
-        send(cluster, "any", "d\n");
-        java.order("consume next t g lite");
-        java.order("poll next 1");
-        assert_eq!(
-            [java.wait_for_bodies("poller", 1), java.wait_for_bodies("next", 1)],
-            [["a"], ["d"]]
-        );
-    });
+fn redrive_the_first(cluster: &Cluster, java: &Remote, bodies: &[&str]) {
+    cluster.run("topic create t --queues 1");
+    cluster.run("group create g --max-attempts 1");
+    send(cluster, "any", &bodies.join("\n"));
+    java.order("consume failer t g failing");
+    java.wait_for_bodies("failer", bodies.len());
+    java.order("close failer");
+    wait_for_no_lag(cluster);
+
+    java.order("consume poller t g lite");
+    let letters = cluster.json_of("dead-letter list g");
+    let letters = letters["dead_letters"].as_array().unwrap();
+    let first = letters.iter().find(|letter| letter["origin"]["offset"] == 0).unwrap();
+    cluster.run(&format!("dead-letter redrive g --id {}", first["id"].as_str().unwrap()));
+    java.order("poll poller 1");
+    wait_for_no_lag(cluster);
+    java.order("close poller");
+
+    send(cluster, "any", "d\n");
+    java.order("consume next t g lite");
+    java.order("poll next 1");
+    assert_eq!(
+        [java.wait_for_bodies("poller", 1), java.wait_for_bodies("next", 1)],
+        [["a"], ["d"]]
+    );
 }
 
 #[test]
@@ -202,4 +209,21 @@ fn a_consumer_with_a_wrong_secret_shows_under_the_group_that_it_could_not_create
     assert_ne!(client.ask(bare::HEARTBEAT, json!({}), bare::heartbeat("c", "t", "g")).code, 0);
     let described = cluster.cli(&["group", "describe", "g"]);
     assert!(described.stderr.contains("in group g was refused"), "{described:?}");
+}
+
+#[test]
+fn a_go_consumer_that_commits_on_a_new_connection_does_not_undo_a_reset() {
+    let cluster = Cluster::standalone(&[]);
+    cluster.run("topic create t --queues 1");
+    send(&cluster, "any", "m\n");
+    let connect = || Bare {
+        dialect: ("GO", 317),
+        ..Bare::connect(&cluster.remoting_address(STANDALONE)).unwrap()
+    };
+    let mut first = connect();
+    first.ask(bare::HEARTBEAT, json!({}), bare::heartbeat("c", "t", "g"));
+    first.ask(bare::QUERY_OFFSET, bare::offsets("t", "g", 0), "");
+    cluster.run("group reset g --topic t --to earliest --yes");
+    assert_eq!(connect().ask(bare::COMMIT, bare::offsets("t", "g", 1), "").code, 0);
+    assert_eq!(first.ask(bare::QUERY_OFFSET, bare::offsets("t", "g", 0), "").text("offset"), "0");
 }

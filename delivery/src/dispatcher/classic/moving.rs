@@ -3,7 +3,12 @@
 use gimbal_store::record::{Consumption, Doubt, Slot, SubscriptionId, TopicId};
 
 use super::consumer::Consumer;
+use crate::notes::SinceMove;
 use crate::{ReadUnder, Refusal, State, Turn};
+
+/// A consumer that was moved back soon pulls as far as its old offset, ahead of its application. One
+/// that is polled has committed where it really is by this time.
+const CATCH_UP_MS: u64 = 12_000;
 
 /// A move must hold for every consumer of the topic, live or restarted.
 pub(in crate::dispatcher) fn check_movable(
@@ -19,7 +24,11 @@ pub(in crate::dispatcher) fn check_movable(
 }
 
 pub(super) fn read_under(topic: TopicId, consumer: Consumer, state: &State) -> ReadUnder {
-    ReadUnder { created: state.topics[topic].definition.created, filter: consumer.filter }
+    ReadUnder {
+        created: state.topics[topic].definition.created,
+        filter: consumer.filter,
+        redelivery: None,
+    }
 }
 
 /// Whether the consumer's offset is of no use here, so that going on from it would pass messages.
@@ -38,6 +47,13 @@ pub(super) fn is_astray(
     earlier.is_some_and(|it| it.created != now.created || has_changed_filter(it))
         // Its question for the offset made a subscription, which has gone with the earlier topic.
         || consumer.is_push() && consumer.subscription.is_none()
+}
+
+/// For a subscription that is new, though push consumers may hold offsets from an earlier topic.
+pub(super) fn move_all(id: SubscriptionId, turn: &mut Turn<'_>) {
+    for (queue, offset) in (0..).zip(turn.state.cursors(id).to_vec()) {
+        turn.consume(id, Consumption::Moved(Slot { queue, offset }));
+    }
 }
 
 /// Whether a consumer has heard of the queue's last reset.
@@ -67,11 +83,12 @@ fn note_told(id: SubscriptionId, queue: u16, turn: &mut Turn<'_>) {
 pub(super) fn send_to_its_offset(
     id: SubscriptionId,
     consumer: Consumer,
-    queue: u16,
+    Slot { queue, offset }: Slot,
     turn: &mut Turn<'_>,
 ) -> u64 {
     note_told(id, queue, turn);
-    turn.state.notes.pulling_mut(id).pulled.remove(&queue);
+    let since = SinceMove { left: offset, at_ms: turn.now_ms, pulled: 0 };
+    turn.state.notes.pulling_mut(id).since_move.insert(queue, since);
     let offsets = turn.state.subscriptions[&id].offsets.as_ref();
     if !consumer.is_push() && offsets.is_some_and(|it| it.doubts.get(&queue) != Some(&Doubt::Moved))
     {
@@ -96,7 +113,7 @@ pub(super) fn correct(
     // One that stands at the new place by chance may still hold messages from before it.
     let has_followed = offset == cursor && was_told(id, queue, turn.state);
     if is_moved && !has_followed || offset > end && consumer.is_push() {
-        return Some(send_to_its_offset(id, consumer, queue, turn));
+        return Some(send_to_its_offset(id, consumer, from, turn));
     }
     if offset > end {
         return Some(end);
@@ -118,14 +135,21 @@ pub(super) fn correct(
 pub(super) fn note_pulled(id: SubscriptionId, Slot { queue, offset }: Slot, turn: &mut Turn<'_>) {
     let offsets = turn.state.subscriptions[&id].offsets.as_ref();
     if offsets.is_some_and(|it| it.doubts.get(&queue) == Some(&Doubt::Moved)) {
-        let pulled = turn.state.notes.pulling_mut(id).pulled.entry(queue).or_default();
-        *pulled = offset.max(*pulled);
+        let since = turn.state.notes.pulling_mut(id).since_move.entry(queue).or_default();
+        since.pulled = offset.max(since.pulled);
     }
 }
 
 /// Whether a consumer that was moved can have got this far since.
-pub(super) fn is_reached(id: SubscriptionId, Slot { queue, offset }: Slot, state: &State) -> bool {
-    let pulled = state.notes.pulling.get(&id).and_then(|it| it.pulled.get(&queue));
-    offset > state.subscriptions[&id].cursors[usize::from(queue)]
-        && pulled.is_some_and(|pulled| offset <= *pulled)
+pub(super) fn is_reached(
+    id: SubscriptionId,
+    Slot { queue, offset }: Slot,
+    turn: &Turn<'_>,
+) -> bool {
+    let since = turn.state.notes.pulling.get(&id).and_then(|it| it.since_move.get(&queue));
+    offset > turn.state.subscriptions[&id].cursors[usize::from(queue)]
+        && since.is_some_and(|since| {
+            offset <= since.pulled
+                && (offset != since.left || since.at_ms + CATCH_UP_MS <= turn.now_ms)
+        })
 }

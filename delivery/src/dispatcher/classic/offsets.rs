@@ -13,7 +13,7 @@ use super::{moving, redelivery, retries, subgroups};
 use crate::dispatcher::{Settings, Stop, definitions, lag};
 use crate::journal::every;
 use crate::subscription::Subscription;
-use crate::{ClassicReply, Commit, Progress, RETRY_PREFIX, Refusal, Reply, State, Turn};
+use crate::{ClassicReply, Commit, Progress, RETRY_PREFIX, ReadUnder, Refusal, Reply, State, Turn};
 
 const MAX_PROGRESS_QUEUES: usize = 20_000;
 
@@ -118,7 +118,16 @@ pub(super) fn query(
     let mut known = definitions::subscription(topic, group, state);
     let is_guess = known.is_none() && wish.is_none();
     if subscribe {
+        let is_new = known.is_none();
         let id = *known.insert(enter(topic, group, beginning, settings, turn)?);
+        let name = &turn.state.topics[topic].definition.name;
+        if is_new
+            && beginning.1 == Reading::Offsets
+            && Consumer::of(topic, group, client, turn.state).is_push()
+            && turn.state.topics.deleted.iter().any(|(it, _)| it == name)
+        {
+            moving::move_all(id, turn);
+        }
         let mut cursors = (0..).zip(turn.state.cursors(id));
         let skips =
             cursors.any(|(queue, cursor)| *cursor > turn.state.topics[topic].bounds(queue).0);
@@ -171,7 +180,8 @@ pub(super) fn commit(
     if offsets.moved.contains(&queue) {
         return Ok(if moving::was_told(id, queue, turn.state) { Reply::Done } else { misplaced });
     }
-    let Some(offset) = believed(id, consumer, slot, turn).filter(|it| *it <= end) else {
+    let Some(offset) = believed(id, consumer, slot, read_under, turn).filter(|it| *it <= end)
+    else {
         return Ok(Reply::Done);
     };
     subgroups::keep_offsets_apart(id, turn);
@@ -191,23 +201,27 @@ fn believed(
     id: SubscriptionId,
     consumer: Consumer,
     slot: Slot,
+    read_under: Option<ReadUnder>,
     turn: &mut Turn<'_>,
 ) -> Option<u64> {
     let (Slot { queue, offset }, subscription) = (slot, &turn.state.subscriptions[&id]);
     let cursor = subscription.offset_for(consumer.filter, queue);
-    let acknowledge = |turn: &mut Turn<'_>| {
-        consumer.client.is_some_and(|client| redelivery::acknowledge(id, client, queue, turn))
+    let acknowledge = |last, turn: &mut Turn<'_>| {
+        let has_arrived =
+            redelivery::has_arrived(id, Slot { queue, offset: last }, read_under, turn);
+        let client = consumer.client.filter(|_| has_arrived)?;
+        Some(redelivery::acknowledge(id, client, queue, turn))
     };
     let is_dispelled = match subscription.offsets.as_ref()?.doubts.get(&queue) {
         None => false,
-        Some(Doubt::Moved) => moving::is_reached(id, slot, turn.state).then_some(true)?,
-        Some(&Doubt::Redelivered { resume, .. }) if offset > resume => acknowledge(turn),
-        Some(&Doubt::Redelivered { last, resume }) if offset == last + 1 => {
-            let holds_last = consumer.client.is_some_and(|client| {
-                let open = subscription.open.get(&Slot { queue, offset: last });
-                open.is_some_and(|it| subscription.holder_of(it.ticket) == Some(client))
-            });
-            return (holds_last && acknowledge(turn)).then_some(resume.max(cursor));
+        Some(Doubt::Moved) => moving::is_reached(id, slot, turn).then_some(true)?,
+        Some(&Doubt::Redelivered { last, resume, .. }) if offset > resume => {
+            acknowledge(last, turn).unwrap_or(true)
+        }
+        Some(&Doubt::Redelivered { last, resume, stale })
+            if offset == redelivery::proof_of(last, stale) =>
+        {
+            return acknowledge(last, turn)?.then_some(resume.max(cursor));
         }
         Some(Doubt::Redelivered { .. }) => return Some(offset.max(cursor)),
     };

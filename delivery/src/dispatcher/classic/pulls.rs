@@ -14,8 +14,8 @@ use crate::dispatcher::agenda::Agenda;
 use crate::dispatcher::{Settings, Stop};
 use crate::reply::Page;
 use crate::{
-    CallerId, ClassicReply, Filter, Pull, Pulled, RETRY_PREFIX, Refusal, Release, Reply, Signature,
-    Turn, effort,
+    CallerId, ClassicReply, Filter, Pull, Pulled, RETRY_PREFIX, ReadUnder, Refusal, Release, Reply,
+    Signature, Turn, effort,
 };
 
 const MAX_PULLS: usize = 200_000;
@@ -186,7 +186,8 @@ impl Waiting {
             true => pull.wait_ms.min(subgroups::MAX_WAIT_MS),
             false => pull.wait_ms,
         };
-        let read_under = moving::read_under(topic, consumer, state);
+        let redelivery = pull.read_under.and_then(|it| it.redelivery);
+        let read_under = ReadUnder { redelivery, ..moving::read_under(topic, consumer, state) };
         Ok(Self {
             topic,
             consumer,
@@ -219,8 +220,10 @@ impl Waiting {
             Some(Style::Push | Style::Pull) => {
                 let beginning = (Some(Start::Earliest), Reading::Offsets);
                 let id = offsets::enter(self.topic, group, beginning, settings, turn)?;
-                consumer.subscription = Some(id);
-                pulled.next = moving::send_to_its_offset(id, *consumer, self.queue, turn);
+                if consumer.subscription.replace(id).is_none() && consumer.is_push() {
+                    moving::move_all(id, turn);
+                }
+                pulled.next = moving::send_to_its_offset(id, *consumer, pull.from, turn);
                 pulled.is_moved = pulled.next != pull.from.offset;
                 // It goes on committing its old offset until it asks for the new one.
                 if pulled.is_moved && consumer.is_push() {
@@ -261,10 +264,11 @@ impl Waiting {
         }
         let Some(id) = id else { return self.find(Share::All, turn) };
         if let Some(client) = consumer.client.filter(|_| self.takes_retries)
-            && let Some((at, offset, failures)) = redelivery::lease(id, client, from, turn)
+            && let Some(it) = redelivery::lease(id, client, from, pulled.read_under, turn)
         {
-            pulled.messages.push((turn.journal.spot(at), at.into()));
-            pulled.redelivered = Some((offset, failures));
+            pulled.messages.push((turn.journal.spot(it.at), it.at.into()));
+            pulled.redelivered = Some((it.shown_offset, it.failures));
+            pulled.read_under.redelivery = Some(it.ticket);
             return Ok(true);
         }
         let share = subgroups::share(id, consumer, self.queue, turn);
@@ -311,11 +315,7 @@ impl Waiting {
             {
                 return Ok(());
             }
-            let (mut is_wanted, mut attributes) = (false, None);
-            for filter in &self.filters {
-                is_wanted = is_wanted
-                    || turn.is_wanted(filter, entry.at, entry.marks.tag, &mut attributes)?;
-            }
+            let is_wanted = turn.is_wanted_by_any(&self.filters, entry.at, entry.marks.tag)?;
             if is_wanted && !page.take(entry.at) {
                 return Ok(());
             }

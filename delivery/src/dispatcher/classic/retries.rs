@@ -113,7 +113,7 @@ pub(in crate::dispatcher) fn publish_due(id: SubscriptionId, turn: &mut Turn<'_>
     turn.state.crews.get(&id.group).filter(|it| {
         it.has_push_consumer() || it.speaker(None).is_none_or(|it| it.style == Style::Pull)
     })?;
-    if redelivery::applies(id, turn.state) {
+    if redelivery::applies(id.group, turn.state) {
         redelivery::wake_pulls(id, turn);
         return None;
     }

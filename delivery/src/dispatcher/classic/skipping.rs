@@ -23,7 +23,7 @@ pub(in crate::dispatcher) fn skip_head(
     check_queue(id.topic, queue, turn)?;
     check_movable(id, turn.state)?;
     let (start, _) = turn.state.topics[id.topic].bounds(queue);
-    let from = Slot { queue, offset: turn.state.cursors(id)[usize::from(queue)].max(start) };
+    let from = Slot { queue, offset: queue_progress::live_offset(id, queue, turn).max(start) };
     let (head, at) =
         match queue_progress::head(id, from, turn.state.effort() + HEAD_SEARCH_EFFORT, turn)? {
             Head::At(head, entry) if Stored::from(entry.at).version() == seen => (head, entry.at),
@@ -40,17 +40,27 @@ pub(in crate::dispatcher) fn skip_head(
         origin.subscription.group == id.group && is_read_by_offsets(&origin.subscription)
     });
     let (origin, message, failures) = retries::first_place(&Named { retry_of, ..named }, id.group);
-    // Read first, since nothing may be cold between the records.
-    let content = turn.read_to_copy(at, Room::Settling)?.content;
-    let sent_back = Consumption::SentBack {
-        message,
-        attempts: failures + 1,
-        retry_ms: 0,
-        request: retries::request_id(origin, message, turn),
-    };
-    turn.consume(origin, sent_back);
-    let first = super::first_spot(message.at, turn);
-    dead_letters::add_read(origin, message.slot, Reason::Skipped(request), &content, first, turn);
+    // One of the group's own dead letters stays where it is.
+    if !dead_letters::are_its_own(origin, turn.state) {
+        // Read first, since nothing may be cold between the records.
+        let content = turn.read_to_copy(at, Room::Settling)?.content;
+        let sent_back = Consumption::SentBack {
+            message,
+            attempts: failures + 1,
+            retry_ms: 0,
+            request: retries::request_id(origin, message, turn),
+        };
+        turn.consume(origin, sent_back);
+        let first = super::first_spot(message.at, turn);
+        dead_letters::add_read(
+            origin,
+            message.slot,
+            Reason::Skipped(request),
+            &content,
+            first,
+            turn,
+        );
+    }
     turn.consume(id, Consumption::Moved(Slot { queue, offset: head.offset + 1 }));
     Ok(Reply::Done)
 }

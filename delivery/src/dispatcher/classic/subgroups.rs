@@ -88,12 +88,12 @@ pub(super) fn keep_offsets_apart(id: SubscriptionId, turn: &mut Turn<'_>) {
     }
     let (now_ms, since) = (turn.now_ms, &mut turn.state.notes.pulling_mut(id).deserted_ms);
     *since = deserted.iter().map(|key| (*key, since.get(key).copied().unwrap_or(now_ms))).collect();
-    let oldest = since.iter().map(|(key, since_ms)| (*since_ms, *key)).min();
-    let is_crowded = live.len() + deserted.len() > MAX_KEPT;
-    if let Some((_, key)) =
-        oldest.filter(|(since_ms, _)| is_crowded || since_ms + KEPT_MS <= now_ms)
-    {
-        since.remove(&key);
+    let mut oldest_first = Vec::from_iter(since.iter().map(|(key, since_ms)| (*since_ms, *key)));
+    oldest_first.sort_unstable();
+    let too_many = (live.len() + deserted.len()).saturating_sub(MAX_KEPT);
+    let has_lapsed = oldest_first.first().is_some_and(|(since_ms, _)| since_ms + KEPT_MS <= now_ms);
+    for (_, key) in oldest_first.into_iter().take(too_many.max(has_lapsed.into())) {
+        turn.state.notes.pulling_mut(id).deserted_ms.remove(&key);
         turn.consume(id, Consumption::FilterRemoved(key));
     }
 }

@@ -129,3 +129,50 @@ fn a_reset_of_one_queue_leaves_the_others_to_the_first_consumer() {
         }
     }
 }
+
+#[test]
+fn every_queue_of_a_new_topic_is_corrected_for_a_consumer_that_has_reconnected() {
+    for asks_first in [false, true] {
+        let mut rig = Rig::new(2);
+        let mut reader = Reader::push(&mut rig, "a", "*");
+        let definition = TopicDefinition {
+            name: "t".into(),
+            revision: 9,
+            created: 9,
+            queues: 2,
+            ..Default::default()
+        };
+        rig.call(Request::DefineTopic(definition)).unwrap();
+        let messages = ["a", "b"].map(|body| Outgoing { spread: 1, ..outgoing(body, 0) }).into();
+        let send =
+            TopicRequest::Send { messages, half: None, sequence: None, created: 9, spot: false };
+        rig.call(to_topic("t", send)).unwrap();
+        if asks_first {
+            reader.take_queue(&mut rig)
+        } else {
+            _ = reader.pull(&mut rig)
+        }
+
+        let pull = Pull { from: Slot { queue: 1, offset: 1 }, max_messages: 9, ..Pull::default() };
+        let Some(ClassicReply::Pulled(pulled)) = ask(&mut rig, "t", QueueRequest::Pull(pull))
+        else {
+            panic!()
+        };
+        assert!(pulled.is_moved && pulled.next == 0);
+    }
+}
+
+#[test]
+fn pulling_ahead_does_not_make_an_old_offset_good_at_once() {
+    let mut rig = Rig::new(1);
+    let mut reader = Reader::join(&mut rig, "a", Style::Pull, &[("t", "*")]);
+    rig.send(&["x", "y"]);
+    reader.read(&mut rig);
+    reset(&mut rig, Start::Earliest).unwrap();
+    assert!(reader.pull(&mut rig).is_moved);
+    for offset in [0, 2] {
+        reader.read(&mut rig);
+        assert_eq!(group_offset(&mut rig), offset);
+        rig.pass(12_000);
+    }
+}

@@ -143,3 +143,14 @@ fn one_subscription_too_many_is_refused() {
     assert!((0..32).all(|tag| join(tag).is_ok()));
     assert_eq!(join(32), Err(Refusal::TooManySubscriptions(32)));
 }
+
+#[test]
+fn a_filter_that_has_gone_stalls_no_queue() {
+    let mut rig = Rig::new(1);
+    let (mut new, _) = (Reader::push(&mut rig, "a", "paid"), Reader::push(&mut rig, "b", "sent"));
+    rig.send(&["1#paid"]);
+    new.read(&mut rig);
+    leave(&mut rig, "b");
+    rig.pass(20_000);
+    assert_eq!(rig.report("g").stalled_queues, 0);
+}
