@@ -70,6 +70,12 @@ pub enum QueueRequest {
         client: Option<ClientKey>,
     },
     Commit(Commit),
+    /// The owner of the queue's lock has finished all before this message, and failed it so often.
+    GiveUp {
+        client: ClientKey,
+        slot: Slot,
+        attempts: u32,
+    },
     Lock {
         client: ClientKey,
         queues: Vec<u16>,

@@ -10,6 +10,7 @@ mod delays;
 mod groups;
 mod lookup;
 mod offsets;
+mod orderly;
 mod properties;
 mod proxy;
 mod pull;

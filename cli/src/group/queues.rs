@@ -80,8 +80,9 @@ pub fn note_on_attempts(group: &Group, subscriptions: &[Subscription]) -> Option
         subscriptions.iter().flat_map(|it| &it.queues).filter(|queue| queue.lock.is_some());
     let is_chosen = group.max_attempts != ConsumerGroup::default().with_defaults().max_attempts;
     locked.any(|queue| is_chosen || queue.cause == Some(LagCause::Stalled)).then_some(
-        "An orderly classic consumer counts its own attempts, and never tells the broker. So the group's \
-         attempts do not apply to it: set its maxReconsumeTimes, or it retries a message for ever.",
+        "An orderly classic consumer repeats a failing message by itself, until its own maxReconsumeTimes. \
+         Without that it goes on for ever, unless it is a Java one and the group has its own \
+         --max-attempts or --on-exhausted dead-letter.",
     )
 }
 

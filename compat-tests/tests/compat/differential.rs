@@ -10,7 +10,6 @@ use std::{env, fs};
 use gimbal_chaos_tests::Cluster;
 use gimbal_security::SelfSigned;
 
-use self::allowed::Rule;
 use self::transcripts::Transcripts;
 use crate::access::{Files, secret_of};
 use crate::install::source;
@@ -51,7 +50,7 @@ fn the_manual_lists_exactly_the_allowed_differences() {
     let manual = fs::read_to_string(source("../docs/differences.md")).unwrap();
     let rows = manual.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").next());
     let mut listed = Vec::from_iter(rows.skip(1));
-    let rules = allowed::read("allowed");
+    let rules = allowed::read();
     let mut allowed = Vec::from_iter(rules.iter().map(|rule| rule.title.as_str()));
     listed.sort_unstable();
     allowed.sort_unstable();
@@ -76,13 +75,10 @@ fn compare(run: &str, key: Option<&str>, start: impl FnOnce() -> Cluster) {
     let (found, log) = play(run, key, &prefixes, start());
     let differences = expected.differences(&found);
 
-    let (allowed, unmended) = (allowed::read("allowed"), allowed::read("unmended"));
+    let allowed = allowed::read();
     let mut complaints = String::new();
     for difference in &differences {
-        let covers = |rule: &Rule| rule.covers(run, difference);
-        if unmended.iter().any(covers) {
-            println!("unmended: {difference}");
-        } else if !allowed.iter().any(covers) {
+        if !allowed.iter().any(|rule| rule.covers(run, difference)) {
             complaints += &format!("{difference}\n");
         }
     }

@@ -115,6 +115,7 @@ impl Classic {
         let queues = match request {
             QueueRequest::Pull(pull) => std::slice::from_ref(&pull.from.queue),
             QueueRequest::Offset { queue, .. } => std::slice::from_ref(queue),
+            QueueRequest::GiveUp { slot, .. } => std::slice::from_ref(&slot.queue),
             QueueRequest::Commit(commit) => std::slice::from_ref(&commit.slot.queue),
             QueueRequest::Lock { queues, .. } | QueueRequest::Unlock { queues, .. } => queues,
         };
@@ -135,6 +136,10 @@ impl Classic {
                 Reply::Classic(ClassicReply::Offset(offset))
             }
             QueueRequest::Commit(commit) => offsets::commit(topic, group, commit, settings, turn)?,
+            QueueRequest::GiveUp { client, slot, attempts } => {
+                let known = definitions::subscription(topic, group, turn.state);
+                skipping::give_up(known, client, slot, attempts, turn)?
+            }
             QueueRequest::Lock { client, .. } => {
                 let group = definitions::group_on_first_use(group, settings, turn)?;
                 Reply::Classic(ClassicReply::Locked(locks::lock(

@@ -49,6 +49,7 @@ pub mod request {
 pub mod notice {
     pub const CHECK_TRANSACTION: i32 = 39;
     pub const MEMBERS_CHANGED: i32 = 40;
+    pub const RUNNING_INFO: i32 = 307;
     pub const REPLY: i32 = 326;
 }
 

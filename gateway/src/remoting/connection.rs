@@ -119,6 +119,8 @@ async fn converse(
             let arrival = intake.span(first, last_arrival);
             if frame.flag & RESPONSE == 0 {
                 unanswered.push(answer(session, frame, arrival));
+            } else {
+                session.take_answer(frame);
             }
         }
         recharge(&mut charge, input.len(), budget)?;

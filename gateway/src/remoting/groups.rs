@@ -20,7 +20,7 @@ use super::call::{Call, Refusal, Started, at_once, frame, later, success};
 use super::codes::{notice, request, result};
 use super::quirks::{self, Dialect, HOLD, LOCK_HOLD, LONG_HOLD};
 use super::session::{Group, MAX_GROUPS, Pulls, Session, Task};
-use super::{BROKER, route, transactions};
+use super::{BROKER, orderly, route, transactions};
 
 const WATCH: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
@@ -105,7 +105,7 @@ impl NamedQueue {
         Self { broker_name: BROKER.into(), queue_id: number, topic }
     }
 
-    fn queue(&self) -> Queue {
+    pub fn queue(&self) -> Queue {
         Queue { topic: self.topic.clone(), number: self.queue_id }
     }
 }
@@ -304,7 +304,14 @@ pub fn attend(call: &Call, group: &str) -> Result<(), Refusal> {
     let _watcher = Task::spawn(watch(call.session.clone(), call.classic.clone(), group.to_owned()));
     groups.insert(
         group.to_owned(),
-        Group { _watcher, is_member: false, filters: BTreeMap::new(), pulls, notice_due: None },
+        Group {
+            _watcher,
+            is_member: false,
+            filters: BTreeMap::new(),
+            pulls,
+            notice_due: None,
+            attempt_counter: None,
+        },
     );
     Ok(())
 }
@@ -426,6 +433,9 @@ pub fn lock_or_unlock(call: Call) -> Started {
     let locked = call.classic.lock(group.clone(), &client_id, queues, call.deadline(LOCK_HOLD));
     later(async move {
         let locked = BTreeSet::from_iter(locked.await?);
+        if !locked.is_empty() {
+            orderly::watch(&call, &group, &client_id);
+        }
         if locked.len() < mq_set.len() {
             // A queue's new owner often asks a moment before the old one lets go, and would wait 20 s.
             rebalance_once_after(LOCK_RETRY, &call.session, group);

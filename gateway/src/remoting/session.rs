@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use gimbal_broker::classic::{FilterText, Line, Queue, ReadUnder};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
@@ -53,6 +53,8 @@ pub struct Known {
     pub repeats: Repeats,
     /// By the hash of a group and a queue.
     read_under: HashMap<u64, ReadUnder>,
+    /// Those that this node has put to the client, by their numbers.
+    questions: HashMap<i32, oneshot::Sender<Frame>>,
     unsupported: BTreeSet<i32>,
 }
 
@@ -87,6 +89,8 @@ pub struct Group {
     pub pulls: Pulls,
     /// When the client was last to be told to rebalance, after a pause.
     pub notice_due: Option<Instant>,
+    /// Of an orderly consumer.
+    pub attempt_counter: Option<Task>,
 }
 
 /// Those that the client sent on an earlier connection.
@@ -141,6 +145,22 @@ impl Session {
     pub async fn tell(&self, notice: Frame) {
         let opaque = self.last_opaque.fetch_add(1, Relaxed);
         _ = self.outlet.send(Frame { opaque, flag: ONE_WAY, ..notice }).await;
+    }
+
+    pub async fn ask(&self, question: Frame) -> Option<Frame> {
+        let (opaque, (sender, answer)) =
+            (self.last_opaque.fetch_add(1, Relaxed), oneshot::channel());
+        {
+            let questions = &mut self.known().questions;
+            questions.retain(|_, it| !it.is_closed());
+            questions.insert(opaque, sender);
+        }
+        self.outlet.send(Frame { opaque, ..question }).await.ok()?;
+        answer.await.ok()
+    }
+
+    pub fn take_answer(&self, answer: Frame) {
+        self.known().questions.remove(&answer.opaque).map(|asker| asker.send(answer));
     }
 
     pub fn leave_groups(&self, closed: Arrival) {

@@ -180,6 +180,25 @@ impl Classic {
         })
     }
 
+    /// Makes a dead letter of the message at which the owner of the queue's lock is stuck.
+    pub fn give_up(
+        &self,
+        queue: Queue,
+        group: String,
+        client_id: &str,
+        offset: u64,
+        attempts: u32,
+        deadline: Deadline,
+    ) -> Outcome<()> {
+        let client = mark(client_id);
+        self.when_known(None, deadline, move |calls| {
+            let Place { router, own } = place(calls, &queue)?.ok_or_else(no_log)?;
+            let request =
+                QueueRequest::GiveUp { client, slot: Slot { queue: own, offset }, attempts };
+            Ok(done(ask(&router, &queue.topic, &group, request, deadline)))
+        })
+    }
+
     pub fn bounds(&self, queue: Queue, time_ms: u64, deadline: Deadline) -> Outcome<Bounds> {
         self.when_known(Some(queue.topic.clone()), deadline, move |calls| {
             let Some(Place { router, own }) = place(calls, &queue)? else {

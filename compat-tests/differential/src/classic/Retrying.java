@@ -70,11 +70,22 @@ final class Retrying {
     scene.see("calls", attempts(calls));
   }
 
-  /** The group allows one retry, and the handler succeeds at its fourth attempt. */
-  @Scenario
+  /** The group allows one retry, and the handler succeeds after 20 s. */
+  @Scenario(slow = true)
   static void orderlyRetriesOfTheGroup(Scene scene) throws Exception {
     Server.createGroup(scene.group, 1, false);
-    scene.see("calls", failInOrder(scene, scene.pushConsumer()));
+    scene.send(scene.message("poison"));
+    scene.send(scene.message("next"));
+    var calls = new CopyOnWriteArrayList<String>();
+    Reading.startOrderly(scene.pushConsumer(), (messages, context) -> {
+      calls.add(Scene.text(messages.get(0)));
+      return calls.contains("next") || calls.size() > 400
+          ? ConsumeOrderlyStatus.SUCCESS
+          : ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT;
+    });
+    Scene.await("the next", () -> calls.contains("next"));
+    scene.see("it was retried", calls.indexOf("next") > 1);
+    scene.see("it is a dead letter", Reading.hasDeadLetter(scene));
   }
 
   @Scenario

@@ -14,10 +14,9 @@ pub struct Rule {
     run: Option<String>,
 }
 
-/// From every file in this folder of `differential/`.
-pub fn read(folder: &str) -> Vec<Rule> {
+pub fn read() -> Vec<Rule> {
     let mut rules = Vec::new();
-    for file in entries(&source("differential").join(folder)) {
+    for file in entries(&source("differential/allowed")) {
         let mut title = None;
         for line in fs::read_to_string(&file).unwrap().lines().filter(|line| !line.is_empty()) {
             if let Some(heading) = line.strip_prefix("# ") {

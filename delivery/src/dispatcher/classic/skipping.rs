@@ -1,7 +1,10 @@
-//! An operator takes away the message that holds up a queue of classic consumers.
+//! Takes away the message that holds up a queue of classic consumers: for an operator, or because it
+//! is out of attempts.
 
 use gimbal_store::Room;
-use gimbal_store::record::{Consumption, Reason, Slot, SubscriptionId};
+use gimbal_store::record::{
+    ClientKey, Consumption, Location, QueueId, Reason, Slot, SubscriptionId,
+};
 
 use super::{Named, check_movable, check_queue, named, retries};
 use crate::dispatcher::queue_progress::{self, HEAD_SEARCH_EFFORT, Head};
@@ -29,7 +32,43 @@ pub(in crate::dispatcher) fn skip_head(
             Head::At(head, entry) if Stored::from(entry.at).version() == seen => (head, entry.at),
             _ => return Err(Refusal::HeadMoved.into()),
         };
+    take_away(id, head, at, 1, Reason::Skipped(request), turn)
+}
 
+/// A repeat finds the queue moved.
+pub(super) fn give_up(
+    known: Option<SubscriptionId>,
+    client: ClientKey,
+    slot: Slot,
+    attempts: u32,
+    turn: &mut Turn<'_>,
+) -> Result<Reply, Stop> {
+    let state = &*turn.state;
+    let is_stuck_there = |id: &SubscriptionId| {
+        let (queue, offsets) =
+            (QueueId { topic: id.topic, queue: slot.queue }, &state.subscriptions[id].offsets);
+        state
+            .crews
+            .get(&id.group)
+            .is_some_and(|it| it.owners(queue, turn.now_ms).any(|it| it == client))
+            && offsets.as_ref().is_some_and(|it| !it.moved.contains(&slot.queue))
+            && queue_progress::live_offset(*id, slot.queue, turn) <= slot.offset
+            && state.topics[id.topic].retains(slot)
+    };
+    let id = known.filter(is_stuck_there).ok_or(Refusal::HeadMoved)?;
+    check_movable(id, state)?;
+    take_away(id, slot, turn.entry(id.topic, slot)?.at, attempts, Reason::Failed, turn)
+}
+
+/// `attempts` are those made in this queue.
+fn take_away(
+    id: SubscriptionId,
+    head @ Slot { queue, .. }: Slot,
+    at: Location,
+    attempts: u32,
+    reason: Reason,
+    turn: &mut Turn<'_>,
+) -> Result<Reply, Stop> {
     let named = named(turn.journal.spot(at), turn)?.ok_or(Refusal::HeadMoved)?;
     // A retry becomes a dead letter of its first topic, unless that has been deleted.
     let is_read_by_offsets = |id: &SubscriptionId| {
@@ -46,20 +85,13 @@ pub(in crate::dispatcher) fn skip_head(
         let content = turn.read_to_copy(at, Room::Settling)?.content;
         let sent_back = Consumption::SentBack {
             message,
-            attempts: failures + 1,
+            attempts: failures.saturating_add(attempts),
             retry_ms: 0,
             request: retries::request_id(origin, message, turn),
         };
         turn.consume(origin, sent_back);
         let first = super::first_spot(message.at, turn);
-        dead_letters::add_read(
-            origin,
-            message.slot,
-            Reason::Skipped(request),
-            &content,
-            first,
-            turn,
-        );
+        dead_letters::add_read(origin, message.slot, reason, &content, first, turn);
     }
     turn.consume(id, Consumption::Moved(Slot { queue, offset: head.offset + 1 }));
     Ok(Reply::Done)
