@@ -66,12 +66,14 @@ impl Client {
         match self.call(Request::DescribeGroup(DescribeGroup { group: name.to_owned() })).await? {
             Reply::GroupDescription(v1::GroupDescription {
                 group: Some(group),
+                is_ordered_by_queue,
                 subscriptions,
                 dead_letters,
                 missing,
                 created,
             }) => Ok(GroupDescription {
                 group: Group::from_wire(group),
+                order: if is_ordered_by_queue { Order::Queue } else { Order::Key },
                 subscriptions: subscriptions.into_iter().map(Subscription::from_wire).collect(),
                 dead_letters,
                 missing,
@@ -109,7 +111,6 @@ pub struct Group {
     /// How many messages of one message group a receive may get.
     pub batch_per_key: u32,
     /// `None` is by key, until a classic consumer of the group has consumed in order.
-    /// [`Client::describe_group`] gives the one that is in force.
     pub order: Option<Order>,
 }
 
@@ -272,6 +273,8 @@ impl fmt::Display for OnExhausted {
 pub struct GroupDescription {
     /// The settings.
     pub group: Group,
+    /// The order that is in force, whether or not the settings name it.
+    pub order: Order,
     /// Sorted by topic.
     pub subscriptions: Vec<Subscription>,
     /// Those that were neither purged nor redriven.

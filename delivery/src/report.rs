@@ -10,6 +10,8 @@ use crate::Stored;
 pub struct GroupReport {
     pub id: GroupId,
     pub definition: GroupDefinition,
+    /// The one in force, chosen or not.
+    pub order: gimbal_store::record::Order,
     /// When this log first named it.
     pub created_ms: u64,
     pub subscriptions: Vec<SubscriptionReport>,

@@ -96,7 +96,6 @@ interface ConsumerGroup {
   max_attempts: number;
   retry_delays_ms: number[];
   on_exhausted: string;
-  order?: string;
 }
 
 interface RefusedClient {
@@ -273,6 +272,7 @@ interface Replies {
   measure: Measurements;
   describe_group: {
     group: ConsumerGroup;
+    is_ordered_by_queue: boolean;
     created: Version;
     subscriptions: Subscription[];
     dead_letters: number;

@@ -102,7 +102,8 @@ impl Door {
         self.broker.report_refusal(RefusedClient { group, topic, client_id, host, cause });
     }
 
-    async fn report(
+    /// It checks no right.
+    pub async fn report(
         self: Arc<Self>,
         request: Request,
         deadline: Deadline,

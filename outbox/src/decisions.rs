@@ -109,7 +109,8 @@ impl Decisions {
         let ids = Key::of_ids(id_of(&pending.message)?, &pending.id);
         let by_ids = self.decide(ids, is_young && self.expects_record).await?;
         match pending.message.property(DECISION_PROPERTY) {
-            Some(property) if by_ids != Resolution::Commit => {
+            // A message that is sent on may still carry the property of its first transaction.
+            Some(property) if by_ids != Resolution::Commit && !self.expects_record => {
                 self.decide(Key::of_property(property), is_young).await
             }
             _ => Ok(by_ids),

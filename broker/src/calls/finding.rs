@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, TryFutureExt};
 use gimbal_delivery::{self as delivery, Fate, Found, Place, TopicRequest};
-use gimbal_proto::limits::MAX_PROPERTY_BYTES;
+use gimbal_proto::limits::MAX_CLASSIC_PROPERTY_BYTES;
 use gimbal_proto::v1::find::By;
 use gimbal_proto::v1::{
     ClusterView, Code, DEAD_LETTER_PREFIX, Empty, Failure, Find, FoundMessage, FoundMessages,
@@ -45,8 +45,8 @@ impl Calls {
                 "only a search by time has pages; give no cursor, and do not ask for the newest"
             }
             Some(By::Place(place)) => return self.find_at(topic, place, deadline).await,
-            Some(By::Term(term)) if term.len() > MAX_PROPERTY_BYTES => {
-                "no id, key or message group is longer than 16 KiB; search for a shorter one"
+            Some(By::Term(term)) if term.len() > MAX_CLASSIC_PROPERTY_BYTES => {
+                "no id, key or message group is longer than 32,700 bytes; search for a shorter one"
             }
             Some(By::Term(term)) if !term.is_empty() => {
                 return self.search(topic, term, limit, deadline).await;

@@ -12,7 +12,7 @@ use gimbal_proto::v1::{
     Code, ConsumerGroup, ConsumerGroups, Empty, Failure, GroupDescription, Named, Reply,
 };
 use gimbal_store::record::GroupDefinition;
-use gimbal_store::record::Start;
+use gimbal_store::record::{Order, Start};
 
 use super::definitions::{check_settings, consumer_group, group_definition};
 use super::gathering::{all_or_unknown, gather_some, gather_some_reports, partly_done};
@@ -122,6 +122,7 @@ impl Calls {
         let newest = reports.iter().map(|(_, it)| &it.definition).max_by_key(|it| it.revision);
         let mut description = GroupDescription {
             group: newest.cloned().map(consumer_group),
+            is_ordered_by_queue: reports.iter().any(|(_, it)| it.order == Order::Queue),
             ..GroupDescription::default()
         };
         let (view, mut sums) = (self.cluster.view(), Subscriptions::default());

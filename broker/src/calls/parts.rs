@@ -5,6 +5,7 @@ use gimbal_proto::v1::{ClusterView, Code, DEAD_LETTER_PREFIX, Failure};
 
 use super::BRIEFLY;
 use super::gathering::{is_passing, unless_down};
+use super::handle::Codec;
 use crate::Deadline;
 use crate::router::{Asked, Router};
 
@@ -76,8 +77,8 @@ impl Missing {
 
 impl Parts {
     /// For recall handles and transaction ids, which outlive a move into a namespace.
-    pub fn first_name(&self) -> &str {
-        &self.topic[self.prefix_bytes..]
+    pub fn codec(&self, part: &Part) -> Codec {
+        Codec::for_topic(part.replica_group(), &self.topic[self.prefix_bytes..])
     }
 
     pub fn ask_topic(&self, part: &Part, request: TopicRequest) -> Asked {

@@ -84,10 +84,7 @@ impl Calls {
             return Ok(());
         }
         let (mut reports, _) = self.group_reports(group, parts.deadline).await?;
-        let mut definition = reports.swap_remove(0).1.definition;
-        // The report gives the order that is in force, and nobody has chosen one.
-        definition.policy.order = None;
-        let define = delivery::Request::DefineGroup(definition);
+        let define = delivery::Request::DefineGroup(reports.swap_remove(0).1.definition);
         // Each is queued ahead of the reset, which fails if this does.
         parts.all.iter().for_each(|part| drop(part.router.ask(define.clone(), parts.deadline)));
         Ok(())

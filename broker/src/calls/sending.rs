@@ -18,7 +18,6 @@ use prost::Message as _;
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 use super::gathering::all_or_unknown;
-use super::handle::Codec;
 use super::locator::Locator;
 use super::parts::{Part, Parts, place};
 use super::topics::Use;
@@ -123,8 +122,7 @@ fn send_to(
         outgoing
     };
     let messages = messages.into_iter().enumerate().map(outgoing).collect();
-    let (codec, numbering) =
-        (Codec::for_topic(part.replica_group(), parts.first_name()), part.numbering);
+    let (codec, numbering) = (parts.codec(part), part.numbering);
     let blank = SendReceipt::default;
     let receipt = move |(index, receipt)| match (receipt, delayed.get(&index)) {
         (
@@ -170,7 +168,7 @@ fn send_to_queue(
         [only] => only.delayed_id.clone().map(|id| (only.outgoing.born_ms, id)),
         _ => None,
     };
-    let codec = Codec::for_topic(part.replica_group(), &parts.topic);
+    let codec = parts.codec(part);
     let messages = messages.into_iter().map(|it| Outgoing { spread, ..it.outgoing }).collect();
     let (numbering, number) = (part.numbering, part.number);
     let nowhere = Locator::Withheld { topic_created: parts.created, part: index };

@@ -33,7 +33,7 @@ impl Calls {
         let Recall { topic, recall_handle } = recall;
         names::check_topic(&topic)?;
         self.with_parts(topic, deadline, move |parts| {
-            let read = |part: &Part| codec_of(&parts, part).read_recall_handle(&recall_handle);
+            let read = |part: &Part| parts.codec(part).read_recall_handle(&recall_handle);
             let (index, (ticket, due_ms, born_ms, message_id)) = parts.find(read).ok_or_else(|| {
                 let problem = "this recall handle was not given out for this topic; pass a delayed send's handle unchanged";
                 Failure::new(Code::InvalidRecallHandle, problem)
@@ -99,7 +99,7 @@ impl Calls {
             let polls = FuturesUnordered::new();
             for (part, reached) in parts.all.iter().zip(reports) {
                 let poll = TopicRequest::PollChecks { producer, wait_ms, reached };
-                let codec = codec_of(&parts, part);
+                let codec = parts.codec(part);
                 polls.push(parts.ask_topic(part, poll).map(move |it| transactions(it?, codec)));
             }
             Ok(first_checks(polls).boxed())
@@ -152,7 +152,7 @@ async fn read_page(
     while let Some(part) = parts.all.get(index).filter(|_| !page.is_full()) {
         let asked = parts.ask_topic(part, TopicRequest::ListTransactions { after });
         let found = match missing.or_reply(&parts, part, asked).await? {
-            Some(reply) => transactions(reply, codec_of(&parts, part))?,
+            Some(reply) => transactions(reply, parts.codec(part))?,
             None => Vec::new(),
         };
         // Only an empty page shows that a part has no more.
@@ -165,12 +165,8 @@ async fn read_page(
     Ok(Reply::Transactions(Transactions { transactions: listed, missing: missing.replica_groups }))
 }
 
-fn codec_of(parts: &Parts, part: &Part) -> Codec {
-    Codec::for_topic(part.replica_group(), parts.first_name())
-}
-
 fn ticket_of(parts: &Parts, transaction_id: &str) -> Result<(usize, Ticket), Failure> {
-    parts.find(|part| codec_of(parts, part).read_transaction_id(transaction_id)).ok_or_else(|| {
+    parts.find(|part| parts.codec(part).read_transaction_id(transaction_id)).ok_or_else(|| {
         let problem = "this transaction id was not given out for this topic; pass a half message's id unchanged";
         Failure::new(Code::UnknownTransaction, problem)
     })

@@ -142,8 +142,12 @@ fn reports_go_on_while_the_disk_takes_no_byte() {
     let consumer = client.simple_consumer("orders", "g");
     block_on(consumer.nack(&block_on(consumer.receive(1, TIMEOUT)).unwrap()[0])).unwrap();
 
-    disk.fill();
-    block_on(client.producer("orders").send(Message::new("x".repeat(1 << 20)))).unwrap_err();
+    // The broker frees its reserve when it first meets the full disk.
+    wait_for("a refused send", || {
+        disk.fill();
+        let sent = block_on(client.producer("orders").send(Message::new("x".repeat(1 << 20))));
+        sent.err().ok_or("it was stored".into())
+    });
     wait_for_status(&cluster, "the disk of b1 is full");
     // Small records still fit in what the broker has kept in reserve.
     let mut names = (0..).map(|number| format!("other-{number}"));

@@ -17,10 +17,11 @@ pub async fn run(name: &str, args: &ClientArgs) -> Result<()> {
     refused.retain(|it| it.group.as_deref() == Some(name));
     let alerts = refused::to_text(&refused).map(|text| format!("\n\n{text}")).unwrap_or_default();
     // A group whose only consumer is refused has never been created.
-    let description = match description {
+    let mut description = match description {
         Err(error) if !refused.is_empty() => bail!("{error}{alerts}"),
         description => description?,
     };
+    description.group.order = Some(description.order);
     let mut json = settings_json(&description.group);
     json["dead_letters"] = description.dead_letters.into();
     json["topics"] = description.subscriptions.iter().map(subscription_json).collect();

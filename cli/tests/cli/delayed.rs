@@ -41,6 +41,7 @@ fn send_prints_the_handles_that_recall_takes() {
     let handles = send(&["--delay", "1h"], b"a\nb\n").json()["recall_handles"].take();
     assert_eq!(server.summary()["delayed_messages"], 2);
     let handle = handles[1].as_str().unwrap();
+    server.run(&["topic", "create", "other"]).text();
     server.run(&["recall", "other", handle, "-y"]).refused(&["recall handle"]);
     server.run(&["recall", "orders", "made-up", "-y"]).refused(&["recall handle"]);
     server.run(&["recall", "orders", handle]).refused(&["--yes"]);

@@ -94,11 +94,10 @@ pub(super) fn group(
     let retries = state.topics.find(&format!("{RETRY_PREFIX}{name}"));
     let own_topics = dead_letters.into_iter().chain(retries);
     so_far.reports.extend(own_topics.filter_map(|(_, topic)| expired_for_owner(topic)));
-    let mut definition = found.definition.clone();
-    definition.policy.order = Some(found.order());
     Ok(Some(GroupReport {
         id: group,
-        definition,
+        definition: found.definition.clone(),
+        order: found.order(),
         created_ms: found.created_ms,
         subscriptions: worth_showing(std::mem::take(&mut so_far.reports)),
         dead_letters: dead_letters.map_or(0, |(_, topic)| topic.retained()),

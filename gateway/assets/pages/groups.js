@@ -115,7 +115,7 @@ async function one(name) {
   return [
     heading(
       name,
-      `Consumer group · ${count(group.max_attempts, 'attempt')}, ${delays} apart, ${ENDINGS[group.on_exhausted]} · ordered by ${group.order === 'ORDER_QUEUE' ? 'queue' : 'message group'}`,
+      `Consumer group · ${count(group.max_attempts, 'attempt')}, ${delays} apart, ${ENDINGS[group.on_exhausted]} · ordered by ${described.is_ordered_by_queue ? 'queue' : 'message group'}`,
       deleteButton('group', name, 'its progress and its dead letters', created),
     ),
     incomplete(missing),

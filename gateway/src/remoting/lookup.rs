@@ -43,7 +43,7 @@ pub fn query(call: Call) -> Started {
     let limit: usize = call.number("maxNum")?;
     // Gimbal's own search needs more, since it also tells what each group did with the message.
     let find = Find { topic: topic.clone(), by: Some(By::Term(key)), ..Find::default() };
-    let found = call.session.door.broker.call(Request::Find(find), call.deadline(HOLD));
+    let found = call.session.door.clone().report(Request::Find(find), call.deadline(HOLD));
     later(async move {
         let Reply::Found(found) = found.await? else { return Err(Refusal::unexpected_reply()) };
         let missing = found.missing.join(", ");

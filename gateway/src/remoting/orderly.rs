@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::call::{Call, frame};
-use super::codes::notice;
+use super::codes::{notice, result};
 use super::groups::NamedQueue;
 use super::quirks::{Dialect, HOLD};
 use super::session::{Session, Task};
@@ -76,6 +76,9 @@ async fn run(session: Arc<Session>, group: String, client_id: String) {
         else {
             continue;
         };
+        if answer.code != result::SUCCESS {
+            continue;
+        }
         let info = String::from_utf8_lossy(&answer.body);
         if !info.contains(WITHOUT_OWN_LIMIT) {
             return;

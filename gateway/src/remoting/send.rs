@@ -182,7 +182,7 @@ fn store(
     let repeat = if is_one_way {
         repeats::fresh_number()
     } else {
-        session.known().repeats.number(content, Instant::now())
+        session.known().repeats.number(content, repeats_until, Instant::now())
     };
     set_apart(&mut messages, repeat);
     let own_id = properties.get(properties::ID).map(|id| (*id).to_owned());
@@ -222,7 +222,8 @@ fn store(
     }
     let session = session.clone();
     later(async move {
-        let Reply::Sent(sent) = sent.await? else { return Err(Refusal::unexpected_reply()) };
+        let sent = sent.await.inspect_err(|_| session.known().repeats.note_failure(content))?;
+        let Reply::Sent(sent) = sent else { return Err(Refusal::unexpected_reply()) };
         session.known().repeats.note_success(content, repeats_until, Instant::now());
         let first = sent.receipts.first().ok_or_else(Refusal::unexpected_reply)?;
         let ids = sent.receipts.iter().map(|it| offset_id(session.store_host, it.classic_offset));
