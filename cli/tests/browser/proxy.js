@@ -32,7 +32,7 @@ visit('a session, an action and a logout hold as the proxy changes brokers', '',
   const copy = await page.context().cookies();
   await press(page, 'Log out admin');
   await page.getByLabel('Secret').waitFor();
-  await cue('start b1');
+  await cue('replace b2 with b1');
   await page.context().addCookies(copy);
   await page.reload();
   await logIn('admin', stage.secret);

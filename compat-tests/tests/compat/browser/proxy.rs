@@ -26,10 +26,13 @@ fn the_console_works_behind_the_compose_proxy() {
             compose.wait_for_group("a master without b1", |it| !it.in_sync.contains(&"b1".into()));
             wait_until_served_by(&compose, "b2");
         }
-        "start b1" => {
+        "replace b2 with b1" => {
             compose.start_nodes(&["b1"]);
             compose.wait_for_full_sync_set();
             wait_until_served_by(&compose, "b1");
+            // The browser's open connections would stay with b2.
+            compose.kill(&["b2"]);
+            compose.wait_for_group("a master without b2", |it| !it.in_sync.contains(&"b2".into()));
         }
         _ => no_cue(cue),
     });
