@@ -108,13 +108,16 @@ impl Decisions {
         let is_young = age < self.pruner.keep / 2;
         let ids = Key::of_ids(id_of(&pending.message)?, &pending.id);
         let by_ids = self.decide(ids, is_young && self.expects_record).await?;
-        match pending.message.property(DECISION_PROPERTY) {
-            // A message that is sent on may still carry the property of its first transaction.
-            Some(property) if by_ids != Resolution::Commit && !self.expects_record => {
-                self.decide(Key::of_property(property), is_young).await
-            }
-            _ => Ok(by_ids),
-        }
+        let property = pending.message.property(DECISION_PROPERTY);
+        let Some(property) = property.filter(|_| by_ids != Resolution::Commit) else {
+            return Ok(by_ids);
+        };
+        Ok(match self.decide(Key::of_property(property), is_young).await? {
+            // Either another kind of producer has committed it, or it was sent on with the property
+            // of its first transaction.
+            Resolution::Commit if self.expects_record => Resolution::Unknown,
+            resolution => resolution,
+        })
     }
 
     /// With `may_roll_back` it waits for an open transaction, and bars one that has not begun.

@@ -102,6 +102,7 @@ fn suite<D: Db>(start_server: fn(&mut Cluster) -> Option<Server>) {
         ("letters", topics::a_dead_letter_counts_under_its_first_topic),
         ("statements", topics::the_documented_statements_agree_with_the_crate),
         ("checker", checker::the_first_of_a_commit_and_a_check_wins),
+        ("mixed", checker::a_message_that_may_be_of_another_transaction_is_left_undecided),
     ];
     for (name, test) in tests {
         eprintln!("--- {name}");

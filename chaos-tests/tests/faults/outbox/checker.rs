@@ -39,3 +39,24 @@ pub fn the_first_of_a_commit_and_a_check_wins<D: Db>(stage: &Stage<D>) {
     block_on(transaction.rollback()).unwrap();
     assert_eq!((stage.bodies(1), stage.published()), (vec!["committed".into()], 1));
 }
+
+/// The Java recipe records only the property, and a message that is sent on keeps its first one.
+pub fn a_message_that_may_be_of_another_transaction_is_left_undecided<D: Db>(stage: &Stage<D>) {
+    stage.sql(
+        "INSERT INTO gimbal_decisions (message_id, transaction_id, is_commit) VALUES ('paid', '', 1)",
+    );
+    let producer = stage.client.producer(stage.name);
+    for decision in ["paid", "never begun"] {
+        let message = Message::new(decision).with_property("gimbal_decision", decision);
+        drop(block_on(producer.send_half(message)).unwrap());
+    }
+    let checker = Decisions::new(stage.pool.clone()).checker();
+    let _producer = block_on(async { producer.with_checker(checker) });
+    wait_for("one rollback, and several checks of the other", || {
+        match &block_on(stage.client.transactions(stage.name, None)).unwrap()[..] {
+            [left] if left.checks >= 3 && left.message.body() == "paid" => Ok(()),
+            others => Err(format!("{others:?}")),
+        }
+    });
+    assert_eq!(stage.published(), 0);
+}

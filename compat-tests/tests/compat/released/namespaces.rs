@@ -1,11 +1,18 @@
 //! A client with a namespace is refused a topic from version 1, until an operator says whose that is.
 
+use std::fs;
+use std::process::Command;
+
 use gimbal_chaos_tests::{Cluster, STANDALONE, wait_for};
 use gimbal_proto::rocketmq::{Code, ReceiveMessageRequest, Status};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{drain, open};
+use super::{FILLERS, drain, open};
+use crate::classic::bare::{self, Bare};
+use crate::install::succeed;
 use crate::raw::{Raw, message, poll, resource, route};
+
+const RECALL: i32 = 370;
 
 fn client_in(cluster: &Cluster, namespace: &'static str) -> Raw {
     let mut raw = Raw::connect(&cluster.address(STANDALONE));
@@ -15,6 +22,14 @@ fn client_in(cluster: &Cluster, namespace: &'static str) -> Raw {
 
 fn send(raw: &Raw) -> Status {
     raw.send(vec![message("new")]).status.unwrap()
+}
+
+/// For a broker that has only just started.
+fn insist(cluster: &Cluster, line: &str) {
+    wait_for(line, || {
+        let ran = cluster.cli(&Vec::from_iter(line.split(' ')));
+        if ran.status.success() { Ok(()) } else { Err(ran.stderr) }
+    });
 }
 
 fn names(cluster: &Cluster, kind: &str) -> Vec<Value> {
@@ -45,10 +60,7 @@ fn a_topic_moves_with_its_groups_and_all_that_they_are_owed() {
     }
     cluster.kill(STANDALONE);
     cluster.start_node(STANDALONE);
-    wait_for("the broker", || {
-        let described = cluster.cli(&["group", "describe", "live%billing"]);
-        if described.status.success() { Ok(()) } else { Err(described.stderr) }
-    });
+    insist(&cluster, "group describe live%billing");
     assert_eq!(names(&cluster, "topic"), ["classic", "later", "live%filler", "live%orders"]);
     assert_eq!(names(&cluster, "group"), ["live%billing", "old"]);
     assert_eq!(cluster.json_of("group describe live%billing")["max_attempts"], 1);
@@ -63,6 +75,39 @@ fn a_topic_moves_with_its_groups_and_all_that_they_are_owed() {
         drain(&cluster, "live%orders", "live%billing", 4),
         ["dead", "follower", "parked", "undecided"]
     );
+}
+
+#[test]
+fn a_classic_timer_of_a_moved_topic_can_be_recalled() {
+    let cluster = open(&[]);
+    cluster.run("topic namespace filler --move-to live --yes");
+    let mut client = Bare::connect(&cluster.remoting_address(STANDALONE)).unwrap();
+    let mut send = bare::send("live%filler", 0);
+    send["properties"] = "UNIQ_KEY\u{1}timer\u{2}TIMER_DELAY_SEC\u{1}3600".into();
+    let sent = client.ask(bare::SEND, send, "later");
+    let recall = json!({"topic": "live%filler", "recallHandle": sent.text("recallHandle")});
+    assert_eq!(client.ask(RECALL, recall, "").text("msgId"), "timer");
+}
+
+#[test]
+fn a_log_that_has_missed_a_move_keeps_that_topic_when_its_old_name_is_used_again() {
+    let mut cluster = open(&[]);
+    let directory = cluster.data_dir(STANDALONE);
+    let earlier = directory.with_extension("earlier");
+    cluster.kill(STANDALONE);
+    succeed(Command::new("cp").arg("-r").args([&directory, &earlier]));
+    cluster.start_node(STANDALONE);
+    insist(&cluster, "topic namespace filler --move-to live --yes");
+
+    cluster.kill(STANDALONE);
+    fs::remove_dir_all(earlier.join("controller")).unwrap();
+    fs::rename(directory.join("controller"), earlier.join("controller")).unwrap();
+    fs::remove_dir_all(&directory).unwrap();
+    fs::rename(earlier, directory).unwrap();
+    cluster.start_node(STANDALONE);
+    insist(&cluster, "topic create filler");
+    assert_eq!(drain(&cluster, "filler", "new", 0).len(), 0);
+    assert_eq!(drain(&cluster, "live%filler", "new", FILLERS).len(), FILLERS);
 }
 
 #[test]
