@@ -209,7 +209,11 @@ impl Subscription {
         from.offset..u64::MAX
     }
 
-    pub fn redrive(&mut self, message: Placed) {
+    pub fn redrive(&mut self, mut message: Placed) {
+        // After a reset the original may wait in its queue's line, and must not go out beside this.
+        if let Some(((key, _), _)) = self.key_for(message.marks.key, message.slot.queue) {
+            message.marks.key = key;
+        }
         // After a reset the original may lie ahead again, and comes in its turn. A classic
         // consumer may have passed it without having committed that yet.
         let was_passed = message.slot.offset < self.cursors[usize::from(message.slot.queue)];

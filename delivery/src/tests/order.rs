@@ -1,4 +1,4 @@
-use gimbal_store::record::{OnExhausted, Order, Policy, Reason};
+use gimbal_store::record::{OnExhausted, Order, Policy, Reason, Start};
 
 use super::rig::*;
 use crate::*;
@@ -155,6 +155,25 @@ fn by_queue_a_message_without_a_key_waits_for_the_one_before_it_and_is_never_par
         assert_eq!(bodies_of(&got), [next]);
     }
     assert_eq!(rig.dead_letters("g")[0].0, "created");
+    rig.check_counts();
+}
+
+#[test]
+fn by_queue_a_redriven_letter_does_not_go_out_beside_its_replayed_original() {
+    let mut rig = in_order(Some(Order::Queue));
+    let created = rig.receive("g", 1)[0].handle;
+    assert!(rig.ack("g", created));
+    let handle = rig.receive("g", 1)[0].handle;
+    rig.call(to_group("g", GroupRequest::Nack { handle, give_up: true })).unwrap();
+    let to = Target::Every(Start::Earliest);
+    rig.call(to_group("g", GroupRequest::Reset { to, request: Some(1 << 63) })).unwrap();
+    let mut got = rig.receive("g", 9);
+    assert_eq!(rig.remove_dead_letters("g", &[0], true), 1);
+    for next in ["paid", "paid", "shipped"] {
+        assert!(rig.ack("g", got[0].handle));
+        got = rig.receive("g", 9);
+        assert_eq!(bodies_of(&got), [next]);
+    }
     rig.check_counts();
 }
 
