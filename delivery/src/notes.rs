@@ -35,8 +35,10 @@ pub(crate) struct Pulling {
     pub since_move: BTreeMap<u16, SinceMove>,
     /// Until when a subgroup counts as reading a queue.
     pub reading_until_ms: BTreeMap<(u16, u64), u64>,
-    /// Since when no member has had a filter whose offsets are still kept.
+    /// For how long the group has gone on without a filter whose offsets are still kept.
     pub deserted_ms: BTreeMap<FilterKey, u64>,
+    /// When that was last counted.
+    pub committed_ms: u64,
 }
 
 #[derive(Default)]

@@ -21,6 +21,7 @@ pub(super) use self::moving::check_movable;
 pub(super) use self::offsets::{make_way, place_the_unplaced};
 use self::pulls::Pulls;
 pub(super) use self::skipping::skip_head;
+pub(super) use self::subgroups::is_read_under_a_filter;
 use super::{Decided, Settings, Stop, definitions};
 use crate::{
     Bounds, CallerId, ClassicReply, CrewRequest, DEAD_LETTER_PREFIX, QueueRequest, RETRY_PREFIX,

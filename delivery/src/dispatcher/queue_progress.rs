@@ -123,8 +123,8 @@ fn of_queue(
 pub(super) fn live_offset(id: SubscriptionId, queue: u16, turn: &Turn<'_>) -> u64 {
     let (subscription, cursor) =
         (&turn.state.subscriptions[&id], turn.state.cursors(id)[usize::from(queue)]);
-    let has_filters = subscription.offsets.as_ref().is_some_and(|it| !it.by_filter.is_empty());
-    let Some(crew) = turn.state.crews.get(&id.group).filter(|_| has_filters) else { return cursor };
+    let crew = turn.state.crews.get(&id.group).filter(|_| subscription.has_offsets_by_filter());
+    let Some(crew) = crew else { return cursor };
     turn.spend(crew.subgroups.len() as u64 * effort::LOOKUP);
     let live = crew.subgroups_in(&turn.state.topics[id.topic].definition.name);
     live.map(|(_, filter)| subscription.offset_for(Some(filter.key), queue)).min().unwrap_or(cursor)

@@ -7,7 +7,7 @@ use gimbal_store::record::{FilterText, Placed, Slot, SubscriptionId, TopicId};
 use gimbal_store::{Cold, Entry};
 
 use super::unfinished::Progress;
-use super::{Stop, definitions, lag};
+use super::{Stop, classic, definitions, lag};
 use crate::crew::CrewFilter;
 use crate::subscription::Subscription;
 use crate::{CountedBy, Filter, Refusal, Reply, ResetCounts, Turn, effort};
@@ -140,7 +140,9 @@ impl Counting {
             return Ok(true);
         }
         queue.next = topic.removed.skip(queue.next.max(topic.bounds(queue.number).0));
+        let subscription = turn.state.subscriptions.get(&id);
         let is_uniform = self.filters.is_empty()
+            && !subscription.is_some_and(|it| it.has_offsets_by_filter())
             && topic.removed.count() == 0
             && (queue.held == 0 || queue.next >= queue.cursor);
         let is_spent = self.spent >= MAX_EFFORT || self.cold_reads >= MAX_COLD_READS;
@@ -153,11 +155,11 @@ impl Counting {
 
         let slot = Slot { queue: queue.number, offset: queue.next };
         let Entry { at, marks, .. } = turn.entry(id.topic, slot)?;
-        let subscription = turn.state.subscriptions.get(&id);
+        let message = Placed { slot, at, marks };
         let is_open = subscription.is_some_and(|it| it.open.contains_key(&slot));
         let is_unsettled = is_open
-            || slot.offset >= queue.cursor
-            || subscription.is_some_and(|it| it.is_follower(&Placed { slot, at, marks }));
+            || slot.offset >= queue.cursor && !classic::is_read_under_a_filter(id, message, turn)?
+            || subscription.is_some_and(|it| it.is_follower(&message));
         let is_read = queue.to.map_or(is_unsettled, |to| slot.offset >= to);
         let counts = (is_read || is_unsettled)
             && !turn.state.losses.includes(at)

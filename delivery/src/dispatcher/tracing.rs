@@ -8,7 +8,7 @@ use gimbal_store::record::{
 use gimbal_store::{Cold, Position};
 
 use super::unfinished::Progress;
-use super::{Stop, prefetch};
+use super::{Stop, classic, prefetch};
 use crate::history::{History, Outcome};
 use crate::reply::{MAX_LISTED, Page};
 use crate::state::Ending;
@@ -245,6 +245,11 @@ fn fate(
         }
         Some(open) => fate_of_open(open, subscription, turn),
         None if slot.offset >= cursor && parked => Fate::Blocked { parked },
+        None if slot.offset >= cursor && classic::is_read_under_a_filter(id, message, turn)? => {
+            let history = &subscription.history;
+            let of_copy = copy.filter(|it| !history.was_replayed_after(slot, it.position));
+            of_copy.and_then(|it| it.fate.clone()).unwrap_or(Fate::Passed)
+        }
         None if slot.offset >= cursor => Fate::Unread { ahead: slot.offset - cursor },
         None if subscription.is_follower(&message) => Fate::Blocked { parked },
         None => fate_of_settled(message, copy, &subscription.history, turn)?,

@@ -73,6 +73,10 @@ impl Subscription {
         self.keys.forget_followers(id);
     }
 
+    pub fn has_offsets_by_filter(&self) -> bool {
+        self.offsets.as_ref().is_some_and(|it| !it.by_filter.is_empty())
+    }
+
     /// Where the members with this filter go on.
     pub fn offset_for(&self, filter: Option<FilterKey>, queue: u16) -> u64 {
         let own = self.offsets.as_ref().zip(filter).and_then(|(it, key)| it.by_filter.get(&key));

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use gimbal_store::record::{FilterText, QueueId, Reading, Record, Slot, Start, Style, TopicId};
+use gimbal_store::record::{
+    FilterText, Placed, QueueId, Reading, Record, Slot, Start, Style, TopicId,
+};
 use gimbal_store::{Cold, Position, Seek};
 
 use super::consumer::Consumer;
@@ -296,6 +298,11 @@ impl Waiting {
 
     fn scan(&mut self, share: Share, turn: &Turn<'_>) -> Result<(), Cold> {
         let crew = self.consumer.subscription.and_then(|id| subgroups::disagreeing(id, turn.state));
+        // A pull consumer may have gone back on purpose.
+        let shared = self.consumer.subscription.filter(|id| {
+            let subscription = turn.state.subscriptions.get(id);
+            self.consumer.is_push() && subscription.is_some_and(|it| it.has_offsets_by_filter())
+        });
         let (pulled, removed) = (&mut self.so_far, &turn.state.topics[self.topic].removed);
         let mut page = Page::within(self.max_messages as usize, MAX_PULL_BYTES);
         let tired_at = turn.state.effort() + EFFORT;
@@ -304,7 +311,8 @@ impl Waiting {
             if pulled.next >= pulled.end || page.is_full() || turn.state.effort() >= tired_at {
                 return Ok(());
             }
-            let entry = turn.entry(self.topic, Slot { queue: self.queue, offset: pulled.next })?;
+            let slot = Slot { queue: self.queue, offset: pulled.next };
+            let entry = turn.entry(self.topic, slot)?;
             if turn.state.losses.includes(entry.at) {
                 turn.spend(effort::LOOKUP);
                 pulled.next += 1;
@@ -315,7 +323,11 @@ impl Waiting {
             {
                 return Ok(());
             }
-            let is_wanted = turn.is_wanted_by_any(&self.filters, entry.at, entry.marks.tag)?;
+            let mut is_wanted = turn.is_wanted_by_any(&self.filters, entry.at, entry.marks.tag)?;
+            if let Some(id) = shared.filter(|_| is_wanted) {
+                let message = Placed { slot, at: entry.at, marks: entry.marks };
+                is_wanted = !subgroups::is_read_under_a_filter(id, message, turn)?;
+            }
             if is_wanted && !page.take(entry.at) {
                 return Ok(());
             }

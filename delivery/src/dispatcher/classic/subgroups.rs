@@ -4,8 +4,10 @@
 //! its own, so none passes what another wants. A subgroup is given nothing while another reads the
 //! same messages, which spares most repeats.
 
+use std::cmp::Reverse;
+
 use gimbal_store::record::{
-    Cause, ClientKey, Consumption, FilterKey, QueueId, Record, Slot, SubscriptionId,
+    Cause, ClientKey, Consumption, FilterKey, Placed, QueueId, Record, Slot, SubscriptionId,
 };
 use gimbal_store::{Cold, Entry};
 
@@ -14,8 +16,11 @@ use crate::crew::Crew;
 use crate::{RETRY_PREFIX, Refusal, Roll, State, Turn, effort};
 
 pub(super) const MAX_SUBGROUPS: usize = 32;
-/// A member that restarts, or loses its connection, finds its filter's offsets for this long.
+/// A member that restarts, or loses its connection, finds its filter's offsets until the others have
+/// gone on for this long.
 const KEPT_MS: u64 = 120_000;
+/// Clients commit every 5 s. In a longer pause the group was down, and its filters return one by one.
+const MAX_COMMIT_PAUSE_MS: u64 = 10_000;
 const MAX_KEPT: usize = 2 * MAX_SUBGROUPS;
 /// A subgroup that has not pulled a queue for this long leaves it to the others.
 const READING_MS: u64 = 10_000;
@@ -86,12 +91,15 @@ pub(super) fn keep_offsets_apart(id: SubscriptionId, turn: &mut Turn<'_>) {
     for filter in new {
         turn.consume(id, Consumption::FilterAdded(filter.text.clone()));
     }
-    let (now_ms, since) = (turn.now_ms, &mut turn.state.notes.pulling_mut(id).deserted_ms);
-    *since = deserted.iter().map(|key| (*key, since.get(key).copied().unwrap_or(now_ms))).collect();
-    let mut oldest_first = Vec::from_iter(since.iter().map(|(key, since_ms)| (*since_ms, *key)));
-    oldest_first.sort_unstable();
+    let (now_ms, notes) = (turn.now_ms, turn.state.notes.pulling_mut(id));
+    let pause_ms = now_ms.saturating_sub(std::mem::replace(&mut notes.committed_ms, now_ms));
+    let age =
+        |key| notes.deserted_ms.get(key).map_or(0, |ms| ms + pause_ms.min(MAX_COMMIT_PAUSE_MS));
+    notes.deserted_ms = deserted.iter().map(|key| (*key, age(key))).collect();
+    let mut oldest_first = Vec::from_iter(notes.deserted_ms.iter().map(|(key, ms)| (*ms, *key)));
+    oldest_first.sort_unstable_by_key(|it| Reverse(*it));
     let too_many = (live.len() + deserted.len()).saturating_sub(MAX_KEPT);
-    let has_lapsed = oldest_first.first().is_some_and(|(since_ms, _)| since_ms + KEPT_MS <= now_ms);
+    let has_lapsed = oldest_first.first().is_some_and(|(age_ms, _)| *age_ms >= KEPT_MS);
     for (_, key) in oldest_first.into_iter().take(too_many.max(has_lapsed.into())) {
         turn.state.notes.pulling_mut(id).deserted_ms.remove(&key);
         turn.consume(id, Consumption::FilterRemoved(key));
@@ -119,6 +127,29 @@ pub(super) fn commit_of(
     });
     let filters = served.map(|(filter, _)| filter.key).collect();
     Some(Consumption::CommittedFor { filters, slot })
+}
+
+/// Whether the members with some filter have wanted this message, and committed an offset past it.
+/// The group's own offset may still lie before it.
+pub(in crate::dispatcher) fn is_read_under_a_filter(
+    id: SubscriptionId,
+    Placed { slot, at, marks }: Placed,
+    turn: &Turn<'_>,
+) -> Result<bool, Cold> {
+    let offsets = turn.state.subscriptions.get(&id).and_then(|it| it.offsets.as_ref());
+    let mut attributes = None;
+    for (filter, own) in offsets.into_iter().flat_map(|it| it.by_filter.values()) {
+        turn.spend(effort::VISIT);
+        // Parsing all of them at once could take long, and one that is left out only costs a repeat.
+        if slot.offset < own[usize::from(slot.queue)]
+            && (filter.is_parsed() || !turn.is_tired())
+            && let Ok(filter) = filter.parsed(turn)
+            && turn.is_wanted(&filter, at, marks.tag, &mut attributes)?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 pub(super) fn share(

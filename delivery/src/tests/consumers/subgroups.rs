@@ -52,12 +52,43 @@ fn a_filter_that_has_gone_holds_the_group_back_for_two_minutes() {
     rig.send(&["1#sent", "2#paid"]);
     new.read(&mut rig);
     leave(&mut rig, "b");
-    for offset in [0, 0, 2] {
+    for seconds in (0..=120).step_by(5) {
         new.read(&mut rig);
-        assert_eq!(group_offset(&mut rig), offset);
+        assert_eq!(group_offset(&mut rig), if seconds < 120 { 0 } else { 2 });
         heartbeat(&mut rig, "a", Style::Push, &[("t", "paid")]).unwrap();
-        rig.pass(60_000);
+        rig.pass(5000);
     }
+}
+
+#[test]
+fn filters_that_return_one_by_one_after_a_long_stop_miss_nothing() {
+    let mut rig = Rig::new(1);
+    let (mut paid, _) = (Reader::push(&mut rig, "a", "paid"), Reader::push(&mut rig, "b", "sent"));
+    paid.read(&mut rig);
+    leave(&mut rig, "b");
+    paid.read(&mut rig);
+    leave(&mut rig, "a");
+    rig.send(&["1#sent", "2#paid"]);
+    rig.pass(600_000);
+    assert_eq!(Reader::push(&mut rig, "a", "paid").read(&mut rig), ["2#paid"]);
+    assert_eq!(Reader::push(&mut rig, "b", "sent").read(&mut rig), ["1#sent"]);
+}
+
+#[test]
+fn what_one_filter_has_committed_is_given_to_no_other_and_is_not_reported_unread() {
+    let mut rig = Rig::new(1);
+    let (mut new, _) = (Reader::push(&mut rig, "a", "x||y"), Reader::push(&mut rig, "b", "x||z"));
+    new.read(&mut rig);
+    leave(&mut rig, "b");
+    rig.send(&["1#x", "2#z", "3#y"]);
+    assert_eq!(new.read(&mut rig), ["1#x", "3#y"]);
+    leave(&mut rig, "a");
+    let fates = ["1#x", "2#z"].map(|body| rig.trace(body).pop().unwrap().fates.remove(0).1);
+    assert_eq!(fates, [Fate::Passed, Fate::Unread { ahead: 1 }]);
+    let count = GroupRequest::CountReset(vec![Slot { queue: 0, offset: 3 }]);
+    let Ok(Reply::ResetCounts(counts)) = rig.call(to_group("g", count)) else { panic!() };
+    assert_eq!(counts.dropped, 0);
+    assert_eq!(Reader::push(&mut rig, "c", "x||y||z").read(&mut rig), ["2#z"]);
 }
 
 #[test]
