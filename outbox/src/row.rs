@@ -1,9 +1,11 @@
 //! A message as a row of `gimbal_outbox`, and back.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use gimbal_client::Message;
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
 use sqlx::Transaction;
 
 use crate::driver::{Columns, Statement, Value};
@@ -98,10 +100,14 @@ fn content(
     let mut message = Message::new(body).with_id(id).with_message_group(group).with_tag(tag);
     message = keys.split_whitespace().fold(message, Message::with_key);
     for (name, value) in parse_properties(&properties)? {
-        message = match value {
-            Json::Null => message,
-            Json::String(text) => message.with_property(name, text),
-            other => message.with_property(name, other.to_string()),
+        // A number stays as it was written, since an amount may not fit a float.
+        message = match serde_json::from_str::<Option<String>>(value.get()) {
+            Ok(None) => message,
+            Ok(Some(text)) => message.with_property(name, text),
+            Err(_) if value.get().starts_with('"') => {
+                return Err(format!("the property {name:?} has a broken escape; mend its JSON"));
+            }
+            Err(_) => message.with_property(name, value.get()),
         };
     }
     let due = UNIX_EPOCH + Duration::from_millis(deliver_at_ms.max(0) as u64);
@@ -112,11 +118,28 @@ fn content(
     }
 }
 
-fn parse_properties(text: &str) -> Result<Map<String, Json>, String> {
+fn parse_properties(text: &str) -> Result<BTreeMap<String, &RawValue>, String> {
     if text.trim().is_empty() {
-        return Ok(Map::new());
+        return Ok(BTreeMap::new());
     }
     serde_json::from_str(text).map_err(|error| {
         format!(r#"the properties cannot be read ({error}); give JSON such as {{"region":"eu"}}"#)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_property_that_is_no_string_arrives_as_it_was_written() {
+        let json =
+            r#"{"a": 12.50, "b": 12345678901234567890123, "c": 1e3, "d": null, "e": "\u00e9"}"#;
+        let texts = ["orders", "id", "", "", "", json].map(Vec::from).into();
+        let (_, message) = content(texts, 0, 1, b"m".into()).unwrap();
+        assert_eq!(
+            Vec::from_iter(message.properties()),
+            [("a", "12.50"), ("b", "12345678901234567890123"), ("c", "1e3"), ("e", "é")]
+        );
+    }
 }
