@@ -45,12 +45,14 @@ pub async fn run(Args { group, topic, client: args }: Args) -> Result<()> {
     subscriptions.sort_by_key(|it| (it.oldest_stored_at.is_none(), it.oldest_stored_at));
 
     let rows = subscriptions.iter().map(|it| {
-        let (lag, consumers) =
-            (output::lower_bound(it.lag(), it.partial), it.member_count.to_string());
+        let (lag, consumers) = [it.lag(), it.member_count.into()]
+            .map(|count| output::lower_bound(count, it.partial))
+            .into();
         [it.group.clone(), it.topic.clone(), lag, age(it), consumers, cause(it).to_owned()]
     });
     let rows = rows.chain(without_progress.iter().map(|it| {
-        let (consumers, (_, cause)) = (it.member_count.to_string(), why_no_progress(it, &missing));
+        let consumers = output::lower_bound(it.member_count.into(), !missing.is_empty());
+        let (_, cause) = why_no_progress(it, &missing);
         [&it.group, "-", "unknown", "-", &consumers, cause].map(str::to_owned)
     }));
     let mut text = match subscriptions.is_empty() && without_progress.is_empty() {
@@ -62,7 +64,8 @@ pub async fn run(Args { group, topic, client: args }: Args) -> Result<()> {
     }
     let unknown = without_progress.iter().map(|it| {
         let (cause, _) = why_no_progress(it, &missing);
-        json!({ "group": it.group, "topic": null, "lag": null, "cause": cause, "consumers": it.member_count })
+        let consumers = output::unless_unknown(it.member_count.into(), !missing.is_empty());
+        json!({ "group": it.group, "topic": null, "lag": null, "cause": cause, "consumers": consumers })
     });
     let list: Value = subscriptions.iter().map(to_json).chain(unknown).collect();
     args.print(&json!({ "lag": list, "missing": missing }), &text)?;

@@ -102,11 +102,16 @@ pub fn count(number: u64, noun: &str) -> String {
 
 /// A count that lacks the part of a replica group: "at least 3", or "unknown" in place of 0.
 pub fn lower_bound(number: u64, is_partial: bool) -> String {
-    match (is_partial, number) {
-        (false, _) => number.to_string(),
-        (true, 0) => "unknown".to_owned(),
-        (true, _) => format!("at least {number}"),
+    match unless_unknown(number, is_partial) {
+        None => "unknown".to_owned(),
+        Some(number) if is_partial => format!("at least {number}"),
+        Some(number) => number.to_string(),
     }
+}
+
+/// A count of nothing in the parts that have answered tells nothing of the whole.
+pub fn unless_unknown(number: u64, is_partial: bool) -> Option<u64> {
+    (number > 0 || !is_partial).then_some(number)
 }
 
 /// What stands for an empty list. `none` is true only if every replica group has answered.

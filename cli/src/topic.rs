@@ -168,7 +168,7 @@ async fn hot_keys(name: &str, args: &ClientArgs) -> Result<()> {
     let hot = client.hot_keys(name).await?;
     let keys = hot.keys.iter().map(|it| json!({ "key": it.key, "messages": it.messages }));
     let json = json!({
-        "messages": hot.messages,
+        "messages": output::unless_unknown(hot.messages, !hot.missing.is_empty()),
         "span_ms": hot.span.as_millis() as u64,
         "keys": keys.collect::<Value>(),
         "missing": hot.missing,
@@ -177,6 +177,10 @@ async fn hot_keys(name: &str, args: &ClientArgs) -> Result<()> {
         let share = 100.0 * it.messages as f64 / hot.messages.max(1) as f64;
         [it.key.clone(), it.messages.to_string(), format!("{share:.1}%")]
     });
+    if hot.messages == 0 && !hot.missing.is_empty() {
+        args.print(&json, &output::none_or_unknown("", &hot.missing))?;
+        return output::refuse_partial("replica group", &hot.missing);
+    }
     let text = format!(
         "{}{} with a message group in the last {} s\n{}",
         if hot.missing.is_empty() { "" } else { "At least " },

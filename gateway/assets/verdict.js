@@ -63,7 +63,7 @@ export function verdictOf(it, { topic, message }, isDeserted, head) {
         why: [
           it.ahead > 0
             ? `Behind ${count(it.ahead, 'message')} of its queue.`
-            : 'It is next in its queue.',
+            : 'It is next in its queue. A classic consumer may have it, and not have committed it.',
           deserted,
         ],
       };

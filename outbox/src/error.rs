@@ -68,6 +68,13 @@ impl From<sqlx::Error> for Error {
             {
                 Self::MissingTable(cause.message().to_owned())
             }
+            sqlx::Error::Database(cause) if cause.code().as_deref() == Some("3F000") => {
+                Self::InvalidInput(
+                    "the schema that the URL or the search path names does not exist, or this user \
+                     may not use it; create it with CREATE SCHEMA, or correct its name"
+                        .to_owned(),
+                )
+            }
             other => Self::Database(other),
         }
     }

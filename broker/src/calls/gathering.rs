@@ -122,10 +122,9 @@ async fn gather_at_least_one<T>(
         let answer = asked.remove(0).1.await?;
         return Ok(Gathered { answers: vec![answer], missing: Vec::new(), cause: None });
     }
-    let mut gathered = gather(asked, patience).await?;
-    match gathered.cause.take() {
-        Some(cause) if gathered.answers.is_empty() => Err(cause),
-        _ => Ok(gathered),
+    match gather(asked, patience).await? {
+        Gathered { answers, cause: Some(cause), .. } if answers.is_empty() => Err(cause),
+        gathered => Ok(gathered),
     }
 }
 

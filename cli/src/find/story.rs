@@ -150,9 +150,7 @@ fn in_groups(found: &FoundMessage, queued: &Queued, surroundings: &Surroundings)
     }
     verdicts.extend(queued.standings.iter().map(|standing| {
         let Verdict(state, mut steps) = in_group(found, standing, surroundings);
-        if needs_consumer(standing)
-            && surroundings.deserted.contains(&(found.topic.clone(), standing.group.clone()))
-        {
+        if needs_consumer(standing) && surroundings.is_deserted(found, standing) {
             steps.push("No consumer of this group is running; start one.".to_owned());
         }
         Verdict(format!("{}: {state}.", standing.group), steps)
@@ -163,6 +161,12 @@ fn in_groups(found: &FoundMessage, queued: &Queued, surroundings: &Surroundings)
         verdicts.push(Verdict(state, vec![step]));
     }
     verdicts
+}
+
+impl Surroundings {
+    fn is_deserted(&self, found: &FoundMessage, standing: &Standing) -> bool {
+        self.deserted.contains(&(found.topic.clone(), standing.group.clone()))
+    }
 }
 
 fn in_group(found: &FoundMessage, standing: &Standing, surroundings: &Surroundings) -> Verdict {
@@ -201,7 +205,13 @@ fn in_group(found: &FoundMessage, standing: &Standing, surroundings: &Surroundin
                 format!("not read yet, behind {} of its queue", count(ahead, "message")),
                 vec![format!("To see why:  gimbal group describe {group}")],
             ),
-            _ => ("not read yet, and next in its queue".to_owned(), vec![]),
+            _ if surroundings.is_deserted(found, standing) => {
+                ("not read yet, and next in its queue".to_owned(), vec![])
+            }
+            _ => (
+                "next in its queue, and not read yet or still with a classic consumer".to_owned(),
+                vec![format!("If that lasts:  gimbal group describe {group}")],
+            ),
         },
         Stage::Blocked => (
             "waits for an earlier message of its message group".to_owned(),

@@ -23,7 +23,8 @@ pub async fn run(name: &str, args: &ClientArgs) -> Result<()> {
     };
     description.group.order = Some(description.order);
     let mut json = settings_json(&description.group);
-    json["dead_letters"] = description.dead_letters.into();
+    json["dead_letters"] =
+        output::unless_unknown(description.dead_letters, !description.missing.is_empty()).into();
     json["topics"] = description.subscriptions.iter().map(subscription_json).collect();
     json["missing"] = json!(description.missing);
     json["refused_clients"] = refused::to_json(&refused);

@@ -96,7 +96,7 @@ fn advise(
         (LagCause::Stalled, _) => {
             let mut advice = format!(
                 "has stood at offset {} for {stalled}. The handler of {owner} fails or hangs on that \
-                 message; its log should say why.",
+                 message, or on a batch that begins with it; its log should say why.",
                 queue.head.unwrap_or(queue.offset)
             );
             if let Some(head) = queue.head {

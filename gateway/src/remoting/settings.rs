@@ -136,10 +136,16 @@ pub fn update_group(call: Call) -> Started {
     let known = call.session.door.broker.view().consumer_group(&name).cloned();
     let request = if known.is_some() { Request::UpdateGroup } else { Request::CreateGroup };
     let max_attempts = retry_max_times.saturating_add(1).min(MAX_ATTEMPTS);
-    // `mqadmin` sends false when it was told nothing, which must not undo an order that the group has learnt.
+    // `mqadmin` sends false when it was told nothing, so that must undo no order.
     let order = match known.as_ref().and_then(|it| it.order) {
         _ if consume_message_orderly => Some(Order::Queue.into()),
-        chosen => chosen.and(Some(Order::Key.into())),
+        Some(chosen) if chosen == Order::Queue as i32 => {
+            return Err(refuse(
+                "this would end the group's order by queue; add `-o true` to keep it, or end it with \
+                 `gimbal group update --order key`",
+            ));
+        }
+        chosen => chosen,
     };
     let mut group = ConsumerGroup { name, max_attempts, order, ..known.unwrap_or_default() };
     if let Some(delays_ms) = group_retry_policy.map(delays_ms).transpose()?.flatten() {

@@ -98,6 +98,8 @@ fn the_schema_is_the_one_that_is_named<D: Db>(stage: &Stage<D>, cluster: &Cluste
     }
     cluster.cli(&["outbox", "init", "--database", &with("schema=It's%20%5C%20%3F")]).success();
     assert_eq!(stage.sql(r#"SELECT COUNT(*) FROM "It's \ ?".gimbal_outbox"#), [0]);
+    let absent = cluster.cli(&["outbox", "init", "--database", &with("schema=absent")]);
+    assert!(absent.stderr.contains("CREATE SCHEMA"), "{absent:?}");
     let printed = cluster.cli(&["outbox", "init", "--print", "--database", &with("schema=pay")]);
     assert!(!printed.status.success() && printed.stderr.contains("schema"), "{printed:?}");
 

@@ -20,6 +20,8 @@ fn incomplete(cluster: &Cluster, line: &str) -> String {
 fn lists_do_without_a_replica_group_that_is_down_and_unknown_is_not_zero() {
     let (mut cluster, client) = two_groups();
     cluster.run("group create billing --max-attempts 1");
+    cluster.run("group create idle");
+    cluster.run("topic create calm --spread");
     cluster.run("topic create far --replica-groups g2");
     cluster.cli_with_input(&["send", "far"], "m").success();
     cluster.run("consume far --group remote --count 1");
@@ -59,7 +61,7 @@ fn lists_do_without_a_replica_group_that_is_down_and_unknown_is_not_zero() {
         ("topic hot-keys orders", "keys", keys),
         ("dead-letter list billing", "dead_letters", letters),
         ("transaction list orders", "transactions", letters),
-        ("group list", "groups", 1),
+        ("group list", "groups", 2),
     ] {
         let listed: Value = incomplete(&cluster, &format!("{line} --json")).parse().unwrap();
         assert_eq!(listed[list].as_array().unwrap().len(), count, "{line}");
@@ -72,6 +74,9 @@ fn lists_do_without_a_replica_group_that_is_down_and_unknown_is_not_zero() {
         ("topic describe orders", "Retained: at least"),
         ("dead-letter list billing --id none", "Unknown"),
         ("find none", "Unknown"),
+        ("topic hot-keys calm", "Unknown"),
+        ("group describe idle --json", r#""dead_letters":null"#),
+        ("lag --group idle --json", r#""consumers":null"#),
     ] {
         let text = incomplete(&cluster, line);
         assert!(text.contains(part), "{line}: {text}");

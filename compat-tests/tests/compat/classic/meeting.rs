@@ -179,3 +179,19 @@ fn the_queues_of_a_spread_topic_are_numbered_through_its_replica_groups() {
         assert!(holds_it(client.ask(bare::PULL, in_queue(bare::pull("spread", "g", 1)), "")));
     }
 }
+
+#[test]
+fn progress_is_refused_while_a_replica_group_is_down() {
+    const PROGRESS: i32 = 208;
+    let mut cluster = Cluster::start();
+    cluster.add_replica_group("g2", &["b4"], &["--min-in-sync=1"]);
+    cluster.run("topic create spread --queues 1 --replica-groups g1,g2");
+    cluster.run("consume spread --group g --idle-exit 200ms");
+    let mut client = Bare::connect(&cluster.remoting_address("b1")).unwrap();
+    assert_eq!(client.ask(PROGRESS, json!({"consumerGroup": "g"}), "").code, 0);
+    cluster.kill("b4");
+    // The first request may end before the group counts as down.
+    for _ in 0..2 {
+        assert_ne!(client.ask(PROGRESS, json!({"consumerGroup": "g"}), "").code, 0);
+    }
+}

@@ -216,3 +216,18 @@ fn a_waiting_pull_gets_nothing_once_its_right_is_withdrawn() {
     assert_eq!(signed("ops").ask(bare::SEND, bare::send(TOPIC, 0), "secret").code, 0);
     assert_eq!(waiter.next_answer().unwrap().code, 16);
 }
+
+#[test]
+fn an_update_by_mqadmin_that_does_not_name_the_order_ends_none() {
+    const UPDATE_GROUP: i32 = 200;
+    let cluster = Cluster::standalone(&[]);
+    cluster.run("group create g --order queue");
+    let mut client = connect(&cluster);
+    for (is_orderly, code, attempts) in [(false, 1, 17), (true, 0, 8)] {
+        let update =
+            json!({"groupName": "g", "retryMaxTimes": 7, "consumeMessageOrderly": is_orderly});
+        assert_eq!(client.ask(UPDATE_GROUP, json!({}), update.to_string()).code, code);
+        let group = cluster.json_of("group describe g");
+        assert_eq!((&group["order"], &group["max_attempts"]), (&json!("queue"), &json!(attempts)));
+    }
+}
