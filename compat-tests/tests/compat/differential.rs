@@ -88,7 +88,7 @@ fn compare(run: &str, key: Option<&str>, start: impl FnOnce() -> Cluster) {
             complaints += &format!("allowed, but not found: {}\n", rule.pattern);
         }
     }
-    assert!(complaints.is_empty(), "{log}\nSCENARIO: KEY = ROCKETMQ => GIMBAL\n{complaints}");
+    assert!(complaints.is_empty(), "SCENARIO: KEY = ROCKETMQ => GIMBAL\n{complaints}\n{log}");
 }
 
 fn recorded(run: &str, prefixes: &[&str]) -> Transcripts {

@@ -1,6 +1,8 @@
 //! A group's dead letters are a topic like any other, out of which an operator can take messages.
 
-use gimbal_store::record::{Cause, Origin, Placed, Reason, Record, Slot, SubscriptionId, TopicId};
+use gimbal_store::record::{
+    Cause, Order, Origin, Placed, Reason, Record, Slot, SubscriptionId, TopicId,
+};
 use gimbal_store::{Cold, Entry, Room};
 
 use super::definitions::define_dead_letters;
@@ -8,6 +10,7 @@ use super::sending::publish;
 use super::unfinished::Progress;
 use super::{Stop, prefetch};
 use crate::reply::{MAX_LISTED, Page};
+use crate::subscription::QUEUE_KEY;
 use crate::{DEAD_LETTER_PREFIX, Reply, State, Stored, Turn, effort};
 
 /// A group that fails its own dead letters retries them, since there is nowhere further to go.
@@ -120,12 +123,20 @@ fn redrive_target(
     offset: u64,
     turn: &Turn<'_>,
 ) -> Result<(SubscriptionId, Placed), Cold> {
-    let Entry { at, marks, .. } = entry(topic, offset, turn)?;
+    let Entry { at, mut marks, .. } = entry(topic, offset, turn)?;
     let Record::Published { cause: Cause::DeadLettered(origin), .. } =
         turn.journal.read(at)?.record
     else {
         unreachable!("nothing else is published to a topic of dead letters");
     };
+    // Where each queue's messages go out one at a time, a letter is one of them.
+    let subscription = turn.state.subscriptions.get(&origin.subscription);
+    if marks.key == 0
+        && subscription.is_some_and(|subscription| subscription.offsets.is_none())
+        && turn.state.groups[origin.subscription.group].order() == Order::Queue
+    {
+        marks.key = QUEUE_KEY;
+    }
     Ok((origin.subscription, Placed { slot: origin.slot, at, marks }))
 }
 

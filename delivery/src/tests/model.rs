@@ -135,6 +135,16 @@ impl Group {
         }
     }
 
+    /// The letter goes behind those of its line that have been delivered, and ahead of the rest.
+    fn redrive(&mut self, body: &str) {
+        let index = self.entries.iter().position(|entry| entry.body == body).unwrap();
+        let dead = self.entries.remove(index);
+        let is_undelivered = |entry: &Entry| entry.line == dead.line && entry.fate == Fate::Fresh;
+        let place = self.entries.iter().position(is_undelivered).unwrap_or(self.entries.len());
+        let letter = Entry { fate: Fate::Waiting(0), attempts: 0, handle: None, ..dead };
+        self.entries.insert(place, letter);
+    }
+
     fn pick(&self, random: &mut Rng, is_fit: impl Fn(&Entry) -> bool) -> Option<usize> {
         random.choice(
             (0..self.entries.len())
@@ -315,7 +325,7 @@ impl World {
         }
         for Got { body, attempt, handle } in &got {
             let index = group.entries.iter().position(|entry| entry.body == *body).unwrap();
-            assert!(expected.contains(&index), "{body} is not deliverable");
+            assert!(expected.contains(&index), "{}: {body} is not deliverable", group.name);
             let mut ahead = group.line_of(index).into_iter().take_while(|other| *other != index);
             assert!(
                 ahead.all(|it| group.entries[it]
@@ -384,13 +394,13 @@ impl World {
             let (entry, skip) = (&mut group.entries[index], self.random.bool());
             self.rig.unpark(group.name, key_of(&entry.body), skip, self.count).unwrap();
             (entry.fate, entry.attempts) = (if skip { Fate::Dead } else { Fate::Waiting(0) }, 0);
-        } else if let Some((body, offset, _)) =
-            letters.iter().find(|(body, ..)| key_of(body).is_empty())
-        {
+        } else if let Some((body, offset, _)) = self.random.choice(&letters) {
+            // The model does not know which message has been set aside for the other member.
+            if group.members[0].1 != group.members[1].1 && !key_of(body).is_empty() {
+                return;
+            }
             assert_eq!(self.rig.remove_dead_letters(group.name, &[*offset], true), 1);
-            let entry = group.entries.iter_mut().find(|entry| entry.body == *body).unwrap();
-            (entry.fate, entry.attempts, entry.handle) = (Fate::Waiting(0), 0, None);
-            entry.line.clear();
+            group.redrive(body);
         }
     }
 
