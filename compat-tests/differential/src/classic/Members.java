@@ -111,8 +111,10 @@ final class Members {
       }
     }
     for (String tag : members.keySet()) {
-      Scene.await("its sentinels", () ->
-          queuesWith(Scene.SENTINEL, got.get(tag)).containsAll(Reading.ownedQueues(members.get(tag), scene.topic)));
+      // Both members want a sentinel, so the other one may have consumed it for the group.
+      Scene.await("its messages or their sentinels", () -> Reading.ownedQueues(members.get(tag), scene.topic).stream()
+          .allMatch(queue -> queuesWith(tag, got.get(tag)).contains(queue)
+              || queuesWith(Scene.SENTINEL, got.get(tag)).contains(queue)));
       scene.see("every " + tag + " message came", queuesWith(tag, got.get(tag)).size() == Scene.QUEUES);
     }
   }
