@@ -73,28 +73,46 @@ impl<'a> Header<'a> {
         };
         let body = self.call.frame.body.clone();
         let flag = self.number("h", "flag")? as i32;
-        Ok(Message { body, flag, codec: codec.into(), ..self.message(properties)? })
+        Ok(Message { body, flag, codec: codec.into(), ..self.common()?.message(properties)? })
     }
 
     fn batch(&self) -> Result<Vec<Message>, Refusal> {
         let items = wire::batch(self.call.frame.body.clone()).take(MAX_CLASSIC_BATCH_MESSAGES + 1);
+        let common = self.common()?;
         let message = |item: Option<Item>| {
             let Item { flag, body, properties } =
                 item.ok_or_else(|| illegal("the batch is cut short; check the client"))?;
-            Ok(Message { body, flag, ..self.message(&wire::properties(&properties).collect())? })
+            Ok(Message { body, flag, ..common.message(&wire::properties(&properties).collect())? })
         };
         items.map(message).collect()
     }
 
+    fn common(&self) -> Result<Common, Refusal> {
+        Ok(Common {
+            born_at_ms: self.number("g", "bornTimestamp")?.max(0) as u64,
+            born_host: self.call.session.door.visit.address().to_string(),
+            retry_count: self.number("j", "reconsumeTimes")?.clamp(0, i32::MAX.into()) as u32,
+        })
+    }
+}
+
+/// What the header says of every message of a batch.
+struct Common {
+    born_at_ms: u64,
+    born_host: String,
+    retry_count: u32,
+}
+
+impl Common {
     /// Without its body.
     fn message(&self, properties: &Properties<'_>) -> Result<Message, Refusal> {
         let (deliver_at_ms, delay_ms) = delays::timing(properties)?;
         Ok(Message {
             deliver_at_ms,
             delay_ms,
-            born_at_ms: self.number("g", "bornTimestamp")?.max(0) as u64,
-            born_host: self.call.session.door.visit.address().to_string(),
-            retry_count: self.number("j", "reconsumeTimes")?.clamp(0, i32::MAX.into()) as u32,
+            born_at_ms: self.born_at_ms,
+            born_host: self.born_host.clone(),
+            retry_count: self.retry_count,
             ..properties::to_message(properties)
         })
     }
