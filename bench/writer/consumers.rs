@@ -107,7 +107,7 @@ pub fn keys(pair: &mut Pair) {
 pub fn members(pair: &mut Pair) {
     let count = pair.size(10_000);
     let filter = |number: u64| {
-        let terms = (0..1360).map(|term| format!("p{:03} = {}", 128 + term % 800, 2 + term % 8));
+        let terms = (0..5440).map(|term| format!("p{:03} = {}", 128 + term % 800, 2 + term % 8));
         FilterText::Sql(format!("a = {} OR {}", number % 32, Vec::from_iter(terms).join(" OR ")))
     };
     let client = |number: u64| member(&format!("{number:0512}"), filter(number));
@@ -116,7 +116,7 @@ pub fn members(pair: &mut Pair) {
         let numbers = first..count.min(first + 500);
         pair.ask_all(numbers.map(|it| to_group("t", "g", GroupRequest::Subscribe(client(it)))));
     }
-    pair.row("10,000 members join, with 32 filters of 16 KiB");
+    pair.row("10,000 members join, with 32 filters of 64 KiB");
     pair.send_many("t", 20, |_| with_content(20, 128));
     let pass_over = |pair: &mut Pair| {
         let reply = pair.ask(to_group("t", "g", receive(client(0), Hold::WhileAlive, 0)));
