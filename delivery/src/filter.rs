@@ -35,20 +35,24 @@ enum Rule {
 pub struct Attributes {
     /// Empty for none.
     tag: String,
-    /// Sorted by name.
-    pub(crate) properties: Vec<(String, String)>,
+    /// Sorted by the mark of their names, which is quicker to compare than text.
+    pub(crate) properties: Vec<(u64, String, String)>,
 }
 
 impl Attributes {
-    pub fn new(tag: String, mut properties: Vec<(String, String)>) -> Self {
-        properties.sort_by(|(left, _), (right, _)| left.cmp(right));
+    pub fn new(tag: String, properties: Vec<(String, String)>) -> Self {
+        let marked = properties.into_iter().map(|(name, value)| (mark(&name), name, value));
+        let mut properties = Vec::from_iter(marked);
+        properties.sort_by_key(|(mark, ..)| *mark);
         Self { tag, properties }
     }
 
     /// The first of that name.
     fn property(&self, name: &str) -> Option<&str> {
-        let place = self.properties.partition_point(|(key, _)| key.as_str() < name);
-        self.properties.get(place).filter(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        let wanted = mark(name);
+        let first = self.properties.partition_point(|(mark, ..)| *mark < wanted);
+        let mut alike = self.properties[first..].iter().take_while(|(mark, ..)| *mark == wanted);
+        alike.find(|(_, own, _)| own == name).map(|(.., value)| value.as_str())
     }
 }
 
