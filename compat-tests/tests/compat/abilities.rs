@@ -41,6 +41,11 @@ impl Language {
         self != Rust
     }
 
+    /// Otherwise its stream may be on a node that sees none of its calls, whose checks do not count.
+    pub fn stays_with_one_node(self) -> bool {
+        self != Rust
+    }
+
     /// Otherwise a producer that has outlived every node may get no check-backs for minutes.
     pub fn reopens_telemetry(self) -> bool {
         !matches!(self, Go | Rust)

@@ -81,9 +81,19 @@ pub fn checks_run_out(flow: &Flow) {
         assert_eq!(call.delivery.id, receipt.id);
         producer.answer(&call, "unknown");
     }
-    wait_for("the checks to run out", || match &flow.transactions()[..] {
-        [only] if only.exhausted && only.checks == FEW_CHECKS => Ok(()),
-        others => Err(format!("{others:?}")),
+    let answer_uncounted_checks = || {
+        while !flow.language.stays_with_one_node()
+            && let Some(call) = producer.call_within(CHECK_INTERVAL / 2)
+        {
+            producer.answer(&call, "unknown");
+        }
+    };
+    wait_for("the checks to run out", || {
+        answer_uncounted_checks();
+        match &flow.transactions()[..] {
+            [only] if only.exhausted && only.checks == FEW_CHECKS => Ok(()),
+            others => Err(format!("{others:?}")),
+        }
     });
     assert!(producer.decide(&receipt, "commit").is_err_and(|refusal| refusal.code.is_some()));
     consumer.assert_nothing_to_receive();
