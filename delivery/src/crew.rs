@@ -62,7 +62,7 @@ pub(crate) struct CrewFilter {
 
 impl Crew {
     /// Gives its effort.
-    pub fn apply(&mut self, change: CrewChange, now_ms: u64) -> u64 {
+    pub fn apply(&mut self, change: CrewChange, now_ms: u64, is_version_1: bool) -> u64 {
         let changes = match change {
             CrewChange::Joined(client, member) => {
                 let topics = member.filters.len();
@@ -75,9 +75,11 @@ impl Crew {
             }
             CrewChange::Locked(client, queues) => {
                 self.locked_ms = now_ms;
+                // The time is its batch's, and a lock must last a whole minute from its grant.
+                let late_ms = if is_version_1 { 0 } else { gimbal_store::OPEN_MS };
                 for queue in &queues {
                     self.remove_ended_locks(2);
-                    self.lock(*queue, client, now_ms + LOCK_MS);
+                    self.lock(*queue, client, now_ms + late_ms + LOCK_MS);
                 }
                 queues.len()
             }

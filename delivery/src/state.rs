@@ -231,8 +231,9 @@ impl State {
                 if matches!(change, CrewChange::Locked(..)) && !self.clock.is_version_1 {
                     self.note_lock(group);
                 }
-                let now_ms = self.clock.log_ms;
-                let spent = self.change_crew(group, |crew| crew.apply(change, now_ms));
+                let (now_ms, is_version_1) = (self.clock.log_ms, self.clock.is_version_1);
+                let spent =
+                    self.change_crew(group, |crew| crew.apply(change, now_ms, is_version_1));
                 self.spend(spent);
             }
         }

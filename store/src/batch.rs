@@ -28,7 +28,8 @@ const REBUILT: u8 = 4;
 const FLAGS_OFFSET: usize = 7;
 /// A batch takes no further record once it is this long.
 const FULL_BYTES: usize = 1 << 20;
-const OPEN_MS: u64 = 50;
+/// A record may be this much younger than its batch's time.
+pub const OPEN_MS: u64 = 50;
 /// Above a full batch and the largest record, so that a damaged length is not believed.
 pub(crate) const MAX_BATCH_BYTES: usize = 8 << 20;
 

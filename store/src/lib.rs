@@ -34,7 +34,7 @@ mod tests;
 pub mod v1;
 mod warmth;
 
-pub use batch::{BadBatch, Batch, Logged, StoredRecord, Times};
+pub use batch::{BadBatch, Batch, Logged, OPEN_MS, StoredRecord, Times};
 pub use bearings::Bearings;
 pub use disk::{Disk, File};
 pub use error::StoreError;

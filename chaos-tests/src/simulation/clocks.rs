@@ -157,6 +157,15 @@ impl World {
         self.brokers[index].clock.leap_ms = by_ms;
         self.wall_error.tolerance_ms = TOLERANCE_MS;
         self.wall_error.allow_second_step(by_ms.unsigned_abs());
+        // A clock that is a little off may have been followed, and from there this is a small step.
+        let is_near = |offset_ms: i64| {
+            offset_ms != 0
+                && offset_ms.unsigned_abs() <= TOLERANCE_MS
+                && offset_ms.abs_diff(by_ms) <= TOLERANCE_MS
+        };
+        if self.brokers.iter().any(|broker| is_near(broker.clock.offset_ms)) {
+            self.wall_error.allow_second_step(by_ms.unsigned_abs().saturating_sub(TOLERANCE_MS));
+        }
         self.allow_for_leap_of_wrong_clock(index);
         self.after(for_ms, move |world| world.brokers[index].clock.leap_ms = 0);
     }

@@ -41,8 +41,11 @@ fn a_queue_that_stands_still_has_the_cause_that_fits() {
     assert_eq!(rig.report("g").longest_stall_ms, None);
     heartbeat(&mut rig, "b", Style::Push, &[("t", "*")]).unwrap();
     let locked = queue(&mut rig);
-    let abandoned =
-        LockReport { client_id: Some("a".into()), ends_in_ms: 30_000, is_member: false };
+    let abandoned = LockReport {
+        client_id: Some("a".into()),
+        ends_in_ms: 30_000 + gimbal_store::OPEN_MS,
+        is_member: false,
+    };
     assert_eq!((locked.cause, locked.lock), (Some(LagCause::Locked), Some(abandoned)));
     rig.pass(31_000);
     assert_eq!(queue(&mut rig).cause, Some(LagCause::Unassigned));
